@@ -1,0 +1,60 @@
+PYTHON ?= python3
+BIN := .venv/bin
+UV := $(BIN)/uv
+# Any CPU build will do. To choose one, set TORCH and pip's own index variables.
+TORCH ?= torch==2.13.0
+GENERATE = .venvs/protoc/bin/python -m grpc_tools.protoc -Isimd_client/wire=proto proto/simd.proto
+
+.PHONY: demo test lint proto bench setup
+
+demo: .venv/installed
+	scripts/install-packages demo
+	$(BIN)/simd demo
+
+test: lint setup
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+lint: .venv/dev-installed .venvs/protoc/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	rm -rf .venvs/protoc/out && mkdir .venvs/protoc/out
+	$(GENERATE) --python_out=.venvs/protoc/out --pyi_out=.venvs/protoc/out
+	for file in .venvs/protoc/out/simd_client/wire/*; do diff $$file clients/simd_client/wire || exit 1; done
+
+proto: .venvs/protoc/installed
+	$(GENERATE) --python_out=clients --pyi_out=clients
+
+bench: .venv/dev-installed
+	scripts/install-packages demo
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+setup: .venv/dev-installed .venvs/protoc/installed .venvs/installed
+	scripts/install-packages test
+
+$(UV):
+	scripts/install-packages venv
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+.venv/installed: pyproject.toml | $(UV)
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/dev-installed: pyproject.toml | $(UV)
+	$(BIN)/pip install --quiet $(TORCH)
+	$(UV) pip install --quiet --python $(BIN)/python --editable . --group dev
+	touch $@ .venv/installed
+
+# One old generator, whose code loads on protobuf 4.25 and on the newest.
+.venvs/protoc/installed: | $(UV)
+	scripts/make-venv 3.9 .venvs/protoc grpcio-tools==1.62.3 'setuptools<80'
+	touch $@
+
+# The other people's virtualenvs that tests run workers and clients in.
+.venvs/installed: Makefile | $(UV)
+	scripts/make-venv 3.9 .venvs/old 'numpy<2' gymnasium==0.29.1 'protobuf==4.25.*' grpcio
+	scripts/make-venv 3.9 .venvs/gym 'numpy<2' gym==0.26.2 protobuf
+	scripts/make-venv $(BIN)/python .venvs/fetch gymnasium-robotics==1.4.2 mujoco==3.11.0 protobuf
+	touch $@
