@@ -1,0 +1,121 @@
+"""Everything that simd raises."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+
+class SimdError(Exception):
+    """The base of simd's errors."""
+
+    results: Any = None
+    """From a vector step: what it would have returned, so that the other envs' results are not lost."""
+    indices: Sequence[int] = ()
+    """From a vector env: the envs that failed."""
+
+
+class DaemonUnavailable(SimdError):
+    """No daemon answers at the address."""
+
+
+class Unauthorized(SimdError):
+    """The token is missing or wrong."""
+
+
+class NotFound(SimdError):
+    """No instance has that id."""
+
+
+class NoCapacity(SimdError):
+    """The host has no room for the request."""
+
+
+class MessageTooLarge(SimdError, ValueError):
+    """A value is over the daemon's size limit."""
+
+
+class _FromException(SimdError):
+    """May stand for an exception in a worker, and is then an instance of its nearest builtin type too."""
+
+    remote_type: str | None = None
+    remote_traceback: str | None = None
+    _recipe: tuple[Any, ...] | None = None
+
+    def __str__(self) -> str:
+        return str(self._recipe[2]) if self._recipe else super().__str__()
+
+    def __reduce__(self) -> Any:
+        return (from_exception, self._recipe) if self._recipe else super().__reduce__()
+
+
+class SpawnFailed(_FromException):
+    """An instance could not be started, or attached to."""
+
+
+class RemoteError(_FromException):
+    """The env raised an exception. Its process lives, and the episode goes on."""
+
+
+class InstanceLost(SimdError):
+    """The instance's process is gone, and its episode with it. `reset()` starts a new one."""
+
+    instance_id: str | None = None
+    reason: str | None = None
+    signal: str | None = None
+    code: int | None = None
+    ram_bytes: int | None = None
+    log_tail: str = ""
+
+
+class SimulatorCrashed(InstanceLost):
+    """The process ended without being asked to."""
+
+
+class SimulatorTimeout(InstanceLost):
+    """The process missed a deadline, and was killed."""
+
+
+class MemoryLimitExceeded(InstanceLost):
+    """The process was killed for its RAM or VRAM."""
+
+
+class DaemonLost(InstanceLost, DaemonUnavailable):
+    """The daemon stopped, or the connection to it broke."""
+
+
+class SimdWarning(UserWarning):
+    """simd carried on, but the run is not quite what was asked for."""
+
+
+_E = TypeVar("_E", bound=_FromException)
+_combined: dict[tuple[type, type], type] = {}
+
+
+def from_exception(
+    kind: type[_E], types: Sequence[str], message: str, traceback: str, args: tuple[Any, ...] = ()
+) -> _E:
+    """An error of `kind` that `except` clauses written for the local env also catch."""
+    error = kind(message)
+    for name in types:
+        module, _, attribute = name.rpartition(".")
+        if module not in ("builtins", "gymnasium.error"):
+            continue
+        base = getattr(sys.modules.get(module), attribute, None)
+        if not (isinstance(base, type) and issubclass(base, Exception)) or base is Exception:
+            continue
+        try:
+            error = _combine(kind, base)(*(args or (message,)))
+        except TypeError:  # This base wants arguments that did not survive the trip.
+            continue
+        break
+    error.remote_type = types[0].rpartition(".")[2] if types else None
+    error.remote_traceback = traceback
+    error._recipe = (kind, list(types), message, traceback, args)
+    return error
+
+
+def _combine(kind: type, base: type) -> Any:
+    namespace = {"__module__": "simd_client", "__init__": base.__init__}  # type: ignore[misc]
+    return _combined.setdefault((kind, base), type(kind.__name__, (kind, base), namespace))

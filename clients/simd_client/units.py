@@ -1,0 +1,62 @@
+"""Sizes and durations, as people type them and as they like to read them."""
+
+from __future__ import annotations
+
+import math
+import re
+
+_QUANTITY = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*", re.IGNORECASE | re.ASCII)
+
+# A bare letter is binary, as it is for Docker and systemd.
+_BYTES = {"": 1, "b": 1} | {
+    letter + suffix: base**power
+    for power, letter in enumerate("kmgt", start=1)
+    for suffix, base in (("b", 1000), ("", 1024), ("i", 1024), ("ib", 1024))
+}
+_SECONDS = {
+    name: seconds
+    for seconds, names in (
+        (0.001, "ms"),
+        (1, ",s,sec,secs,second,seconds"),
+        (60, "m,min,mins,minute,minutes"),
+        (3600, "h,hr,hour,hours"),
+        (86400, "d,day,days"),
+    )
+    for name in names.split(",")
+}
+_LONGEST_SECONDS = 365 * 86400
+
+
+def _split(value: object) -> tuple[float, str]:
+    """The number and unit of `value`; NaN if it has no such form."""
+    if isinstance(value, (int, float)) and not isinstance(value, bool) and 0 <= value < 1e30:
+        return value, ""
+    match = _QUANTITY.fullmatch(value.replace("\xa0", " ")) if isinstance(value, str) else None
+    return (float(match[1]), match[2].lower()) if match else (math.nan, "")
+
+
+def parse_size(value: object) -> int:
+    number, unit = _split(value)
+    size = number * _BYTES.get(unit, math.nan)
+    if not size < 2**62:
+        raise ValueError(f'{value!r} is not a size; write one such as "600MB", "2 GiB" or "2g"')
+    if not unit and 0 < size < 100_000:
+        raise ValueError(f'{value!r} would mean {number:g} bytes; add a unit, as in "{number:g}MB"')
+    return round(size)
+
+
+def parse_duration(value: object) -> float:
+    number, unit = _split(value)
+    seconds = number * _SECONDS.get(unit, math.nan)
+    if not seconds <= _LONGEST_SECONDS:
+        raise ValueError(f'{value!r} is not a duration of up to a year; write one such as 30, "30s" or "5m"')
+    return float(seconds)
+
+
+def format_size(size: float | None) -> str:
+    if size is None:
+        return "unknown"
+    for unit, factor in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= factor * 0.9995:
+            return f"{size / factor:.3g} {unit}"
+    return f"{size:.0f} B"

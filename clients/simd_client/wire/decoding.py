@@ -1,0 +1,243 @@
+"""A layout and its bytes back to Python values.
+
+A layout is checked once and becomes a plan, in which every leaf knows its offset. Plans are cached.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+import struct
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from simd_client.wire.encoding import Buffer
+from simd_client.wire.limits import MAX_DEPTH, MAX_FILLED_BYTES, MAX_LAYOUT_BYTES, MAX_NODES
+from simd_client.wire.records import BUILDERS, MAY_HOLD_RANGES, Placeholder
+from simd_client.wire.simd_pb2 import Layout
+
+_DTYPE = re.compile(r"[<>|][biufcSUMm][1-9]\d{0,8}(\[\w{1,8}\])?", re.ASCII)
+_NUMBERS = {
+    Layout.BOOL: struct.Struct("?"),
+    Layout.INT: struct.Struct("<q"),
+    Layout.FLOAT: struct.Struct("<d"),
+}
+_CACHED_PLANS, _CACHED_LAYOUT_BYTES = 512, 65536
+
+
+class Malformed(ValueError):
+    """The bytes are not a value."""
+
+
+class Node:
+    __slots__ = ()
+
+    def read(self, data: Buffer) -> Any:
+        """A fresh value, which shares nothing with `data`."""
+        raise NotImplementedError
+
+    def peek(self, data: Buffer) -> Any:
+        """As `read`, but arrays may be views of `data`."""
+        return self.read(data)
+
+
+class Constant(Node):
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def read(self, data: Buffer) -> Any:
+        return self.value
+
+
+class Number(Node):
+    __slots__ = ("format", "offset")
+
+    def __init__(self, format: struct.Struct, offset: int) -> None:
+        self.format, self.offset = format, offset
+
+    def read(self, data: Buffer) -> Any:
+        return self.format.unpack_from(data, self.offset)[0]
+
+
+class Blob(Node):
+    __slots__ = ("span", "text")
+
+    def __init__(self, span: slice, text: bool) -> None:
+        self.span, self.text = span, text
+
+    def read(self, data: Buffer) -> Any:
+        return str(data[self.span], "utf-8", "surrogatepass") if self.text else bytes(data[self.span])
+
+
+class Array(Node):
+    __slots__ = ("dtype", "offset", "shape")
+
+    def __init__(self, dtype: np.dtype[Any], shape: tuple[int, ...], offset: int) -> None:
+        self.dtype, self.shape, self.offset = dtype, shape, offset
+
+    def read(self, data: Buffer) -> Any:
+        return np.ndarray(self.shape, self.dtype, data, self.offset).copy()
+
+    def peek(self, data: Buffer) -> Any:
+        return np.ndarray(self.shape, self.dtype, data, self.offset)
+
+
+class Scalar(Array):
+    __slots__ = ()
+
+    def read(self, data: Buffer) -> Any:
+        return np.ndarray((), self.dtype, data, self.offset)[()]
+
+    peek = read
+
+
+class FilledArray(Node):
+    __slots__ = ("element", "shape")
+
+    def __init__(self, element: Array, shape: tuple[int, ...]) -> None:
+        self.element, self.shape = element, shape
+
+    def read(self, data: Buffer) -> Any:
+        return np.full(self.shape, self.element.peek(data))
+
+
+class Sequence(Node):
+    __slots__ = ("build", "items")
+
+    def __init__(self, build: type, items: list[Node]) -> None:
+        self.build, self.items = build, items
+
+    def read(self, data: Buffer) -> Any:
+        return self.build([item.read(data) for item in self.items])
+
+    def peek(self, data: Buffer) -> Any:
+        return self.build([item.peek(data) for item in self.items])
+
+
+class Dict(Node):
+    __slots__ = ("items",)
+
+    def __init__(self, items: dict[str, Node]) -> None:
+        self.items = items
+
+    def read(self, data: Buffer) -> Any:
+        return {key: item.read(data) for key, item in self.items.items()}
+
+    def peek(self, data: Buffer) -> Any:
+        return {key: item.peek(data) for key, item in self.items.items()}
+
+
+class Record(Node):
+    __slots__ = ("items", "name")
+
+    def __init__(self, name: str, items: list[Node]) -> None:
+        self.name, self.items = name, items
+
+    def read(self, data: Buffer) -> Any:
+        items = [item.read(data) for item in self.items]
+        try:
+            return BUILDERS[self.name](*items)
+        except Exception as error:  # The builders are other libraries' constructors.
+            raise Malformed(f"cannot build a {self.name} here: {error}") from error
+
+
+class Plan:
+    """How to read any data that has one layout."""
+
+    def __init__(self, layout: bytes) -> None:
+        if len(layout) > MAX_LAYOUT_BYTES:
+            raise Malformed(f"the layout is over the limit of {MAX_LAYOUT_BYTES} bytes")
+        try:
+            message = Layout.FromString(layout) if layout else Layout(kind=Layout.NONE)
+        except DecodeError as error:
+            raise Malformed(f"the layout does not parse: {error}") from None
+        self.size = 0
+        self.placeholders: set[str] = set()
+        self._nodes = self._filled_bytes = 0
+        self.root = self._node(message, 1, ranges=True)
+
+    def check(self, data: Buffer) -> Node:
+        if len(data) != self.size:
+            raise Malformed(f"the layout describes {self.size} bytes, but {len(data)} came")
+        return self.root
+
+    def _take(self, size: int) -> int:
+        self.size += size
+        return self.size - size
+
+    def _node(self, layout: Layout, depth: int, ranges: bool) -> Node:
+        self._nodes += 1
+        if depth > MAX_DEPTH or self._nodes > MAX_NODES:
+            raise Malformed(f"the layout is over the limit of {MAX_DEPTH} levels or {MAX_NODES} items")
+        kind = layout.kind
+        if kind == Layout.NONE:
+            return Constant(None)
+        if kind in _NUMBERS:
+            return Number(_NUMBERS[kind], self._take(_NUMBERS[kind].size))
+        if kind in (Layout.TEXT, Layout.BYTES):
+            return Blob(slice(self._take(layout.size), self.size), kind == Layout.TEXT)
+        if kind in (Layout.ARRAY, Layout.SCALAR, Layout.FILLED):
+            return self._array(layout)
+        if kind == Layout.OPAQUE:
+            self.placeholders.add(layout.name)
+            return Constant(Placeholder(layout.name))
+        if kind == Layout.RECORD:
+            if layout.name not in BUILDERS or (layout.name == "range" and not ranges):
+                raise Malformed(f"unexpected record {layout.name[:80]!r}")
+            ranges = ranges and layout.name in MAY_HOLD_RANGES
+        items = [self._node(item, depth + 1, ranges) for item in layout.items]
+        if kind == Layout.RECORD:
+            return Record(layout.name, items)
+        if kind in (Layout.LIST, Layout.TUPLE):
+            return Sequence(list if kind == Layout.LIST else tuple, items)
+        if kind == Layout.DICT and len(layout.keys) == len(items):
+            return Dict(dict(zip(layout.keys, items)))
+        raise Malformed(f"a node of kind {kind} is unknown, or its keys do not match its items")
+
+    def _array(self, layout: Layout) -> Node:
+        try:
+            if not _DTYPE.fullmatch(layout.dtype):
+                raise TypeError
+            dtype = np.dtype(layout.dtype)
+        except (TypeError, ValueError):
+            raise Malformed(f"unknown dtype {layout.dtype[:80]!r}") from None
+        if len(layout.shape) > 32:
+            raise Malformed("an array has more than 32 dimensions")
+        shape = tuple(layout.shape)
+        size = math.prod(shape) * dtype.itemsize
+        if layout.kind == Layout.ARRAY:
+            return Array(dtype, shape, self._take(size))
+        if layout.kind == Layout.SCALAR:
+            return Scalar(dtype, (), self._take(dtype.itemsize))
+        self._filled_bytes += size
+        if self._filled_bytes > MAX_FILLED_BYTES:
+            raise Malformed(f"filled arrays are over the limit of {MAX_FILLED_BYTES} bytes")
+        return FilledArray(Array(dtype, (), self._take(dtype.itemsize)), shape)
+
+
+_plans: dict[bytes, Plan] = {}
+
+
+def plan_for(layout: bytes) -> Plan:
+    plan = _plans.get(layout)
+    if plan is None:
+        plan = Plan(layout)
+        if len(layout) <= _CACHED_LAYOUT_BYTES:
+            if len(_plans) >= _CACHED_PLANS:
+                _plans.clear()
+            _plans[layout] = plan
+    return plan
+
+
+def decode(layout: bytes, data: Buffer) -> Any:
+    root = plan_for(layout).check(data)
+    try:
+        return root.read(data)
+    except Malformed:
+        raise
+    except (ValueError, OverflowError, SystemError) as error:  # Bad text, or a shape that NumPy refuses.
+        raise Malformed(f"the data does not fit its layout: {error}") from None

@@ -1,0 +1,26 @@
+"""Values as text, for JSON messages that must keep their exact types."""
+
+from __future__ import annotations
+
+import base64
+import binascii
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from simd_client.wire.decoding import Malformed, decode
+from simd_client.wire.encoding import encode
+from simd_client.wire.simd_pb2 import Value
+
+
+def pack(value: Any, lenient: bool = False) -> str:
+    layout, data = encode(value, lenient)
+    return base64.b64encode(Value(layout=layout, data=data).SerializeToString()).decode()
+
+
+def unpack(text: str) -> Any:
+    try:
+        value = Value.FromString(base64.b64decode(text, validate=True))
+    except (binascii.Error, DecodeError) as error:
+        raise Malformed(f"not a base64 Value: {error}") from None
+    return decode(value.layout, value.data)

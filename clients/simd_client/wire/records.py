@@ -1,0 +1,109 @@
+"""Rarer types, taken apart into plainer values and put together again."""
+
+from __future__ import annotations
+
+from collections import OrderedDict, deque
+from dataclasses import dataclass
+from typing import Any, Callable
+
+import numpy as np
+
+from simd_client.wire.spaces import SPACE_BUILDERS, split_space
+
+
+@dataclass(frozen=True)
+class Placeholder:
+    """Stands in for an object that cannot travel."""
+
+    type_name: str
+
+    def __repr__(self) -> str:
+        return f"<simd placeholder for {self.type_name}>"
+
+
+def split_record(value: Any) -> tuple[str, tuple[Any, ...]] | None:
+    """The name and items of `value`'s record, if it has one."""
+    kind = type(value)
+    if kind in (dict, OrderedDict):
+        return kind.__name__, (list(value), list(value.values()))
+    if kind in (set, frozenset):
+        return kind.__name__, (list(value),)
+    if kind in (range, slice):
+        return kind.__name__, (value.start, value.stop, value.step)
+    if kind is deque:
+        return "deque", (list(value), value.maxlen)
+    if kind is int:
+        return "int", (value.to_bytes(value.bit_length() // 8 + 1, "little", signed=True),)
+    if kind is complex:
+        return "complex", (value.real, value.imag)
+    if kind in (bytearray, np.bytes_):
+        return kind.__name__, (bytes(value),)
+    if kind is np.str_:
+        return "str_", (str(value),)
+    if kind is np.ndarray and value.dtype == object:
+        return "objects", (value.shape, list(value.flat))
+    if kind in (np.ndarray, np.void) and value.dtype.names and not value.dtype.hasobject:
+        return "structured", (value.dtype.descr, value.shape if kind is np.ndarray else None, value.tobytes())
+    if isinstance(value, np.random.Generator):
+        return "Generator", (value.bit_generator.state,)
+    if isinstance(value, np.random.RandomState):
+        return "RandomState", (value.get_state(),)
+    return split_space(value)
+
+
+def _members(items: object) -> list[Any]:
+    # Anything else, a range for one, could expand far beyond the message that brought it.
+    if not isinstance(items, list):
+        raise ValueError("a record's members must be a list")
+    return items
+
+
+def _objects(shape: tuple[int, ...], elements: list[Any]) -> Any:
+    array = np.empty(len(_members(elements)), dtype=object)
+    for index, element in enumerate(elements):
+        array[index] = element
+    return array.reshape(shape)
+
+
+def _structured(descr: list[Any], shape: tuple[int, ...] | None, raw: bytes) -> Any:
+    array = np.frombuffer(raw, np.lib.format.descr_to_dtype(descr)).copy()
+    return array[0] if shape is None else array.reshape(shape)
+
+
+def _generator(state: dict[str, Any]) -> Any:
+    name = state["bit_generator"]
+    if name not in ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64"):
+        raise ValueError(f"unknown bit generator {name!r}")
+    bits = getattr(np.random, name)(0)
+    bits.state = state
+    return np.random.Generator(bits)
+
+
+def _random_state(state: tuple[Any, ...]) -> Any:
+    generator = np.random.RandomState(0)
+    generator.set_state(state)
+    return generator
+
+
+BUILDERS: dict[str, Callable[..., Any]] = {
+    "dict": lambda keys, values: dict(zip(_members(keys), values)),
+    "OrderedDict": lambda keys, values: OrderedDict(zip(_members(keys), values)),
+    "set": lambda members: set(_members(members)),
+    "frozenset": lambda members: frozenset(_members(members)),
+    "deque": lambda members, maxlen: deque(_members(members), maxlen),
+    "range": range,
+    "slice": slice,
+    "int": lambda raw: int.from_bytes(memoryview(raw), "little", signed=True),
+    "complex": complex,
+    "bytearray": lambda raw: bytearray(memoryview(raw)),
+    "bytes_": lambda raw: np.bytes_(bytes(memoryview(raw))),
+    "str_": lambda text: np.str_("" + text),
+    "objects": _objects,
+    "structured": _structured,
+    "Generator": _generator,
+    "RandomState": _random_state,
+    **SPACE_BUILDERS,
+}
+
+# A range is tiny on the wire and endless to iterate, so only plain containers may hold one.
+MAY_HOLD_RANGES = frozenset({"dict", "OrderedDict", "set", "frozenset", "deque", "objects"})
