@@ -1,0 +1,82 @@
+"""Gymnasium envs that run in a simd daemon. Start with `make`, `make_vec` or `attach`."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+from simd_client.errors import (
+    DaemonLost,
+    DaemonUnavailable,
+    InstanceLost,
+    MemoryLimitExceeded,
+    MessageTooLarge,
+    NoCapacity,
+    NotFound,
+    RemoteError,
+    SimdError,
+    SimdWarning,
+    SimulatorCrashed,
+    SimulatorTimeout,
+    SpawnFailed,
+    Unauthorized,
+)
+from simd_client.version import __version__
+
+if TYPE_CHECKING:
+    from simd_client.admin import Admin
+    from simd_client.env import RemoteEnv, attach, make
+    from simd_client.registry import register
+    from simd_client.vector import RemoteVectorEnv, make_vec
+    from simd_client.wire.records import Placeholder
+
+__all__ = [
+    "Admin",
+    "DaemonLost",
+    "DaemonUnavailable",
+    "InstanceLost",
+    "MemoryLimitExceeded",
+    "MessageTooLarge",
+    "NoCapacity",
+    "NotFound",
+    "Placeholder",
+    "RemoteEnv",
+    "RemoteError",
+    "RemoteVectorEnv",
+    "SimdError",
+    "SimdWarning",
+    "SimulatorCrashed",
+    "SimulatorTimeout",
+    "SpawnFailed",
+    "Unauthorized",
+    "__version__",
+    "attach",
+    "make",
+    "make_vec",
+    "register",
+]
+
+# Loaded on first use: a worker's virtualenv may lack Gymnasium, and most lack Stable-Baselines3.
+_MODULE_OF = {
+    "Admin": "admin",
+    "Placeholder": "wire.records",
+    "RemoteEnv": "env",
+    "RemoteVectorEnv": "vector",
+    "attach": "env",
+    "make": "env",
+    "make_vec": "vector",
+    "register": "registry",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "sb3":
+        return importlib.import_module("simd_client.sb3")
+    if name in _MODULE_OF:
+        return getattr(importlib.import_module(f"simd_client.{_MODULE_OF[name]}"), name)
+    raise AttributeError(f"module 'simd_client' has no attribute {name!r}")
+
+
+if os.environ.get("SIMD_REGISTER") != "0":
+    importlib.import_module("simd_client.registry").register_on_import()

@@ -1,0 +1,49 @@
+"""Where a daemon's REST API is."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+DEFAULT_PORT = 7463
+
+
+def join_host_port(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def socket_name(address: Sequence[object]) -> str:
+    """One end of a TCP connection, written the same way whichever end, and address family, reports it."""
+    return f"{str(address[0]).removeprefix('::ffff:')} {address[1]}"
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+    tls: bool
+
+    @classmethod
+    def parse(cls, text: str) -> Address:
+        try:
+            url = urlsplit(text if "://" in text else f"http://{text}")
+            if url.scheme in ("http", "https") and url.hostname and url.path in ("", "/") and not url.username:
+                return cls(url.hostname, url.port or DEFAULT_PORT, url.scheme == "https")
+        except ValueError:
+            pass
+        raise ValueError(f"{text!r} is not a daemon's address; write http://host:port or host:port")
+
+    def __str__(self) -> str:
+        return f"{'https' if self.tls else 'http'}://{join_host_port(self.host, self.port)}"
+
+
+def list_addresses(address: str | Sequence[str] | None) -> tuple[str, ...]:
+    """The addresses that an argument names, or else SIMD_ADDRESS, or else the default one."""
+    if address is None:
+        address = os.environ.get("SIMD_ADDRESS", "").strip() or f"http://127.0.0.1:{DEFAULT_PORT}"
+    parts = address.split(",") if isinstance(address, str) else address
+    addresses = tuple(dict.fromkeys(part.strip() for part in parts if part.strip()))
+    if not addresses:
+        raise ValueError("the list of addresses is empty")
+    return addresses

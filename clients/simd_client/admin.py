@@ -1,0 +1,60 @@
+"""The REST API from Python. Answers are the JSON objects that docs/rest.md describes."""
+
+from __future__ import annotations
+
+from typing import Any
+from urllib.parse import quote
+
+from simd_client.address import list_addresses
+from simd_client.host import Host
+from simd_client.recipe import Recipe
+
+Json = dict[str, Any]
+
+
+def instance_path(instance_id: str, tail: str = "") -> str:
+    return f"/v1/instances/{quote(instance_id, safe='') or '%20'}{tail}"
+
+
+class Admin:
+    """Manages one daemon. Wherever an instance id is asked for, a unique prefix will do."""
+
+    def __init__(self, address: str | None = None, token: str | None = None, ca_file: str | None = None) -> None:
+        self._host = Host(list_addresses(address)[0], token, ca_file)
+        self.address = str(self._host.address)
+
+    def status(self) -> Json:
+        return dict(self._host.request("GET", "/v1/status"))
+
+    def envs(self) -> list[Json]:
+        return list(self._host.request("GET", "/v1/envs")["envs"])
+
+    def instances(self, all: bool = False) -> list[Json]:
+        """The live instances, and with `all` the recently ended ones too."""
+        return list(self._host.request("GET", "/v1/instances" + ("?all=true" if all else ""))["instances"])
+
+    def instance(self, instance_id: str) -> Json:
+        return dict(self._host.request("GET", instance_path(instance_id)))
+
+    def spawn(self, env: str, count: int = 1, **keywords: Any) -> list[Json]:
+        """Starts instances that stay until they are killed. Keywords are as for `make`."""
+        request = Recipe.from_keywords(env, keywords).spawn_request(count)
+        return list(self._host.request("POST", "/v1/instances", request, patient=True)["instances"])
+
+    def restart(self, instance_id: str) -> Json:
+        return dict(self._host.request("POST", instance_path(instance_id, "/restart"), patient=True))
+
+    def kill(self, instance_id: str) -> Json:
+        return dict(self._host.request("DELETE", instance_path(instance_id), patient=True))
+
+    def logs(self, instance_id: str) -> str:
+        return self.read_log(instance_id)[0]
+
+    def read_log(self, instance_id: str, offset: int = 0) -> tuple[str, int]:
+        """The log from `offset` on, and the offset at which to go on reading."""
+        answer = self._host.request("GET", instance_path(instance_id, f"/logs?offset={offset}"))
+        return answer["text"], answer["next_offset"]
+
+    def frame(self, instance_id: str) -> bytes:
+        """The instance's current picture, as a PNG file."""
+        return bytes(self._host.request("GET", instance_path(instance_id, "/frame"), patient=True))

@@ -1,0 +1,196 @@
+"""One remote env that behaves as the local one would."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from simd_client import attributes
+from simd_client.admin import instance_path
+from simd_client.description import Description
+from simd_client.errors import DaemonUnavailable, NotFound, SpawnFailed
+from simd_client.recipe import Recipe
+from simd_client.registry import spec_for
+from simd_client.session import Session
+from simd_client.slots import Ticket, loss_note
+from simd_client.wire.encoding import encode
+from simd_client.wire.packing import unpack
+from simd_client.wire.simd_pb2 import RESET, STEP
+
+# Kept on the proxy. Trainers take an `env` attribute for the sign of a wrapper, so it is not read remotely.
+_LOCAL = frozenset({"observation_space", "action_space", "metadata", "spec", "env"})
+_OWN_PREFIX = "_simd_"
+
+
+def make(env: str, **keywords: Any) -> RemoteEnv:
+    """Starts an instance of `env` that lasts until this env is closed or this program ends.
+
+    `env` is a Gymnasium id or a name from the daemon's config. docs/client.md lists simd's own keywords;
+    all others go to the env.
+    """
+    session = Session(Recipe.from_keywords(env, keywords), 1)
+    return RemoteEnv(session, session.lease())
+
+
+def attach(instance_id: str, **keywords: Any) -> RemoteEnv:
+    """Uses an instance that an operator spawned. Closing the env leaves the instance running."""
+    recipe = Recipe.from_keywords("", keywords)
+    unusable = [*recipe.kwargs, *(set(recipe.limits) - {"step_timeout", "reset_timeout"})]
+    if unusable:
+        raise TypeError(f"attach() cannot change {', '.join(unusable)}: the instance is already running")
+    for address in recipe.addresses:
+        host = recipe.host(address)
+        try:
+            answer = host.request("GET", instance_path(instance_id, "/description"))
+            break
+        except (NotFound, DaemonUnavailable):
+            if address == recipe.addresses[-1]:
+                raise
+    host.daemon = answer["daemon"]
+    recipe.env, recipe.addresses = answer["env"], (address,)
+    recipe.kwargs = {
+        **answer["kwargs"],
+        **{name: unpack(text) for name, text in answer["packed_kwargs"].items()},
+    }
+    session = Session(recipe, 1)
+    session.borrow(host, answer["id"])
+    try:
+        attributes.read(session, session.slots, "render_mode")  # Claims it now, so that a rival fails here.
+    except AttributeError:  # A restricted env, which is claimed all the same.
+        pass
+    except Exception as error:
+        session.close()
+        raise SpawnFailed(f"cannot attach to {instance_id}: {error}") from None
+    return RemoteEnv(session, Description.shared_by([answer["description"]], recipe.env))
+
+
+class RemoteEnv(gymnasium.Env[Any, Any]):
+    """A proxy. Attributes that it lacks are read from, written to and called on the env in the worker."""
+
+    _simd_session: Session
+    _simd_attributes: frozenset[str] | None
+    _simd_generator: np.random.Generator | None = None
+    _simd_lent_state: bytes | None = None
+
+    def __init__(self, session: Session, description: Description) -> None:
+        vars(self).update(
+            _simd_session=session,
+            _simd_attributes=None if description.attributes is None else frozenset(description.attributes),
+            observation_space=description.observation_space,
+            action_space=description.action_space,
+            metadata=description.metadata,
+            render_mode=description.render_mode,
+            spec=spec_for(session.recipe, description.spec),
+        )
+
+    @property
+    def instance_id(self) -> str | None:
+        """None in a forked or copied env until its first reset."""
+        return self._simd_session.slots[0].instance_id
+
+    @property
+    def simd_transport(self) -> str | None:
+        """Either "local" or "grpc"; None before first use."""
+        return self._simd_session.holdings.transport
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        session = self._simd_ready()
+        ticket = Ticket(session.slots[0], RESET, argument={"seed": seed, "options": options})
+        with session.lock:
+            session.run((ticket,))
+            observation, info = session.value(ticket)
+        if ticket.survived:
+            info["simd"] = loss_note(ticket.survived)
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        session = self._simd_ready()
+        ticket = Ticket(session.slots[0], STEP, *encode(action))
+        with session.lock:
+            session.run((ticket,))
+            info = session.truncation_note(ticket) if ticket.error else None
+            if info:
+                return ticket.slot.observation(), 0.0, False, True, info
+            result: tuple[Any, Any, Any, Any, dict[str, Any]] = session.value(ticket)
+            return result
+
+    def render(self) -> Any:
+        session = self._simd_ready()
+        return attributes.render(session, session.slots)[0]
+
+    def close(self) -> None:
+        self._simd_session.close()
+
+    # Wrappers such as Atari's no-op reset draw from the env's own generator. It is lent to them as a copy,
+    # and what they drew is written back before the next call.
+
+    @property
+    def _np_random(self) -> np.random.Generator | None:  # type: ignore[override]
+        if self._simd_lent_state is None:
+            generator = self._simd_read("_np_random")
+            vars(self)["_simd_generator"] = generator
+            if generator is not None:
+                vars(self)["_simd_lent_state"] = encode(generator, lenient=True)[1]
+        return self._simd_generator
+
+    @property  # type: ignore[misc]
+    def np_random(self) -> np.random.Generator:
+        if self._np_random is None:
+            self._simd_read("np_random")  # Has the env make one.
+        return self._np_random  # type: ignore[return-value]
+
+    @property
+    def _np_random_seed(self) -> Any:  # type: ignore[override]
+        return self._simd_read("_np_random_seed")
+
+    @property
+    def np_random_seed(self) -> Any:
+        return self._simd_read("np_random_seed")
+
+    def _simd_ready(self) -> Session:
+        session, lent = self._simd_session, self._simd_lent_state
+        if lent is not None:
+            vars(self)["_simd_lent_state"] = None
+            if session.slots[0].host and encode(self._simd_generator, lenient=True)[1] != lent:
+                attributes.write(session, session.slots, "_np_random", [self._simd_generator])
+        return session
+
+    def _simd_read(self, path: str) -> Any:
+        session = self._simd_ready()
+        return attributes.read(session, session.slots, path)[0]
+
+    def __getattr__(self, name: str) -> Any:
+        if attributes.is_dunder(name) or name.startswith(_OWN_PREFIX) or name in _LOCAL:
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+        session, known = self._simd_session, self._simd_attributes
+        # Wrappers probe for attributes as they are built, often just before a fork: do not connect for that.
+        unused = not (session.used and session.slots[0].host) and not session.slots[0].written
+        if session.closed or (unused and known is not None and name.partition(".")[0] not in known):
+            state = "is closed, and so has" if session.closed else "has"
+            raise AttributeError(f"{session.recipe.env} {state} no attribute {name!r}")
+        return self._simd_read(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        overrides_method = callable(value) and callable(getattr(type(self), name, None))
+        if name in _LOCAL or attributes.is_dunder(name) or overrides_method:
+            object.__setattr__(self, name, value)
+            return
+        session = self._simd_ready()
+        attributes.write(session, session.slots, name, [value])
+        if name == "render_mode":
+            vars(self)[name] = value
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The recipe, never the connection: a copy gets an instance of its own when it is first used."""
+        state = {name: value for name, value in vars(self).items() if not name.startswith(_OWN_PREFIX)}
+        session = self._simd_session
+        return {**state, "_simd": (session.recipe, session.slots[0].written, self._simd_attributes)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        recipe, written, known = vars(self).pop("_simd")
+        vars(self).update(_simd_session=Session(recipe, 1), _simd_attributes=known)
+        self._simd_session.slots[0].written = copy.copy(written)

@@ -1,0 +1,155 @@
+"""The instances that a client holds, and the transport that reaches them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import secrets
+import sys
+import time
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Protocol
+
+from simd_client.description import Description
+from simd_client.errors import DaemonUnavailable, SpawnFailed
+from simd_client.host import Host
+from simd_client.lease import Lease
+from simd_client.placement import Placer, placer_for
+from simd_client.recipe import Recipe
+from simd_client.slots import Slot
+from simd_client.transport.calls import Call, Reply
+
+if TYPE_CHECKING:
+    from simd_client.transport.grpc import Streams
+
+_CLOSE_SECONDS = 4.0
+_DAEMON_RESTART_SECONDS = 30.0
+
+# What a child inherited and must never finalize: gRPC's objects take locks that the fork may have frozen.
+_inherited: list[object] = []
+
+
+class Carrier(Protocol):
+    def submit(self, calls: Iterable[Call], eager: bool = False) -> None: ...
+    def collect(self) -> list[Reply]: ...
+    def close(self) -> None: ...
+
+
+class Holdings:
+    def __init__(self, recipe: Recipe, slots: list[Slot]) -> None:
+        self._recipe, self._slots = recipe, slots
+        self._owner = secrets.token_hex(16)
+        self._placer: Placer | None = None
+        self._leases: list[Lease] = []
+        self._packed_description: list[str] = []
+        self._carrier: Carrier | None = None
+        self._streams: Streams | None = None
+        self.transport: str | None = None
+
+    def fill(self, slots: Sequence[Slot]) -> Description:
+        """Leases an instance for each of `slots`."""
+        self._placer = self._placer or placer_for(self._recipe)
+        self._release_unused()
+        leases = self._place(self._placer, len(slots))
+        self._leases += leases
+        packed = [*self._packed_description, *(text for lease in leases for text in lease.descriptions)]
+        try:
+            description = Description.shared_by(packed, self._recipe.env)
+        except SpawnFailed:
+            self._release_unused()
+            raise
+        self._packed_description = packed[:1]
+        homes = [(lease, instance_id) for lease in leases for instance_id in lease.instance_ids]
+        for slot, (lease, instance_id) in zip(slots, homes):
+            slot.lease, slot.host, slot.instance_id = lease, lease.host, instance_id
+            slot.must_rewrite = bool(slot.written)
+            lease.on_cut = functools.partial(_sever, weakref.ref(self), lease.host)
+            if self._streams:
+                self._streams.route(instance_id, lease.host)
+        return description
+
+    def _place(self, placer: Placer, count: int) -> list[Lease]:
+        # A run that is meant to carry on gives a restarting daemon time to come back.
+        patient = self._packed_description and self._recipe.on_crash == "truncate"
+        give_up = time.monotonic() + (_DAEMON_RESTART_SECONDS if patient else 0)
+        while True:
+            try:
+                return placer.place(count, self._owner)
+            except DaemonUnavailable:
+                if time.monotonic() >= give_up:
+                    raise
+                time.sleep(0.5)
+
+    def _release_unused(self) -> None:
+        used = {slot.lease for slot in self._slots}
+        for lease in self._leases:
+            if lease not in used:
+                lease.close()
+        self._leases = [lease for lease in self._leases if lease in used]
+
+    def carrier(self) -> Carrier:
+        if self._carrier is None:
+            self._carrier = self._connect_locally() or self._connect_by_grpc()
+        return self._carrier
+
+    def _connect_locally(self) -> Carrier | None:
+        host = next(slot.host for slot in self._slots if slot.host)
+        if self._recipe.transport == "grpc":
+            return None
+        try:
+            if sys.platform != "linux" or (self._placer and not self._placer.single_host):
+                raise DaemonUnavailable('transport="local" needs a single daemon, on this Linux host')
+            from simd_client.transport.local import Hub
+
+            hub = Hub(host.daemon["socket"], host.daemon["id"], host.token, self._owner)
+        except DaemonUnavailable:
+            if self._recipe.transport == "local":
+                raise
+            return None
+        self.transport = "local"
+        return hub
+
+    def _connect_by_grpc(self) -> Carrier:
+        from simd_client.transport.grpc import Streams
+
+        self._streams = Streams(self._owner)
+        for slot in self._slots:
+            if slot.host and slot.instance_id:
+                self._streams.route(slot.instance_id, slot.host)
+        self.transport = "grpc"
+        return self._streams
+
+    @property
+    def uses_grpc(self) -> bool:
+        return self._streams is not None
+
+    def disconnect(self) -> None:
+        """Drops the transport and every reply on its way. The instances stay."""
+        carrier, self._carrier, self._streams = self._carrier, None, None
+        if carrier:
+            carrier.close()
+
+    def close(self, wait: bool) -> None:
+        give_up = time.monotonic() + (_CLOSE_SECONDS if wait else 0)
+        with contextlib.suppress(Exception):
+            self.disconnect()
+        while self._leases:
+            self._leases.pop().close(max(give_up - time.monotonic(), 0))
+        placer, self._placer = self._placer, None
+        if placer:
+            placer.close()
+
+    def abandon(self) -> None:
+        """In a forked child: lets go of everything, and ends nothing."""
+        _inherited.append((self._streams, self._placer, self._leases))
+        if self._carrier and not self._streams:
+            self._carrier.close()
+        self._carrier, self._streams, self._placer, self._leases = None, None, None, []
+
+
+def _sever(reference: weakref.ref[Holdings], host: Host) -> None:
+    """A daemon keeps a silent lease while its instances are attached, so a client that is cut off detaches."""
+    carrier = getattr(reference(), "_carrier", None)
+    if carrier:
+        carrier.sever(host)

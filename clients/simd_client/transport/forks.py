@@ -1,0 +1,54 @@
+"""Keeps sessions safe across a fork.
+
+A child must let go of its parent's instances. And gRPC can hang or crash a child that is forked while a
+stream is open, so idle streams are ended first; they open again on their next use.
+"""
+
+from __future__ import annotations
+
+import os
+import weakref
+from typing import Protocol
+
+from simd_client.errors import SimdError
+
+
+class Forkable(Protocol):
+    def before_fork(self) -> bool:
+        """Ends idle gRPC streams, and says whether none is left."""
+
+    def after_fork_in_child(self) -> None: ...
+
+
+_sessions: weakref.WeakSet[Forkable] = weakref.WeakSet()
+_quiet_at_fork = True
+_grpc_usable = True
+
+
+def watch(session: Forkable) -> None:
+    _sessions.add(session)
+
+
+def before_grpc() -> None:
+    if not _grpc_usable:
+        raise SimdError(
+            "this process was forked while its parent had a gRPC stream in use, and gRPC cannot survive that. "
+            'Use simd_client.make_vec, which forks nothing, or start processes with context="spawn".'
+        )
+
+
+def _before() -> None:
+    global _quiet_at_fork
+    still_open = [session for session in list(_sessions) if not session.before_fork()]
+    _quiet_at_fork = not still_open
+
+
+def _in_child() -> None:
+    global _grpc_usable
+    _grpc_usable = _grpc_usable and _quiet_at_fork
+    for session in list(_sessions):
+        session.after_fork_in_child()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before, after_in_child=_in_child)
