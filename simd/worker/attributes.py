@@ -1,0 +1,76 @@
+"""A client's reads, writes and calls, by dotted path, through the env's wrappers."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+from simd_client.wire.encoding import encode_parts, type_name
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """The wrappers, outermost first, and then the env itself."""
+    while env is not env.unwrapped and "env" in vars(env):
+        yield env
+        env = env.env
+    yield env
+
+
+class Attributes:
+    def __init__(self, env: Any, allowed: dict[str, list[str]] | None) -> None:
+        self._env, self._allowed = env, allowed
+        self.written: dict[str, Any] = {}
+        self.altered = False
+        """A client may have changed the env in a way that no reset undoes."""
+
+    def get(self, path: str) -> tuple[str, Any]:
+        value = getattr(*self._find(path, "attributes", "methods"))
+        if callable(value):
+            return "callable", type_name(value)
+        self._permit(path, "attributes")
+        if not isinstance(value, (dict, list, tuple)):
+            try:
+                encode_parts(value)
+            except (TypeError, ValueError):
+                return "object", type_name(value)
+        return "value", value
+
+    def set(self, path: str, value: Any) -> None:
+        owner, name = self._find(path, "attributes")
+        original = copy.deepcopy(value)
+        setattr(owner, name, value)
+        self.altered = True
+        self.written.pop(path, None)  # The order of the writes may matter.
+        self.written[path] = original
+
+    def call(self, path: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        value = getattr(*self._find(path, "attributes", "methods"))
+        self._permit(path, "methods" if callable(value) else "attributes")
+        if not callable(value):
+            return value
+        self.altered = True
+        return value(*args, **kwargs)
+
+    def restore(self, written: dict[str, Any]) -> None:
+        for path, value in written.items():
+            self.set(path, value)
+
+    def _permit(self, path: str, *lists: str) -> None:
+        if self._allowed is not None and not any(path in self._allowed[name] for name in lists):
+            raise AttributeError(f"{path!r} is not among this env's allowed_{lists[0]}, and the daemon is restricted")
+
+    def _find(self, path: object, *lists: str) -> tuple[Any, str]:
+        """The object that has the path's last name, and that name."""
+        if not isinstance(path, str):
+            raise TypeError(f"an attribute path is text, not {type_name(path)}")
+        names = path.split(".")
+        if any(not name or name.startswith("__") for name in names):
+            raise AttributeError(f"{path!r} is refused: a path may hold no empty name and no dunder")
+        self._permit(path, *lists)
+        # Not hasattr: wrappers before Gymnasium 1.0 forward reads, but not writes.
+        owners = (layer for layer in layers(self._env) if names[0] in vars(layer) or hasattr(type(layer), names[0]))
+        owner = next(owners, self._env.unwrapped)
+        for name in names[:-1]:
+            owner = getattr(owner, name)
+        return owner, names[-1]

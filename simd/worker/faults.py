@@ -1,0 +1,81 @@
+"""Exceptions as data."""
+
+from __future__ import annotations
+
+import re
+import sys
+import traceback
+from typing import Any
+
+from simd_client.wire.encoding import encode
+from simd_client.wire.simd_pb2 import Error, Value
+
+_LONGEST_TEXT = 20_000
+_GL_SYMPTOMS = re.compile(r"MUJOCO_GL|OpenGL|opengl_context|GLContext|gladLoadGL")
+_PACKAGES = {
+    "ale_py": "ale-py",
+    "Box2D": "'gymnasium[box2d]'",
+    "cv2": "opencv-python-headless",
+    "gymnasium_robotics": "gymnasium-robotics",
+    "mujoco": "'gymnasium[mujoco]'",
+    "PIL": "pillow",
+    "pygame": "'gymnasium[classic-control]'",
+    "yaml": "pyyaml",
+}
+
+
+class Unbuildable(Exception):
+    """The message says all there is to say, so no traceback is shown."""
+
+
+def _clip(text: str) -> str:
+    text = text.encode(errors="backslashreplace").decode()
+    half = _LONGEST_TEXT // 2
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}\n[...]\n{text[-half:]}"
+
+
+def _message(error: BaseException, spec: dict[str, Any]) -> str:
+    try:
+        message = _clip(str(error))
+    except Exception:
+        message = "(its message cannot be printed)"
+    missing = next((e for e in (error, error.__cause__) if isinstance(e, ModuleNotFoundError) and e.name), None)
+    if missing:
+        module = (missing.name or "").partition(".")[0]
+        message += (
+            f"\nIf {module} is a package, run: {sys.executable} -m pip install {_PACKAGES.get(module, module)}"
+            "\nIf it is your own code, list its folder under `path` in the config."
+        )
+    if spec["gl_problem"] and _GL_SYMPTOMS.search(message):
+        message += f"\n{spec['gl_problem']}"
+    return message
+
+
+def summarize(error: BaseException, spec: dict[str, Any]) -> str:
+    return f"{type(error).__name__}: {_message(error, spec)}"
+
+
+def _types(error: BaseException) -> list[str]:
+    return [f"{base.__module__}.{base.__name__}" for base in type(error).__mro__[:-2]]
+
+
+def _traceback(error: BaseException) -> str:
+    if error.__traceback__ is None:
+        return ""
+    return _clip("".join(traceback.format_exception(type(error), error, error.__traceback__)).rstrip())
+
+
+def serialize(error: Exception, spec: dict[str, Any]) -> bytes:
+    try:
+        layout, data = encode(error.args, lenient=True)
+    except ValueError:
+        layout = data = b""
+    args = Value(layout=layout, data=data) if len(layout) + len(data) < _LONGEST_TEXT else None
+    message = Error(types=_types(error), message=_message(error, spec), traceback=_traceback(error), args=args)
+    return bytes(message.SerializeToString())
+
+
+def describe_start_failure(error: Exception, spec: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(error, Unbuildable):
+        return {"message": _message(error, spec), "types": _types(error.__cause__ or error), "traceback": ""}
+    return {"message": summarize(error, spec), "types": _types(error), "traceback": _traceback(error)}

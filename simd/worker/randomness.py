@@ -1,0 +1,56 @@
+"""The random generators that an env may draw from: its own, NumPy's global one and Python's."""
+
+from __future__ import annotations
+
+import random
+from typing import Any
+
+import numpy as np
+
+
+def reseed() -> None:
+    """Workers forked from one template would otherwise share its streams."""
+    random.seed()
+    np.random.seed()
+
+
+def save(env: Any) -> dict[str, Any]:
+    own = {name: vars(_core(env)).get(name) for name in ("_np_random", "np_random")}
+    return {
+        "python": random.getstate(),
+        "numpy": np.random.get_state(),
+        "seed": vars(_core(env)).get("_np_random_seed"),
+        "env": {name: (generator, _state(generator)) for name, generator in own.items() if _state(generator)},
+    }
+
+
+def restore(env: Any, saved: dict[str, Any]) -> None:
+    random.setstate(saved["python"])
+    np.random.set_state(saved["numpy"])
+    if saved["seed"] is not None:
+        _core(env)._np_random_seed = saved["seed"]
+    for name, (generator, state) in saved["env"].items():
+        # In place if it can be, since the env may have handed its generator to parts of itself.
+        present = vars(_core(env)).get(name)
+        try:
+            _set_state(present, state)
+        except (AttributeError, TypeError, ValueError):
+            _set_state(generator, state)
+            vars(_core(env))[name] = generator
+
+
+def _state(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    return generator.get_state() if isinstance(generator, np.random.RandomState) else None
+
+
+def _set_state(generator: Any, state: Any) -> None:
+    if isinstance(state, dict):
+        generator.bit_generator.state = state
+    else:
+        generator.set_state(state)
+
+
+def _core(env: Any) -> Any:
+    return vars(env.unwrapped).get("legacy_core", env.unwrapped)

@@ -1,0 +1,61 @@
+"""A process that has imported the common libraries, and forks workers that share its pages.
+
+It never runs a user's code, and makes no env, GL context or thread: none of those survive a fork.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import os
+import signal
+import socket
+import sys
+import tempfile
+
+from simd.worker import keeper, loop
+from simd_client.wire import mail
+
+_LIBRARIES = (
+    "gymnasium",
+    "gymnasium.envs.classic_control",
+    "mujoco",
+    "gymnasium.envs.mujoco",
+    "gymnasium.envs.mujoco.mujoco_rendering",
+)
+
+
+def main(fd: str) -> None:
+    keeper.prctl(keeper.PR_SET_PDEATHSIG, signal.SIGKILL)
+    daemon = socket.socket(fileno=int(fd))
+    for name in _LIBRARIES:
+        # If the env needs this one, its worker will meet the error again, and report it.
+        with contextlib.suppress(Exception):
+            importlib.import_module(name)
+    if len(os.listdir("/proc/self/task")) > 1:
+        sys.exit("a library started a thread, so forking is not safe")
+    gc.collect()
+    gc.freeze()  # A collection would write to every object's page, and so unshare it.
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    mail.send(daemon, {"ready": True})
+    while True:
+        try:
+            settings, fds = mail.receive(daemon)
+        except ConnectionError:
+            os._exit(0)
+        if os.fork() == 0:
+            break
+        mail.close_all(fds)
+    daemon.close()
+    _become_worker(settings, *fds)
+
+
+def _become_worker(settings: mail.Message, to_daemon: int, log: int, control: int) -> None:
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.close(log)
+    keeper.fork_and_keep(to_daemon, [control], settings)
+    os.environ.update(settings["environ"])
+    tempfile.tempdir = None
+    loop.main(str(control))
