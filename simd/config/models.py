@@ -1,0 +1,132 @@
+"""Every key of the config file, but for those of one simulator, which its launcher adds."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, JsonValue, SecretStr, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from simd.config.types import (
+    Count,
+    FilePath,
+    GpuChoice,
+    ImportName,
+    Limit,
+    Program,
+    Section,
+    Size,
+    Timeout,
+    listed,
+)
+from simd_client.address import DEFAULT_PORT
+from simd_client.wire.limits import DEFAULT_MESSAGE_BYTES
+
+FORMAT_VERSION = 1
+
+Port = Annotated[int, Field(ge=0, le=65535)]
+Names = Annotated[list[str], BeforeValidator(listed)]
+
+
+def default_state_dir() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")) / "simd"
+
+
+class Environment(BaseSettings):
+    """The SIMD_* variables that the daemon reads."""
+
+    model_config = SettingsConfigDict(env_prefix="SIMD_", env_ignore_empty=True)
+
+    token: SecretStr | None = None
+    config: Path | None = None
+    state_dir: Path | None = None
+    runtime_dir: Path | None = None
+
+
+class Server(Section):
+    host: str = "127.0.0.1"
+    port: Port = DEFAULT_PORT
+    grpc_port: Port | None = None
+    """By default the one after `port`."""
+    state_dir: FilePath = Field(default_factory=default_state_dir)
+    runtime_dir: FilePath | None = None
+    group_access: bool = False
+    tls_certificate: FilePath | None = None
+    tls_key: FilePath | None = None
+    max_message_size: Annotated[Size, Field(ge=10**5, le=2**30)] = DEFAULT_MESSAGE_BYTES
+    lease_timeout: Annotated[Timeout, Field(ge=1, le=86400)] = 30.0
+
+
+class Resources(Section):
+    memory: Limit | None = None
+    vram: Limit | None = None
+    """On each GPU."""
+    gpus: Annotated[list[GpuChoice], BeforeValidator(listed)] | None = None
+    min_free: Size | None = None
+    max_instances: Count = 1024
+    max_starting: Count = Field(default_factory=lambda: max(4, len(os.sched_getaffinity(0))))
+
+
+class Limits(Section):
+    """What a request may set too, though never more loosely than the config does."""
+
+    memory: Size | None = None
+    memory_limit: Limit | None = None
+    recycle_above: Limit | None = None
+    recycle_after_episodes: Count | None = None
+    vram: Size | None = None
+    vram_limit: Limit | None = None
+    gpu: GpuChoice = "auto"
+    start_timeout: Timeout = 180.0
+    reset_timeout: Timeout = 120.0
+    step_timeout: Timeout = 60.0
+
+
+def _text(value: object) -> object:
+    return str(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
+
+
+class Defaults(Limits):
+    """What `[defaults]` can set for every env, Gymnasium ids included."""
+
+    stop_timeout: Timeout = 2.5
+    max_restarts: Annotated[int, Field(ge=0)] = 10
+    threads: Count = 1
+    template: bool = True
+    private_home: bool = True
+    gl: Literal["auto", "egl", "osmesa", "none"] = "auto"
+    path: Annotated[list[FilePath], BeforeValidator(listed)] = []
+    environment: dict[str, Annotated[str, BeforeValidator(_text)]] = {}
+
+
+class WrapperConfig(Section):
+    name: ImportName
+    kwargs: dict[str, JsonValue] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_alone(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+
+class EnvConfig(Defaults):
+    simulator: str = "gym"
+    python: Program | None = None
+    cwd: FilePath | None = None
+    kwargs: dict[str, JsonValue] = {}
+    wrappers: Annotated[list[WrapperConfig], BeforeValidator(listed)] = []
+    pixels: bool | Literal["with_state"] = False
+    action_repeat: Count = 1
+    render_quality: Literal["full", "fast"] = "full"
+    allowed_kwargs: Names = []
+    allowed_attributes: Names = []
+    allowed_methods: Names = []
+
+
+class Config(Section):
+    version: int = FORMAT_VERSION
+    restrict: bool = False
+    server: Server = Field(default_factory=Server)
+    resources: Resources = Field(default_factory=Resources)
+    defaults: Defaults = Defaults()
+    envs: dict[str, EnvConfig] = {}

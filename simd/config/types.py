@@ -1,0 +1,74 @@
+"""Field types that take values as people type them."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    WithJsonSchema,
+)
+
+from simd_client.units import parse_duration, parse_size
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+def _path(value: object, info: ValidationInfo) -> Path:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value).strip() or "\0" in os.fspath(value):
+        raise ValueError(f"{value!r} is not a path")
+    folder = (info.context or {}).get("folder", "")
+    # Links are not resolved: a virtualenv's python is a link that works only under its own name.
+    return Path(os.path.abspath(os.path.join(folder, os.path.expanduser(value))))
+
+
+def _program(value: object, info: ValidationInfo) -> str:
+    return value if isinstance(value, str) and value.strip() and "/" not in value else str(_path(value, info))
+
+
+def _import_name(value: str) -> str:
+    if not re.fullmatch(r"[\w.]+:[\w.]+", value):
+        raise ValueError(f'{value!r} is not of the form "module:name"')
+    return value
+
+
+def _gpu(value: object) -> object:
+    if isinstance(value, bool):
+        return "any" if value else "none"
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,4}", value):
+        return int(value)
+    if isinstance(value, int) and value >= 0:
+        return value
+    if isinstance(value, str) and re.fullmatch(r"auto|any|none|GPU-[0-9a-fA-F-]+", value):
+        return value
+    raise ValueError(f'{value!r} is not a GPU; write an index, a UUID, "auto", "any" or "none"')
+
+
+def listed(value: Any) -> Any:
+    """Lets one item stand for a list of one."""
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _number_or_text(example: str) -> WithJsonSchema:
+    return WithJsonSchema({"type": ["number", "string"], "examples": [example]})
+
+
+Size = Annotated[int, BeforeValidator(parse_size), _number_or_text("2GB")]
+Limit = Annotated[Size, Field(gt=0), _number_or_text("2GB")]
+Duration = Annotated[float, BeforeValidator(parse_duration), _number_or_text("30s")]
+Timeout = Annotated[Duration, Field(gt=0), _number_or_text("30s")]
+Count = Annotated[int, Field(ge=1, le=10**9)]
+FilePath = Annotated[Path, BeforeValidator(_path)]
+"""With `~` expanded, and relative to the config file."""
+Program = Annotated[str, BeforeValidator(_program)]
+"""A path, or a bare name to look up in PATH."""
+ImportName = Annotated[str, AfterValidator(_import_name)]
+GpuChoice = Annotated[int | Literal["auto", "any", "none"] | str, BeforeValidator(_gpu)]

@@ -1,0 +1,145 @@
+"""The state folder, the runtime folder, and each process's private folder."""
+
+import contextlib
+import fcntl
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import simd
+import simd_client
+from simd.errors import SetupError
+
+FORMAT_VERSION = 1
+_OUTSIDE = "outside"
+
+
+def remove_tree(path: Path) -> None:
+    """Also where a simulator has made a folder read-only. Links are never followed."""
+    shutil.rmtree(path, ignore_errors=True)
+    if path.is_dir() and not path.is_symlink():
+        with contextlib.suppress(OSError):
+            path.chmod(0o700)
+            for parent, names, _ in os.walk(path):
+                for folder in (Path(parent, name) for name in names):
+                    if not folder.is_symlink():
+                        folder.chmod(0o700)
+        shutil.rmtree(path, ignore_errors=True)
+
+
+class Scratch:
+    """One process's private folder. Its name is short, because simulators put Unix sockets in it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.tmp, self.home = path / "tmp", path / "home"
+
+    def create(self, private_home: bool) -> None:
+        self.tmp.mkdir(0o700, parents=True)
+        if private_home:
+            # What the user has stays in reach, while what a simulator adds goes with this folder.
+            self.home.mkdir(0o700)
+            with contextlib.suppress(OSError):
+                for entry in os.scandir(os.path.expanduser("~")):
+                    (self.home / entry.name).symlink_to(entry.path)
+
+    def link_from(self, link: Path, target: Path) -> None:
+        """Makes a link elsewhere that goes with this folder, even if the daemon is killed first.
+
+        Raises FileExistsError rather than replace anything.
+        """
+        record = self.path / _OUTSIDE
+        record.mkdir(exist_ok=True)
+        (record / secrets.token_hex(4)).symlink_to(link)
+        link.symlink_to(target)
+
+    def remove(self) -> None:
+        with contextlib.suppress(OSError):
+            for record in (self.path / _OUTSIDE).iterdir():
+                with contextlib.suppress(OSError):
+                    link = record.readlink()
+                    if link.readlink().is_relative_to(self.path):  # Else the name is someone else's by now.
+                        link.unlink()
+        remove_tree(self.path)
+
+
+class Folders:
+    def __init__(self, state: Path, runtime: Path | None, group_access: bool) -> None:
+        self.state, self.runtime = state, runtime or state / "run"
+        self.socket = self.runtime / "simd.sock"
+        self.lent = self.state / "lent"
+        """Links to simd's two packages and nothing else, for workers in other virtualenvs."""
+        self.group_access = group_access
+        self._scratch = self.state / "scratch"
+
+    @contextlib.contextmanager
+    def claim(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            try:
+                for folder in (self.state, self.runtime):
+                    folder.mkdir(0o750 if self.group_access else 0o700, parents=True, exist_ok=True)
+                    stack.enter_context(_lock(folder))
+                self._check_version()
+                self._sweep()
+                stack.callback(self._sweep)
+                self._scratch.mkdir(0o700)
+                self.lent.mkdir(0o700)
+                for package in (simd, simd_client):
+                    (self.lent / package.__name__).symlink_to(Path(package.__path__[0]).absolute())
+            except OSError as error:
+                raise SetupError(f"cannot use {error.filename or self.state}: {error.strerror}") from None
+            yield
+
+    def _check_version(self) -> None:
+        marker = self.state / "format"
+        found = marker.read_text().strip() if marker.exists() else ""
+        if not found:
+            taken = [path for path in (self._scratch, self.lent) if path.exists()]
+            if taken:  # The sweep would delete it.
+                raise SetupError(f"{taken[0]} is not simd's own; choose another state folder")
+            marker.write_text(f"{FORMAT_VERSION}\n")
+        elif found != str(FORMAT_VERSION):
+            raise SetupError(f"{self.state} has format {found!r}, and this simd reads format {FORMAT_VERSION}")
+
+    def _sweep(self) -> None:
+        for path in self._scratch.glob("*"):
+            Scratch(path).remove()
+        remove_tree(self._scratch)
+        remove_tree(self.lent)
+        self.socket.unlink(missing_ok=True)
+
+    def new_scratch(self) -> Scratch:
+        return Scratch(self._scratch / secrets.token_hex(4))
+
+    def load_token(self) -> tuple[str, Path]:
+        """The daemon's own token, made on first use, and the file in which its clients find it."""
+        path = self.state / "token"
+        try:
+            token = path.read_text().strip() if path.exists() else ""
+            if not token:
+                token = secrets.token_urlsafe(32)
+                with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+                    file.write(token + "\n")
+            path.chmod(0o640 if self.group_access else 0o600)
+        except (OSError, ValueError) as error:
+            raise SetupError(f"cannot keep the token in {path}: {error}") from None
+        return token, path
+
+
+@contextlib.contextmanager
+def _lock(folder: Path) -> Iterator[None]:
+    # A file that only this user can open: whoever can open it can hold the lock.
+    fd = os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        try:
+            fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            pid = os.read(fd, 32).decode(errors="replace").strip()
+            raise SetupError(f"another simd daemon (pid {pid}) is using {folder}; pass another --state-dir") from None
+        os.ftruncate(fd, 0)
+        os.write(fd, f"{os.getpid()}\n".encode())
+        yield
+    finally:
+        os.close(fd)

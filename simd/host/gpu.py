@@ -1,0 +1,142 @@
+"""GPUs, and who uses their memory: NVML for NVIDIA, DRM fdinfo for AMD and Intel. Unknown is None, never 0."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+import pynvml
+
+_ROOT_PID_NAMESPACE = 0xEFFFFFFC
+_DEVICE_MEMORY = re.compile(r"drm-(resident|memory)-(vram\d*|local\d+)")
+_DRM_UNITS = {"": 1, "KiB": 2**10, "MiB": 2**20}
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: int
+    name: str
+    uuid: str
+    pci: str | None
+    total: int | None
+    free: int | None
+
+    def is_card(self, uuid: str | None, pci: str | None) -> bool:
+        # NVML pads the PCI domain to eight digits, and the kernel to four.
+        same_slot = bool(pci and self.pci and pci.lower()[-12:] == self.pci.lower()[-12:])
+        return same_slot or (uuid or "").lower() == self.uuid.lower()
+
+
+@dataclass(frozen=True)
+class Vram:
+    bytes: int | None
+    why_unknown: str | None = None
+    gpu: int | None = None
+    """The card that holds most of it."""
+
+
+@dataclass
+class GpuReading:
+    gpus: list[Gpu] = field(default_factory=list)
+    problem: str | None = None
+    """Why no process's VRAM can be told."""
+    usage: dict[int, dict[int, int | None]] = field(default_factory=dict)
+    """By pid, then by GPU."""
+
+    def vram_of(self, pids: Iterable[int], proc: Path = Path("/proc")) -> Vram:
+        pids = list(pids)
+        by_gpu: dict[int, int] = {}
+        for pid in pids if self.problem is None else ():
+            for gpu, used in self.usage.get(pid, {}).items():
+                if not used:
+                    return Vram(None, "the driver lists the process, but not its memory", gpu)
+                by_gpu[gpu] = by_gpu.get(gpu, 0) + used
+        if by_gpu:
+            return Vram(sum(by_gpu.values()), gpu=max(by_gpu, key=by_gpu.__getitem__))
+        drm = drm_bytes(pids, proc) if (proc.parent / "dev/dri").exists() else None
+        if drm is not None:
+            return Vram(drm)
+        if self.problem is None and not self.usage and _in_pid_namespace():
+            return Vram(None, "the driver lists no processes in this container; try --pid=host")
+        return Vram(None, self.problem) if self.problem else Vram(0)
+
+
+def _in_pid_namespace() -> bool:
+    with contextlib.suppress(OSError):
+        return os.stat("/proc/self/ns/pid").st_ino != _ROOT_PID_NAMESPACE
+    return False
+
+
+class Nvml:
+    def __init__(self) -> None:
+        self._problem: str | None = None
+        try:
+            pynvml.nvmlInit()
+        except pynvml.NVMLError as error:
+            self._problem = f"no GPU driver reports it (NVML: {error})"
+
+    def read(self) -> GpuReading:
+        reading = GpuReading(problem=self._problem)
+        if self._problem:
+            return reading
+        try:
+            count = pynvml.nvmlDeviceGetCount()
+        except pynvml.NVMLError as error:
+            return GpuReading(problem=f"NVML failed: {error}")
+        for index in range(count):
+            try:
+                handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+                reading.gpus.append(_describe(index, handle))
+                # OpenGL users are in one list and CUDA users in the other, each with their whole use.
+                for process in [
+                    *pynvml.nvmlDeviceGetGraphicsRunningProcesses(handle),
+                    *pynvml.nvmlDeviceGetComputeRunningProcesses(handle),
+                ]:
+                    by_gpu = reading.usage.setdefault(process.pid, {})
+                    by_gpu[index] = max(process.usedGpuMemory or 0, by_gpu.get(index) or 0) or None
+            except pynvml.NVMLError as error:
+                reading.problem = f"NVML failed on GPU {index}: {error}"
+        # A host's pid could equal one of this container's by chance, so one foreign id spoils them all.
+        if not all(0 < pid < 2**31 and psutil.pid_exists(pid) for pid in reading.usage):
+            reading.problem = "the driver reports process ids from outside this container; try --pid=host"
+        return reading
+
+
+def _describe(index: int, handle: object) -> Gpu:
+    pci = total = free = None
+    with contextlib.suppress(pynvml.NVMLError):
+        pci = _text(pynvml.nvmlDeviceGetPciInfo(handle).busId)
+    with contextlib.suppress(pynvml.NVMLError):  # Some integrated GPUs have no memory of their own.
+        memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
+        total, free = memory.total, memory.free
+    name, uuid = _text(pynvml.nvmlDeviceGetName(handle)), _text(pynvml.nvmlDeviceGetUUID(handle))
+    return Gpu(index, name, uuid, pci, total, free)
+
+
+def _text(value: str | bytes) -> str:
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def drm_bytes(pids: Iterable[int], proc: Path) -> int | None:
+    """Device memory, by the kernel's DRM client statistics. Descriptors can be shared, so clients count once."""
+    regions: dict[tuple[str, ...], int] = {}
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            for fd in os.scandir(proc / str(pid) / "fd"):
+                with contextlib.suppress(OSError, ValueError, KeyError):
+                    if os.readlink(fd).startswith("/dev/dri/"):
+                        regions.update(_drm_regions((proc / str(pid) / "fdinfo" / fd.name).read_text()))
+    return sum(regions.values()) if regions else None
+
+
+def _drm_regions(fdinfo: str) -> dict[tuple[str, ...], int]:
+    fields = {key: value.strip() for key, _, value in (line.partition(":") for line in fdinfo.splitlines())}
+    regions: dict[tuple[str, ...], int] = {}
+    for key in sorted(fields):  # "resident" comes last, and so replaces its older alias "memory".
+        if match := _DEVICE_MEMORY.fullmatch(key):
+            number, _, unit = fields[key].partition(" ")
+            regions[fields.get("drm-pdev", ""), fields["drm-client-id"], match[2]] = int(number) * _DRM_UNITS[unit]
+    return regions

@@ -1,0 +1,106 @@
+"""What processes print. It is kept in memory, in bounded space, so no flood can fill a disk."""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+import re
+
+LOG_BYTES = 256 * 1024
+_PIPE_BYTES = 2**20
+_FLOOD_PAUSE_SECONDS = 0.01
+# Escape sequences and other controls, which could rewrite the terminal that shows them.
+_CONTROLS = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    return _CONTROLS.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+class Log:
+    """The last `capacity` bytes. Offsets count from the first byte ever written."""
+
+    def __init__(self, capacity: int = LOG_BYTES) -> None:
+        self._capacity = capacity
+        self._bytes = bytearray()
+        self.end = 0
+
+    def write(self, chunk: bytes) -> None:
+        self.end += len(chunk)
+        self._bytes += chunk[-self._capacity :]
+        del self._bytes[: -self._capacity]
+
+    def note(self, line: str) -> None:
+        """Adds a line of simd's own."""
+        at_line_start = not self._bytes or self._bytes.endswith(b"\n")
+        self.write(b"\n" * (not at_line_start) + f"[simd] {line}\n".encode(errors="replace"))
+
+    def shrink(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._bytes = self._bytes[-capacity:]
+
+    def text(self, offset: int = 0) -> str:
+        skip = max(offset - (self.end - len(self._bytes)), 0)
+        return printable(self._bytes[skip:].decode(errors="replace"))
+
+    def tail(self, offset: int = 0, lines: int = 30) -> str:
+        text = self.text(max(offset, self.end - 16384))
+        # faulthandler ends with a list of every loaded extension, which would crowd out the rest.
+        kept = [line[:400] for line in text.splitlines() if line.strip() and not line.startswith("Extension modules:")]
+        return "\n".join(kept[-lines:])
+
+
+class OutputPipe:
+    """Drains one process's output into a log."""
+
+    def __init__(self, log: Log, label: str = "") -> None:
+        self._log, self._label = log, f"[{label}] ".encode() if label else b""
+        self._fd, self.write_fd = os.pipe()
+        os.set_blocking(self._fd, False)
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(self._fd, self._on_readable)
+        self._at_line_start = True
+        self._resume: asyncio.TimerHandle | None = None
+        self.own = Log(64 * 1024)
+        """This process's output alone, without labels."""
+        self.arrived = asyncio.Event()
+
+    def _on_readable(self) -> None:
+        size = self.drain()
+        if size == 0:
+            self._loop.remove_reader(self._fd)
+        elif size is not None:
+            # Reading in gulps keeps a chatty process from taking over the event loop.
+            if size >= 32768:
+                with contextlib.suppress(OSError):
+                    fcntl.fcntl(self._fd, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+            self._loop.remove_reader(self._fd)
+            self._resume = self._loop.call_later(
+                _FLOOD_PAUSE_SECONDS, self._loop.add_reader, self._fd, self._on_readable
+            )
+
+    def drain(self) -> int | None:
+        """The number of bytes read: 0 at the end, None if there is nothing just now."""
+        try:
+            chunk = os.read(self._fd, _PIPE_BYTES)
+        except OSError:
+            return None
+        if chunk:
+            self.own.write(chunk)
+            self._log.write(self._labelled(chunk[-LOG_BYTES:]) if self._label else chunk)
+            self.arrived.set()
+        return len(chunk)
+
+    def _labelled(self, chunk: bytes) -> bytes:
+        text = self._label * self._at_line_start + chunk[:-1].replace(b"\n", b"\n" + self._label) + chunk[-1:]
+        self._at_line_start = chunk.endswith(b"\n")
+        return text
+
+    def close(self) -> None:
+        if self._fd >= 0:
+            self.drain()
+            if self._resume:
+                self._resume.cancel()
+            self._loop.remove_reader(self._fd)
+            os.close(self._fd)
+            self._fd = -1

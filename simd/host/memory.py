@@ -1,0 +1,45 @@
+"""The host's RAM, within whatever limit a container or a service puts on this process."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+# The limit, the usage, and the statistic for cache that the kernel can take back, in cgroup v2 and v1.
+_V2 = ("memory.max", "memory.current", ("inactive_file", "active_file"))
+_V1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", ("total_inactive_file", "total_active_file"))
+
+
+class Memory(NamedTuple):
+    total: int
+    available: int
+
+
+def read_memory(root: Path = Path("/")) -> Memory:
+    machine = psutil.virtual_memory()
+    total, available = machine.total, machine.available
+    for folder, (limit_file, usage_file, cache_keys) in _cgroups(root):
+        with contextlib.suppress(OSError, ValueError):  # No such controller here, or the limit is "max".
+            limit = int((folder / limit_file).read_text())
+            if limit < machine.total:
+                stats = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+                used = int((folder / usage_file).read_text()) - sum(int(stats.get(key, 0)) for key in cache_keys)
+                total, available = min(total, limit), min(available, limit - used)
+    return Memory(total, max(available, 0))
+
+
+def _cgroups(root: Path) -> Iterator[tuple[Path, tuple[str, str, tuple[str, ...]]]]:
+    """This process's memory cgroup and all above it. In a container, only the top may be visible."""
+    try:
+        lines = (root / "proc/self/cgroup").read_text().splitlines()
+    except OSError:
+        return
+    for line in lines:
+        _, controllers, path = line.split(":", 2)
+        if controllers == "" or "memory" in controllers.split(","):
+            mount = root / "sys/fs/cgroup" / ("memory" if controllers else "")
+            own = Path(path.lstrip("/"))
+            for level in (own, *own.parents):
+                yield mount / level, _V1 if controllers else _V2

@@ -1,0 +1,169 @@
+"""Starts and stops one process and all its descendants, through a keeper (simd/worker/keeper.py)."""
+
+import asyncio
+import contextlib
+import json
+import os
+import re
+import signal
+import socket
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from simd.host import children
+from simd.host.logs import Log, OutputPipe
+from simd.host.mailbox import socket_pair
+from simd.worker import keeper
+
+_KEEPER_PATIENCE_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    """What messages call it, and the label of its log lines. The worker's is empty."""
+    argv: Sequence[str]
+    environ: Mapping[str, str]
+    cwd: Path
+    read_signal: Callable[[int, str], int | None] = lambda code, output: None
+    """For programs that turn a signal into an exit code: the signal, given that code and their last output."""
+
+
+@dataclass(frozen=True)
+class ExitStatus:
+    code: int | None = None
+    signal: str | None = None
+
+    def __str__(self) -> str:
+        if self.signal:
+            return f"was killed by {self.signal}"
+        return "vanished with its keeper process" if self.code is None else f"exited with code {self.code}"
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
+
+
+class Process:
+    def __init__(self, command: Command, log: Log, cgroup: Path | None = None) -> None:
+        self.command = command
+        self.pid: int | None = None
+        self.keeper_pid = 0
+        self.keeper: psutil.Process | None = None
+        self.output = OutputPipe(log, command.name)
+        self._loop = asyncio.get_running_loop()
+        self.started: asyncio.Future[bool] = self._loop.create_future()
+        self.exited: asyncio.Future[ExitStatus] = self._loop.create_future()
+        self._keeper_ended: asyncio.Future[bool] = self._loop.create_future()
+        self._socket, self._keeper_socket = socket_pair()
+        self._socket.setblocking(False)
+        self._loop.add_reader(self._socket, self._hear_keeper)
+        self._popen: Any = None
+        self._launched = False
+        self._settings = {
+            "cwd": str(command.cwd),
+            "cgroup": cgroup and str(cgroup),
+            "open_files": children.OPEN_FILES,
+        }
+
+    def execute(self, fds: Sequence[int] = ()) -> None:
+        """Starts the command afresh. It inherits `fds` under their present numbers."""
+        settings = {**self._settings, "argv": list(self.command.argv), "environ": dict(self.command.environ)}
+        self._socket.send(json.dumps({**settings, "fds": list(fds)}).encode())
+        to_daemon = self._keeper_socket.fileno()
+        self._popen = children.spawn(
+            [sys.executable, "-I", "-S", keeper.__file__, str(to_daemon)],
+            pass_fds=[to_daemon, *fds],
+            stdout=self.output.write_fd,
+            stderr=self.output.write_fd,
+            env={name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ},
+        )
+        self._hand_over()
+
+    def fork_from(self, send: Callable[[dict[str, Any], list[int]], None], control_fd: int) -> None:
+        """Has a template, which `send` reaches, fork the keeper."""
+        fds = [os.dup(fd) for fd in (self._keeper_socket.fileno(), self.output.write_fd, control_fd)]
+        send({**self._settings, "environ": dict(self.command.environ)}, fds)
+        self._hand_over()
+
+    def _hand_over(self) -> None:
+        if not self._launched:
+            self._launched = True
+            self._keeper_socket.close()
+            os.close(self.output.write_fd)
+
+    def _hear_keeper(self) -> None:
+        try:
+            word, *numbers = self._socket.recv(256).decode().split() or ["lost"]
+        except (BlockingIOError, ConnectionResetError):  # A reset only says that an order went unread.
+            return
+        if word == "started":
+            self.keeper_pid, self.pid = map(int, numbers)
+            children.account_for(self.keeper_pid)
+            with contextlib.suppress(psutil.Error):
+                self.keeper = psutil.Process(self.keeper_pid)
+            self.started.set_result(True)
+        elif word == "exited":
+            self.output.drain()
+            self.exited.set_result(self._status(os.waitstatus_to_exitcode(int(numbers[0]))))
+        else:
+            self._loop.remove_reader(self._socket)
+            self._keeper_ended.set_result(word == "gone")
+            if not self.started.done():
+                self.started.set_result(False)
+            if not self.exited.done():
+                self.exited.set_result(ExitStatus())
+
+    def _status(self, code: int) -> ExitStatus:
+        if code < 0:
+            return ExitStatus(signal=_signal_name(-code))
+        number = self.command.read_signal(code, self.output.own.tail(lines=100))
+        return ExitStatus(code, _signal_name(number) if number else None)
+
+    def send_signal(self, number: int) -> None:
+        """SIGKILL ends the whole tree; any other goes to the process itself."""
+        with contextlib.suppress(OSError):
+            self._socket.send(str(int(number)).encode(), socket.MSG_NOSIGNAL)
+
+    async def expect(self, pattern: str) -> re.Match[str]:
+        """Waits until the output matches. The caller watches `exited` and keeps the deadline."""
+        while True:
+            self.output.arrived.clear()
+            match = re.search(pattern, self.output.own.text(), re.MULTILINE)
+            if match:
+                return match
+            await self.output.arrived.wait()
+
+    async def wait(self, seconds: float) -> bool:
+        await asyncio.wait([self.exited], timeout=seconds)
+        return self.exited.done()
+
+    async def stop(self, grace_seconds: float = 0.0) -> None:
+        """Returns once no descendant is left. With a grace, SIGTERM comes first."""
+        self._hand_over()
+        if grace_seconds and not self.exited.done():
+            self.send_signal(signal.SIGTERM)
+            await self.wait(grace_seconds)
+        self.send_signal(signal.SIGKILL)
+        await asyncio.wait([self._keeper_ended], timeout=_KEEPER_PATIENCE_SECONDS)
+        tidy = self._keeper_ended.done() and self._keeper_ended.result()
+        if not tidy and (stuck := self.keeper or self._popen):
+            with contextlib.suppress(psutil.Error):
+                stuck.kill()
+            await asyncio.wait([self._keeper_ended], timeout=_KEEPER_PATIENCE_SECONDS)
+        if self._popen or self.pid:
+            await children.reap(self._popen.pid if self._popen else self.keeper_pid, self._popen)
+        if not tidy and self.keeper:
+            await asyncio.sleep(0.02)  # Its sockets close just before its children are handed on.
+            await children.end_strays(born_after=self.keeper.create_time())
+        self._loop.remove_reader(self._socket)
+        self._socket.close()
+        self.output.close()

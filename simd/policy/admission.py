@@ -1,0 +1,62 @@
+"""Whether a request fits, and on which GPUs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from simd_client.units import format_size
+
+
+@dataclass(frozen=True)
+class Need:
+    """Of one instance, in bytes."""
+
+    ram: int
+    vram: int = 0
+
+
+@dataclass(frozen=True)
+class GpuRoom:
+    vram: int | None
+    """None if the card does not say."""
+    instances: int
+
+
+@dataclass(frozen=True)
+class Room:
+    ram: int
+    instances: int
+    gpus: Mapping[int, GpuRoom]
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    resource: str
+    text: str
+
+
+def place(need: Need, count: int, room: Room, candidates: Sequence[int]) -> list[int | None] | Shortfall:
+    """A GPU for each of `count` instances, or None for each if there are no `candidates`."""
+    if count > room.instances:
+        return Shortfall("instances", f"resources.max_instances leaves room for {max(room.instances, 0)} more")
+    if need.ram * count > room.ram:
+        return Shortfall("ram", _lacking("RAM", need.ram, count, f"{format_size(max(room.ram, 0))} is free"))
+    if not candidates:
+        return [None] * count
+    free = {index: float("inf") if (vram := room.gpus[index].vram) is None else vram for index in candidates}
+    load = {index: room.gpus[index].instances for index in candidates}
+    chosen: list[int | None] = []
+    for _ in range(count):
+        # Envs that have taken no VRAM yet would all pile onto whichever card is a few bytes ahead.
+        best = max(candidates, key=lambda i: (free[i], -load[i]) if need.vram else (-load[i], free[i]))
+        if need.vram > max(free[best], 0):
+            rooms = ", ".join(f"{format_size(max(room.gpus[i].vram or 0, 0))} on GPU {i}" for i in candidates)
+            return Shortfall("vram", _lacking("VRAM", need.vram, count, f"free: {rooms}"))
+        free[best] -= need.vram
+        load[best] += 1
+        chosen.append(best)
+    return chosen
+
+
+def _lacking(resource: str, each: int, count: int, free: str) -> str:
+    total = format_size(each * count) + (f" ({count} x {format_size(each)})" if count > 1 else "")
+    return f"it needs {total} of {resource}, and {free}"
