@@ -1,0 +1,40 @@
+"""The `simd` command. Each command imports what it needs, so that `simd ps` starts quickly."""
+
+from typing import Annotated
+
+import typer
+
+from simd.cli import demo, instances, serve, status
+from simd.cli.common import reports_errors
+from simd_client import __version__
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"simd {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _main(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Runs robot simulators, and serves each as a Gymnasium env."""
+
+
+for _command in (
+    serve.serve,
+    demo.demo,
+    serve.token,
+    instances.spawn,
+    status.ps,
+    status.status,
+    status.top,
+    instances.logs,
+    instances.snapshot,
+    instances.restart,
+    instances.kill,
+):
+    app.command()(reports_errors(_command))

@@ -1,0 +1,56 @@
+"""Options and output that commands share."""
+
+import functools
+import json
+import sys
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+
+from simd.errors import Refusal, SetupError
+from simd.host.logs import printable
+from simd_client.admin import Admin
+from simd_client.errors import SimdError
+
+# Names and logs come from envs and other clients, so nothing that is printed is read as markup.
+console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)
+
+AddressOption = Annotated[
+    str | None,
+    typer.Option("--address", "-a", help="The daemon. By default SIMD_ADDRESS, or else this host's."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+InstanceArgument = Annotated[str, typer.Argument(metavar="ID", help="An instance's id, or the start of it.")]
+
+
+def connect(address: str | None) -> Admin:
+    try:
+        return Admin(address)
+    except ValueError as error:
+        raise SetupError(str(error)) from None
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def complain(error: object) -> None:
+    print(f"simd: {printable(str(error))}", file=sys.stderr)
+
+
+def reports_errors(command: Callable[..., None]) -> Callable[..., None]:
+    """Turns the failures that a user can mend into a message and exit code 1."""
+
+    @functools.wraps(command)
+    def run(*args: Any, **kwargs: Any) -> None:
+        try:
+            command(*args, **kwargs)
+        except BrokenPipeError:
+            raise
+        except (SimdError, SetupError, Refusal, OSError) as error:
+            complain(error)
+            raise typer.Exit(1) from None
+
+    return run

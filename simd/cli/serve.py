@@ -1,0 +1,94 @@
+"""`simd serve` and `simd token`."""
+
+import asyncio
+import logging
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from simd.errors import SetupError
+from simd_client.address import Address, list_addresses
+from simd_client.errors import SimdError
+from simd_client.host import Host
+
+if TYPE_CHECKING:
+    from simd.config.models import Config
+    from simd.identity import Identity
+
+ConfigOption = Annotated[Path | None, typer.Option("--config", "-c", help="A TOML file. By default SIMD_CONFIG.")]
+StateDirOption = Annotated[Path | None, typer.Option(help="For the token and workers' private folders.")]
+
+
+def load_config(path: Path | None, **flags: object) -> "Config":
+    """Flags win over SIMD_* variables, and those over the file."""
+    from simd.config import loader
+    from simd.config.models import Config, Environment
+    from simd.launchers import ENV_TYPES
+
+    environment = Environment()
+    path = path or environment.config
+    config = loader.load(path, ENV_TYPES) if path else Config()
+    overrides: dict[str, object] = {}
+    for name, value in (
+        *environment.model_dump(include={"state_dir", "runtime_dir"}).items(),
+        *flags.items(),
+    ):
+        if value is not None:
+            overrides[name] = value.expanduser().absolute() if isinstance(value, Path) else value
+    return config.model_copy(update={"server": config.server.model_copy(update=overrides)})
+
+
+def serve(
+    config: ConfigOption = None,
+    host: Annotated[str | None, typer.Option(help="The address to bind. By default loopback.")] = None,
+    port: Annotated[int | None, typer.Option(min=0, max=65535, help="For REST. By default 7463.")] = None,
+    grpc_port: Annotated[int | None, typer.Option(min=0, max=65535, help="By default the next port.")] = None,
+    state_dir: StateDirOption = None,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log every change of state.")] = False,
+    private_to: Annotated[int | None, typer.Option(hidden=True)] = None,
+) -> None:
+    """Run the daemon, until SIGTERM or Ctrl-C."""
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+    from simd import daemon
+    from simd.config.models import Environment
+    from simd.host.folders import remove_tree
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    logging.getLogger("simd").setLevel(logging.DEBUG if verbose else logging.INFO)
+    runtime_dir = state_dir / "run" if private_to and state_dir else None
+    settings = load_config(
+        config, host=host, port=port, grpc_port=grpc_port, state_dir=state_dir, runtime_dir=runtime_dir
+    )
+    secret = Environment().token
+    given = secret.get_secret_value().strip() if secret else None
+    if given and not (given.isascii() and given.isprintable()):
+        raise SetupError("SIMD_TOKEN may hold only printable ASCII, since it travels in HTTP headers")
+
+    def on_ready(identity: "Identity") -> None:
+        if private_to:
+            print(Address(identity.host, identity.port, identity.tls), flush=True)
+
+    # Not a pipe, which the program's forked children would hold open.
+    parent_fd = os.pidfd_open(private_to) if private_to else None
+    asyncio.run(daemon.serve(settings, given, on_ready, parent_fd))
+    if private_to and state_dir:
+        remove_tree(state_dir)
+
+
+def token(config: ConfigOption = None, state_dir: StateDirOption = None) -> None:
+    """Print the token, for clients on other machines."""
+    if not (config or state_dir):
+        try:
+            host = Host(list_addresses(None)[0])
+            if not host.token:
+                host.connect().close()
+            print(host.token)
+            return
+        except (SimdError, ValueError):
+            pass  # The daemon is down, but its token outlives it.
+    path = load_config(config, state_dir=state_dir).server.state_dir / "token"
+    if not path.exists():
+        raise SetupError(f"there is no token in {path}; `simd serve` makes one, unless SIMD_TOKEN is set for it")
+    print(path.read_text().strip())

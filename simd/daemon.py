@@ -1,0 +1,94 @@
+"""Puts the daemon together, runs it until it is told to stop, and takes it apart in order."""
+
+import asyncio
+import contextlib
+import ipaddress
+import logging
+import os
+import signal
+import socket
+from collections.abc import Callable
+
+from simd.api.app import create_app
+from simd.api.server import serve_api
+from simd.config.models import Config, Server
+from simd.errors import SetupError
+from simd.gateway.server import serve_gateway
+from simd.host import children
+from simd.host.folders import Folders
+from simd.identity import Identity
+from simd.manager import Manager
+from simd.monitor import monitor
+from simd.services import Services
+from simd.switchboard import serve_switchboard
+from simd_client.address import Address, join_host_port
+
+logger = logging.getLogger(__name__)
+
+
+async def serve(
+    config: Config, token: str | None, on_ready: Callable[[Identity], None], parent_fd: int | None = None
+) -> None:
+    """Also stops once `parent_fd` is readable."""
+    settings, loop, stop = config.server, asyncio.get_running_loop(), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, stop.set)
+    if parent_fd is not None:
+        loop.add_reader(parent_fd, stop.set)
+    children.become_supervisor()
+    folders = Folders(settings.state_dir, settings.runtime_dir, settings.group_access)
+    async with contextlib.AsyncExitStack() as stack:
+        stack.enter_context(folders.claim())
+        listener = stack.enter_context(_listen(settings.host, settings.port, "--port"))
+        grpc_port = _grpc_port(settings)
+        token, token_file = (token, None) if token else folders.load_token()
+        host, port = listener.getsockname()[:2]
+        identity = Identity(token, token_file, folders.socket, host, settings.tls_certificate is not None, port)
+        start_slots = asyncio.Semaphore(config.resources.max_starting)
+        manager = Manager(config, Services(folders, settings.max_message_size, start_slots))
+        await stack.enter_async_context(serve_api(create_app(manager, identity), listener, settings))
+        stack.enter_context(serve_gateway(identity, settings, grpc_port))
+        await stack.enter_async_context(serve_switchboard(manager, identity))
+        # Instances go first, while their clients can still be told why.
+        stack.push_async_callback(manager.close)
+        stack.callback(asyncio.create_task(monitor(manager)).cancel)
+        _announce(identity)
+        on_ready(identity)
+        await stop.wait()
+        if parent_fd is not None:
+            loop.remove_reader(parent_fd)
+        logger.info("stopping")
+
+
+def _listen(host: str, port: int, flag: str) -> socket.socket:
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+        family, _, _, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        listener = socket.create_server(address, family=family, backlog=1024, dualstack_ipv6=host == "::")
+    except (OSError, ValueError) as error:
+        number = getattr(error, "errno", None) or 0
+        cause = os.strerror(number) if number > 0 else error
+        raise SetupError(
+            f"cannot listen on {join_host_port(host, port)}: {cause}; pass another {flag} or --host"
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _grpc_port(settings: Server) -> int:
+    port = (settings.port + 1) % 65536 if settings.port else 0
+    port = port if settings.grpc_port is None else settings.grpc_port
+    if port:
+        _listen(settings.host, port, "--grpc-port").close()  # gRPC would not say why it cannot bind.
+    return port
+
+
+def _announce(identity: Identity) -> None:
+    address = Address(identity.host, identity.port, identity.tls)
+    logger.info("listening on %s, and for gRPC on port %d", address, identity.grpc_port)
+    logger.info("the token is %s", f"in {identity.token_file}" if identity.token_file else "the one in SIMD_TOKEN")
+    if not identity.tls and not ipaddress.ip_address(identity.host).is_loopback:
+        logger.warning(
+            "listening beyond loopback without TLS: anyone on the network path can read the token, and with it "
+            "run code as this user. Set server.tls_certificate, or use an SSH tunnel."
+        )

@@ -1,0 +1,143 @@
+"""One stream. A thread of its own passes calls to the workers, while the handler's thread passes replies back."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+from time import monotonic
+
+import grpc
+from google.protobuf.message import DecodeError
+
+from simd_client.transport.calls import Call, Reply
+from simd_client.transport.local import TICK_SECONDS, Hub
+from simd_client.wire import simd_pb2 as pb
+
+MAX_UNANSWERED = 16384
+_LONGEST_ID = 64
+_KEEPALIVE_SECONDS = 0.75
+_OPS = frozenset(pb.Op.values()) - {pb.OP_UNSPECIFIED}
+
+
+class StreamFault(Exception):
+    def __init__(self, code: grpc.StatusCode, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Relay:
+    def __init__(self, hub: Hub, message_limit: int) -> None:
+        self._hub, self._message_limit = hub, message_limit
+        self._lock = threading.Lock()
+        self._bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        hub.watch(self._bell)
+        self._refused: list[Reply] = []
+        self._fault: StreamFault | None = None
+        self._eager = self._calls_ended = self._cancelled = self._closed = False
+        self._dozing = self._rung = False
+
+    def cancel(self) -> None:
+        with self._lock:
+            self._cancelled = True
+            self._ring()
+
+    def _ring(self) -> None:
+        if not self._closed:
+            self._rung = True
+            os.eventfd_write(self._bell, 1)
+
+    def run(self, requests: Iterator[bytes]) -> Iterator[bytes]:
+        threading.Thread(target=self._pass_calls, args=(requests,), name="simd-calls", daemon=True).start()
+        try:
+            yield from self._pass_replies()
+        finally:
+            with self._lock:
+                self._closed = True
+                self._hub.close()
+                os.close(self._bell)
+
+    def _pass_calls(self, requests: Iterator[bytes]) -> None:
+        try:
+            with contextlib.suppress(grpc.RpcError):
+                for raw in requests:
+                    self._submit(raw)
+        except StreamFault as fault:
+            self._fault = fault
+        finally:
+            with self._lock:
+                self._calls_ended = True
+                self._ring()
+
+    def _submit(self, raw: bytes) -> None:
+        try:
+            message = pb.Calls.FromString(raw)
+        except DecodeError:
+            raise StreamFault(grpc.StatusCode.INVALID_ARGUMENT, "the message is not a simd.v1.Calls") from None
+        if self._hub.unanswered + len(message.calls) > MAX_UNANSWERED:
+            raise StreamFault(grpc.StatusCode.RESOURCE_EXHAUSTED, f"more than {MAX_UNANSWERED} calls are unanswered")
+        calls, refused = [], []
+        for call in message.calls:
+            instance, op, argument = call.instance, call.op, call.argument
+            if op in _OPS and 0 < len(instance) <= _LONGEST_ID:
+                calls.append(Call(instance, call.number, op, argument.layout, argument.data, call.timeout))
+            else:
+                error = pb.Error(types=["builtins.ValueError"], message="a call needs an instance id and a known op")
+                refused.append(Reply(instance[:_LONGEST_ID], call.number, b"", b"", error))
+        with self._lock:
+            if self._closed:
+                return
+            self._eager = message.eager
+            self._refused += refused
+            self._hub.submit(calls)
+            if refused or self._dozing or self._hub.has_replies:
+                self._ring()
+
+    def _pass_replies(self) -> Iterator[bytes]:
+        hub, spoke_at = self._hub, monotonic()
+        held: list[Reply] = []
+        while True:
+            events = hub.poll(None if self._dozing else TICK_SECONDS)
+            with self._lock:
+                if self._rung:
+                    self._rung = False
+                    os.eventfd_read(self._bell)
+                if self._dozing:
+                    spoke_at = monotonic()
+                # Copied, because a later call may reuse the shared memory while these are held.
+                held += [r if type(r.data) is bytes else r._replace(data=bytes(r.data)) for r in hub.handle(events)]
+                held += self._refused
+                self._refused.clear()
+                owed = hub.unanswered
+                # A busy stream ticks, so that its calls need not ring; an idle one sleeps.
+                self._dozing = not (events or owed or held)
+                ended = self._calls_ended
+            if self._fault:
+                raise self._fault
+            if self._cancelled:
+                return
+            if held and (self._eager or not owed):
+                yield from _serialize(held, self._message_limit)
+                held, spoke_at = [], monotonic()
+            elif owed and monotonic() - spoke_at > _KEEPALIVE_SECONDS:
+                yield b""
+                spoke_at = monotonic()
+            if ended and not owed:
+                return
+
+
+def _serialize(replies: list[Reply], limit: int) -> Iterator[bytes]:
+    message, size = pb.Replies(), 0
+    for instance, number, layout, data, failure, more in replies:
+        if size and size + len(layout) + len(data) > limit:
+            yield message.SerializeToString()
+            message, size = pb.Replies(), 0
+        size += len(layout) + len(data)
+        reply = message.replies.add(instance=instance, number=number, more=more)
+        if failure is None:
+            result = reply.result
+            result.layout, result.data = layout, data  # type: ignore[assignment]
+        elif isinstance(failure, pb.Loss):
+            reply.loss.CopyFrom(failure)
+        else:
+            reply.error.CopyFrom(failure)
+    yield message.SerializeToString()

@@ -1,0 +1,11 @@
+"""The daemon's half of each simulator. A new one is a launcher, listed here, and an adapter in the worker."""
+
+from simd.config.models import EnvConfig
+from simd.launchers.base import Launcher
+from simd.launchers.gym import GymLauncher, MujocoLauncher
+
+LAUNCHERS: dict[str, Launcher] = {
+    "gym": GymLauncher(),
+    "mujoco": MujocoLauncher(),
+}
+ENV_TYPES: dict[str, type[EnvConfig]] = {name: launcher.config_type for name, launcher in LAUNCHERS.items()}

@@ -1,0 +1,94 @@
+"""What a launcher has to work with, for one start of one instance."""
+
+import os
+import shutil
+import site
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from simd.config.models import EnvConfig
+from simd.errors import SpawnFailed
+from simd.host.folders import Scratch
+from simd.host.gpu import Gpu
+from simd.host.process import Command, Process
+
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+)
+# The token, systemd's line to the daemon, and settings that belong to one simulator's install.
+_WITHHELD = (
+    "SIMD_",
+    "NOTIFY_SOCKET",
+    "WATCHDOG_",
+    "LISTEN_",
+    "JOURNAL_STREAM",
+    "CREDENTIALS_DIRECTORY",
+    "QT_",
+)
+_OF_THIS_INTERPRETER = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
+
+
+@dataclass
+class Site:
+    python: str
+    lent: Path
+    environ: dict[str, str]
+    """For every instance of the env. Each process gets `own_environ` on top."""
+    own_environ: dict[str, str]
+    """This instance's id and private folders. A launcher may change it before it starts anything."""
+    cwd: Path
+    scratch: Scratch
+    gpu: Gpu | None
+    gpu_count: int
+    known_names: list[str]
+    start: Callable[[Command], Process]
+    """Starts a helper. It is measured with the instance and ends with it, and its exit fails the instance."""
+    defer: Callable[[Callable[[], object]], None]
+    """Adds cleanup, which runs after every process is gone."""
+
+    def boot(self, module: str) -> list[str]:
+        """The command that runs `module`'s main() in the env's interpreter."""
+        return boot_command(self.python, self.lent, module)
+
+
+def boot_command(python: str, lent: Path, module: str) -> list[str]:
+    return [python, str(lent / "simd/worker/boot.py"), str(lent), module]
+
+
+def find_python(env: EnvConfig) -> str:
+    found = shutil.which(env.python) if env.python else sys.executable
+    if not found:
+        folder = Path(env.python or "")
+        hint = f"; did you mean {folder / 'bin/python'}?" if folder.is_dir() else ". Check `python` in the config."
+        raise SpawnFailed(f"the interpreter {env.python} does not exist or is not executable{hint}")
+    return found
+
+
+def shared_environ(env: EnvConfig, python: str, gpu: Gpu | None) -> dict[str, str]:
+    environ = {name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)}
+    environ.pop("PYTHONSAFEPATH", None)  # boot.py replaces the first entry of sys.path.
+    if python != sys.executable:
+        for name in _OF_THIS_INTERPRETER:
+            environ.pop(name, None)
+    elif environ.get("PYTHONPATH"):
+        environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, environ["PYTHONPATH"].split(os.pathsep)))
+    environ.update(dict.fromkeys(_THREAD_VARIABLES, str(env.threads)), SIMD_REGISTER="0", PYTHONUNBUFFERED="1")
+    # These follow HOME, and should stay shared when that is private.
+    environ.setdefault("PYTHONUSERBASE", site.getuserbase())
+    environ.setdefault("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))
+    if gpu:
+        environ["CUDA_VISIBLE_DEVICES"] = gpu.uuid
+    return {**environ, **env.environment}
+
+
+def own_environ(env: EnvConfig, instance_id: str, scratch: Scratch) -> dict[str, str]:
+    environ = {"SIMD_INSTANCE_ID": instance_id, "TMPDIR": str(scratch.tmp)}
+    if env.private_home:
+        environ["HOME"] = str(scratch.home)
+    return {name: value for name, value in environ.items() if name not in env.environment}
