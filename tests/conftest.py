@@ -1,0 +1,52 @@
+import os
+import sys
+
+# No test may reach a daemon that it did not start, and importing simd_client would look for one.
+for name in [name for name in os.environ if name.startswith("SIMD_")]:
+    del os.environ[name]
+os.environ["SIMD_REGISTER"] = "0"
+os.environ["MUJOCO_GL"] = os.environ["PYOPENGL_PLATFORM"] = "egl"
+os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
+
+import pytest  # noqa: E402
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.daemon import ENVS, Daemon  # noqa: E402
+from tests.support.waiting import wait_until  # noqa: E402
+
+sys.path.insert(0, str(ENVS))
+
+
+@pytest.fixture
+def start_daemon(tmp_path):
+    """Starts daemons for one test. Each must leave nothing behind."""
+    daemons = []
+
+    def start(config=None, **options):
+        daemons.append(Daemon(tmp_path / f"d{len(daemons)}", config, **options))
+        return daemons[-1]
+
+    yield start
+    for daemon in daemons:
+        daemon.stop()
+
+
+@pytest.fixture(scope="module")
+def module_daemon(request, tmp_path_factory):
+    with Daemon(tmp_path_factory.mktemp("d"), getattr(request.module, "CONFIG", None)) as daemon:
+        yield daemon
+
+
+@pytest.fixture
+def daemon(module_daemon):
+    """One daemon for a test file, with that file's CONFIG. Each test starts with no instances."""
+    yield module_daemon
+    for instance in module_daemon.admin.instances():
+        module_daemon.admin.kill(instance["id"])
+    wait_until(lambda: not list(module_daemon.state_dir.glob("scratch/*")), what="private folders to go")
+
+
+@pytest.fixture(params=["local", "grpc"])
+def transport(request):
+    return request.param

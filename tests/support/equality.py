@@ -1,0 +1,25 @@
+import collections
+
+import numpy as np
+
+
+def assert_same(got, expected, path="value"):
+    """Bit for bit: types, dtypes, key order, and the sign of zero."""
+    assert type(got) is type(expected), f"{path}: {type(got)} is not {type(expected)}"
+    if isinstance(expected, dict):
+        assert_same(list(got), list(expected), f"the keys of {path}")
+        for key in expected:
+            assert_same(got[key], expected[key], f"{path}[{key!r}]")
+    elif isinstance(expected, (list, tuple, collections.deque)):
+        assert len(got) == len(expected), f"{path}: {got} and {expected} differ in length"
+        for index, (one, other) in enumerate(zip(got, expected)):
+            assert_same(one, other, f"{path}[{index}]")
+    elif isinstance(expected, (np.ndarray, np.generic, float)):
+        one, other = np.asarray(got), np.asarray(expected)
+        assert (one.dtype, one.shape) == (other.dtype, other.shape), path
+        if other.dtype == object:
+            assert_same(list(one.flat), list(other.flat), path)
+        else:
+            assert one.tobytes() == other.tobytes(), f"{path}: {got} is not {expected}"
+    else:
+        assert got == expected, f"{path}: {got!r} is not {expected!r}"
