@@ -1,0 +1,94 @@
+"""Gives an X display to a simulator that cannot do without one: its own Xvfb, or one that the config names."""
+
+import os
+import shlex
+import shutil
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator
+
+from simd.config.models import EnvConfig
+from simd.config.types import listed
+from simd.errors import SpawnFailed
+from simd.host import display
+from simd.host.process import Command
+from simd.launchers import gl
+from simd.launchers.base import Health
+from simd.launchers.site import Site
+
+INSTALL_ADVICE = "On Debian or Ubuntu, run: sudo apt-get install xvfb libgl1-mesa-dri"
+
+
+def _display_name(name: str) -> str:
+    if not display.is_display_name(name):
+        raise ValueError(f'{name!r} is not a display; write one such as ":0" or ":0.1"')
+    return name
+
+
+def _words(value: object) -> object:
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+class DisplayConfig(EnvConfig):
+    displays: Annotated[list[Annotated[str, AfterValidator(_display_name)]], BeforeValidator(listed)] = []
+    """Existing displays, one per GPU in the order of their indices. With none, each instance gets an Xvfb."""
+    prefix: Annotated[list[str], BeforeValidator(_words)] = []
+    """A command, such as vglrun, that runs the process which draws."""
+
+
+def _find(program: str, env: DisplayConfig) -> str | None:
+    return shutil.which(program, path=env.environment.get("PATH"))
+
+
+def draws_in_software(env: DisplayConfig) -> bool:
+    return not (env.displays or env.prefix)
+
+
+def renderer(env: DisplayConfig) -> str | None:
+    """What draws, where that is certain."""
+    return "software (Xvfb)" if draws_in_software(env) else None
+
+
+def check(env: DisplayConfig) -> Health:
+    if env.prefix and not _find(env.prefix[0], env):
+        return Health("unhealthy", f"the prefix {env.prefix[0]} is not on PATH", "Install it, or give its full path.")
+    if gl.requires_gpu(env) and draws_in_software(env):
+        return Health(
+            "unhealthy",
+            f"gpu = {env.gpu!r} asks for GPU rendering, but Xvfb renders in software",
+            'Name an X display for each GPU under `displays`, or set prefix = ["vglrun"], or use gpu = "auto".',
+        )
+    for name in env.displays:
+        if not display.is_served(name):
+            remedy = "Start it, or drop `displays` to have simd run an Xvfb."
+            return Health("unhealthy", f"no X server has the display {name}", remedy)
+    if env.displays:
+        return Health("healthy", f"draws on {', '.join(env.displays)}")
+    if not _find("Xvfb", env):
+        return Health("unhealthy", "Xvfb is not installed", INSTALL_ADVICE)
+    return Health("healthy", "each instance gets an Xvfb")
+
+
+async def provide(env: DisplayConfig, site: Site) -> dict[str, str]:
+    """The variables that lead to a display, once it is ready."""
+    health = check(env)
+    if health.state != "healthy":
+        raise SpawnFailed(str(health))
+    if env.displays:
+        cookie = site.environ.get("XAUTHORITY") or os.path.expanduser("~/.Xauthority")
+        return {"DISPLAY": _existing(env, site), "XAUTHORITY": cookie}
+    number, own_cookie = display.new_number(), site.scratch.path / "Xauthority"
+    display.write_cookie(own_cookie, number)
+    argv = ["Xvfb", *display.xvfb_arguments(number, own_cookie)]
+    await site.start(Command("Xvfb", argv, site.environ, site.scratch.path)).expect(rf"^{number}$")
+    return {"DISPLAY": f":{number}", "XAUTHORITY": str(own_cookie)}
+
+
+def _existing(env: DisplayConfig, site: Site) -> str:
+    index = site.gpu.index if site.gpu else 0
+    if index >= len(env.displays):
+        raise SpawnFailed(
+            f"the instance was placed on GPU {index}, but `displays` names only {len(env.displays)}. "
+            "Name one display for each GPU, or choose a GPU with `gpu`."
+        )
+    return env.displays[index]
