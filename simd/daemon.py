@@ -14,8 +14,11 @@ from simd.api.server import serve_api
 from simd.config.models import Config, Server
 from simd.errors import SetupError
 from simd.gateway.server import serve_gateway
+from simd.heartbeat import Heartbeat
 from simd.host import children
+from simd.host.cgroups import Cgroups
 from simd.host.folders import Folders
+from simd.host.notify import Notifier
 from simd.identity import Identity
 from simd.manager import Manager
 from simd.monitor import monitor
@@ -27,14 +30,21 @@ logger = logging.getLogger(__name__)
 
 
 async def serve(
-    config: Config, token: str | None, on_ready: Callable[[Identity], None], parent_fd: int | None = None
+    read_config: Callable[[], Config],
+    token: str | None,
+    on_ready: Callable[[Identity], None],
+    parent_fd: int | None = None,
 ) -> None:
-    """Also stops once `parent_fd` is readable."""
+    """Calls `read_config` again on each SIGHUP. Also stops once `parent_fd` is readable."""
+    config = read_config()
     settings, loop, stop = config.server, asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
     if parent_fd is not None:
         loop.add_reader(parent_fd, stop.set)
+    # A private daemon may inherit its program's line to systemd, but is not the service.
+    notifier = Notifier(os.environ if parent_fd is None else {})
+    cgroups = Cgroups.take_delegated() if notifier.address else Cgroups()
     children.become_supervisor()
     folders = Folders(settings.state_dir, settings.runtime_dir, settings.group_access)
     async with contextlib.AsyncExitStack() as stack:
@@ -45,19 +55,25 @@ async def serve(
         host, port = listener.getsockname()[:2]
         identity = Identity(token, token_file, folders.socket, host, settings.tls_certificate is not None, port)
         start_slots = asyncio.Semaphore(config.resources.max_starting)
-        manager = Manager(config, Services(folders, settings.max_message_size, start_slots))
+        manager = Manager(config, Services(folders, settings.max_message_size, start_slots, cgroups))
         await stack.enter_async_context(serve_api(create_app(manager, identity), listener, settings))
         stack.enter_context(serve_gateway(identity, settings, grpc_port))
         await stack.enter_async_context(serve_switchboard(manager, identity))
         # Instances go first, while their clients can still be told why.
         stack.push_async_callback(manager.close)
         stack.callback(asyncio.create_task(monitor(manager)).cancel)
+        heartbeat = Heartbeat(notifier, manager, Address(identity.host, identity.port, identity.tls))
+        loop.add_signal_handler(signal.SIGHUP, heartbeat.reload, read_config)
+        stack.callback(loop.add_signal_handler, signal.SIGHUP, lambda: None)
         _announce(identity)
         on_ready(identity)
+        heartbeat.ready()
+        stack.callback(asyncio.create_task(heartbeat.beat()).cancel)
         await stop.wait()
         if parent_fd is not None:
             loop.remove_reader(parent_fd)
         logger.info("stopping")
+        heartbeat.stopping()
 
 
 def _listen(host: str, port: int, flag: str) -> socket.socket:

@@ -1,7 +1,7 @@
 """`simd serve` and `simd token`."""
 
 import asyncio
-import logging
+import functools
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -46,21 +46,34 @@ def serve(
     port: Annotated[int | None, typer.Option(min=0, max=65535, help="For REST. By default 7463.")] = None,
     grpc_port: Annotated[int | None, typer.Option(min=0, max=65535, help="By default the next port.")] = None,
     state_dir: StateDirOption = None,
+    group_access: Annotated[
+        bool, typer.Option("--group-access", help="Let the daemon's group read the token and use its socket.")
+    ] = False,
+    check: Annotated[bool, typer.Option("--check", help="Only check the config, and exit.")] = False,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log every change of state.")] = False,
     private_to: Annotated[int | None, typer.Option(hidden=True)] = None,
 ) -> None:
-    """Run the daemon, until SIGTERM or Ctrl-C."""
+    """Run the daemon, until SIGTERM or Ctrl-C. SIGHUP makes it read the config again."""
+    read_config = functools.partial(
+        load_config,
+        config,
+        host=host,
+        port=port,
+        grpc_port=grpc_port,
+        state_dir=state_dir,
+        runtime_dir=state_dir / "run" if private_to and state_dir else None,
+        group_access=group_access or None,
+    )
+    if check:
+        print(f"The config is good. Envs: {', '.join(read_config().envs) or 'none'}.")
+        return
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     from simd import daemon
     from simd.config.models import Environment
     from simd.host.folders import remove_tree
+    from simd.host.journal import start_logging
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    logging.getLogger("simd").setLevel(logging.DEBUG if verbose else logging.INFO)
-    runtime_dir = state_dir / "run" if private_to and state_dir else None
-    settings = load_config(
-        config, host=host, port=port, grpc_port=grpc_port, state_dir=state_dir, runtime_dir=runtime_dir
-    )
+    start_logging(verbose)
     secret = Environment().token
     given = secret.get_secret_value().strip() if secret else None
     if given and not (given.isascii() and given.isprintable()):
@@ -72,7 +85,7 @@ def serve(
 
     # Not a pipe, which the program's forked children would hold open.
     parent_fd = os.pidfd_open(private_to) if private_to else None
-    asyncio.run(daemon.serve(settings, given, on_ready, parent_fd))
+    asyncio.run(daemon.serve(read_config, given, on_ready, parent_fd))
     if private_to and state_dir:
         remove_tree(state_dir)
 

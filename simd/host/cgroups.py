@@ -3,12 +3,15 @@
 import contextlib
 import logging
 import os
+import subprocess
 import time
 from pathlib import Path
 
 logger = logging.getLogger(__name__)
 
 _MOUNT = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+_ASK_SECONDS = 30.0
 
 
 class Cgroup:
@@ -47,6 +50,7 @@ class Cgroup:
                 self.path.rmdir()
                 return
             time.sleep(0.02)
+        logger.warning("%s stays, because a process in it has not ended yet", self.path)
 
 
 class Cgroups:
@@ -57,19 +61,40 @@ class Cgroups:
 
     @classmethod
     def take_delegated(cls) -> "Cgroups":
-        """Only for the main process of a unit with Delegate=yes."""
+        """Takes this process's cgroup, if systemd itself says that it delegated it to this very process."""
         try:
-            own = next(line[3:] for line in Path("/proc/self/cgroup").read_text().splitlines() if line[:3] == "0::")
-            root = _MOUNT / own.lstrip("/")
-            if (root / "cgroup.procs").read_text().split() != [str(os.getpid())]:
-                raise OSError("other processes share it")
+            root = _delegated_folder()
+            # A cgroup that hands a controller to its children may hold no process itself.
             (root / "daemon").mkdir(exist_ok=True)
             (root / "daemon/cgroup.procs").write_text("0")
             (root / "cgroup.subtree_control").write_text("+memory")
-        except (OSError, StopIteration) as error:
-            logger.info("memory limits are kept by polling, since the cgroup cannot be used: %s", error)
+        except (OSError, subprocess.TimeoutExpired) as error:
+            logger.info("memory limits are kept by polling: %s", error)
             return cls()
+        logger.info("each instance gets a cgroup, under %s", root)
         return cls(root)
 
     def create(self, name: str, memory_limit: int | None) -> Cgroup | None:
         return Cgroup(self.root / name, memory_limit) if self.root else None
+
+
+def _delegated_folder() -> Path:
+    """Only reads. Raises OSError with the reason why there is none."""
+    if not (_MOUNT / "cgroup.controllers").exists():
+        raise OSError("this host does not use cgroup v2")
+    own = _MEMBERSHIP.read_text().rpartition("0::")[2].strip()
+    folder = _MOUNT / own.lstrip("/")
+    if folder.suffix != ".service" or (folder / "cgroup.procs").read_text().split() != [str(os.getpid())]:
+        raise OSError("the daemon is not the only process of a systemd service")
+    # Write access proves nothing: root, and a user under their own manager, have it without delegation.
+    wanted = {"Delegate": "yes", "MainPID": str(os.getpid()), "ControlGroup": own}
+    manager = "--user" if "/user@" in own else "--system"
+    command = ["systemctl", manager, "show", f"--property={','.join(wanted)}", "--", folder.name]
+    answer = subprocess.run(command, capture_output=True, text=True, timeout=_ASK_SECONDS)
+    if answer.returncode:
+        raise OSError(f"systemd could not be asked about {folder.name}: {answer.stderr.strip()}")
+    if set(answer.stdout.splitlines()) != {f"{name}={value}" for name, value in wanted.items()}:
+        raise OSError(f"{folder.name} does not delegate its cgroup to the daemon (Delegate=yes)")
+    if "memory" not in (folder / "cgroup.controllers").read_text().split():
+        raise OSError(f"the memory controller is not delegated to {folder.name}")
+    return folder

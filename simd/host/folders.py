@@ -5,6 +5,7 @@ import fcntl
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -79,8 +80,11 @@ class Folders:
         with contextlib.ExitStack() as stack:
             try:
                 for folder in (self.state, self.runtime):
-                    folder.mkdir(0o750 if self.group_access else 0o700, parents=True, exist_ok=True)
+                    folder.mkdir(0o700, parents=True, exist_ok=True)
                     stack.enter_context(_lock(folder))
+                    mode = folder.stat().st_mode
+                    if self.group_access and not mode & stat.S_IXGRP:
+                        folder.chmod(mode | stat.S_IXGRP)
                 self._check_version()
                 self._sweep()
                 stack.callback(self._sweep)
