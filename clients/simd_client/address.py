@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -19,6 +19,10 @@ def socket_name(address: Sequence[object]) -> str:
     return f"{str(address[0]).removeprefix('::ffff:')} {address[1]}"
 
 
+def names_ray(address: str) -> bool:
+    return address == "ray" or address.startswith("ray://")
+
+
 class Address(NamedTuple):
     host: str
     port: int
@@ -26,6 +30,8 @@ class Address(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Address:
+        if names_ray(text):
+            raise ValueError(f"{text!r} names a Ray cluster, but this needs a daemon's address, such as host:port")
         try:
             url = urlsplit(text if "://" in text else f"http://{text}")
             if url.scheme in ("http", "https") and url.hostname and url.path in ("", "/") and not url.username:
@@ -43,7 +49,11 @@ def list_addresses(address: str | Sequence[str] | None) -> tuple[str, ...]:
     if address is None:
         address = os.environ.get("SIMD_ADDRESS", "").strip() or f"http://127.0.0.1:{DEFAULT_PORT}"
     parts = address.split(",") if isinstance(address, str) else address
+    if not isinstance(parts, Collection) or not all(isinstance(part, str) for part in parts):
+        raise TypeError(f"address takes text such as 'host:port', or a list of such, not {address!r}")
     addresses = tuple(dict.fromkeys(part.strip() for part in parts if part.strip()))
     if not addresses:
         raise ValueError("the list of addresses is empty")
+    if len(addresses) > 1 and any(map(names_ray, addresses)):
+        raise ValueError("a Ray cluster cannot be one of several addresses")
     return addresses

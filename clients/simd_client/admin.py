@@ -8,6 +8,7 @@ from urllib.parse import quote
 from simd_client.address import list_addresses
 from simd_client.host import Host
 from simd_client.recipe import Recipe
+from simd_client.rest import TIMEOUT_SECONDS
 
 Json = dict[str, Any]
 
@@ -19,22 +20,30 @@ def instance_path(instance_id: str, tail: str = "") -> str:
 class Admin:
     """Manages one daemon. Wherever an instance id is asked for, a unique prefix will do."""
 
-    def __init__(self, address: str | None = None, token: str | None = None, ca_file: str | None = None) -> None:
+    def __init__(
+        self,
+        address: str | None = None,
+        token: str | None = None,
+        ca_file: str | None = None,
+        timeout: float = TIMEOUT_SECONDS,
+    ) -> None:
+        """Of several addresses it takes the first. `timeout` bounds the calls that only read."""
+        self._timeout = timeout
         self._host = Host(list_addresses(address)[0], token, ca_file)
         self.address = str(self._host.address)
 
     def status(self) -> Json:
-        return dict(self._host.request("GET", "/v1/status"))
+        return dict(self._get("/v1/status"))
 
     def envs(self) -> list[Json]:
-        return list(self._host.request("GET", "/v1/envs")["envs"])
+        return list(self._get("/v1/envs")["envs"])
 
     def instances(self, all: bool = False) -> list[Json]:
         """The live instances, and with `all` the recently ended ones too."""
-        return list(self._host.request("GET", "/v1/instances" + ("?all=true" if all else ""))["instances"])
+        return list(self._get("/v1/instances" + ("?all=true" if all else ""))["instances"])
 
     def instance(self, instance_id: str) -> Json:
-        return dict(self._host.request("GET", instance_path(instance_id)))
+        return dict(self._get(instance_path(instance_id)))
 
     def spawn(self, env: str, count: int = 1, **keywords: Any) -> list[Json]:
         """Starts instances that stay until they are killed. Keywords are as for `make`."""
@@ -52,9 +61,13 @@ class Admin:
 
     def read_log(self, instance_id: str, offset: int = 0) -> tuple[str, int]:
         """The log from `offset` on, and the offset at which to go on reading."""
-        answer = self._host.request("GET", instance_path(instance_id, f"/logs?offset={offset}"))
+        answer = self._get(instance_path(instance_id, f"/logs?offset={offset}"))
         return answer["text"], answer["next_offset"]
 
     def frame(self, instance_id: str) -> bytes:
         """The instance's current picture, as a PNG file."""
         return bytes(self._host.request("GET", instance_path(instance_id, "/frame"), patient=True))
+
+    def _get(self, path: str) -> Any:
+        with self._host.connect(self._timeout) as connection:
+            return connection.request("GET", path)

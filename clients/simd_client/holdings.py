@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Protocol
 from simd_client.description import Description
 from simd_client.errors import DaemonUnavailable, SpawnFailed
 from simd_client.host import Host
-from simd_client.lease import Lease
+from simd_client.lease import Lease, close_all
 from simd_client.placement import Placer, placer_for
 from simd_client.recipe import Recipe
 from simd_client.slots import Slot
@@ -42,24 +42,24 @@ class Holdings:
         self._owner = secrets.token_hex(16)
         self._placer: Placer | None = None
         self._leases: list[Lease] = []
-        self._packed_description: list[str] = []
+        self._first: tuple[str, str] | None = None
         self._carrier: Carrier | None = None
         self._streams: Streams | None = None
         self.transport: str | None = None
 
     def fill(self, slots: Sequence[Slot]) -> Description:
         """Leases an instance for each of `slots`."""
-        self._placer = self._placer or placer_for(self._recipe)
+        self._placer = self._placer or placer_for(self._recipe, len(self._slots))
+        if self._recipe.transport == "local" and not self._placer.single_host:
+            raise ValueError('transport="local" needs a single daemon; several hosts, and Ray, use gRPC')
         self._release_unused()
         leases = self._place(self._placer, len(slots))
         self._leases += leases
-        packed = [*self._packed_description, *(text for lease in leases for text in lease.descriptions)]
         try:
-            description = Description.shared_by(packed, self._recipe.env)
+            description = self._describe(leases)
         except SpawnFailed:
             self._release_unused()
             raise
-        self._packed_description = packed[:1]
         homes = [(lease, instance_id) for lease in leases for instance_id in lease.instance_ids]
         for slot, (lease, instance_id) in zip(slots, homes):
             slot.lease, slot.host, slot.instance_id = lease, lease.host, instance_id
@@ -69,9 +69,22 @@ class Holdings:
                 self._streams.route(instance_id, lease.host)
         return description
 
+    def _describe(self, leases: list[Lease]) -> Description:
+        """Checks each lease's spaces against those of the first instance that this env ever had."""
+        first_host, first = self._first or (str(leases[0].host.address), leases[0].descriptions[0])
+        for lease in leases:
+            try:
+                description = Description.shared_by([first, *lease.descriptions], self._recipe.env)
+            except SpawnFailed as error:
+                if str(lease.host.address) == first_host:
+                    raise
+                raise SpawnFailed(f"the hosts {first_host} and {lease.host.address} disagree: {error}") from None
+        self._first = first_host, first
+        return description
+
     def _place(self, placer: Placer, count: int) -> list[Lease]:
         # A run that is meant to carry on gives a restarting daemon time to come back.
-        patient = self._packed_description and self._recipe.on_crash == "truncate"
+        patient = self._first and self._recipe.on_crash == "truncate"
         give_up = time.monotonic() + (_DAEMON_RESTART_SECONDS if patient else 0)
         while True:
             try:
@@ -82,11 +95,12 @@ class Holdings:
                 time.sleep(0.5)
 
     def _release_unused(self) -> None:
-        used = {slot.lease for slot in self._slots}
+        used = {slot.instance_id for slot in self._slots if slot.lease}
         for lease in self._leases:
-            if lease not in used:
+            lease.instance_ids = [instance_id for instance_id in lease.instance_ids if instance_id in used]
+            if not lease.instance_ids:
                 lease.close()
-        self._leases = [lease for lease in self._leases if lease in used]
+        self._leases = [lease for lease in self._leases if lease.instance_ids]
 
     def carrier(self) -> Carrier:
         if self._carrier is None:
@@ -134,11 +148,11 @@ class Holdings:
         give_up = time.monotonic() + (_CLOSE_SECONDS if wait else 0)
         with contextlib.suppress(Exception):
             self.disconnect()
-        while self._leases:
-            self._leases.pop().close(max(give_up - time.monotonic(), 0))
+        leases, self._leases = self._leases, []
+        close_all(leases, max(give_up - time.monotonic(), 0))
         placer, self._placer = self._placer, None
         if placer:
-            placer.close()
+            placer.close(max(give_up - time.monotonic(), 0))
 
     def abandon(self) -> None:
         """In a forked child: lets go of everything, and ends nothing."""

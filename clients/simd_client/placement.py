@@ -6,6 +6,7 @@ from typing import Protocol
 
 from simd_client.lease import Lease
 from simd_client.recipe import Recipe
+from simd_client.spread import Spread
 
 
 class Placer(Protocol):
@@ -13,10 +14,10 @@ class Placer(Protocol):
     """All instances, now and later, are on one daemon. Only then may the local transport be used."""
 
     def place(self, count: int, owner: str) -> list[Lease]:
-        """Leases `count` instances, all or none. It is called again for instances whose daemon is lost."""
+        """Leases `count` instances, all or none. It is called again for instances that are lost for good."""
 
-    def close(self) -> None:
-        """Frees whatever was held beside the leases. It never raises."""
+    def close(self, wait: float) -> None:
+        """Frees whatever was held beside the leases, and waits up to `wait` seconds for that. It never raises."""
 
 
 class OneHost:
@@ -26,11 +27,20 @@ class OneHost:
         self._recipe = recipe
 
     def place(self, count: int, owner: str) -> list[Lease]:
-        return [Lease(self._recipe.host(self._recipe.addresses[0]), self._recipe, count, owner)]
+        return [Lease(self._recipe.host(self._recipe.addresses[0]), self._recipe, count, owner).open()]
 
-    def close(self) -> None:
+    def close(self, wait: float) -> None:
         pass
 
 
-def placer_for(recipe: Recipe) -> Placer:
-    return OneHost(recipe)
+def placer_for(recipe: Recipe, size: int) -> Placer:
+    """For an env with `size` instances in all."""
+    if recipe.uses_ray:
+        try:
+            from simd_client.ray.placer import RayPlacer
+        except ModuleNotFoundError as error:
+            if error.name != "ray":
+                raise
+            raise ImportError(f"address={recipe.addresses[0]!r} needs Ray. Run: pip install 'ray[client]'") from None
+        return RayPlacer(recipe, size)
+    return Spread(recipe) if len(recipe.addresses) > 1 else OneHost(recipe)

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from simd_client import tokens
-from simd_client.address import list_addresses
+from simd_client.address import list_addresses, names_ray
 from simd_client.host import Host
+from simd_client.ray.options import RAY_KEYWORDS, parse_ray_options
 from simd_client.units import parse_duration, parse_size
 from simd_client.wire.packing import pack
 
@@ -32,6 +33,7 @@ class Recipe:
     grpc_address: str | None = None
     transport: str = "auto"
     on_crash: str = "raise"
+    ray_options: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def from_keywords(cls, env: str, keywords: dict[str, Any]) -> Recipe:
@@ -58,6 +60,8 @@ class Recipe:
             value = rest.pop(name, None)
             if value is not None:
                 recipe.limits[name] = _parse_limit(name, value)
+        # Without Ray they do nothing, so that SIMD_ADDRESS alone can move a trainer on and off a cluster.
+        recipe.ray_options = parse_ray_options({name: rest.pop(name, None) for name in RAY_KEYWORDS})
         shadowed = rest.pop("kwargs", None) or {}
         recipe.kwargs = {**rest, **shadowed}
         return recipe
@@ -72,10 +76,15 @@ class Recipe:
             "transport": self.transport,
             "on_crash": self.on_crash,
         }
-        reserved = {*own, *_LIMITS, "kwargs"}
+        reserved = {*own, *_LIMITS, *RAY_KEYWORDS, "kwargs"}
         own["kwargs"] = {name: value for name, value in self.kwargs.items() if name in reserved} or None  # type: ignore[assignment]
         plain = {name: value for name, value in self.kwargs.items() if name not in reserved}
-        return {**plain, **self.limits, **{name: value for name, value in own.items() if value is not None}}
+        given = {name: value for name, value in own.items() if value is not None}
+        return {**plain, **self.limits, **self.ray_options, **given}
+
+    @property
+    def uses_ray(self) -> bool:
+        return names_ray(self.addresses[0])
 
     def host(self, address: str) -> Host:
         return Host(address, self.sealed_token, self.ca_file, self.grpc_address)

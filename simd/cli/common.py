@@ -11,7 +11,6 @@ from rich.console import Console
 
 from simd.errors import Refusal, SetupError
 from simd.host.logs import printable
-from simd_client.admin import Admin
 from simd_client.errors import SimdError
 
 # Names and logs come from envs and other clients, so nothing that is printed is read as markup.
@@ -19,17 +18,12 @@ console = Console(markup=False, highlight=False, emoji=False, width=None if sys.
 
 AddressOption = Annotated[
     str | None,
-    typer.Option("--address", "-a", help="The daemon. By default SIMD_ADDRESS, or else this host's."),
+    typer.Option(
+        "--address", "-a", help="The daemon, or several with commas. By default SIMD_ADDRESS, or else this host's."
+    ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 InstanceArgument = Annotated[str, typer.Argument(metavar="ID", help="An instance's id, or the start of it.")]
-
-
-def connect(address: str | None) -> Admin:
-    try:
-        return Admin(address)
-    except ValueError as error:
-        raise SetupError(str(error)) from None
 
 
 def print_json(value: Any) -> None:

@@ -15,10 +15,10 @@ from simd.cli.common import (
     InstanceArgument,
     JsonOption,
     complain,
-    connect,
     console,
     print_json,
 )
+from simd.cli.hosts import ENDED, Hosts
 from simd.cli.tables import instance_table
 from simd.errors import SetupError
 from simd_client.errors import SimdError
@@ -55,11 +55,13 @@ def spawn(
 ) -> None:
     """Start instances that stay until they are killed. Use them with simd_client.attach."""
     limits = {"wait": wait, "memory": memory, "memory_limit": memory_limit, "gpu": gpu}
+    hosts, kwargs = Hosts(address), parse_kwargs(kwarg)
+    admin = hosts.roomiest()
     try:
-        instances = connect(address).spawn(env, count, kwargs=parse_kwargs(kwarg), **limits)
+        instances = admin.spawn(env, count, kwargs=kwargs, **limits)
     except ValueError as error:
         raise SetupError(str(error)) from None
-    _show(instances, as_json)
+    _show([hosts.label(admin, instance) for instance in instances], as_json)
 
 
 def logs(
@@ -69,7 +71,7 @@ def logs(
     as_json: JsonOption = False,
 ) -> None:
     """Print what an instance's processes have printed."""
-    admin, offset = connect(address), 0
+    admin, offset = Hosts(address).holder_of(instance_id), 0
     with contextlib.suppress(KeyboardInterrupt):
         while True:
             instance = admin.instance(instance_id)
@@ -79,7 +81,7 @@ def logs(
                 print(text, end="", flush=True)
             elif text or not follow:
                 print(json.dumps({"text": text, "next_offset": offset}), flush=True)
-            if not follow or instance["state"] in ("stopped", "failed"):
+            if not follow or instance["state"] in ENDED:
                 return
             time.sleep(0.25)
 
@@ -93,7 +95,7 @@ def snapshot(
     """Save an instance's current picture."""
     from PIL import Image
 
-    image = Image.open(io.BytesIO(connect(address).frame(instance_id)))
+    image = Image.open(io.BytesIO(Hosts(address).holder_of(instance_id).frame(instance_id)))
     try:
         image.save(file, None if file.suffix else "PNG")
     except (ValueError, KeyError):
@@ -106,7 +108,9 @@ def snapshot(
 
 def restart(instance_id: InstanceArgument, address: AddressOption = None, as_json: JsonOption = False) -> None:
     """Replace an instance's process. Its id stays."""
-    _show([connect(address).restart(instance_id)], as_json)
+    hosts = Hosts(address)
+    admin = hosts.holder_of(instance_id)
+    _show([hosts.label(admin, admin.restart(instance_id))], as_json)
 
 
 def kill(
@@ -115,9 +119,15 @@ def kill(
     as_json: JsonOption = False,
 ) -> None:
     """End instances for good."""
-    admin, killed = connect(address), []
+    hosts, killed = Hosts(address), []
+    hosts.take_stock()
+
+    def end(instance_id: str) -> dict[str, Any]:
+        admin = hosts.holder_of(instance_id)
+        return hosts.label(admin, admin.kill(instance_id))
+
     with ThreadPoolExecutor(16) as pool:
-        for attempt in [pool.submit(admin.kill, instance_id) for instance_id in instance_ids]:
+        for attempt in [pool.submit(end, instance_id) for instance_id in instance_ids]:
             try:
                 killed.append(attempt.result())
             except SimdError as error:

@@ -7,9 +7,11 @@ from typing import Annotated
 import typer
 from rich.console import Group
 from rich.live import Live
+from rich.table import Table
 
-from simd.cli.common import AddressOption, JsonOption, connect, console, print_json
-from simd.cli.tables import instance_table, status_table
+from simd.cli.common import AddressOption, JsonOption, console, print_json
+from simd.cli.hosts import Hosts, Json
+from simd.cli.tables import host_table, instance_table, status_table
 from simd_client.admin import Admin
 
 
@@ -19,38 +21,55 @@ def ps(
     as_json: JsonOption = False,
 ) -> None:
     """List the instances."""
-    instances = connect(address).instances(all)
+    hosts = Hosts(address)
+    instances = _joined(hosts, hosts.ask(lambda admin: admin.instances(all)))
     if as_json:
-        print_json({"instances": instances})
+        print_json({"instances": instances, **({"unreachable": hosts.failures} if hosts.several else {})})
     else:
         console.print(instance_table(instances))
 
 
 def status(address: AddressOption = None, as_json: JsonOption = False) -> None:
-    """Show the host's budgets and GPUs."""
-    admin = connect(address)
-    if as_json:
-        print_json(admin.status())
+    """Show each host's budgets and GPUs."""
+    hosts = Hosts(address)
+    statuses = hosts.ask(Admin.status)
+    if not as_json:
+        console.print(_summary(hosts, statuses))
+    elif hosts.several:
+        print_json({"hosts": [hosts.label(*pair) for pair in statuses.items()], "unreachable": hosts.failures})
     else:
-        console.print(status_table(admin.address, admin.status()))
+        print_json(statuses[hosts.admins[0]])
 
 
 def top(
     interval: Annotated[float, typer.Option(min=0.1, help="Seconds between updates.")] = 1.0,
     address: AddressOption = None,
 ) -> None:
-    """Watch the host and its instances, largest first, until Ctrl-C. Into a pipe it prints once."""
-    admin = connect(address)
+    """Watch the hosts and their instances, largest first, until Ctrl-C. Into a pipe it prints once."""
+    hosts = Hosts(address)
     if not console.is_terminal:
-        console.print(_screen(admin))
+        console.print(_screen(hosts))
         return
-    live = Live(_screen(admin), console=console, screen=True, auto_refresh=False)
+    live = Live(_screen(hosts), console=console, screen=True, auto_refresh=False)
     with contextlib.suppress(KeyboardInterrupt), live:
         while True:
-            live.update(_screen(admin), refresh=True)
+            live.update(_screen(hosts), refresh=True)
             time.sleep(interval)
 
 
-def _screen(admin: Admin) -> Group:
-    instances = sorted(admin.instances(), key=lambda instance: -(instance["ram_bytes"] or 0))
-    return Group(status_table(admin.address, admin.status()), "", instance_table(instances))
+def _screen(hosts: Hosts) -> Group:
+    answers = hosts.ask(lambda admin: (admin.instances(), admin.status()), quiet=True)
+    instances = _joined(hosts, {admin: answer[0] for admin, answer in answers.items()})
+    instances.sort(key=lambda instance: -(instance["ram_bytes"] or 0))
+    summary = _summary(hosts, {admin: answer[1] for admin, answer in answers.items()})
+    return Group(summary, "", instance_table(instances))
+
+
+def _joined(hosts: Hosts, lists: dict[Admin, list[Json]]) -> list[Json]:
+    return [hosts.label(admin, instance) for admin, instances in lists.items() for instance in instances]
+
+
+def _summary(hosts: Hosts, statuses: dict[Admin, Json]) -> Table:
+    if hosts.several:
+        return host_table({admin.address: statuses.get(admin) for admin in hosts.admins})
+    return status_table(hosts.admins[0].address, statuses[hosts.admins[0]])

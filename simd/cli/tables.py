@@ -1,7 +1,7 @@
 """Instances and hosts, for people."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich.table import Table
@@ -27,10 +27,14 @@ def _age(seconds: float) -> str:
     return f"{max(seconds, 0):.0f}s"
 
 
+def _short(address: str) -> str:
+    return address.removeprefix("http://")
+
+
 def _cells(instance: Json) -> dict[str, Any]:
     running, ending = instance["pid"] is not None, instance["last_exit"]
     return {
-        **({"HOST": instance["host"]} if "host" in instance else {}),
+        **({"HOST": _short(instance["host"])} if "host" in instance else {}),
         "ID": instance["id"],
         "ENV": Text(printable(instance["env"])),
         "STATE": Text(instance["state"], _COLOURS.get(instance["state"], "yellow")),
@@ -84,3 +88,32 @@ def status_table(address: str, status: Json) -> Table:
     for name, text in rows:
         table.add_row(name, Text(printable(text)))
     return table
+
+
+def host_table(statuses: Mapping[str, Json | None]) -> Table:
+    """A row for each host, whose status is None if it did not answer, and one for their sum."""
+    table = Table(box=None, pad_edge=False, padding=(0, 1), header_style="bold")
+    for name in ("HOST", "NAME", "VERSION"):
+        table.add_column(name, no_wrap=name == "HOST", overflow="fold")
+    for name in ("INSTANCES", "CPUS", "RAM USED", "BUDGET", "ROOM", "GPUS", "VRAM ROOM"):
+        table.add_column(name, justify="right")
+    for address, status in statuses.items():
+        if status is None:
+            table.add_row(_short(address), Text("unreachable", "red"))
+        else:
+            names = (Text(printable(name)) for name in (status["hostname"], status["daemon"]["version"]))
+            table.add_row(_short(address), *names, *_sums([status]))
+    distinct = {status["daemon"]["id"]: status for status in statuses.values() if status}
+    table.add_row("Total", "", "", *_sums(list(distinct.values())), style="bold")
+    return table
+
+
+def _sums(statuses: Sequence[Json]) -> list[str]:
+    vram = [gpu["room_bytes"] for status in statuses for gpu in status["gpus"]]
+    return [
+        str(sum(sum(status["instances"].values()) for status in statuses)),
+        str(sum(status["cpus"] for status in statuses)),
+        *(format_size(sum(s["memory"][f"{name}_bytes"] for s in statuses)) for name in ("used", "budget", "room")),
+        str(len(vram)),
+        format_size(None if None in vram else sum(vram)) if vram else "-",
+    ]

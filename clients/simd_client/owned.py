@@ -1,0 +1,98 @@
+"""A daemon that one process starts, and that ends with it. This interpreter must have simd-daemon installed."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import select
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from simd_client.errors import DaemonUnavailable
+
+_START_SECONDS, _STOP_SECONDS = 120.0, 15.0
+
+
+class OwnedDaemon:
+    def __init__(
+        self,
+        config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+        host: str = "127.0.0.1",
+        cwd: str | None = None,
+        script_folder: str | None = None,
+    ) -> None:
+        """Workers can import the modules in `script_folder`, by default this program's own."""
+        self._creator = os.getpid()
+        self._folder = _make_folder()
+        self.log_file = self._folder / "daemon.log"
+        command = [sys.executable, "-m", "simd", "serve", f"--host={host}", "--port=0", "--grpc-port=0"]
+        command += [f"--state-dir={self._folder}", f"--private-to={self._creator}"]
+        environ = {name: value for name, value in os.environ.items() if not name.startswith("SIMD_")}
+        paths = [script_folder or sys.path[0] or os.getcwd(), environ.get("PYTHONPATH")]
+        environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        try:
+            if isinstance(config, Mapping):
+                (self._folder / "config.json").write_text(json.dumps(config, default=os.fspath))
+                config = self._folder / "config.json"
+            if config is not None:
+                command.append(f"--config={os.fspath(config)}")
+            with open(self.log_file, "wb") as log:
+                self._process = subprocess.Popen(
+                    command,
+                    cwd=cwd,
+                    env=environ,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    start_new_session=True,
+                )
+        except BaseException:
+            self._remove_folder()
+            raise
+        self.pid = self._process.pid
+        try:
+            self.address = self._read_address()
+            self.token = (self._folder / "token").read_text().strip()
+        except BaseException:
+            self.close()
+            raise
+
+    def _read_address(self) -> str:
+        assert self._process.stdout
+        with self._process.stdout as output:
+            poll = select.poll()
+            poll.register(output, select.POLLIN)
+            address = output.readline().decode().strip() if poll.poll(_START_SECONDS * 1000) else ""
+        if not address:
+            cause = self.log_file.read_text().strip() or f"it was not ready after {_START_SECONDS:g} s"
+            raise DaemonUnavailable(f"the private daemon did not start: {cause}")
+        return address
+
+    def close(self) -> None:
+        if os.getpid() != self._creator:
+            return
+        self._process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_STOP_SECONDS)
+        self._process.kill()
+        self._process.wait()
+        self._remove_folder()
+
+    def _remove_folder(self) -> None:
+        """For a daemon that failed or was killed. One that stops in order has removed it."""
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _make_folder() -> Path:
+    parent = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")) / "simd"
+    try:
+        parent.mkdir(0o700, parents=True, exist_ok=True)
+        return Path(tempfile.mkdtemp(prefix="local-", dir=parent))
+    except OSError:  # No home to write in, as on some clusters.
+        return Path(tempfile.mkdtemp(prefix="simd-", dir=os.environ.get("XDG_RUNTIME_DIR")))

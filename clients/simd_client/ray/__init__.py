@@ -1,0 +1,1 @@
+"""Placement by Ray. Only `options` can be imported without Ray."""
