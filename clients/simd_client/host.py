@@ -14,6 +14,8 @@ from simd_client.address import Address, join_host_port, socket_name
 from simd_client.errors import DaemonUnavailable, Unauthorized
 from simd_client.rest import TIMEOUT_SECONDS, Connection
 
+_TOKEN_FIELDS = ("_given_token", "token")
+
 
 class Host:
     def __init__(
@@ -26,12 +28,19 @@ class Host:
         self.address = Address.parse(address)
         self.ca_file = ca_file or os.environ.get("SIMD_CA_FILE") or None
         self._grpc_address = grpc_address or os.environ.get("SIMD_GRPC_ADDRESS")
-        self._given_token = ((token and tokens.unseal(token)) or os.environ.get("SIMD_TOKEN", "")).strip()
+        self._given_token = ((token and tokens.unseal(token)) or _token_from_environ()).strip()
         if not (self._given_token.isascii() and self._given_token.isprintable()):
             raise Unauthorized("the token holds characters that no token can; copy it again from `simd token`")
         self.token = self._given_token
         self.daemon: dict[str, Any] = {}
         """The `daemon` object of a REST answer, once there has been one."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), **{name: tokens.seal(vars(self)[name]) for name in _TOKEN_FIELDS}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        opened = {name: tokens.unseal(state[name]) or _token_from_environ() for name in _TOKEN_FIELDS}
+        vars(self).update(state, **opened)
 
     def connect(self, timeout: float = TIMEOUT_SECONDS) -> Connection:
         connection = Connection(self.address, self.ca_file, timeout)
@@ -90,11 +99,17 @@ class Host:
         )
 
 
+def _token_from_environ() -> str:
+    return os.environ.get("SIMD_TOKEN", "").strip()
+
+
 def _read_token(path: object) -> str | None:
+    """Only from a file as private as a daemon keeps it: an impostor could plant one that all can read."""
     if not isinstance(path, str) or os.path.basename(path) != "token":
         return None
     try:
         status = os.stat(path)
-        return Path(path).read_text().strip() if stat.S_ISREG(status.st_mode) and status.st_size < 4096 else None
+        private = stat.S_ISREG(status.st_mode) and not status.st_mode & stat.S_IRWXO
+        return Path(path).read_text().strip() if private and status.st_size < 4096 else None
     except (OSError, ValueError):
         return None

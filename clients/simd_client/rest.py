@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import http.client
 import json
 import os
@@ -72,8 +73,7 @@ class Connection:
             # A daemon that refuses a body may hang up before it has all of it; its answer says why.
             with contextlib.suppress(BrokenPipeError, ConnectionResetError):
                 self._http.request(method, path, None if body is None else json.dumps(body).encode(), headers)
-            while while_waiting and not self._answer_arrives(TIMEOUT_SECONDS / 2):
-                while_waiting()
+            self._http.response_class = functools.partial(self._await_response, while_waiting)  # type: ignore[assignment]
             response = self._http.getresponse()
             content = response.read()
             is_json = response.getheader("Content-Type", "").startswith("application/json")
@@ -81,17 +81,37 @@ class Connection:
         except (OSError, http.client.HTTPException, ValueError) as error:
             hint = "" if self.address.tls else " If it uses TLS, write https://."
             raise errors.DaemonUnavailable(
-                f"the daemon at {self.address} did not answer: {error or type(error).__name__}.{hint}"
+                f"the daemon at {self.address} did not answer: {str(error) or type(error).__name__}.{hint}"
             ) from None
         if response.status >= 300:
             raise self._error(response.status, answer)
         return answer
 
-    def _answer_arrives(self, seconds: float) -> bool:
+    def _await_response(
+        self, while_waiting: Callable[[], object] | None, *args: Any, **kwargs: Any
+    ) -> http.client.HTTPResponse:
+        response = http.client.HTTPResponse(*args, **kwargs)
+        try:
+            while while_waiting and not self._answer_arrives(response, TIMEOUT_SECONDS / 2):
+                while_waiting()
+        except BaseException:
+            response.close()  # It would keep the socket open, and so the spawn going.
+            raise
+        return response
+
+    def _answer_arrives(self, response: http.client.HTTPResponse, seconds: float) -> bool:
         with selectors.DefaultSelector() as selector:
             selector.register(self.socket, selectors.EVENT_READ)
             if not selector.select(seconds):
                 return False
+        timeout = self.socket.gettimeout()
+        self.socket.setblocking(False)
+        try:
+            response.fp.peek(1)
+        except ssl.SSLWantReadError:  # What came was TLS's own, such as a session ticket.
+            return False
+        finally:
+            self.socket.settimeout(timeout)
         return True
 
     def _error(self, status: int, answer: Any) -> errors.SimdError:

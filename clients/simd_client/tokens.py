@@ -37,7 +37,8 @@ def unseal(token: str) -> str | None:
     """The token itself, or None if another program sealed it."""
     if not token.startswith(_SEALED):
         return token
-    nonce, hidden, tag = token[len(_SEALED) :].split(":")
+    nonce, _, rest = token[len(_SEALED) :].partition(":")
+    hidden, _, tag = rest.partition(":")
     return _mask(bytes.fromhex(hidden), nonce).decode() if matches(tag, _tag(nonce, hidden)) else None
 
 

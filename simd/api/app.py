@@ -1,35 +1,37 @@
-"""The FastAPI application, and the one form that its errors take."""
+"""The FastAPI application."""
 
-import difflib
 from typing import Any
 
-from fastapi import FastAPI, Request
-from fastapi.exceptions import RequestValidationError
-from starlette.exceptions import HTTPException
-from starlette.responses import Response
+from fastapi import FastAPI
 from starlette.types import ASGIApp
 
-from simd.api import host_routes, instance_routes
-from simd.api.guard import Guard, error_response
-from simd.blueprint import SpawnRequest
-from simd.errors import Refusal, SpawnFailed
+from simd.api import host_routes, instance_routes, pages
+from simd.api.guard import Guard
+from simd.api.problems import handle_errors
 from simd.identity import Identity
 from simd.manager import Manager
 from simd_client import __version__
 
-PUBLIC_PATHS = frozenset({"/healthz", "/docs", "/openapi.json"})
+PUBLIC_PATHS = frozenset({"/healthz", "/openapi.json", *pages.FILES})
 
 
 def create_app(manager: Manager, identity: Identity) -> ASGIApp:
-    app = FastAPI(title="simd", version=__version__, redoc_url=None)
+    app = FastAPI(
+        title="simd",
+        version=__version__,
+        description="Starts, shows and ends simulator instances. Stepping them is the gRPC gateway's job.",
+        # FastAPI's own pages run scripts from a CDN, which on this origin could read the dashboard's token.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
     app.state.manager, app.state.identity = manager, identity
-    app.include_router(host_routes.router)
-    app.include_router(instance_routes.router)
-    app.exception_handler(Refusal)(_refused)
-    app.exception_handler(RequestValidationError)(_invalid)
-    app.exception_handler(HTTPException)(_http_error)
+    for router in (host_routes.router, instance_routes.router, pages.router()):
+        app.include_router(router)
+    handle_errors(app)
     _declare_token(app)
-    return Guard(app, identity.token, PUBLIC_PATHS)
+    return Guard(app, identity.token, PUBLIC_PATHS, manager.refusals)
 
 
 def _declare_token(app: FastAPI) -> None:
@@ -42,35 +44,3 @@ def _declare_token(app: FastAPI) -> None:
         return spec
 
     app.openapi = openapi  # type: ignore[method-assign]
-
-
-async def _refused(request: Request, error: Refusal) -> Response:
-    raised = error.exception if isinstance(error, SpawnFailed) else None
-    extra = {"exception": {"types": raised["types"], "traceback": raised["traceback"]}} if raised else {}
-    return error_response(error.status, error.code, str(error), **extra)
-
-
-async def _invalid(request: Request, error: RequestValidationError) -> Response:
-    causes = []
-    for detail in error.errors()[:10]:
-        where = ".".join(str(part)[:80] for part in detail["loc"][1:8]) or "the body"
-        cause = detail["msg"].removeprefix("Value error, ")[:300]
-        if detail["type"] == "extra_forbidden":
-            near = difflib.get_close_matches(where, SpawnRequest.model_fields, n=1)
-            cause = (
-                f"unknown field; did you mean {near[0]!r}?" if near else 'unknown field; env arguments go in "kwargs"'
-            )
-        elif detail["type"] == "json_invalid":
-            where, cause = "the body", f"not valid JSON, at character {detail['loc'][-1]}"
-        elif where == "the body":
-            cause = "send a JSON object, with Content-Type: application/json"
-        causes.append(f"{where}: {cause}")
-    return error_response(422, "invalid", "; ".join(causes))
-
-
-async def _http_error(request: Request, error: HTTPException) -> Response:
-    response = error_response(
-        error.status_code, "not_found" if error.status_code == 404 else "bad_request", error.detail
-    )
-    response.headers.update(error.headers or {})
-    return response

@@ -1,7 +1,8 @@
 """What a route has to work with."""
 
+import contextlib
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import Depends, Request
 
@@ -10,7 +11,7 @@ from simd.api.connections import Connection
 from simd.identity import Identity
 from simd.instance import Instance
 from simd.manager import Manager
-from simd_client.address import join_host_port
+from simd_client.address import Address, join_host_port
 
 
 @dataclass
@@ -18,11 +19,11 @@ class _Context:
     manager: Manager
     identity: Identity
     connection: Connection
+    host: str
+    """As this client knows it. Behind a mapped port or a tunnel, the daemon's own idea of it is no use."""
 
     def show(self, instance: Instance, history: bool = False) -> models.InstanceInfo:
-        # The address that this client reached says more than a bind address such as 0.0.0.0.
-        host = self.connection.server[0] if self.connection.server else self.identity.host
-        return views.instance_info(instance, self.manager, join_host_port(host, self.identity.grpc_port), history)
+        return views.instance_info(instance, self.manager, join_host_port(self.host, self.identity.grpc_port), history)
 
     @property
     def daemon(self) -> models.DaemonInfo:
@@ -30,12 +31,11 @@ class _Context:
 
 
 async def _context(request: Request) -> _Context:
-    return _Context(request.app.state.manager, request.app.state.identity, request.state.connection)
+    daemon, connection = request.app.state, request.state.connection
+    host = connection.server[0] if connection.server else daemon.identity.host
+    with contextlib.suppress(ValueError):
+        host = Address.parse(request.headers.get("host", "")).host
+    return _Context(daemon.manager, daemon.identity, connection, host)
 
 
 Context = Annotated[_Context, Depends(_context)]
-
-
-def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    """For the OpenAPI spec."""
-    return {status: {"model": models.Problem} for status in statuses}

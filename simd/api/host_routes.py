@@ -4,10 +4,11 @@ import ipaddress
 from typing import Annotated
 
 import gymnasium
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Response
 
-from simd.api import models, views
-from simd.api.context import Context, problems
+from simd.api import metrics, models, views
+from simd.api.context import Context
+from simd.api.problems import problems
 from simd_client import tokens
 from simd_client.address import socket_name
 
@@ -25,6 +26,12 @@ async def health(context: Context, challenge: Annotated[str, Query(max_length=64
             answer.token_file = str(identity.token_file)
             answer.proof = tokens.proof(identity.token, socket_name(server), challenge)
     return answer
+
+
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}, **problems(401)})
+async def scrape(context: Context) -> Response:
+    """Metrics, in Prometheus's text format."""
+    return Response(metrics.exposition(context.manager, context.identity), media_type=metrics.MEDIA_TYPE)
 
 
 @router.get("/v1/status", responses=problems(401))

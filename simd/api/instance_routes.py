@@ -2,23 +2,27 @@
 
 import asyncio
 import io
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
 from PIL import Image
 
 from simd.api import models
-from simd.api.context import Context, problems
+from simd.api.context import Context
+from simd.api.problems import problems
 from simd.blueprint import SpawnRequest
 from simd.errors import Conflict
 from simd.policy.states import ENDED
 from simd_client.address import socket_name
 from simd_client.wire.packing import unpack
 
-router = APIRouter(prefix="/v1", tags=["instances"], responses=problems(401, 404, 409, 422))
+router = APIRouter(prefix="/v1", tags=["instances"], responses=problems(401))
+
+_BY_ID = problems(404, 409, 422)
+_PICTURE = {200: {"content": {"image/png": {}, "image/jpeg": {}}}, **_BY_ID}
 
 
-@router.post("/instances", status_code=201, responses=problems(400, 403, 413, 429, 503))
+@router.post("/instances", status_code=201, responses=problems(400, 403, 413, 422, 429, 503))
 async def spawn(request: SpawnRequest, context: Context) -> models.Spawned:
     """Starts `count` instances, all or none, and answers once they are ready. Hanging up cancels it."""
     manager, connection = context.manager, context.connection
@@ -48,9 +52,11 @@ async def spawn(request: SpawnRequest, context: Context) -> models.Spawned:
     )
 
 
-@router.put("/lease", status_code=204)
+@router.put("/lease", status_code=204, responses=problems(409))
 async def heartbeat(context: Context) -> None:
     """Keeps this connection's lease alive."""
+    if not context.connection.leased:
+        raise Conflict("this connection holds no lease; a proxy on the way must keep each client on one connection")
     context.connection.beat()
 
 
@@ -61,7 +67,7 @@ async def release(context: Context) -> None:
     await context.manager.stop(leased, "released", "was closed by its client")
 
 
-@router.get("/instances")
+@router.get("/instances", responses=problems(422))
 async def list_instances(context: Context, all: bool = False, history: bool = False) -> models.InstanceList:
     """The live instances, and with `all` the recently ended ones too."""
     manager = context.manager
@@ -69,13 +75,13 @@ async def list_instances(context: Context, all: bool = False, history: bool = Fa
     return models.InstanceList(instances=[context.show(instance, history) for instance in instances])
 
 
-@router.get("/instances/{id}")
+@router.get("/instances/{id}", responses=_BY_ID)
 async def get_instance(id: str, context: Context, history: bool = False) -> models.InstanceInfo:
     """Here and below, a unique prefix of the id will do."""
     return context.show(context.manager.find(id), history)
 
 
-@router.delete("/instances/{id}")
+@router.delete("/instances/{id}", responses=_BY_ID)
 async def kill(id: str, context: Context) -> models.InstanceInfo:
     """Ends the instance, and answers once nothing of it is left."""
     instance = context.manager.find(id)
@@ -83,7 +89,7 @@ async def kill(id: str, context: Context) -> models.InstanceInfo:
     return context.show(instance)
 
 
-@router.post("/instances/{id}/restart")
+@router.post("/instances/{id}/restart", responses=_BY_ID)
 async def restart(id: str, context: Context) -> models.InstanceInfo:
     """Replaces the process, and answers once the new one is ready."""
     instance = context.manager.find(id)
@@ -92,14 +98,14 @@ async def restart(id: str, context: Context) -> models.InstanceInfo:
     return context.show(instance)
 
 
-@router.get("/instances/{id}/logs")
+@router.get("/instances/{id}/logs", responses=_BY_ID)
 async def logs(id: str, context: Context, offset: Annotated[int, Query(ge=0)] = 0) -> models.LogText:
     """What its processes printed. To follow it, pass each answer's `next_offset` as the next `offset`."""
     log = context.manager.find(id).log
     return models.LogText(text=log.text(offset), next_offset=log.end)
 
 
-@router.get("/instances/{id}/description")
+@router.get("/instances/{id}/description", responses=_BY_ID)
 async def description(id: str, context: Context) -> models.DescriptionInfo:
     """What a client needs in order to attach."""
     instance = context.manager.find(id)
@@ -116,15 +122,14 @@ async def description(id: str, context: Context) -> models.DescriptionInfo:
     )
 
 
-@router.get("/instances/{id}/frame", response_class=Response, responses={200: {"content": {"image/png": {}}}})
-async def frame(id: str, context: Context) -> Response:
+@router.get("/instances/{id}/frame", response_class=Response, responses=_PICTURE)
+async def frame(id: str, context: Context, format: Literal["png", "jpeg"] = "png") -> Response:
     """Its current picture. Looking never changes a run."""
     packed = await context.manager.find(id).frame()
-    png = await asyncio.to_thread(_png, packed)
-    return Response(png, media_type="image/png", headers={"Cache-Control": "no-store"})
+    return Response(await asyncio.to_thread(_encode, packed, format), media_type=f"image/{format}")
 
 
-def _png(packed: str) -> bytes:
+def _encode(packed: str, format: str) -> bytes:
     file = io.BytesIO()
-    Image.fromarray(unpack(packed)).save(file, "PNG", compress_level=1)
+    Image.fromarray(unpack(packed)).save(file, format, compress_level=1, quality=90)
     return file.getvalue()

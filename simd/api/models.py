@@ -108,10 +108,10 @@ class LogText(BaseModel):
 
 
 class MemoryInfo(BaseModel):
-    total_bytes: int = Field(description="The host's, or the container's limit.")
-    available_bytes: int
-    budget_bytes: int
-    used_bytes: int = Field(description="By instances.")
+    total_bytes: int = Field(description="The host's RAM, or the container's limit.")
+    available_bytes: int = Field(description="What is left of the host's RAM, after all its programs.")
+    budget_bytes: int = Field(description="What all instances together may take.")
+    used_bytes: int = Field(description="What the instances use.")
     reserved_bytes: int = Field(description="For each instance, the larger of its reservation and its use.")
     room_bytes: int = Field(description="What new instances could have.")
 
@@ -120,11 +120,11 @@ class GpuInfo(BaseModel):
     index: int
     name: str
     uuid: str
-    total_bytes: int | None
-    free_bytes: int | None
-    budget_bytes: int | None
-    reserved_bytes: int
-    room_bytes: int | None
+    total_bytes: int | None = Field(description="The card's VRAM.")
+    free_bytes: int | None = Field(description="What is left of the card's VRAM, after all its programs.")
+    budget_bytes: int | None = Field(description="What the instances on the card may take together.")
+    reserved_bytes: int = Field(description="For each instance on the card, the larger of its reservation and its use.")
+    room_bytes: int | None = Field(description="What new instances could have of the card.")
     instances: int
 
 

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from concurrent.futures import Future
+from typing import Any, Callable
 
 import numpy as np
 
-from simd.worker import randomness
+from simd.worker import faults, randomness
+from simd.worker.camera import Camera
+from simd_client.wire.mail import Message
+from simd_client.wire.packing import pack
 
-_PURE_RENDERERS = ("gymnasium.envs.mujoco.", "gymnasium.envs.classic_control.", "gymnasium_robotics.envs.")
+_PURE_RENDERERS = "gymnasium.envs.classic_control."
 
 
 class NoFrame(Exception):
@@ -17,62 +21,75 @@ class NoFrame(Exception):
 
 
 class Frames:
-    def __init__(self, env: Any) -> None:
-        self._env = env
+    def __init__(self, env: Any, spec: Message) -> None:
+        self._env, self._spec = env, spec
         self.observation: Any = None
         self.was_reset = False
         self._rendered: Any = None
-        self._own_viewer = False
+        self._camera = Camera(env.unwrapped)
 
     def render(self) -> Any:
         """For the client."""
-        self.forget_preview()
         self._rendered = self._env.render()
         return self._rendered
 
-    def look(self, in_use: bool) -> Any:
-        core = self._env.unwrapped
-        if not (self.was_reset or in_use):
-            self.observation, self.was_reset = self._env.reset()[0], True
+    def answer(self, request: Message, send: Callable[[Message], None]) -> None:
+        """Sends a `frame` or a `problem`, perhaps later and from another thread."""
+        try:
+            picture = self._look(request["in_use"], request["spare_memory"], request["spare_time"])
+            if isinstance(picture, Future):
+                picture.add_done_callback(lambda drawn: send(self._report(drawn.exception() or drawn.result())))
+                return
+        except Exception as error:
+            picture = error
+        send(self._report(picture))
+
+    def _report(self, outcome: Any) -> Message:
+        if isinstance(outcome, NoFrame):
+            return {"problem": str(outcome)}
+        if isinstance(outcome, Exception):
+            return {"problem": f"rendering failed: {faults.summarize(outcome, self._spec)}"}
+        return {"frame": pack(outcome)}
+
+    def _look(self, in_use: bool, spare_memory: bool, spare_time: bool) -> Any:
         picture = _picture_in(self.observation)
         if picture is not None:
             return picture
-        harmless = core.render_mode == "rgb_array" and type(core).__module__.startswith(_PURE_RENDERERS)
-        if self.was_reset and (harmless or not in_use):
-            picture = _picture_in(self._draw(core))
+        core, lack = self._env.unwrapped, "its observations hold no picture"
+        if self._camera.sees_scene:
+            if spare_memory or self._camera.is_open or not in_use:
+                return self._camera.shoot(self.was_reset)
+            lack = "drawing could take it over a memory limit"
+        elif not in_use:
+            picture, lack = self._draw(core), "it renders no rgb_array frames"
+        elif self.was_reset and type(core).__module__.startswith(_PURE_RENDERERS):
+            picture = self._draw(core) if spare_memory and spare_time else None
+            lack = "drawing could take it over a memory limit or a timeout"
         if picture is None:
             picture = _picture_in(self._rendered)
         if picture is None:
-            raise NoFrame(
-                "it has no picture yet: its observations hold none, and its client has rendered none"
-                if in_use
-                else "it renders no rgb_array frames"
-            )
+            raise NoFrame(f"{lack}, and its client has rendered none" if in_use else lack)
         return picture
 
     def _draw(self, core: Any) -> Any:
         mode, generators = core.render_mode, randomness.save(self._env)
-        if mode != "rgb_array" and "rgb_array" not in core.metadata.get("render_modes", ()):
-            return None
-        viewers = getattr(getattr(core, "mujoco_renderer", None), "_viewers", None)
-        self._own_viewer |= viewers == {}
         try:
-            core.render_mode = "rgb_array"
-            return core.render()
+            if not self.was_reset:
+                self.observation, self.was_reset = self._env.reset()[0], True
+            picture = _picture_in(self.observation)
+            if picture is None and "rgb_array" in (mode, *core.metadata.get("render_modes", ())):
+                picture = _picture_in(core.render() if mode == "rgb_array" else _render_as_rgb_array(core))
+            return picture
         finally:
-            core.render_mode = mode
             randomness.restore(self._env, generators)
 
-    def forget_preview(self) -> None:
-        """MuJoCo's free camera aims at wherever the robot is at the first render, which must be the client's."""
-        if self._own_viewer:
-            self._own_viewer = False
-            renderer = self._env.unwrapped.mujoco_renderer
-            for viewer in renderer._viewers.values():
-                viewer.con.free()
-            renderer.close()
-            renderer._viewers.clear()
-            renderer.viewer = None
+
+def _render_as_rgb_array(core: Any) -> Any:
+    mode, core.render_mode = core.render_mode, "rgb_array"
+    try:
+        return core.render()
+    finally:
+        core.render_mode = mode
 
 
 def _picture_in(value: Any) -> Any:

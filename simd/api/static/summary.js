@@ -1,0 +1,55 @@
+// The cards about the host: instances, throughput, and the RAM and VRAM budgets.
+
+import { byId, fill, h, titled } from "./dom.js";
+import { count, size, stateLabel } from "./format.js";
+import { sparkline, throughput } from "./history.js";
+
+export function showSummary(status, instances) {
+  const { memory, gpus } = status;
+  const rate = instances.reduce((sum, instance) => sum + (instance.steps_per_second ?? 0), 0);
+  fill(
+    byId("summary"),
+    instancesCard(Object.entries(status.instances).sort()),
+    card("Throughput", count(rate), "steps/s", sparkline(throughput(), "total")),
+    budgetCard("RAM", memory, memory.used_bytes),
+    ...gpus.map((gpu) => budgetCard(`VRAM · GPU ${gpu.index} · ${gpu.name}`, gpu, vramUsed(gpu, instances))),
+    ...(gpus.length ? [] : [card("VRAM", "Unknown", "", h("span", status.vram_unknown_reason))]),
+  );
+}
+
+function vramUsed(gpu, instances) {
+  const uses = instances.filter((one) => one.gpu === gpu.index && one.pid !== null).map((one) => one.vram_bytes);
+  return uses.includes(null) ? null : uses.reduce((sum, bytes) => sum + bytes, 0);
+}
+
+function card(title, figure, unit, ...foot) {
+  return h("div.card", h("h2.clip", title), h("div.headline", figure, h("small", unit)), h("div.foot", ...foot));
+}
+
+function meter(total, parts) {
+  const bars = parts.filter(([, amount]) => total && amount > 0).map(([kind, amount]) => {
+    const bar = h(`i.${kind}`);
+    bar.style.width = `${((amount / total) * 100).toFixed(2)}%`;
+    return bar;
+  });
+  return h("div.meter", ...bars);
+}
+
+function instancesCard(states) {
+  const total = states.reduce((sum, [, number]) => sum + number, 0);
+  const legend = states.map(([state, number]) => stateLabel(state, `${number} ${state}`));
+  return card("Instances", count(total), "live", meter(total, states), h("div.legend", !total && "None yet", ...legend));
+}
+
+function budgetCard(title, { budget_bytes, reserved_bytes, room_bytes }, used) {
+  return card(
+    title,
+    used === null ? "Unknown" : size(used),
+    `used of a ${size(budget_bytes)} budget`,
+    meter(budget_bytes, [["used", used], ["reserved", reserved_bytes - (used ?? 0)]]),
+    titled(
+      h("div.legend", h("span", `${size(reserved_bytes)} reserved`), h("span", `room for ${size(room_bytes)}`)),
+      "Each instance holds the larger of its reservation and its use. Other programs can take room too.",
+    ),
+  );
+}
