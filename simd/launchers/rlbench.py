@@ -1,0 +1,156 @@
+"""RLBench. CoppeliaSim is a library inside the worker, which needs a display and a root folder of its own."""
+
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from pydantic import JsonValue, model_validator
+
+from simd.config.models import Config, Defaults
+from simd.config.types import FilePath, Timeout
+from simd.errors import SpawnFailed
+from simd.launchers import display
+from simd.launchers.base import Health, Launcher, WorkerPlan
+from simd.launchers.site import Site
+from simd.worker import rlbench_settings
+
+_ID = re.compile(rf"(?:rlbench:)?rlbench/({rlbench_settings.TASK_NAME})-(state|vision)-v0")
+# What an id takes from a config entry: how to run RLBench here, but not that entry's scene.
+_OF_THE_INSTALL = {*Defaults.model_fields, "home", "python", "cwd", "displays", "prefix"}
+_LIBRARY = "libcoppeliaSim.so"
+_ADDED_BY_PYREP = (f"{_LIBRARY}.1", "simAddOnScript_PyRep.lua")
+# It opens an unauthenticated port on every interface, and makes closing take seconds.
+_REMOTE_API = "remoteApiConnections.txt"
+_PYREP = "git+https://github.com/stepjam/PyRep.git"
+_INSTALL_ADVICE = (
+    "Unpack CoppeliaSim 4.1.0 from coppeliarobotics.com, and name its folder as `home` in an entry with "
+    'simulator = "rlbench", or in COPPELIASIM_ROOT. Then run: '
+    "COPPELIASIM_ROOT=FOLDER pip install gymnasium protobuf git+https://github.com/stepjam/RLBench.git"
+)
+
+
+class RLBenchConfig(display.DisplayConfig):
+    simulator: str = "rlbench"
+    home: FilePath | None = None
+    reset_timeout: Timeout = 600.0
+    """It bounds the recording of a demo too, which takes minutes with cameras on a CPU."""
+
+    # These are also the env's kwargs, so rlbench_settings checks them.
+    task: JsonValue = None
+    variation: JsonValue = None
+    robot: JsonValue = None
+    observation_mode: JsonValue = None
+    state: JsonValue = None
+    task_state_size: JsonValue = None
+    cameras: JsonValue = None
+    image_size: JsonValue = None
+    renderer: JsonValue = None
+    render_mode: JsonValue = None
+    render_size: JsonValue = None
+    arm_action_mode: JsonValue = None
+    gripper_action_mode: JsonValue = None
+    action_low: JsonValue = None
+    action_high: JsonValue = None
+    max_episode_steps: JsonValue = None
+    static_positions: JsonValue = None
+    shaped_rewards: JsonValue = None
+    arm_max_velocity: JsonValue = None
+    arm_max_acceleration: JsonValue = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in rlbench_settings.KEYS}
+
+    @property
+    def install(self) -> Path | None:
+        named = self.home or self.environment.get("COPPELIASIM_ROOT") or os.environ.get("COPPELIASIM_ROOT")
+        return Path(named).absolute() if named else None
+
+    @model_validator(mode="after")
+    def _has_valid_settings(self) -> "RLBenchConfig":
+        rlbench_settings.parse({**self.settings, **self.kwargs})
+        return self
+
+
+class RLBenchLauncher(Launcher):
+    config_type = RLBenchConfig
+
+    def resolve(self, name: str, config: Config) -> RLBenchConfig | None:
+        match = _ID.fullmatch(name)
+        if not match:
+            return None
+        entries = (config.envs.get("rlbench"), *config.envs.values())
+        source = next((entry for entry in entries if isinstance(entry, RLBenchConfig)), config.defaults)
+        shared = source.model_dump(include=_OF_THE_INSTALL, exclude_unset=True)
+        return RLBenchConfig(**shared, task=match[1], observation_mode=match[2])
+
+    def check(self, env: RLBenchConfig) -> Health:
+        home = env.install
+        if home is None:
+            return Health("undetected", "no CoppeliaSim install is named", _INSTALL_ADVICE)
+        if not os.path.isdir(home):
+            return Health("unhealthy", f"CoppeliaSim's folder {home} does not exist", _INSTALL_ADVICE)
+        if not os.access(home, os.R_OK | os.X_OK):
+            return Health("unhealthy", f"this user cannot read {home}", f"Run: sudo chmod -R a+rX {home}")
+        if not ((home / _LIBRARY).exists() and (home / "system").is_dir()):
+            inner = next((found.parent for found in home.glob(f"*/{_LIBRARY}")), None)
+            remedy = f'Set home = "{inner}".' if inner else _INSTALL_ADVICE
+            return Health("unhealthy", f"{home} is not a CoppeliaSim install: it lacks {_LIBRARY} or system/", remedy)
+        missing = [name for name in _ADDED_BY_PYREP if not (home / name).exists()]
+        if missing:
+            # PyRep's link is absolute, so it breaks when the folder is moved, and then blocks the reinstall.
+            unlink = "".join(f"rm {home / name}; " for name in missing if (home / name).is_symlink())
+            return Health(
+                "unhealthy",
+                f"PyRep has not been installed against {home}, which lacks {' and '.join(missing)}",
+                f"Run: {unlink}COPPELIASIM_ROOT={home} {env.python or sys.executable} -m pip install "
+                f"--force-reinstall --no-deps --no-cache-dir {_PYREP}",
+            )
+        screen = display.check(env)
+        return Health("healthy", f"CoppeliaSim is in {home}; {screen.detail}") if screen.state == "healthy" else screen
+
+    async def prepare(self, env: RLBenchConfig, site: Site) -> WorkerPlan:
+        assert env.install
+        root = site.scratch.path / "coppeliasim"
+        if not str(root).isascii() or ":" in str(root):  # Its launch would wait forever.
+            raise SpawnFailed(
+                f"CoppeliaSim needs a path of ASCII with no colon, and {root} is not one. Choose another --state-dir."
+            )
+        _make_private_root(env.install, root)
+        libraries = filter(None, (str(root), site.environ.get("LD_LIBRARY_PATH")))
+        return WorkerPlan(
+            adapter="simd.worker.adapters.rlbench",
+            options={"settings": env.settings, "root": str(root), "home": str(env.install)},
+            environ={
+                "QT_QPA_PLATFORM": "xcb",
+                **site.environ,
+                **await display.provide(env, site),
+                "COPPELIASIM_ROOT": str(root),
+                "QT_QPA_PLATFORM_PLUGIN_PATH": str(root),
+                "LD_LIBRARY_PATH": os.pathsep.join(libraries),
+            },
+            prefix=env.prefix,
+            read_signal=_read_signal,
+            renderer=display.renderer(env),
+        )
+
+
+def _make_private_root(home: Path, root: Path) -> None:
+    """Links to the install, but with a copy of system/, where CoppeliaSim writes."""
+    root.mkdir()
+    for entry in home.iterdir():
+        if entry.name not in ("system", _REMOTE_API) and not entry.name.startswith("AUTO_SAVED_"):
+            (root / entry.name).symlink_to(entry)
+    # settings.dat is what the last run left, and after a crash it can block the next.
+    left_behind = shutil.ignore_patterns("settings.dat")
+    shutil.copytree(home / "system", root / "system", ignore=left_behind, copy_function=shutil.copyfile)
+    (root / "system").chmod(0o700)
+
+
+def _read_signal(code: int, output: str) -> int | None:
+    """The library catches a segfault, prints its number, and exits with code 1."""
+    numbers = re.findall(r"Error: signal (\d+)", output)
+    return int(numbers[-1]) if code == 1 and numbers else None

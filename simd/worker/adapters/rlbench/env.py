@@ -1,0 +1,151 @@
+"""RLBench's Environment and TaskEnvironment behind Gymnasium's interface."""
+
+from __future__ import annotations
+
+import dataclasses
+import random
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from simd.worker.adapters.rlbench import observations, recording
+from simd.worker.adapters.rlbench.actions import Actions
+from simd.worker.adapters.rlbench.simulator import Simulator, exit_on_native_failure, find_task
+from simd.worker.compat import Env, gym
+from simd.worker.rlbench_settings import Settings, parse_variation
+
+_OPTIONS = ("task", "variation", "reset_to_demo")
+_DEMO_START = {"task", "variation", "random_seed", "num_reset_attempts"}
+
+
+class RLBenchEnv(Env):
+    """Reset options hold for one episode. The attributes `task` and `variation` hold for all that follow.
+
+    Only attributes are written again to a replaced process, so an option that lasted would be lost in silence.
+    """
+
+    def __init__(self, settings: Settings, task: str) -> None:
+        self._settings, self._task, self._variation = settings, task, settings.variation
+        self._actions = Actions(settings)
+        self._simulator = Simulator(settings, self._actions.mode)
+        self._recording: recording.Recording | None = None
+        self._in_episode = False
+        self.action_space = self._actions.space(self._simulator.action_size)
+        self._simulator.load(task)
+        # Only an observation tells the shapes, and a broken GL shows only once a camera draws.
+        _, first, _ = self._simulator.reset(self._variation)
+        self.observation_space = observations.space_of(observations.as_arrays(first, settings))
+        self.render_mode = settings.render_mode
+        self.metadata = {
+            "render_modes": ["rgb_array"],
+            "render_fps": 20,  # A physics step is 50 ms.
+            "rlbench": {**dataclasses.asdict(settings), "variation_count": self.variation_count},
+        }
+        self.spec = gym.envs.registration.EnvSpec(f"rlbench/{task}", entry_point=None, nondeterministic=True)
+
+    @property
+    def task(self) -> str:
+        return self._task
+
+    @task.setter
+    def task(self, name: str) -> None:
+        find_task(name)
+        self._task = name
+
+    @property
+    def variation(self) -> int | str:
+        return self._variation
+
+    @variation.setter
+    def variation(self, value: int | str) -> None:
+        self._variation = parse_variation(value)
+
+    @property
+    def variation_count(self) -> int:
+        """Of the task of the latest reset."""
+        return int(self._simulator.task.variation_count())
+
+    @property
+    def task_env(self) -> Any:
+        """RLBench's own TaskEnvironment, for wrappers that run in the worker."""
+        return self._simulator.task
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        task, variation, start = self._choose_episode(options or {})
+        super().reset(seed=seed)
+        if seed is not None:
+            _seed_global_generators(seed)
+        self._in_episode, self._recording = False, None
+        with exit_on_native_failure():
+            self._simulator.load(task)
+            if start:
+                state, attempts = recording.random_state(start), start["num_reset_attempts"]
+                descriptions, observation = self._simulator.reset_to(int(variation), state, attempts)
+            else:
+                descriptions, observation, variation = self._simulator.reset(variation)
+        arrays = observations.as_arrays(observation, self._settings)
+        self._in_episode = True
+        return arrays, {"text_descriptions": list(descriptions), "task": task, "variation": variation}
+
+    def _choose_episode(self, options: Mapping[str, Any]) -> tuple[str, int | str, dict[str, Any] | None]:
+        unknown = [str(name) for name in options if name not in _OPTIONS]
+        if unknown:
+            raise ValueError(f"unknown reset option {', '.join(unknown)}; choose from {', '.join(_OPTIONS)}")
+        given = {name: value for name, value in options.items() if value is not None}
+        start = given.get("reset_to_demo")
+        if start is not None:
+            if not (isinstance(start, dict) and start.keys() >= _DEMO_START):
+                raise ValueError("reset_to_demo takes the `start` of an episode from simd_client.demos.load")
+            if len(given) > 1:
+                raise ValueError("reset_to_demo sets the task and the variation, so give it alone")
+            given = start
+        return given.get("task", self._task), parse_variation(given.get("variation", self._variation)), start
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self._require_episode("step")
+        action = self._actions.checked(action, self.action_space.shape or ())
+        with exit_on_native_failure():
+            observation, reward, terminated = self._simulator.task.step(action)
+        return observations.as_arrays(observation, self._settings), float(reward), bool(terminated), False, {}
+
+    def render(self) -> Any:
+        if self.render_mode != "rgb_array":
+            return None
+        with exit_on_native_failure():
+            return self._simulator.draw()
+
+    def record_demo(self) -> dict[str, Any]:
+        """Tries once to solve the task and variation of the latest reset, placed anew. That ends the episode.
+
+        Says what was recorded. `read_demo` gives the arrays, until the next reset.
+        """
+        self._require_episode("record_demo")
+        self._in_episode = False
+        with exit_on_native_failure():
+            demo, descriptions = self._simulator.demonstrate()
+        self._recording = recording.Recording(demo, [*observations.observed_fields(self._settings), "gripper_matrix"])
+        return {
+            "length": self._recording.length,
+            "descriptions": descriptions,
+            "start": recording.describe_start(demo, self._simulator.task_name or self._task),
+            "fields": self._recording.layout(),
+        }
+
+    def read_demo(self, field: str, start: int, stop: int) -> Any:
+        if self._recording is None:
+            raise RuntimeError("this process holds no demo; call record_demo() first")
+        return self._recording.read(field, start, stop)
+
+    def _require_episode(self, call: str) -> None:
+        if not self._in_episode:
+            raise gym.error.ResetNeeded(f"call reset() before {call}()")
+
+    def close(self) -> None:
+        self._simulator.close()
+
+
+def _seed_global_generators(seed: int) -> None:
+    """Tasks draw from these. NumPy's takes only 32 bits as one number."""
+    np.random.seed(seed if seed < 2**32 else np.random.SeedSequence(seed).generate_state(4))
+    random.seed(seed)

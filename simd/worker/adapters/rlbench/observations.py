@@ -1,0 +1,58 @@
+"""What RLBench is asked to sense, and its Observation as a dict of arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from pyrep.const import RenderMode
+from rlbench.observation_config import CameraConfig, ObservationConfig
+
+from simd.worker.compat import gym
+from simd.worker.rlbench_settings import CAMERAS, CHANNELS, STATE, Settings
+
+
+def observation_config(settings: Settings) -> Any:
+    cameras = {f"{name}_camera": _camera_config(settings.cameras.get(name)) for name in CAMERAS}
+    return ObservationConfig(**cameras, **{key: key in settings.state for key in STATE}, gripper_matrix=True)
+
+
+def _camera_config(camera: dict[str, Any] | None) -> Any:
+    if camera is None:
+        return CameraConfig(**dict.fromkeys(CHANNELS, False))
+    return CameraConfig(
+        rgb=camera["rgb"],
+        # RLBench makes no point cloud for a camera that has neither colour nor depth.
+        depth=camera["depth"] or (camera["point_cloud"] and not camera["rgb"]),
+        point_cloud=camera["point_cloud"],
+        mask=camera["mask"],
+        image_size=tuple(camera["image_size"]),
+        render_mode=RenderMode[camera["renderer"].upper()],
+        depth_in_meters=camera["depth_in_meters"],
+    )
+
+
+def observed_fields(settings: Settings) -> list[str]:
+    images = [f"{name}_{channel}" for name, own in settings.cameras.items() for channel in CHANNELS if own[channel]]
+    return [*settings.state, *images]
+
+
+def as_arrays(observation: Any, settings: Settings) -> dict[str, Any]:
+    arrays = {}
+    for name in observed_fields(settings):
+        value = getattr(observation, name)
+        arrays[name] = value if name.endswith("_rgb") else np.atleast_1d(np.asarray(value, np.float32))
+    size, task_state = settings.task_state_size, arrays.get("task_low_dim_state")
+    if size and task_state is not None:
+        if len(task_state) > size:
+            raise ValueError(f"this task's state has {len(task_state)} numbers; raise task_state_size from {size}")
+        arrays["task_low_dim_state"] = np.pad(task_state, (0, size - len(task_state)))
+    return arrays
+
+
+def space_of(arrays: dict[str, Any]) -> Any:
+    boxes: dict[str, Any] = {}
+    for name, value in arrays.items():
+        low, high = (0, 255) if name.endswith("_rgb") else (-np.inf, np.inf)
+        boxes[name] = gym.spaces.Box(low, high, value.shape, value.dtype)
+    return gym.spaces.Dict(boxes)

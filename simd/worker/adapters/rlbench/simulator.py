@@ -1,0 +1,152 @@
+"""The one CoppeliaSim of this process, and the task that is loaded in it."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import logging
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import rlbench
+from pyrep.const import RenderMode
+from pyrep.objects.dummy import Dummy
+from pyrep.objects.vision_sensor import VisionSensor
+from rlbench.demo import Demo
+from rlbench.environment import Environment
+from rlbench.utils import InvalidTaskName, name_to_task_class
+
+from simd.worker.adapters.rlbench.observations import observation_config
+from simd.worker.rlbench_settings import Settings, parse_task
+
+_NATIVE_FAILURE = "V-REP"
+
+
+class DemoFailed(RuntimeError):
+    """This try gave no demo. Another, from another placement, may."""
+
+
+def find_task(name: Any) -> Any:
+    try:
+        return name_to_task_class(parse_task(name))
+    except InvalidTaskName as error:
+        known = [file.removesuffix(".py") for file in getattr(rlbench, "TASKS", ())]
+        near = difflib.get_close_matches(name.lower(), known, n=3)
+        offer = f"Did you mean {' or '.join(near)}?" if near and name not in known else str(error)
+        raise ValueError(f"RLBench has no task {name!r}. {offer}") from None
+
+
+@contextlib.contextmanager
+def exit_on_native_failure() -> Iterator[None]:
+    """After a failed call into the library the scene may be gone, and only a new process mends that."""
+    try:
+        yield
+    except RuntimeError as error:
+        if _NATIVE_FAILURE not in str(error):
+            raise
+        traceback.print_exc()
+        print("CoppeliaSim's scene cannot be trusted after this, so the worker exits.", file=sys.stderr, flush=True)
+        os._exit(os.EX_SOFTWARE)
+
+
+class Simulator:
+    def __init__(self, settings: Settings, action_mode: Any) -> None:
+        self._settings, self._action_mode = settings, action_mode
+        self._environment = Environment(
+            action_mode=action_mode,
+            obs_config=observation_config(settings),
+            headless=True,
+            robot_setup=settings.robot,
+            **settings.scene,
+        )
+        self._environment.launch()
+        self.task_name: str | None = None
+        self.task: Any = None
+        self._camera: Any = None
+
+    @property
+    def action_size(self) -> int:
+        return int(self._environment.action_shape[0])
+
+    def load(self, name: str) -> None:
+        if name != self.task_name:
+            task_class = find_task(name)
+            self.task_name = None  # The old one is gone even if the new one fails to load.
+            self.task, self.task_name = self._environment.get_task(task_class), name
+
+    def reset(self, variation: int | str) -> tuple[list[str], Any, int]:
+        if variation == "random":
+            variation = self.task.sample_variation()
+        else:
+            self.task.set_variation(variation)
+        descriptions, observation = self.task.reset()
+        return descriptions, observation, int(variation)
+
+    def reset_to(self, variation: int, random_state: tuple[Any, ...], attempts: int | None) -> tuple[list[str], Any]:
+        demo = Demo([SimpleNamespace(misc={"variation_index": variation})], random_state, attempts)
+        descriptions, observation = self.task.reset_to_demo(demo)
+        return descriptions, observation
+
+    def demonstrate(self) -> tuple[Any, list[str]]:
+        """One try at a live demo, and the descriptions of its episode."""
+        reset, descriptions = self.task.reset, []
+
+        def reset_and_keep_descriptions(*args: Any, **kwargs: Any) -> Any:
+            result = reset(*args, **kwargs)
+            descriptions[:] = result[0]
+            return result
+
+        self.task.reset = reset_and_keep_descriptions  # get_demos resets, and drops them.
+        try:
+            with _bad_demo_reasons() as reasons:
+                return self.task.get_demos(1, live_demos=True, max_attempts=1)[0], descriptions
+        except RuntimeError:
+            if not reasons:
+                raise
+            raise DemoFailed(reasons[-1]) from None
+        finally:
+            del self.task.reset
+            # A demo turns position control on, and a failed one leaves it so.
+            self._action_mode.arm_action_mode.set_control_mode(self.task._robot)
+
+    def draw(self) -> Any:
+        if self._camera is None:
+            # Handled explicitly, or it would be drawn at every physics step.
+            self._camera = VisionSensor.create(
+                self._settings.render_size,
+                explicit_handling=True,
+                render_mode=RenderMode[self._settings.renderer.upper()],
+            )
+            self._camera.set_pose(Dummy("cam_cinematic_placeholder").get_pose())
+        self._camera.handle_explicitly()
+        return np.clip(self._camera.capture_rgb() * 255, 0, 255).astype(np.uint8)
+
+    def close(self) -> None:
+        self._environment.shutdown()
+
+
+@contextlib.contextmanager
+def _bad_demo_reasons() -> Iterator[list[str]]:
+    """RLBench swallows whatever ended a demo, and only logs it."""
+    reasons: list[str] = []
+
+    def keep(record: logging.LogRecord) -> bool:
+        if not record.getMessage().startswith("Bad demo. "):
+            return record.levelno >= level
+        reasons.append(record.getMessage().removeprefix("Bad demo. "))
+        return False
+
+    root = logging.getLogger()
+    level = root.level
+    root.setLevel(min(level, logging.INFO))
+    root.addFilter(keep)
+    try:
+        yield reasons
+    finally:
+        root.removeFilter(keep)
+        root.setLevel(level)

@@ -1,0 +1,241 @@
+"""What an RLBench env can be told. The daemon checks a config entry with this, and the worker its kwargs."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import numbers
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, Callable
+
+CAMERAS = ("left_shoulder", "right_shoulder", "overhead", "wrist", "front")
+CHANNELS = ("rgb", "depth", "point_cloud", "mask")
+# These two, in this order, are what RLBench's own Gymnasium wrapper observes.
+VISION_CAMERAS = ("left_shoulder", "right_shoulder", "wrist", "front")
+STATE = (
+    "joint_velocities",
+    "joint_positions",
+    "joint_forces",
+    "gripper_open",
+    "gripper_pose",
+    "gripper_joint_positions",
+    "gripper_touch_forces",
+    "task_low_dim_state",
+)
+ROBOTS = ("panda", "sawyer", "ur5", "jaco", "mico")
+TASK_NAME = r"[A-Za-z0-9]+(?:_[A-Za-z0-9]+)*"
+
+Parser = Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Plain data with the defaults filled in. docs/rlbench.md describes each field."""
+
+    task: str | None
+    variation: int | str
+    robot: str
+    state: list[str]
+    task_state_size: int | None
+    cameras: dict[str, dict[str, Any]]
+    renderer: str
+    render_mode: str | None
+    render_size: list[int]
+    arm_action_mode: dict[str, Any] | None
+    gripper_action_mode: dict[str, Any] | None
+    action_low: list[float] | None
+    action_high: list[float] | None
+    max_episode_steps: int | None
+    scene: dict[str, Any]
+    """Further arguments of RLBench's Environment. Only those given, since its forks lack some."""
+
+
+def _flag(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"{value!r} is not true or false")
+    return value
+
+
+def _whole(least: int) -> Parser:
+    def parse(value: Any) -> int:
+        if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+            raise ValueError(f"{value!r} is not a whole number from {least} up")
+        return int(value)
+
+    return parse
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or math.isnan(value):
+        raise ValueError(f"{value!r} is not a number")
+    return float(value)
+
+
+def _positive(value: Any) -> float:
+    if not 0 < _number(value) < math.inf:
+        raise ValueError(f"{value!r} is not a finite number above 0")
+    return float(value)
+
+
+def _offer(word: object, known: Collection[str]) -> str:
+    near = difflib.get_close_matches(str(word).lower(), known, n=1)
+    return f"did you mean {near[0]!r}?" if near else f"choose from {', '.join(known)}"
+
+
+def _one_of(*choices: str) -> Parser:
+    def parse(value: Any) -> str:
+        if not isinstance(value, str) or value.lower() not in choices:
+            raise ValueError(f"{value!r} is unknown; {_offer(value, choices)}")
+        return value.lower()
+
+    return parse
+
+
+def _list_of(item: Parser) -> Parser:
+    def parse(value: Any) -> list[Any]:
+        value = value.tolist() if hasattr(value, "tolist") else value
+        return [item(each) for each in (value if isinstance(value, (list, tuple)) else [value])]
+
+    return parse
+
+
+def _size(value: Any) -> list[int]:
+    sides: list[int] = _list_of(_whole(1))(value)
+    if len(sides) not in (1, 2):
+        raise ValueError(f"{value!r} is not a side, or [width, height]")
+    return [sides[0], sides[-1]]
+
+
+def _table(value: Any, parsers: Mapping[str, Parser]) -> dict[str, Any]:
+    """None stands for a key that is left out."""
+    if not isinstance(value, Mapping):
+        raise ValueError(f"{value!r} is not a table")
+    parsed = {}
+    for key, item in value.items():
+        if key not in parsers:
+            raise ValueError(f"{key}: unknown key; {_offer(key, parsers)}")
+        try:
+            if item is not None:
+                parsed[key] = parsers[key](item)
+        except ValueError as error:
+            raise ValueError(f"{key}: {error}") from None
+    return parsed
+
+
+def parse_task(value: Any) -> str:
+    if not isinstance(value, str) or not re.fullmatch(TASK_NAME, value):
+        raise ValueError(f'{value!r} is not the name of a task, such as "reach_target"')
+    return value
+
+
+def parse_variation(value: Any) -> int | str:
+    """RLBench would take a negative number."""
+    try:
+        return "random" if isinstance(value, str) and value == "random" else int(_whole(0)(value))
+    except ValueError:
+        raise ValueError(f'{value!r} is not a variation; give a number from 0 up, or "random"') from None
+
+
+_renderer = _one_of("opengl3", "opengl")
+_CAMERA = {**dict.fromkeys((*CHANNELS, "depth_in_meters"), _flag), "image_size": _size, "renderer": _renderer}
+
+
+def _cameras(value: Any) -> dict[str, dict[str, Any]]:
+    if not isinstance(value, Mapping):
+        value = {name: {} for name in _list_of(_one_of(*CAMERAS))(value)}
+    return _table(value, dict.fromkeys(CAMERAS, lambda camera: _table(camera, _CAMERA)))
+
+
+def _mode(modes: dict[str, dict[str, Parser]]) -> Parser:
+    def parse(value: Any) -> dict[str, Any]:
+        table = value if isinstance(value, Mapping) else {"name": value}
+        if "name" not in table:
+            raise ValueError(f"give a `name`, one of {', '.join(modes)}")
+        name = _one_of(*modes)
+        return _table(table, {"name": name, **modes[name(table["name"])]})
+
+    return parse
+
+
+def _absolute_only(value: Any) -> bool:
+    if not _flag(value):
+        raise ValueError("RLBench ignores the gripper's action when this is false")
+    return True
+
+
+_POSE = {
+    **dict.fromkeys(("absolute_mode", "collision_checking", "normalize_quaternion"), _flag),
+    "frame": _one_of("world", "ee"),
+}
+_GRASP: dict[str, Parser] = dict.fromkeys(("attach_grasped_objects", "detach_before_open"), _flag)
+_ARM_MODES: dict[str, dict[str, Parser]] = {
+    "joint_velocity": {},
+    "joint_position": {"absolute_mode": _flag},
+    "joint_torque": {},
+    "ee_pose_planning": _POSE,
+    "ee_pose_ik": _POSE,
+    "er_joint_ik": {**_POSE, "commanded_joints": _list_of(_whole(0)), "eps": _positive, "delta_angle": _flag},
+}
+_SCENE: dict[str, Parser] = {
+    "static_positions": _flag,
+    "shaped_rewards": _flag,
+    "arm_max_velocity": _positive,
+    "arm_max_acceleration": _positive,
+}
+KEYS: dict[str, Parser] = {
+    "task": parse_task,
+    "variation": parse_variation,
+    "robot": _one_of(*ROBOTS),
+    "observation_mode": _one_of("state", "vision"),
+    "state": _list_of(_one_of(*STATE, "gripper_matrix")),
+    "task_state_size": _whole(1),
+    "cameras": _cameras,
+    "image_size": _size,
+    "renderer": _renderer,
+    "render_mode": _one_of("rgb_array"),
+    "render_size": _size,
+    "arm_action_mode": _mode(_ARM_MODES),
+    "gripper_action_mode": _mode({"discrete": _GRASP, "joint_position": {**_GRASP, "absolute_mode": _absolute_only}}),
+    "action_low": _list_of(_number),
+    "action_high": _list_of(_number),
+    "max_episode_steps": _whole(-1),
+    **_SCENE,
+}
+
+
+def parse(values: Mapping[str, Any]) -> Settings:
+    """Raises a ValueError that names the key."""
+    given = _table(values, KEYS)
+    robot, renderer = given.get("robot", "panda"), given.get("renderer", "opengl3")
+    usual_cameras: dict[str, Any] = {name: {} for name in VISION_CAMERAS if given.get("observation_mode") == "vision"}
+    plain_camera = {
+        **{channel: channel == "rgb" for channel in CHANNELS},
+        "depth_in_meters": False,
+        "image_size": given.get("image_size", [128, 128]),
+        "renderer": renderer,
+    }
+    settings = Settings(
+        task=given.get("task"),
+        variation=given.get("variation", 0),
+        robot=robot,
+        # PyRep raises if it is asked for touch forces of a gripper without the sensors.
+        state=given.get("state", [key for key in STATE if robot == "panda" or key != "gripper_touch_forces"]),
+        task_state_size=given.get("task_state_size"),
+        cameras={name: {**plain_camera, **own} for name, own in given.get("cameras", usual_cameras).items()},
+        renderer=renderer,
+        render_mode=given.get("render_mode"),
+        render_size=given.get("render_size", [640, 360]),
+        arm_action_mode=given.get("arm_action_mode"),
+        gripper_action_mode=given.get("gripper_action_mode"),
+        action_low=given.get("action_low"),
+        action_high=given.get("action_high"),
+        max_episode_steps=max(given.get("max_episode_steps", 0), 0) or None,
+        scene={key: given[key] for key in _SCENE if key in given},
+    )
+    if not (settings.state or any(camera[channel] for camera in settings.cameras.values() for channel in CHANNELS)):
+        raise ValueError("state: it is empty and no camera is on, so there is nothing to observe")
+    if (settings.arm_action_mode or {}).get("commanded_joints") == []:
+        raise ValueError('arm_action_mode: commanded_joints: name at least one joint, or use "ee_pose_ik"')
+    return settings
