@@ -1,0 +1,110 @@
+"""Adds to a demo folder. A file has its name only once it is whole and on disk."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+import secrets
+import sys
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, Callable
+
+import numpy as np
+
+from simd_client.demos.format import (
+    EPISODE_FACTS,
+    FORMAT,
+    MANIFEST,
+    VERSION,
+    BadDemoFolder,
+    episode_path,
+    read_manifest,
+)
+
+_LOCK, _PARTIAL = ".simd-lock", ".simd-partial-"
+_PIECE_BYTES = 4 * 2**20
+
+
+@contextlib.contextmanager
+def claim(folder: Path) -> Iterator[None]:
+    """Keeps other collections out, and clears away what a killed one left."""
+    if folder.exists() and not folder.is_dir():
+        raise BadDemoFolder(f"{folder} is a file, not a folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    if (folder / MANIFEST).exists():
+        read_manifest(folder)
+    elif any(not path.name.startswith(".") for path in folder.iterdir()):
+        raise BadDemoFolder(f"{folder} holds other files and no {MANIFEST}; choose an empty or new folder")
+    with open(folder / _LOCK, "ab") as lock:
+        try:
+            _lock(lock)
+        except (BlockingIOError, PermissionError):
+            raise BadDemoFolder(f"another collection is writing to {folder}") from None
+        for path in folder.glob(f"{_PARTIAL}*"):
+            path.unlink()
+        yield
+
+
+def _lock(file: BinaryIO) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+    else:
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def begin_or_resume(folder: Path, settings: dict[str, Any], seed: int | None) -> int:
+    """The folder's seed. A folder never mixes demos of different settings."""
+    if not (folder / MANIFEST).exists():
+        # Not a constant, or a training set and a test set would be the same episodes.
+        seed = secrets.randbits(32) if seed is None else seed
+        manifest = {"format": FORMAT, "version": VERSION, "seed": seed, "settings": settings}
+        with _atomically(folder / MANIFEST) as file:
+            file.write(json.dumps(manifest, indent=2).encode() + b"\n")
+    manifest = read_manifest(folder)
+    stored = {**manifest["settings"], "seed": manifest["seed"]}
+    asked = {**settings, "seed": stored["seed"] if seed is None else seed}
+    changes = [
+        f"{key} = {stored.get(key)!r}, not {value!r}" for key, value in asked.items() if stored.get(key) != value
+    ]
+    if changes:
+        raise BadDemoFolder(f"{folder} was begun with {'; '.join(changes)}. Ask for the same, or use another folder.")
+    return int(stored["seed"])
+
+
+def write_episode(folder: Path, index: int, demo: dict[str, Any], read: Callable[[str, int, int], Any]) -> None:
+    """`demo` and `read` are the env's record_demo() and read_demo. One piece is in memory at a time."""
+    facts = {"index": index, **{key: demo[key] for key in ("length", "descriptions", "start")}}
+    with (
+        _atomically(episode_path(folder, index)) as file,
+        zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        archive.writestr(EPISODE_FACTS, json.dumps(facts))
+        for field, layout in demo["fields"].items():
+            dtype, shape = np.dtype(layout["dtype"]), tuple(layout["shape"])
+            rows = max(_PIECE_BYTES // max(dtype.itemsize * math.prod(shape[1:]), 1), 1)
+            with archive.open(f"{field}.npy", "w", force_zip64=True) as member:
+                header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+                np.lib.format.write_array_header_1_0(member, header)
+                for start in range(0, shape[0], rows):
+                    member.write(read(field, start, start + rows).tobytes())
+
+
+@contextlib.contextmanager
+def _atomically(path: Path) -> Iterator[BinaryIO]:
+    partial = path.with_name(_PARTIAL + path.stem)
+    try:
+        with open(partial, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,89 @@
+"""`simd demos`."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.console import Console
+
+from simd.cli.common import AddressOption, JsonOption, complain, console, print_json
+from simd.cli.instances import KwargsOption, parse_kwargs
+from simd.errors import SetupError
+from simd.host.logs import printable
+
+if TYPE_CHECKING:
+    from simd_client.demos import Progress
+
+
+def demos(
+    env: Annotated[str, typer.Argument(help="A name from the config, or an id such as rlbench/push_button-state-v0.")],
+    episodes: Annotated[int, typer.Option("--episodes", "-n", min=1, help="How many the folder should end up with.")],
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="A new folder, or one to resume.")],
+    parallel: Annotated[int, typer.Option("--parallel", "-p", min=1, help="How many instances record at once.")] = 1,
+    seed: Annotated[int | None, typer.Option(min=0, help="By default a random one, which the folder keeps.")] = None,
+    attempts: Annotated[int, typer.Option(min=1, help="Tries for each episode.")] = 10,
+    all_variations: Annotated[bool, typer.Option("--all-variations", help="Take the variations in turn.")] = False,
+    kwarg: KwargsOption = None,
+    wait: Annotated[str | None, typer.Option(help="How long to wait for room, such as 5m.")] = None,
+    address: AddressOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Record RLBench demonstrations in parallel. Run it again to resume."""
+    from simd_client.demos import collect
+
+    try:
+        with _progress_display(env) as show:
+            stored = collect(
+                env,
+                episodes,
+                out,
+                parallel=parallel,
+                seed=seed,
+                attempts=attempts,
+                all_variations=all_variations,
+                progress=show,
+                kwargs=parse_kwargs(kwarg),
+                wait=wait,
+                address=address,
+            )
+    except KeyboardInterrupt:
+        complain(f"interrupted. Finished episodes are in {out}, and the same command resumes.")
+        raise typer.Exit(130) from None
+    except ValueError as error:
+        raise SetupError(str(error)) from None
+    if as_json:
+        print_json({"folder": str(stored.folder), "episodes": len(stored), "seed": stored.seed})
+    else:
+        console.print(f"{stored.folder} has {len(stored)} demos (seed {stored.seed}).")
+
+
+@contextlib.contextmanager
+def _progress_display(env: str) -> Iterator[Callable[["Progress"], None]]:
+    """A bar on a terminal, and a line for each episode in a log."""
+    from rich import progress as bars
+
+    screen = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    columns = (
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TextColumn("{task.fields[failures]} failed attempts"),
+        bars.TimeRemainingColumn(elapsed_when_finished=True),
+    )
+    live = sys.stderr.isatty()
+    bar = bars.Progress(*columns, console=screen, speed_estimate_period=600)
+
+    def show(progress: "Progress") -> None:
+        if progress.problem:
+            screen.print(printable(progress.problem))
+        elif not live:
+            screen.print(f"{progress.done}/{progress.total} demos")
+        if not bar.task_ids:  # Added with what earlier runs did, which would spoil the estimate of speed.
+            bar.add_task(env, total=progress.total, completed=progress.done, failures=0)
+        bar.update(bar.task_ids[0], completed=progress.done, failures=progress.failures)
+
+    with bar if live else contextlib.nullcontext():
+        yield show

@@ -1,0 +1,3 @@
+import enum
+
+RenderMode = enum.Enum("RenderMode", ["OPENGL", "OPENGL3", "OPENGL3_WINDOWED"])

@@ -1,0 +1,151 @@
+import logging
+from types import SimpleNamespace
+
+import numpy as np
+from pyrep import hang, library, segfault, strikes
+from pyrep.const import RenderMode
+from pyrep.objects.vision_sensor import drawn_at_every_step
+
+from rlbench.backend.exceptions import TaskEnvironmentError
+from rlbench.demo import Demo
+
+_CAMERAS = ("left_shoulder", "right_shoulder", "overhead", "wrist", "front")
+
+
+class TaskEnvironment:
+    """A task is solved when the first joint is past 1."""
+
+    def __init__(self, task, robot, action_mode, obs_config, static_positions, shaped_rewards):
+        self._task, self._robot, self._action_mode, self._config = task, robot, action_mode, obs_config
+        self._static, self._shaped = static_positions, shaped_rewards
+        self._variation, self._placement, self._last_demo_action = 0, None, None
+
+    @property
+    def frames_drawn(self):
+        """For tests only."""
+        return library.frames_drawn
+
+    def variation_count(self):
+        return self._task.variations
+
+    def set_variation(self, v):
+        if v >= self._task.variations:
+            raise TaskEnvironmentError(f"there are only {self._task.variations} variations")
+        self._variation = v
+
+    def sample_variation(self):
+        self._variation = np.random.randint(self._task.variations)
+        return self._variation
+
+    def reset(self, demo=None):
+        self._use_scene()
+        if strikes("no_placement"):
+            raise TaskEnvironmentError("Could not place the task in the scene.")
+        self._robot.go_home()
+        # A placement takes a number of tries, which a replay must be told.
+        self._tries = demo.num_reset_attempts if demo else 1 + strikes("second_try")
+        for _ in range(self._tries):
+            self._placement = np.random.uniform(size=self._task.state_size) * (not self._static)
+        return [f"{self._task.name} {self._variation}", f"go to {self._placement[0]:.4f}"], self._observe()
+
+    def reset_to_demo(self, demo):
+        np.random.set_state(demo.random_seed)
+        self.set_variation(demo[0].misc["variation_index"])
+        return self.reset(demo)
+
+    def step(self, action):
+        if self._placement is None:
+            raise RuntimeError("Call 'reset' first.")
+        self._use_scene()
+        if strikes("hang_in_step"):
+            hang("in step")
+        self._action_mode.apply(self._robot, action)
+        for sensor in drawn_at_every_step:
+            sensor.draw()
+        solved = self._robot.joints[0] > 1
+        if self._shaped and not self._task.has_shaped_reward:
+            raise RuntimeError("this task has no shaped reward")
+        return self._observe(), self._robot.joints[0] - 1 if self._shaped else float(solved), solved
+
+    def get_demos(self, amount, live_demos=False, *, max_attempts=10):
+        if not live_demos:
+            raise RuntimeError("no dataset root")
+        before, self._robot.position_control = self._robot.position_control, True
+        demos = [self._live_demo(max_attempts) for _ in range(amount)]
+        self._robot.position_control = before  # Not after a failure.
+        return demos
+
+    def _live_demo(self, attempts):
+        for _ in range(attempts):
+            random_seed = np.random.get_state()
+            self.reset()
+            try:
+                return Demo(self._follow_waypoints(), random_seed, self._tries)
+            except Exception as error:
+                logging.info("Bad demo. " + str(error))
+        raise RuntimeError("Could not collect demos.")
+
+    def _follow_waypoints(self):
+        self._last_demo_action = None
+        frames = [self._observe()]
+        if strikes("bad_demo"):
+            raise Exception("Could not get a path for waypoint 0.")
+        if strikes("segfault_in_demo"):
+            segfault()
+        if strikes("hang_in_demo"):
+            hang("in a demo")
+        library.scene_is_gone |= strikes("lose_scene_in_demo")
+        for reached in np.linspace(0.1, 1.1, np.random.randint(8, 16)):
+            self._use_scene()
+            self._robot.joints = np.full_like(self._robot.joints, reached)
+            self._last_demo_action = np.append(self._robot.joints, 1.0)
+            frames.append(self._observe())
+        return frames
+
+    def _use_scene(self):
+        library.call()
+        if self._robot.task is not self:
+            raise RuntimeError("The call failed on the V-REP side. Return value: -1")
+
+    def _observe(self):
+        robot, config = self._robot, self._config
+        if config.gripper_touch_forces and robot.name != "panda":
+            raise NotImplementedError("no touch sensors")
+        state = {
+            "joint_velocities": np.zeros_like(robot.joints),
+            "joint_positions": robot.joints.copy(),
+            "joint_forces": np.ones_like(robot.joints),
+            "gripper_open": float(robot.fingers > 0.036),
+            "gripper_pose": robot.pose.copy(),
+            "gripper_matrix": np.eye(4),
+            "gripper_joint_positions": np.full(2, robot.fingers),
+            "gripper_touch_forces": np.zeros(6),
+            "task_low_dim_state": self._placement.copy(),
+        }
+        fields = {name: value if getattr(config, name) else None for name, value in state.items()}
+        misc = {"variation_index": self._variation, "joint_poses": [robot.pose.copy() for _ in robot.joints]}
+        if self._last_demo_action is not None:
+            misc["joint_position_action"] = self._last_demo_action
+        for name in _CAMERAS:
+            camera = getattr(config, f"{name}_camera")
+            fields.update({f"{name}_{channel}": image for channel, image in self._images(camera).items()})
+            if camera.rgb or camera.depth or camera.point_cloud:
+                optics = {"extrinsics": np.eye(4), "intrinsics": np.eye(3), "near": 0.01, "far": 4.5}
+                misc.update({f"{name}_camera_{key}": value for key, value in optics.items()})
+        return SimpleNamespace(**fields, misc=misc)
+
+    def _images(self, camera):
+        images = dict.fromkeys(("rgb", "depth", "point_cloud", "mask"))
+        shape = tuple(reversed(camera.image_size))
+        if camera.rgb or camera.depth:  # A point cloud alone is not made.
+            library.draw()
+            shade = {RenderMode.OPENGL: 1, RenderMode.OPENGL3: 3}[camera.render_mode]
+            colour = np.clip([self._placement[0] * 255, self._robot.joints[0] * 200, shade], 0, 255)
+            images["rgb"] = np.full((*shape, 3), colour.astype(np.uint8)) if camera.rgb else None
+            depth = np.full(shape, 2.25 if camera.depth_in_meters else 0.5, np.float32)
+            images["depth"] = depth if camera.depth else None
+            images["point_cloud"] = np.full((*shape, 3), self._robot.joints[0]) if camera.point_cloud else None
+        if camera.mask:
+            library.draw()
+            images["mask"] = np.full(shape, 42, np.float32)
+        return images
