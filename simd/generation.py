@@ -6,6 +6,7 @@ import itertools
 import logging
 import os
 import signal
+import socket
 import time
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, replace
@@ -26,6 +27,7 @@ from simd.policy import bounds, restarts
 from simd.services import Services
 from simd.worker import counters
 from simd_client.units import format_size
+from simd_client.wire.link import create_link, ring_doorbell
 from simd_client.wire.mail import Message
 from simd_client.wire.simd_pb2 import STEP, STEP_AND_RESET, Op
 
@@ -84,6 +86,7 @@ class Generation:
         self._cleanup = contextlib.ExitStack()
         self._log_start = log.end
         self._mailbox: Mailbox | None = None
+        self._doorbell: socket.socket | None = None
         self._built: asyncio.Future[Message] = self._loop.create_future()
         self._answers: dict[int, asyncio.Future[Message]] = {}
         self._numbers = itertools.count()
@@ -267,6 +270,22 @@ class Generation:
     def tell(self, message: Message, fds: tuple[int, ...] = ()) -> None:
         assert self._mailbox
         self._mailbox.send(message, fds)
+        if self._doorbell:
+            ring_doorbell(self._doorbell)
+
+    def link(self) -> tuple[int, int]:
+        """Gives the worker a new link, and returns the client's descriptors for it."""
+        workers_end, clients_end, memory = create_link(self._services.message_limit)
+        self.tell({"op": "link"}, (workers_end, os.dup(memory)))
+        # A linked worker waits on the link alone, which saves every step a system call.
+        self._silence_doorbell()
+        self._doorbell = socket.socket(fileno=os.dup(clients_end))
+        return clients_end, memory
+
+    def _silence_doorbell(self) -> None:
+        if self._doorbell:
+            self._doorbell.close()
+            self._doorbell = None
 
     async def ask(self, message: Message, timeout: float) -> Message | None:
         """The worker's answer, which comes between calls; None if it is too late, or the worker is done for."""
@@ -298,6 +317,7 @@ class Generation:
         return replace(ending, log_tail=self._log.tail(self._log_start))
 
     async def clean_up(self) -> None:
+        self._silence_doorbell()
         if self._page is not None:
             self._last_counts, page, self._page = self.counts, self._page, None
             os.close(page)

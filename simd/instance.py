@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import os
 import secrets
 import time
 from collections.abc import Callable, Sequence
@@ -15,12 +14,11 @@ from simd.errors import Conflict, SpawnFailed
 from simd.generation import Exit, Generation
 from simd.host.gpu import Gpu
 from simd.host.logs import Log
-from simd.policy import restarts
+from simd.policy import bounds, restarts
 from simd.policy.states import ENDED, SERVING, TRANSITIONS, State
 from simd.services import Services
 from simd.usage import Usage
 from simd_client.units import format_size
-from simd_client.wire.link import create_link
 from simd_client.wire.mail import Message
 from simd_client.wire.simd_pb2 import STEP, STEP_AND_RESET
 
@@ -96,7 +94,8 @@ class Instance:
         if self.state not in SERVING or not self.current:
             raise Conflict(f"{self} is {self.state.value}, and has no picture")
         in_use = self.client is not None or self.blueprint.request.lease
-        answer = await self.current.ask({"op": "frame", "in_use": in_use}, _FRAME_SECONDS)
+        leeway = bounds.preview_leeway(self.blueprint.env, self.usage.ram, self.usage.vram.bytes)
+        answer = await self.current.ask({"op": "frame", "in_use": in_use, **leeway}, _FRAME_SECONDS)
         if answer is None or "problem" in answer:
             raise Conflict(f"no frame from {self}: {answer['problem'] if answer else 'it is busy, or has ended'}")
         return str(answer["frame"])
@@ -228,14 +227,13 @@ class Instance:
     def _link(self, generation: Generation, client: Client) -> bool:
         env = self.blueprint.env
         try:
-            workers_end, clients_end, memory = create_link(self._services.message_limit)
-            generation.tell({"op": "link"}, (workers_end, os.dup(memory)))
+            fds = generation.link()
         except OSError as error:
             generation.condemn("crashed", f"could not be linked to its client: {error}")
             return False
         timeouts = {"step_timeout": env.step_timeout, "reset_timeout": env.reset_timeout}
         event = {"event": "attached", "instance": self.id, "generation": self.generation, **timeouts}
-        client.send(event, (clients_end, memory))
+        client.send(event, fds)
         return True
 
     async def _unlink(self, generation: Generation, client: Client) -> None:

@@ -24,13 +24,15 @@ _LEARNING_RESETS = 2
 
 class Ledger:
     def __init__(self, resources: Resources, sampler: Sampler) -> None:
-        self.resources, self._sampler = resources, sampler
-        total = read_memory().total
-        self.budget = resources.memory or int(total * 0.8)
-        self.min_free = (
-            min(max(total // 32, 64 * 10**6), 2 * 10**9) if resources.min_free is None else resources.min_free
-        )
+        self._sampler = sampler
         self._learned: OrderedDict[str, Need] = OrderedDict()
+        self.configure(resources)
+
+    def configure(self, resources: Resources) -> None:
+        total = read_memory().total
+        self.resources, self.budget = resources, resources.memory or int(total * 0.8)
+        usual_min_free = min(max(total // 32, 64 * 10**6), 2 * 10**9)
+        self.min_free = usual_min_free if resources.min_free is None else resources.min_free
 
     @property
     def gpus(self) -> list[Gpu]:

@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
-from typing import Any, Callable
+from collections.abc import Sequence, Sized
+from typing import Any, Callable, NamedTuple, TypeVar
 
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
-from simd_client.transport.calls import Reply
+from simd_client.slots import Ticket
 from simd_client.wire import decoding
-from simd_client.wire.encoding import encode, encode_rows
+from simd_client.wire.encoding import encode
+from simd_client.wire.link import Table
 
 _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 # Takes the data of several replies, end to end, and their number.
 Column = Callable[[bytes, int], Any]
+_S = TypeVar("_S", bound=Sized)
+
+
+class _Row(NamedTuple):
+    offset: int
+    size: int
 
 
 class _NoColumn(Exception):
@@ -26,11 +33,24 @@ class _NoColumn(Exception):
 
 
 def split_actions(batched_space: spaces.Space[Any], actions: Any, count: int) -> list[tuple[bytes, bytes]]:
-    payloads = encode_rows(actions) if isinstance(batched_space, _ARRAY_SPACES) else None
-    payloads = payloads or [encode(action) for action in iterate(batched_space, actions)]
-    if len(payloads) != count:
-        raise ValueError(f"{len(payloads)} actions were given for {count} envs")
-    return payloads
+    return check_count([encode(action) for action in iterate(batched_space, actions)], count)
+
+
+def check_count(actions: _S, count: int) -> _S:
+    if len(actions) != count:
+        raise ValueError(f"{len(actions)} actions were given for {count} envs")
+    return actions
+
+
+def table_of(tickets: Sequence[Ticket]) -> Table | None:
+    """The replies, if all are small, plain results of one layout."""
+    first, rows = tickets[0].reply, []
+    for ticket in tickets:
+        reply = ticket.reply
+        if not (reply and first and reply.layout == first.layout) or reply.more or not isinstance(reply.data, bytes):
+            return None
+        rows.append(reply.data)
+    return first and Table(first.layout, rows, 0)
 
 
 class Infos(VectorEnv[Any, Any, Any]):
@@ -49,7 +69,7 @@ class Batcher:
     def __init__(self, space: spaces.Space[Any]) -> None:
         self._space = space
         self._dense = _is_dense(space)
-        self._columns: dict[tuple[bytes, bool], list[Column] | None] = {}
+        self._columns: dict[tuple[bytes, int, bool], list[Column] | None] = {}
 
     def stack(self, observations: list[Any]) -> Any:
         """A fresh batch. The observations may be views."""
@@ -64,46 +84,39 @@ class Batcher:
             raise
         return batch if self._dense else copy.deepcopy(batch)
 
-    def uniform(self, replies: Sequence[Reply], with_infos: bool = True) -> list[Any] | None:
-        """The batched result of small steps that share one layout; otherwise None.
-
-        Such replies are the rows of one table, so each field is a strided view of it.
-        """
-        layout, data = replies[0][2:4]
-        for reply in replies:
-            if reply.layout != layout:
-                return None
-        if type(data) is not bytes:
-            return None
-        key = (layout, with_infos)
+    def columns(self, table: Table, with_infos: bool = True) -> list[Any] | None:
+        """The batched result of steps, each field copied from a strided view of the table; None if that cannot be."""
+        layout, rows, offset = table
+        key = (layout, offset, with_infos)
         if key not in self._columns:
             if len(self._columns) > 64:
                 self._columns.clear()
-            self._columns[key] = self._compile(layout, with_infos)
+            self._columns[key] = self._compile(*key)
         columns = self._columns[key]
         if columns is None:
             return None
-        table, rows = b"".join([reply.data for reply in replies]), len(replies)
-        return [column(table, rows) for column in columns]
+        cells, count = b"".join(rows), len(rows)
+        return [column(cells, count) for column in columns]
 
-    def _compile(self, layout: bytes, with_infos: bool) -> list[Column] | None:
+    def _compile(self, layout: bytes, offset: int, with_infos: bool) -> list[Column] | None:
         plan = decoding.plan_for(layout)
+        row = _Row(offset, offset + plan.size)
         if not isinstance(plan.root, decoding.Sequence) or len(plan.root.items) != 5 or plan.placeholders:
             return None
         observation, reward, terminated, truncated, info = plan.root.items
         try:
             return [
-                _observation_column(observation, self._space, plan.size),
-                _column(reward, plan.size, np.dtype(np.float64), ()),
-                _column(terminated, plan.size, np.dtype(bool), ()),
-                _column(truncated, plan.size, np.dtype(bool), ()),
-                *([_info_column(info, plan.size)] if with_infos else []),
+                _observation_column(observation, self._space, row),
+                _column(reward, row, np.dtype(np.float64), ()),
+                _column(terminated, row, np.dtype(bool), ()),
+                _column(truncated, row, np.dtype(bool), ()),
+                *([_info_column(info, row)] if with_infos else []),
             ]
         except _NoColumn:
             return None
 
 
-def _column(node: decoding.Node, stride: int, dtype: Any = None, shape: Any = None) -> Column:
+def _column(node: decoding.Node, row: _Row, dtype: Any = None, shape: Any = None) -> Column:
     """One numeric field, cast to `dtype` and required to have `shape` where those are given."""
     if isinstance(node, decoding.Number):
         own_dtype, own_shape = np.dtype(node.format.format), ()
@@ -115,23 +128,23 @@ def _column(node: decoding.Node, stride: int, dtype: Any = None, shape: Any = No
     dtype = own_dtype if dtype is None else dtype
     if shape not in (None, own_shape) or not np.can_cast(own_dtype, dtype, "same_kind") or 0 in own_shape:
         raise _NoColumn
-    offset, strides = node.offset, (stride, *np.empty(own_shape, own_dtype).strides)
+    offset, strides = row.offset + node.offset, (row.size, *np.empty(own_shape, own_dtype).strides)
     return lambda table, rows: np.ndarray((rows, *own_shape), own_dtype, table, offset, strides).astype(dtype, "C")
 
 
-def _observation_column(node: decoding.Node, space: spaces.Space[Any], stride: int) -> Column:
+def _observation_column(node: decoding.Node, space: spaces.Space[Any], row: _Row) -> Column:
     if isinstance(space, _ARRAY_SPACES):
-        return _column(node, stride, space.dtype, space.shape)
+        return _column(node, row, space.dtype, space.shape)
     if isinstance(space, spaces.Dict) and isinstance(node, decoding.Dict) and set(space.spaces) <= set(node.items):
-        named = {key: _observation_column(node.items[key], part, stride) for key, part in space.spaces.items()}
+        named = {key: _observation_column(node.items[key], part, row) for key, part in space.spaces.items()}
         return lambda table, rows: {key: column(table, rows) for key, column in named.items()}
     if isinstance(space, spaces.Tuple) and isinstance(node, decoding.Sequence) and len(space) == len(node.items):
-        parts = [_observation_column(item, part, stride) for item, part in zip(node.items, space.spaces)]
+        parts = [_observation_column(item, part, row) for item, part in zip(node.items, space.spaces)]
         return lambda table, rows: tuple(column(table, rows) for column in parts)
     raise _NoColumn
 
 
-def _info_column(node: decoding.Node, stride: int) -> Column:
+def _info_column(node: decoding.Node, row: _Row) -> Column:
     if not isinstance(node, decoding.Dict):
         raise _NoColumn
     fields = []
@@ -139,7 +152,7 @@ def _info_column(node: decoding.Node, stride: int) -> Column:
         # Gymnasium treats each of these in a way of its own.
         if key == "final_obs" or key.startswith("_") or (isinstance(item, decoding.Scalar) and item.dtype == bool):
             raise _NoColumn
-        column = _info_column(item, stride) if isinstance(item, decoding.Dict) else _column(item, stride)
+        column = _info_column(item, row) if isinstance(item, decoding.Dict) else _column(item, row)
         fields.append((key, f"_{key}", column))
 
     def build(table: bytes, rows: int) -> dict[str, Any]:

@@ -12,11 +12,14 @@ from simd_client import attributes
 from simd_client.admin import instance_path
 from simd_client.description import Description
 from simd_client.errors import DaemonUnavailable, NotFound, SpawnFailed
+from simd_client.lockstep import Steps
+from simd_client.outcomes import tickets_of
 from simd_client.recipe import Recipe
 from simd_client.registry import spec_for
 from simd_client.session import Session
 from simd_client.slots import Ticket, loss_note
 from simd_client.wire.encoding import encode
+from simd_client.wire.link import Table
 from simd_client.wire.packing import unpack
 from simd_client.wire.simd_pb2 import RESET, STEP
 
@@ -108,9 +111,10 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         session = self._simd_ready()
-        ticket = Ticket(session.slots[0], STEP, *encode(action))
+        layout, data = encode(action)
         with session.lock:
-            session.run((ticket,))
+            done = Steps(session, STEP, layout, (data,)).finish()
+            ticket = tickets_of(session, done)[0] if isinstance(done, Table) else done[0]
             info = session.truncation_note(ticket) if ticket.error else None
             if info:
                 return ticket.slot.observation(), 0.0, False, True, info
@@ -132,7 +136,7 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
         if self._simd_lent_state is None:
             generator = self._simd_read("_np_random")
             vars(self)["_simd_generator"] = generator
-            if generator is not None:
+            if isinstance(generator, np.random.Generator):
                 vars(self)["_simd_lent_state"] = encode(generator, lenient=True)[1]
         return self._simd_generator
 
@@ -155,7 +159,9 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
         if lent is not None:
             vars(self)["_simd_lent_state"] = None
             if session.slots[0].host and encode(self._simd_generator, lenient=True)[1] != lent:
-                attributes.write(session, session.slots, "_np_random", [self._simd_generator])
+                # In place, since the env may have handed its generator to parts of itself.
+                state = self._simd_generator.bit_generator.state  # type: ignore[union-attr]
+                attributes.write(session, session.slots, "_np_random.bit_generator.state", [state])
         return session
 
     def _simd_read(self, path: str) -> Any:

@@ -10,7 +10,8 @@ from simd_client.errors import InstanceLost, SimdError
 from simd_client.session import Session
 from simd_client.slots import Ticket, loss_note, result_nodes
 from simd_client.transport.calls import Reply
-from simd_client.wire.simd_pb2 import RESET, STEP_AND_RESET
+from simd_client.wire.link import Table
+from simd_client.wire.simd_pb2 import RESET, STEP, STEP_AND_RESET
 
 
 @dataclass
@@ -24,6 +25,14 @@ class Outcome:
     final: tuple[Any, dict[str, Any]] | None = None
     """The ended episode's last observation and info, if the env was reset in the same step."""
     error: Exception | None = None
+
+
+def tickets_of(session: Session, table: Table) -> list[Ticket]:
+    """A sprint's results in the general form."""
+    tickets = [Ticket(slot, STEP) for slot in session.slots]
+    for ticket, row in zip(tickets, table.rows):
+        ticket.done, ticket.reply = True, Reply("", 0, table.layout, row[table.offset :])
+    return tickets
 
 
 def outcomes_of(session: Session, tickets: Sequence[Ticket]) -> list[Outcome]:
@@ -52,7 +61,7 @@ def _outcome(session: Session, ticket: Ticket) -> Outcome:
             return Outcome(note, truncated=True)
         loss = ticket.slot.loss if isinstance(ticket.error, InstanceLost) else None
         return Outcome({"simd": loss_note(loss)} if loss else {}, truncated=bool(loss), error=ticket.error)
-    nodes = result_nodes(reply)
+    nodes = result_nodes(reply.layout)
     if len(nodes) == 2:
         return Outcome(_reset_info(session, ticket, reply))
     session.warn_of_placeholders(reply)
@@ -65,7 +74,7 @@ def _outcome(session: Session, ticket: Ticket) -> Outcome:
 
 def _reset_info(session: Session, ticket: Ticket, reply: Reply) -> dict[str, Any]:
     session.warn_of_placeholders(reply)
-    info: dict[str, Any] = result_nodes(reply)[1].read(reply.data)
+    info: dict[str, Any] = result_nodes(reply.layout)[1].read(reply.data)
     if ticket.survived:
         info["simd"] = loss_note(ticket.survived)
     return info

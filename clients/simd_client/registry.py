@@ -62,6 +62,8 @@ def register_on_import() -> None:
 
 def _offered(recipe: Recipe, timeout: float = 10.0) -> dict[str, dict[str, Any]]:
     """The spec fields of each env that the first reachable daemon offers."""
+    if recipe.uses_ray:  # There is no daemon to ask until Ray has started one.
+        return {}
     for address in recipe.addresses:
         try:
             with recipe.host(address).connect(timeout) as connection:

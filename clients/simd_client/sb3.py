@@ -8,18 +8,21 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.error import NoAsyncCallError
 from stable_baselines3.common.monitor import Monitor, ResultsWriter
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from simd_client import attributes
-from simd_client.batching import Batcher
+from simd_client.batching import Batcher, check_count, table_of
 from simd_client.description import Description
-from simd_client.outcomes import Outcome, outcomes_of, raise_first_error
+from simd_client.lockstep import Steps
+from simd_client.outcomes import outcomes_of, raise_first_error, tickets_of
 from simd_client.recipe import Recipe
 from simd_client.session import Session
 from simd_client.slots import Slot, Ticket, result_nodes
 from simd_client.wire.encoding import encode, encode_rows
+from simd_client.wire.link import Table
 from simd_client.wire.simd_pb2 import RESET, STEP_AND_RESET
 
 
@@ -51,7 +54,7 @@ class RemoteVecEnv(VecEnv):
         super().__init__(len(session.slots), description.observation_space, description.action_space)
         self.metadata = description.metadata
         self._batcher = Batcher(self.observation_space)
-        self._tickets: list[Ticket] = []
+        self._under_way: Steps | list[Ticket] | None = None
         self._must_reset = [False] * self.num_envs
         self._returns, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
         self._started = time.time()
@@ -80,35 +83,45 @@ class RemoteVecEnv(VecEnv):
             return self._observations()
 
     def step_async(self, actions: Any) -> None:
-        if len(actions) != self.num_envs:
-            raise ValueError(f"{len(actions)} actions were given for {self.num_envs} envs")
-        payloads = encode_rows(actions) or [encode(action) for action in actions]
-        self._tickets = [
-            Ticket(slot, RESET) if must_reset else Ticket(slot, STEP_AND_RESET, layout, data)
-            for slot, must_reset, (layout, data) in zip(self._session.slots, self._must_reset, payloads)
-        ]
-        with self._session.lock:
-            self._session.submit(self._tickets)
+        session, encoded = self._session, encode_rows(check_count(actions, self.num_envs))
+        with session.lock:
+            if encoded and not any(self._must_reset):
+                self._under_way = Steps(session, STEP_AND_RESET, *encoded)
+                return
+            self._under_way = [
+                Ticket(slot, RESET) if must_reset else Ticket(slot, STEP_AND_RESET, *encode(action))
+                for slot, must_reset, action in zip(session.slots, self._must_reset, actions)
+            ]
+            session.submit(self._under_way)
 
     def step_wait(self) -> Any:
-        tickets = self._tickets
+        under_way, self._under_way = self._under_way, None
+        if under_way is None:
+            raise NoAsyncCallError("step_wait() was called without step_async()", "step")
         with self._session.lock:
-            self._session.wait(tickets)
-            replies = [t.reply for t in tickets if t.reply and t.reset is None and t.error is None]
-            uniform = self._batcher.uniform(replies, with_infos=False) if len(replies) == len(tickets) else None
-            if uniform is None:
-                return self._join(tickets, outcomes_of(self._session, tickets))
-            # No episode has ended, or its ticket would have a reset.
-            observations, rewards, dones, _ = uniform
-            read_info = result_nodes(replies[0])[4].read
-            infos = [read_info(reply.data) for reply in replies]
-            for info in infos:
-                info["TimeLimit.truncated"] = False
-            self._returns += rewards
-            self._lengths += 1
-            return observations, rewards.astype(np.float32), dones, infos
+            done = under_way.finish() if isinstance(under_way, Steps) else under_way
+            if isinstance(done, Table):
+                return self._from_table(done) or self._join(tickets_of(self._session, done))
+            self._session.wait(done)
+            table = table_of(done)
+            return (table and self._from_table(table)) or self._join(done)
 
-    def _join(self, tickets: list[Ticket], outcomes: list[Outcome]) -> Any:
+    def _from_table(self, table: Table) -> Any:
+        """No episode has ended, or its reply would have had a reset's after it."""
+        columns = self._batcher.columns(table, with_infos=False)
+        if columns is None:
+            return None
+        observations, rewards, dones, _ = columns
+        read_info, offset = result_nodes(table.layout)[4].read, table.offset
+        infos = [read_info(row[offset:]) for row in table.rows]
+        for info in infos:
+            info["TimeLimit.truncated"] = False
+        self._returns += rewards
+        self._lengths += 1
+        return observations, rewards.astype(np.float32), dones, infos
+
+    def _join(self, tickets: list[Ticket]) -> Any:
+        outcomes = outcomes_of(self._session, tickets)
         rewards, dones, infos = np.zeros(self.num_envs, np.float32), np.zeros(self.num_envs, bool), []
         for index, (ticket, outcome) in enumerate(zip(tickets, outcomes)):
             rewards[index] = outcome.reward

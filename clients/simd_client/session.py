@@ -6,7 +6,7 @@ import contextlib
 import threading
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Callable
 
 from gymnasium.error import ClosedEnvironmentError, ResetNeeded
 
@@ -22,6 +22,9 @@ from simd_client.wire.decoding import decode, plan_for
 from simd_client.wire.encoding import encode
 from simd_client.wire.limits import too_large
 from simd_client.wire.simd_pb2 import RENDER, RESET, SET, STEP, STEP_AND_RESET, Loss
+
+if TYPE_CHECKING:
+    from simd_client.transport.sprint import Sprint
 
 _NEED_AN_EPISODE = (STEP, STEP_AND_RESET, RENDER)
 _OBSERVING = (STEP, STEP_AND_RESET, RESET)
@@ -46,7 +49,10 @@ class Session:
         """If it is a list, tickets join it in the order in which they finish."""
         self._pending: dict[int, Ticket] = {}
         self._number = 0
-        self.closed = self._interrupted = self._borrowed = False
+        self.closed = self.interrupted = self._borrowed = False
+        self.catch_up: Callable[[], None] | None = None
+        """Set while a sprint is under way, to be called before any other call is made."""
+        self._sprint: Sprint | None = None
         self._warned_of: set[str] = set()
 
     def lease(self) -> Description:
@@ -74,15 +80,35 @@ class Session:
                 self.pump()
 
     def submit(self, tickets: Sequence[Ticket]) -> None:
-        if self.closed:
-            raise ClosedEnvironmentError("this env is closed")
-        self.recover()
-        self.used = True
+        self._settle()
+        self.send(tickets)
+
+    def send(self, tickets: Sequence[Ticket]) -> None:
+        self.used, self._sprint = True, None
         try:
             self._send(tickets)
         except BaseException:
-            self._interrupted = True
+            self.interrupted = True
             raise
+
+    def sprint(self) -> Sprint | None:
+        """The transport's short cut to all envs, if it has one and nothing stands in its way."""
+        self._settle()
+        if self._sprint is None and self.holdings.transport == "local" and not self._pending:
+            # An attached env's own deadlines travel with each call, which a sprint does not carry.
+            plain = not (self._borrowed and self.recipe.limits)
+            if plain and all(slot.host and not (slot.loss or slot.must_rewrite) for slot in self.slots):
+                make = getattr(self.holdings.carrier(), "sprint", None)
+                self._sprint = make and make([slot.instance_id for slot in self.slots])
+        return self._sprint
+
+    def _settle(self) -> None:
+        if self.closed:
+            raise ClosedEnvironmentError("this env is closed")
+        if self.interrupted:
+            self.recover()
+        if self.catch_up:
+            self.catch_up()
 
     def pump(self) -> None:
         """Waits for at least one reply."""
@@ -99,19 +125,20 @@ class Session:
             if retries:
                 self._send(retries)
         except BaseException:
-            self._interrupted = True
+            self.interrupted = True
             if self.closed:
                 raise ClosedEnvironmentError("this env was closed during the call") from None
             raise
 
     def recover(self) -> None:
         """After Ctrl-C no bookkeeping can be trusted. A fresh transport cannot yield a stale reply."""
-        if self._interrupted:
+        if self.interrupted:
             self.holdings.disconnect()
             for ticket in self._pending.values():
                 self._finish(ticket, SimdError("the call was interrupted, and its result is lost"))
             self._pending.clear()
-            self._interrupted = False
+            self.catch_up = self._sprint = None
+            self.interrupted = False
 
     def _send(self, tickets: Sequence[Ticket]) -> None:
         homeless = [t for t in tickets if t.slot.host is None and t.op not in _NEED_AN_EPISODE]
@@ -166,7 +193,7 @@ class Session:
         else:
             ticket.reset = reply
         if ticket.op in _OBSERVING:
-            ticket.slot.observed = reply
+            ticket.slot.observed = (reply.layout, reply.data)
             if ticket.op == RESET:
                 ticket.slot.loss = None
         elif ticket.op == SET and ticket.argument:

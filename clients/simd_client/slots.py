@@ -12,6 +12,7 @@ from simd_client.host import Host
 from simd_client.lease import Lease
 from simd_client.transport.calls import Reply
 from simd_client.wire.decoding import Node, Sequence, decode, plan_for
+from simd_client.wire.encoding import Buffer
 from simd_client.wire.simd_pb2 import Error, Loss
 
 _LOSSES: dict[str, type[errors.InstanceLost]] = {
@@ -38,7 +39,8 @@ class Slot:
         self.written: dict[str, tuple[bytes, bytes]] = {}
         """The attributes that were set, by path, encoded for the next process."""
         self.must_rewrite = False
-        self.observed: Reply | None = None
+        self.observed: tuple[bytes, Buffer] | None = None
+        """The layout and data of the latest step's or reset's result."""
         self._seed: int | None = None
         self._reseeds = 0
 
@@ -56,8 +58,9 @@ class Slot:
     def observation(self, copy: bool = True) -> Any:
         """The latest observation."""
         assert self.observed
-        node = result_nodes(self.observed)[0]
-        return node.read(self.observed.data) if copy else node.peek(self.observed.data)
+        layout, data = self.observed
+        node = result_nodes(layout)[0]
+        return node.read(data) if copy else node.peek(data)
 
 
 class Ticket:
@@ -89,9 +92,9 @@ class Ticket:
         """A loss that did not stop this call."""
 
 
-def result_nodes(reply: Reply) -> list[Node]:
+def result_nodes(layout: bytes) -> list[Node]:
     """How to read each member of a step's or a reset's result."""
-    root = plan_for(reply.layout).check(reply.data)
+    root = plan_for(layout).root
     assert isinstance(root, Sequence)
     return root.items
 

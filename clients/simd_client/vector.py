@@ -16,13 +16,16 @@ except ImportError:
 from gymnasium.vector.utils import batch_space
 
 from simd_client import attributes
-from simd_client.batching import Batcher, Infos, split_actions
+from simd_client.batching import Batcher, Infos, check_count, split_actions, table_of
 from simd_client.description import Description
 from simd_client.errors import SimdError
-from simd_client.outcomes import Outcome, outcomes_of, raise_first_error
+from simd_client.lockstep import Steps
+from simd_client.outcomes import outcomes_of, raise_first_error, tickets_of
 from simd_client.recipe import Recipe
 from simd_client.session import Session
 from simd_client.slots import Slot, Ticket
+from simd_client.wire.encoding import encode_rows
+from simd_client.wire.link import Table
 from simd_client.wire.simd_pb2 import RESET, STEP, STEP_AND_RESET
 
 Results = tuple[Any, Any, Any, Any, dict[str, Any]]
@@ -88,9 +91,16 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
         with self._session.lock:
             if self._awaited:
                 raise AlreadyPendingCallError("recv() the results that are on their way, or reset()", "send")
-            tickets = self._step_tickets(self._session.slots, actions)
-            self._session.run(tickets)
-            return self._results(tickets)
+            encoded = None if any(self._episode_over) else encode_rows(actions)
+            if encoded is None:
+                tickets = self._step_tickets(self._session.slots, actions)
+                self._session.run(tickets)
+                return self._results(tickets)
+            done = Steps(self._session, self._step_op, encoded[0], check_count(encoded[1], self.num_envs)).finish()
+            if not isinstance(done, Table):
+                return self._results(done)
+            results: Any = self._batcher.columns(done)
+            return tuple(results) if results else self._join(tickets_of(self._session, done))
 
     def async_reset(self, seed: Any = None, options: dict[str, Any] | None = None) -> None:
         """Starts resets. `recv` returns each first observation with reward 0."""
@@ -169,23 +179,27 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
             unreset = [slot.index for slot in slots if over[slot.index]]
             if unreset:
                 raise _EpisodeOver(f"envs {unreset} have ended; reset them with options={{'reset_mask': ...}}")
-        payloads = split_actions(self.action_space, actions, len(slots))
+        encoded = encode_rows(actions)
+        if encoded:
+            payloads = [(encoded[0], row) for row in check_count(encoded[1], len(slots))]
+        else:
+            payloads = split_actions(self.action_space, actions, len(slots))
         return [
             Ticket(slot, RESET) if over[slot.index] else Ticket(slot, op, layout, data)
             for slot, (layout, data) in zip(slots, payloads)
         ]
 
     def _results(self, tickets: list[Ticket]) -> Results:
-        replies = [t.reply for t in tickets if t.reply and t.reset is None and t.error is None]
-        results = self._batcher.uniform(replies) if len(replies) == len(tickets) else None
-        if results is None:
-            return self._join(tickets, outcomes_of(self._session, tickets))
+        table = table_of(tickets)
+        results = table and self._batcher.columns(table)
+        if not results:
+            return self._join(tickets)
         for ticket, over in zip(tickets, (results[2] | results[3]).tolist()):
             self._episode_over[ticket.slot.index] = over
         return tuple(results)
 
-    def _join(self, tickets: list[Ticket], outcomes: list[Outcome]) -> Results:
-        rows = len(tickets)
+    def _join(self, tickets: list[Ticket]) -> Results:
+        outcomes, rows = outcomes_of(self._session, tickets), len(tickets)
         rewards, terminated, truncated = np.zeros(rows), np.zeros(rows, bool), np.zeros(rows, bool)
         infos = Infos(rows)
         for row, (ticket, outcome) in enumerate(zip(tickets, outcomes)):

@@ -1,4 +1,8 @@
-"""One stream. A thread of its own passes calls to the workers, while the handler's thread passes replies back."""
+"""One stream.
+
+In lockstep the handler's thread does everything, since each hand-over between threads costs about a step.
+From the first eager message on, a second thread passes calls on while the handler's passes replies back.
+"""
 
 import contextlib
 import os
@@ -34,7 +38,7 @@ class Relay:
         self._refused: list[Reply] = []
         self._fault: StreamFault | None = None
         self._eager = self._calls_ended = self._cancelled = self._closed = False
-        self._dozing = self._rung = False
+        self._duplex = self._dozing = self._rung = False
 
     def cancel(self) -> None:
         with self._lock:
@@ -47,14 +51,28 @@ class Relay:
             os.eventfd_write(self._bell, 1)
 
     def run(self, requests: Iterator[bytes]) -> Iterator[bytes]:
-        threading.Thread(target=self._pass_calls, args=(requests,), name="simd-calls", daemon=True).start()
         try:
-            yield from self._pass_replies()
+            for raw in requests:
+                self._submit(raw)
+                if self._eager:
+                    threading.Thread(target=self._pass_calls, args=(requests,), name="simd-calls", daemon=True).start()
+                    yield from self._pass_replies()
+                    return
+                yield from self._answer_all()
         finally:
             with self._lock:
                 self._closed = True
                 self._hub.close()
                 os.close(self._bell)
+
+    def _answer_all(self) -> Iterator[bytes]:
+        held, self._refused, spoke_at = self._refused, [], monotonic()
+        while (self._hub.unanswered or self._hub.has_replies) and not self._cancelled:
+            held += _owned(self._hub.gather())
+            if monotonic() - spoke_at > _KEEPALIVE_SECONDS:
+                yield b""
+                spoke_at = monotonic()
+        yield from _serialize(held, self._message_limit)
 
     def _pass_calls(self, requests: Iterator[bytes]) -> None:
         try:
@@ -88,8 +106,9 @@ class Relay:
                 return
             self._eager = message.eager
             self._refused += refused
+            self._duplex |= message.eager
             self._hub.submit(calls)
-            if refused or self._dozing or self._hub.has_replies:
+            if self._duplex and (refused or self._dozing or self._hub.has_replies):
                 self._ring()
 
     def _pass_replies(self) -> Iterator[bytes]:
@@ -103,8 +122,7 @@ class Relay:
                     os.eventfd_read(self._bell)
                 if self._dozing:
                     spoke_at = monotonic()
-                # Copied, because a later call may reuse the shared memory while these are held.
-                held += [r if type(r.data) is bytes else r._replace(data=bytes(r.data)) for r in hub.handle(events)]
+                held += _owned(hub.handle(events))
                 held += self._refused
                 self._refused.clear()
                 owed = hub.unanswered
@@ -123,6 +141,11 @@ class Relay:
                 spoke_at = monotonic()
             if ended and not owed:
                 return
+
+
+def _owned(replies: list[Reply]) -> list[Reply]:
+    """With copies of shared memory, which a later call may reuse while these are held."""
+    return [reply if type(reply.data) is bytes else reply._replace(data=bytes(reply.data)) for reply in replies]
 
 
 def _serialize(replies: list[Reply], limit: int) -> Iterator[bytes]:

@@ -33,7 +33,8 @@ class _Service:
         if not tokens.matches(metadata.get("authorization"), f"Bearer {identity.token}"):
             context.abort(grpc.StatusCode.UNAUTHENTICATED, "the token is missing or wrong; `simd token` prints it")
         try:
-            hub = Hub(str(identity.socket), identity.id, identity.token, metadata.get("simd-owner", "")[:200])
+            owner = metadata.get("simd-owner", "")[:200]
+            hub = Hub(str(identity.socket), identity.id, identity.token, owner, may_linger=False)
         except DaemonUnavailable as error:
             context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
         relay = Relay(hub, self._message_limit)

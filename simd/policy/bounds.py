@@ -7,6 +7,8 @@ from simd.config.models import Limits
 from simd_client.units import format_size
 
 _RESERVATIONS = ("memory", "vram")
+# Generous bounds on what a first look at an instance takes.
+_PREVIEW_BYTES, _PREVIEW_SECONDS = 400 * 10**6, 10.0
 
 
 def breach(limits: Limits, ram: int | None, vram: int | None) -> tuple[str, str] | None:
@@ -34,6 +36,15 @@ def recycle_cause(limits: Limits, ram: int | None, vram: int | None, episodes: i
         if used is not None and limits.recycle_above is not None and used > limits.recycle_above:
             return f"at {format_size(used)} of {resource}, over recycle_above of {format_size(limits.recycle_above)}"
     return None
+
+
+def preview_leeway(limits: Limits, ram: int | None, vram: int | None) -> dict[str, bool]:
+    """Whether an operator's picture can be drawn with no risk that a limit then ends or replaces the process."""
+    uses = ((limits.memory_limit, ram), (limits.recycle_above, ram), (limits.vram_limit, vram))
+    return {
+        "spare_memory": all(limit is None or limit - (used or 0) >= _PREVIEW_BYTES for limit, used in uses),
+        "spare_time": min(limits.step_timeout, limits.reset_timeout) >= _PREVIEW_SECONDS,
+    }
 
 
 class Tenant(NamedTuple):

@@ -70,7 +70,7 @@ class Attributes:
         self._permit(path, *lists)
         # Not hasattr: wrappers before Gymnasium 1.0 forward reads, but not writes.
         owners = (layer for layer in layers(self._env) if names[0] in vars(layer) or hasattr(type(layer), names[0]))
-        owner = next(owners, self._env.unwrapped)
+        owner = self._env.unwrapped if "np_random" in names[0] else next(owners, self._env.unwrapped)
         for name in names[:-1]:
             owner = getattr(owner, name)
         return owner, names[-1]

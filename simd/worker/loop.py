@@ -10,25 +10,32 @@ import signal
 import socket
 import sys
 import traceback
-from bisect import bisect_left
-from time import perf_counter_ns
 from typing import Any, NoReturn
 
 from simd.worker import counters, faults, graphics, randomness
 from simd.worker.attributes import Attributes
 from simd.worker.build import build, describe
-from simd.worker.counters import EPISODES, FIRST_BUCKET, OP, RESETS, STEP_NANOSECONDS, STEPS
-from simd.worker.frames import Frames, NoFrame
-from simd_client.errors import MessageTooLarge
+from simd.worker.counters import OP, RESETS
+from simd.worker.frames import Frames
+from simd.worker.stepping import Stepper
 from simd_client.wire import mail
-from simd_client.wire.decoding import decode
+from simd_client.wire.decoding import decode, plan_for
 from simd_client.wire.encoding import encode_parts
-from simd_client.wire.link import EPISODE_OVER, ERROR, RESULT, Link
+from simd_client.wire.link import (
+    DOORBELL,
+    ERROR,
+    LINGER,
+    NO_SIGPIPE,
+    PACKET_BYTES,
+    RESULT,
+    Link,
+    packet_head,
+)
 from simd_client.wire.packing import pack, unpack
 from simd_client.wire.simd_pb2 import CALL, GET, RENDER, RESET, SET, STEP, STEP_AND_RESET
 
-_OBSERVING = (STEP, STEP_AND_RESET, RESET)
-_BOUNDS_NANOSECONDS = [int(bound * 1e9) for bound in counters.LATENCY_BOUNDS]
+_STEPPING = (STEP, STEP_AND_RESET)
+_OBSERVING = (*_STEPPING, RESET)
 
 
 def main(fd: str) -> None:
@@ -66,10 +73,12 @@ class Worker:
     def __init__(self, daemon: socket.socket, env: Any, spec: mail.Message, counts: memoryview) -> None:
         self._daemon, self._env, self._spec, self._counts = daemon, env, spec, counts
         self._attributes = Attributes(env, spec["allowed"])
-        self._frames = Frames(env)
+        self._frames = Frames(env, spec)
         self._link: Link | None = None
-        self._poll = select.poll()
-        self._poll.register(daemon, select.POLLIN)
+        watch = select.poll()
+        watch.register(daemon, select.POLLIN)
+        self._daemon_has_mail = watch.poll
+        self._stepper = Stepper(env, counts, self._frames)
         self._deferred: list[tuple[mail.Message, list[int]]] = []
         self._renderer_known = False
         self._reset_note: dict[str, str] | None = None
@@ -80,58 +89,62 @@ class Worker:
             self._reset_note = carry["note"]
 
     def serve(self) -> NoReturn:
-        daemon_fd, poll = self._daemon.fileno(), self._poll.poll
         while True:
-            if poll()[0][0] == daemon_fd:
+            if self._link is None:
                 self._obey(*self._hear_daemon())
                 continue
-            self._answer()
-            while self._deferred:
-                self._obey(*self._deferred.pop(0))
-
-    def _answer(self) -> None:
-        link, counts = self._link, self._counts
-        assert link
-        try:
-            op, layout, data = link.receive()
-        except ConnectionError:
-            self._drop_link()
-            return
-        counts[OP] = op
-        try:
-            argument = decode(layout, data)
-            if op == STEP or op == STEP_AND_RESET:  # noqa: SIM109
-                code, result = self._step(argument)
-            else:
-                code, result = RESULT, self._run(op, argument)
-            layout, parts = encode_parts(result, True)
-        except Exception as error:
-            code, layout, parts = ERROR, b"", [faults.serialize(error, self._spec)]
-        counts[OP] = 0
-        try:
             try:
-                link.send(code, layout, parts, code != ERROR and op in _OBSERVING)
-            except MessageTooLarge as error:
-                link.send(ERROR, b"", [faults.serialize(error.with_traceback(None), self._spec)])
-        except ConnectionError:
-            self._drop_link()
+                self._answer(self._link)
+            except ConnectionError:
+                self._drop_link()
+            while self._deferred or self._daemon_has_mail(0):
+                self._obey(*(self._deferred.pop(0) if self._deferred else self._hear_daemon()))
 
-    def _step(self, action: Any) -> tuple[int, Any]:
-        counts = self._counts
-        started = perf_counter_ns()
-        observation, reward, terminated, truncated, info = self._env.step(action)
-        elapsed = perf_counter_ns() - started
-        counts[STEPS] += 1
-        counts[STEP_NANOSECONDS] += elapsed
-        counts[FIRST_BUCKET + bisect_left(_BOUNDS_NANOSECONDS, elapsed)] += 1
-        self._frames.observation = observation
-        try:
-            over = bool(terminated or truncated)
-        except ValueError:  # One flag per agent: pass it on, as a local env would.
-            over = False
-        if over:
-            counts[EPISODES] += 1
-        return EPISODE_OVER if over else RESULT, (observation, reward, terminated, truncated, info)
+    def _answer(self, link: Link) -> None:
+        """Answers the client until the daemon wants attention."""
+        counts, receive, send, step = self._counts, link.socket.recv, link.socket.send, self._stepper.step
+        # A request that begins as the last step did needs no parsing.
+        head, op, linger = b"\xff", 0, 0
+        read_action: Any = None
+        reply: bytes | tuple[int, Any]
+        while not self._deferred:
+            packet = receive(PACKET_BYTES)
+            repeated = packet.startswith(head)
+            if not repeated:
+                request, layout, data = link.parse(packet)
+                if request == DOORBELL:
+                    return
+                head, op, linger = b"\xff", request & ~LINGER, request & LINGER
+            counts[OP] = op
+            try:
+                if repeated:
+                    reply = step(read_action(packet[len(head) :]))
+                elif op in _STEPPING:
+                    action = decode(layout, data)
+                    head, read_action = packet_head(request, layout, len(data)) or head, plan_for(layout).root.read
+                    reply = step(action)
+                else:
+                    reply = RESULT, self._run(op, decode(layout, data))
+            except Exception as error:
+                reply = ERROR, error
+            counts[OP] = 0
+            if isinstance(reply, bytes):
+                send(reply, NO_SIGPIPE)
+            else:
+                self._send(link, op, *reply)
+            if linger:
+                link.linger()
+
+    def _send(self, link: Link, op: int, code: int, result: Any) -> None:
+        if code != ERROR:
+            try:
+                link.send_parts(code, *encode_parts(result, True), observation=op in _OBSERVING)
+                return
+            except ConnectionError:
+                raise
+            except Exception as error:  # It is over a limit.
+                result = error.with_traceback(None)
+        link.send(ERROR, b"", faults.serialize(result, self._spec))
 
     def _run(self, op: int, argument: Any) -> Any:
         if op == RESET:
@@ -145,14 +158,12 @@ class Worker:
         if op == SET:
             return self._attributes.set(*argument)
         if op == CALL:
-            self._frames.forget_preview()
             return self._attributes.call(*argument)
         raise ValueError(f"unknown op {op}")
 
     def _reset(self, seed: Any = None, options: Any = None) -> Any:
         if self._spec["recycles"] and self._counts[RESETS]:
             self._retire_if_due()
-        self._frames.forget_preview()
         observation, info = self._env.reset(seed=seed, options=options)
         self._counts[RESETS] += 1
         self._frames.observation, self._frames.was_reset = observation, True
@@ -195,25 +206,19 @@ class Worker:
         answer: mail.Message = {"op": "answer", "number": message.get("number")}
         if message["op"] == "link":
             self._link = Link(*fds)
-            self._poll.register(self._link.socket, select.POLLIN)
             return
         if message["op"] == "unlink":
             self._drop_link()
             answer["altered"] = self._attributes.altered
         elif message["op"] == "frame":
-            try:
-                answer["frame"] = pack(self._frames.look(message["in_use"]))
-            except NoFrame as error:
-                answer["problem"] = str(error)
-            except Exception as error:
-                answer["problem"] = f"rendering failed: {faults.summarize(error, self._spec)}"
+            self._frames.answer(message, lambda found: mail.send(self._daemon, {**answer, **found}))
             self.report_renderer()
+            return
         mail.send(self._daemon, answer)
 
     def _drop_link(self) -> None:
         link, self._link = self._link, None
         if link:
-            self._poll.unregister(link.socket)
             link.close()
 
     def report_renderer(self) -> None:

@@ -63,8 +63,7 @@ class Pixels(_Forwarding):
 
     def __init__(self, env: Any, keep_state: bool) -> None:
         super().__init__(env)
-        env.reset()  # Only a frame tells its shape.
-        frame = env.render()
+        frame = _first_frame(env)  # Only a frame tells its shape.
         if not isinstance(frame, np.ndarray):
             raise Unbuildable(f"`pixels` needs render() to return an array, but it returned {type(frame).__name__}")
         self._keep_state, self._merge = keep_state, isinstance(env.observation_space, gym.spaces.Dict)
@@ -87,3 +86,16 @@ class Pixels(_Forwarding):
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         state, reward, terminated, truncated, info = self.env.step(action)
         return self._observe(state), reward, terminated, truncated, info
+
+
+def _first_frame(env: Any) -> Any:
+    core = env.unwrapped
+    if "mujoco_renderer" not in vars(core):
+        env.reset()
+        return env.render()
+    # MuJoCo's free camera aims at wherever the robot is in the first frame. Unseeded, no two instances
+    # would give the same pixels.
+    generator = {name: vars(core).get(name) for name in ("_np_random", "_np_random_seed")}
+    env.reset(seed=0)
+    vars(core).update(generator)
+    return env.render()

@@ -86,18 +86,46 @@ class _Stream:
         drive: Any = _find_gateway(host).stream_stream(_SERVICE + "Drive")
         metadata = [("authorization", f"Bearer {host.token}"), ("simd-owner", owner)]
         self._call = drive(iter(self._outbox.get, None), metadata=metadata)
-        self._reader = threading.Thread(target=self._read, args=(inbox,), name="simd-grpc", daemon=True)
-        self._reader.start()
+        self._closed = self._pulling = self._went_silent = False
+        self._wake = threading.Event()
+        self._thread = threading.Thread(target=self._run, args=(inbox,), name="simd-grpc", daemon=True)
+        self._thread.start()
 
-    def _read(self, inbox: queue.SimpleQueue[Any]) -> None:
-        cause = "the daemon ended the stream"
+    def pull(self) -> bytes | str:
+        """The next message, or why none will come."""
+        self._pulling = True
         try:
-            for message in self._call:
-                inbox.put((self, message))
+            return bytes(next(self._call))
+        except StopIteration:
+            return "the daemon ended the stream"
         except grpc.RpcError as error:
-            cause = error.details() or cause
-        self._outbox.put(None)
-        inbox.put((self, cause))
+            return self.silence() if self._went_silent else str(error.details())
+        finally:
+            self._pulling = False
+
+    def forward(self) -> None:
+        """Has this stream's thread pull from now on, so that several streams can be awaited at once."""
+        self._wake.set()
+
+    def _run(self, inbox: queue.SimpleQueue[Any]) -> None:
+        # A lone stream is pulled by its caller, which saves a hand-over; this thread then keeps the deadline.
+        stale_rounds = 0
+        while not self._wake.wait(_TICK_SECONDS):
+            # Twice, because a caller that was long away has its reply at once.
+            stale_rounds = stale_rounds + 1 if self._pulling and self.silence() else 0
+            if stale_rounds > 1:
+                self._went_silent = True
+                self._call.cancel()
+        while not self._closed:
+            message = self.pull()
+            inbox.put((self, message))
+            if isinstance(message, str):
+                return
+
+    def silence(self) -> str:
+        """Empty unless the gateway has owed a reply for too long."""
+        patience = _SILENCE_SECONDS + self.largest_message / _SLOWEST_BYTES_PER_SECOND
+        return f"it has been silent for {patience:.0f} s" if monotonic() - self.heard_at > patience else ""
 
     def send(self, calls: Sequence[Call], eager: bool) -> None:
         if not self.unanswered:
@@ -117,10 +145,12 @@ class _Stream:
         self._outbox.put(message.SerializeToString())
 
     def close(self) -> None:
+        self._closed = True
+        self._wake.set()
         self._call.cancel()
         self._outbox.put(None)
-        with contextlib.suppress(RuntimeError):  # The garbage collector may run this on the reader itself.
-            self._reader.join(1.0)
+        with contextlib.suppress(RuntimeError):  # The garbage collector may run this on that thread.
+            self._thread.join(1.0)
 
 
 class Streams:
@@ -134,6 +164,7 @@ class Streams:
         self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._replies: list[Reply] = []
         self._next_tick = 0.0
+        self._several = False
 
     def route(self, instance: str, host: Host) -> None:
         self._hosts[instance] = host
@@ -156,19 +187,28 @@ class Streams:
     def collect(self) -> list[Reply]:
         """Waits for at least one reply."""
         while not self._replies:
-            try:
-                stream, message = self._inbox.get(timeout=_TICK_SECONDS)
-            except queue.Empty:
-                pass
+            if self._several:
+                self._await_any()
             else:
-                if isinstance(message, str):
-                    self._lose(stream, message)
-                elif stream.loss is None:
-                    self._replies += _parse(stream, message)
-            if monotonic() >= self._next_tick and self._inbox.empty():
-                self._check_silence()
+                (stream,) = self._streams.values()
+                self._take(stream, stream.pull())
         replies, self._replies = self._replies, []
         return replies
+
+    def _await_any(self) -> None:
+        with contextlib.suppress(queue.Empty):
+            self._take(*self._inbox.get(timeout=_TICK_SECONDS))
+        if monotonic() >= self._next_tick and self._inbox.empty():
+            self._next_tick = monotonic() + _TICK_SECONDS
+            for stream in self._streams.values():
+                if stream.unanswered and stream.silence():
+                    self._lose(stream, stream.silence())
+
+    def _take(self, stream: _Stream, message: bytes | str) -> None:
+        if isinstance(message, str):
+            self._lose(stream, message)
+        elif stream.loss is None:
+            self._replies += _parse(stream, message)
 
     def sever(self, host: Host) -> None:
         """Ends one daemon's stream, from any thread."""
@@ -187,15 +227,10 @@ class Streams:
         except SimdError as error:
             return daemon_lost(f"The daemon that held this instance is gone ({error})")
         self._streams[host.daemon["id"]] = _Stream(host, self._owner, self._inbox)
+        self._several |= len(self._streams) > 1
+        for stream in self._streams.values() if self._several else ():
+            stream.forward()
         return None
-
-    def _check_silence(self) -> None:
-        now = monotonic()
-        self._next_tick = now + _TICK_SECONDS
-        for stream in self._streams.values():
-            patience = _SILENCE_SECONDS + stream.largest_message / _SLOWEST_BYTES_PER_SECOND
-            if stream.unanswered and now - stream.heard_at > patience:
-                self._lose(stream, f"it has been silent for {patience:.0f} s")
 
     def _lose(self, stream: _Stream, cause: str) -> None:
         if stream.loss is None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import os
 import secrets
 import select
 import socket
@@ -18,12 +19,15 @@ from time import monotonic
 from simd_client import tokens
 from simd_client.errors import DaemonUnavailable, MessageTooLarge
 from simd_client.transport.calls import FINAL_REASONS, Call, Reply, daemon_lost
+from simd_client.transport.sprint import Sprint
 from simd_client.wire import mail
-from simd_client.wire.link import EPISODE_OVER, ERROR, Link
+from simd_client.wire.encoding import Buffer
+from simd_client.wire.link import EPISODE_OVER, ERROR, LINGER, PACKET_BYTES, Link
 from simd_client.wire.simd_pb2 import RENDER, RESET, STEP, STEP_AND_RESET, Error, Loss, Op
 
 TICK_SECONDS = 0.25
 _DAEMON_PATIENCE_SECONDS = 10.0
+_NO_WAIT = int(socket.MSG_DONTWAIT)
 _NEED_AN_EPISODE = (STEP, STEP_AND_RESET, RENDER)
 
 
@@ -40,6 +44,8 @@ class _Channel:
         self.deadline = math.inf
         self.loss: Loss | None = None
         self.loss_told = False
+        self.sprinted: tuple[float, bytes | None] | None = None
+        """When a sprint sent the next call, and its reply if the sprint took that too."""
 
     def timeout(self, call: Call) -> float:
         own = self.step_timeout if call.op in (STEP, STEP_AND_RESET) else self.reset_timeout
@@ -49,34 +55,67 @@ class _Channel:
 class Hub:
     """Not thread-safe, except that one thread may `poll` while another does the rest."""
 
-    def __init__(self, path: str, daemon_id: str, token: str, owner: str) -> None:
+    def __init__(self, path: str, daemon_id: str, token: str, owner: str, may_linger: bool = True) -> None:
         self._daemon = _connect(path, daemon_id, token, owner)
         self._epoll = select.epoll()
         self._epoll.register(self._daemon, select.EPOLLIN)
         self._channels: dict[str, _Channel] = {}
         self._by_fd: dict[int, _Channel] = {}
         self._replies: list[Reply] = []
+        self._lockstep: list[_Channel] = []
+        self._eager, self._linger, self._cores = False, 0, len(os.sched_getaffinity(0)) if may_linger else 0
         self._next_tick = 0.0
         self._pinged_at = math.inf
         self._gone: Loss | None = None
         self.unanswered = 0
 
     def submit(self, calls: Iterable[Call], eager: bool = False) -> None:
-        touched = []
+        touched = self._lockstep = []
         for call in calls:
             channel = self._channels.get(call.instance) or self._attach(call.instance)
             channel.queue.append(call)
             touched.append(channel)
         self.unanswered += len(touched)
+        self._eager, self._linger = eager, LINGER if len(self._channels) < self._cores else 0
         for channel in touched:
             self._advance(channel)
+
+    def sprint(self, instances: list[str]) -> Sprint | None:
+        """A short cut to these instances, if all are linked and at rest."""
+        channels = [self._channels[instance] for instance in instances if instance in self._channels]
+        links = [channel.link for channel in channels if channel.link and channel.loss is None]
+        if self.unanswered or len(links) < len(instances):
+            return None
+
+        def take_over(started: float, packets: list[bytes | None]) -> None:
+            for channel, packet in zip(channels, packets):
+                channel.sprinted = (started, packet)
+
+        return Sprint(links, self._linger, take_over)
 
     def collect(self) -> list[Reply]:
         """Waits for at least one reply."""
         while True:
-            replies = self.handle([] if self._replies else self.poll(TICK_SECONDS))
+            replies = self.gather()
             if replies:
                 return replies
+
+    def gather(self) -> list[Reply]:
+        """Waits for replies, for about a tick at most."""
+        channels, self._lockstep = self._lockstep, []
+        if not self._eager:
+            # Waiting for the last call first usually means sleeping once, not once for each reply.
+            give_up = monotonic() + TICK_SECONDS
+            for channel in reversed(channels):
+                if channel.in_flight and channel.link:
+                    if self._linger:
+                        channel.link.linger()
+                    self._read_reply(channel, 0)
+                    if channel.queue:
+                        self._advance(channel)
+                        if monotonic() > give_up:
+                            break
+        return self.handle([] if self._replies else self.poll(TICK_SECONDS))
 
     def poll(self, timeout: float | None) -> list[tuple[int, int]]:
         return self._epoll.poll(timeout, 256)
@@ -135,8 +174,14 @@ class Hub:
                     continue
             if channel.link is None:
                 return
+            if channel.sprinted:
+                (started, packet), channel.sprinted = channel.sprinted, None
+                channel.in_flight, channel.deadline = True, started + channel.timeout(call)
+                if packet:
+                    self._take_reply(channel, *channel.link.parse(packet))
+                continue
             try:
-                channel.link.send(call.op, call.layout, (call.data,))
+                channel.link.send(call.op | self._linger, call.layout, call.data)
             except MessageTooLarge as error:
                 self._fail(channel, Error(types=["builtins.ValueError"], message=str(error)))
                 continue
@@ -161,18 +206,20 @@ class Hub:
             elif fd == self._daemon.fileno() and self._gone is None:
                 self._read_daemon()
 
-    def _read_reply(self, channel: _Channel) -> None:
+    def _read_reply(self, channel: _Channel, flags: int = _NO_WAIT) -> None:
         if channel.link is None:
             return
         try:
-            code, layout, data = channel.link.receive(socket.MSG_DONTWAIT)
+            reply = channel.link.parse(channel.link.socket.recv(PACKET_BYTES, flags))
         except BlockingIOError:
             return
         except ConnectionError:
             self._drop_link(channel)
             return
-        if not channel.in_flight:
-            return
+        if channel.in_flight:
+            self._take_reply(channel, *reply)
+
+    def _take_reply(self, channel: _Channel, code: int, layout: bytes, data: Buffer) -> None:
         channel.in_flight, channel.deadline = False, math.inf
         if code == ERROR:
             self._fail(channel, Error.FromString(bytes(data)))
@@ -211,6 +258,7 @@ class Hub:
         self._let_go(channel)
         if message["event"] == "attached":
             channel.link = Link(*fds)
+            channel.link.set_patience(TICK_SECONDS)
             channel.generation = message["generation"]
             channel.step_timeout, channel.reset_timeout = message["step_timeout"], message["reset_timeout"]
             self._by_fd[fds[0]] = channel

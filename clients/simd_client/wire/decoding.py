@@ -24,6 +24,7 @@ _NUMBERS = {
     Layout.INT: struct.Struct("<q"),
     Layout.FLOAT: struct.Struct("<d"),
 }
+_unpack_float = _NUMBERS[Layout.FLOAT].unpack_from
 _CACHED_PLANS, _CACHED_LAYOUT_BYTES = 512, 65536
 
 
@@ -93,6 +94,15 @@ class Scalar(Array):
         return np.ndarray((), self.dtype, data, self.offset)[()]
 
     peek = read
+
+
+class Float64(Scalar):
+    """The commonest member of an info, by a quicker way."""
+
+    __slots__ = ()
+
+    def read(self, data: Buffer) -> Any:
+        return np.float64(_unpack_float(data, self.offset)[0])
 
 
 class FilledArray(Node):
@@ -212,7 +222,7 @@ class Plan:
         if layout.kind == Layout.ARRAY:
             return Array(dtype, shape, self._take(size))
         if layout.kind == Layout.SCALAR:
-            return Scalar(dtype, (), self._take(dtype.itemsize))
+            return (Float64 if layout.dtype == "<f8" else Scalar)(dtype, (), self._take(dtype.itemsize))
         self._filled_bytes += size
         if self._filled_bytes > MAX_FILLED_BYTES:
             raise Malformed(f"filled arrays are over the limit of {MAX_FILLED_BYTES} bytes")

@@ -44,15 +44,17 @@ def encode(value: Any, lenient: bool = False) -> tuple[bytes, bytes]:
     return layout, b"".join(parts)
 
 
-def encode_rows(batch: Any) -> list[tuple[bytes, bytes]] | None:
-    """What `encode` gives for each row, in one pass; None unless `batch` is a numeric array with rows."""
+def encode_rows(batch: Any) -> tuple[bytes, list[bytes]] | None:
+    """The rows' one layout and each row's data; None unless `batch` is a numeric array with rows."""
     if type(batch) is not np.ndarray or batch.dtype.kind not in "biuf" or not batch.size or not batch.ndim:
         return None
     if not batch.dtype.isnative:  # Its scalars would be native.
         return None
-    layout, raw = encode(batch[0])[0], batch.tobytes()
-    size = len(raw) // len(batch)
-    return [(layout, raw[start : start + size]) for start in range(0, len(raw), size)]
+    shape, raw = batch.shape, batch.tobytes()
+    signature = (_ARRAY if len(shape) > 1 else Layout.SCALAR, batch.dtype, shape[1:])
+    size = len(raw) // shape[0]
+    rows = [raw[start : start + size] for start in range(0, len(raw), size)]
+    return _layouts.get(signature) or _serialize(signature), rows
 
 
 def encode_parts(value: Any, lenient: bool = False) -> tuple[bytes, list[Buffer]]:

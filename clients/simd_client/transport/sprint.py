@@ -1,0 +1,61 @@
+"""The short cut for a lockstep step on the local transport, while every instance is well.
+
+It writes to each link and reads from each, with no record of the calls. If anything is out of the ordinary
+(an episode ends, a reply is slow or large, a worker is gone) the hub takes the calls over where they stand.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from time import monotonic
+from typing import Callable
+
+from simd_client.wire.link import NO_SIGPIPE, PACKET_BYTES, RESULT, Link, Table, packet_head
+
+
+class Sprint:
+    def __init__(self, links: list[Link], linger: int, take_over: Callable[[float, list[bytes | None]], None]) -> None:
+        self._links, self._linger, self._take_over = links, linger, take_over
+        self._sends = [link.socket.send for link in links]
+        # Waiting for the last call first usually means sleeping once, not once for each reply.
+        self._receives = [link.socket.recv for link in reversed(links)]
+        self._head, self._layout = b"\xff", b""
+        self._packets: list[bytes] = []
+        self._started = 0.0
+
+    def start(self, op: int, layout: bytes, rows: Sequence[bytes]) -> bool:
+        """False if the rows are too large, and then nothing is sent."""
+        head = packet_head(op | self._linger, layout, len(rows[0]))
+        if head is None:
+            return False
+        self._packets, self._started = [], monotonic()
+        for send, row in zip(self._sends, rows):
+            try:  # noqa: SIM105
+                send(head + row, NO_SIGPIPE)
+            except ConnectionError:
+                pass  # Reading will show it too.
+        return True
+
+    def finish(self) -> Table | None:
+        """The replies, if all are results of one layout in the middle of an episode."""
+        packets = self._packets
+        try:
+            if self._linger:
+                self._links[-1].linger()
+            for receive in self._receives:
+                packets.append(receive(PACKET_BYTES))
+            if not packets[0].startswith(self._head):
+                _, layout, data = self._links[-1].parse(packets[0])
+                self._head, self._layout = packet_head(RESULT, layout, len(data)) or b"\xff", layout
+        except OSError:
+            return None
+        head = self._head
+        for packet in packets:
+            if not packet.startswith(head):
+                return None
+        return Table(self._layout, packets[::-1], len(head))
+
+    def hand_over(self) -> None:
+        """Tells the hub that the calls it is given next were sent already, and what has come of them."""
+        unread: list[bytes | None] = [None] * (len(self._links) - len(self._packets))
+        self._take_over(self._started, [*unread, *self._packets[::-1]])
