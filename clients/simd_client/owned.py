@@ -7,10 +7,11 @@ import json
 import os
 import select
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,9 @@ _START_SECONDS, _STOP_SECONDS = 120.0, 15.0
 
 
 class OwnedDaemon:
+    _wrapper: Sequence[str] = ()
+    """A command that runs the daemon's, and stays until that ends."""
+
     def __init__(
         self,
         config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
@@ -44,7 +48,7 @@ class OwnedDaemon:
                 command.append(f"--config={os.fspath(config)}")
             with open(self.log_file, "wb") as log:
                 self._process = subprocess.Popen(
-                    command,
+                    [*self._wrapper, *command],
                     cwd=cwd,
                     env=environ,
                     stdin=subprocess.DEVNULL,
@@ -77,11 +81,11 @@ class OwnedDaemon:
     def close(self) -> None:
         if os.getpid() != self._creator:
             return
-        self._process.terminate()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(_STOP_SECONDS)
-        self._process.kill()
-        self._process.wait()
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            if self._process.poll() is None:
+                with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                    os.killpg(self._process.pid, number)  # The group holds only the daemon and its wrapper.
+                    self._process.wait(_STOP_SECONDS)
         self._remove_folder()
 
     def _remove_folder(self) -> None:

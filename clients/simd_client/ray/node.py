@@ -67,6 +67,11 @@ def _card_bytes(gpu: str) -> int | None:
         return None
 
 
+class _NodeDaemon(OwnedDaemon):
+    # As an actor ends, Ray sends SIGKILL to its children. A shell takes that blow, and the daemon stops in order.
+    _wrapper = ("/bin/sh", "-c", 'trap : TERM; "$@"; exit $?', "simd")
+
+
 class SimdNode:
     """Ray shows this name in its lists of actors and processes."""
 
@@ -85,7 +90,7 @@ class SimdNode:
             os.environ["CUDA_VISIBLE_DEVICES"] = order.gpu
         cwd = order.config_folder if os.path.isdir(order.config_folder) else None
         try:
-            self._daemon = OwnedDaemon(budgeted(order), ip, cwd, order.script_folder)
+            self._daemon = _NodeDaemon(budgeted(order), ip, cwd, order.script_folder)
         except DaemonUnavailable as error:
             return Started(node, problem=f"on the Ray node {ip}, {error}")
         return Started(node, self._daemon.address, self._daemon.token)
