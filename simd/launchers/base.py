@@ -44,6 +44,10 @@ class Launcher:
         """The settings for a name that the config does not list, if this launcher knows such names."""
         return None
 
+    def detect(self, env: Any | None) -> Health:
+        """Whether the simulator is installed: where `env` says, or else in the usual places."""
+        return self.check(env or self.config_type.model_construct())
+
     def check(self, env: Any) -> Health:
         """Whether `env`, of `config_type`, can run here. It is quick, and starts nothing."""
         return Health("healthy")

@@ -27,7 +27,11 @@ __all__ = ["Env", "LegacyEnv", "Wrapper", "gym", "is_modern"]
 def is_modern(env: object) -> bool:
     if isinstance(env, LegacyEnv):
         return True
-    return gym.__name__ == "gymnasium" and isinstance(env, gym.Env)
+    if not (gym.__name__ == "gymnasium" and isinstance(env, gym.Env)):
+        return False
+    # Old envs are often ported by changing the import alone.
+    accepted = _parameters(env.reset)
+    return "seed" in accepted or any(one.kind is one.VAR_KEYWORD for one in accepted.values())
 
 
 def _parameters(function: Any) -> Any:
@@ -35,6 +39,10 @@ def _parameters(function: Any) -> Any:
         return inspect.signature(function).parameters
     except (TypeError, ValueError):
         return {}
+
+
+def _has_info(result: Any) -> bool:
+    return isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
 
 
 class LegacyEnv(Env):
@@ -60,13 +68,15 @@ class LegacyEnv(Env):
         accepted = _parameters(self.legacy_core.reset)
         if "seed" in accepted:
             result = self.legacy_env.reset(seed=seed, **({"options": options} if "options" in accepted else {}))
-            if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict):
-                return result
-            return result, {}
+            return result if _has_info(result) else (result, {})
         if seed is not None and hasattr(self.legacy_env, "seed"):
             self.legacy_env.seed(seed)
         # gym 0.26's wrappers cannot reset an env of the older style, which is why none is put around one.
-        return self.legacy_env.reset(**(options or {})), {}
+        result = self.legacy_env.reset(**(options or {}))
+        return result if _has_info(result) and not self._observes_pairs() else (result, {})
+
+    def _observes_pairs(self) -> bool:
+        return isinstance(self.observation_space, gym.spaces.Tuple) and len(self.observation_space) == 2
 
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         result = self.legacy_env.step(action)

@@ -1,0 +1,45 @@
+"""The keys of a Webots entry."""
+
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from simd.config.types import FilePath, listed
+from simd.launchers.display import DisplayConfig
+from simd.launchers.gym import GymConfig
+
+_Port = Annotated[int, Field(ge=1024, le=65535)]
+_OWN_FLAGS = {
+    "--port": "set `ports`",
+    "--minimize": "set `minimize`",
+    "--no-rendering": "set `main_view`",
+    "--mode": "it is always fast",
+}
+
+
+class WebotsConfig(DisplayConfig, GymConfig):
+    home: FilePath | None = None
+    world: FilePath
+    robot: str | None = None
+    """The name of the robot to control, where the world file alone does not tell."""
+    minimize: bool = True
+    main_view: bool = False
+    """Draw the main 3D view too. Cameras draw without it."""
+    ports: tuple[_Port, _Port] = (21000, 28999)
+    """The first and the last to ask for. These are below the ones that Linux hands to outgoing connections."""
+    flags: Annotated[list[str], BeforeValidator(listed)] = []
+
+    @field_validator("ports")
+    @classmethod
+    def _ascending(cls, ports: tuple[int, int]) -> tuple[int, int]:
+        if ports[0] > ports[1]:
+            raise ValueError("write the first port and then the last, such as [21000, 21099]")
+        return ports
+
+    @field_validator("flags")
+    @classmethod
+    def _not_simds_own(cls, flags: list[str]) -> list[str]:
+        for flag in flags:
+            if advice := _OWN_FLAGS.get(flag.partition("=")[0]):
+                raise ValueError(f"simd passes {flag} itself; {advice}")
+        return flags

@@ -1,0 +1,79 @@
+"""Finds a Webots install, and tells what its release can do."""
+
+import os
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from simd.launchers.base import Health
+
+_USUAL_HOMES = (Path("/usr/local/webots"), Path("/snap/webots/current/usr/share/webots"))
+_OLDEST = "R2020a"
+_ADVICE = (
+    "Install Webots from cyberbotics.com, or run: sudo snap install webots. If it is installed elsewhere, "
+    "name its folder as `home` in the config, or in WEBOTS_HOME."
+)
+
+
+@dataclass(frozen=True)
+class Install:
+    home: Path
+    release: str
+    """Such as "R2023b". These sort by age."""
+
+    @property
+    def program(self) -> Path:
+        return self.home / "webots"
+
+    @property
+    def can_skip_main_view(self) -> bool:
+        return self.release >= "R2021a"
+
+    @property
+    def has_port(self) -> bool:
+        """Controllers name an instance by its port, and no longer by its pid."""
+        return self.release >= "R2022b"
+
+    @property
+    def library_ignores_tmpdir(self) -> bool:
+        return self.release >= "R2023b"
+
+
+def find(named: str | Path | None) -> Install | Health:
+    """The install, or what is wrong. Webots is not run for its version, since that needs a display."""
+    named = named or os.environ.get("WEBOTS_HOME")
+    home = Path(named).absolute() if named else _search()
+    if home is None:
+        return Health("undetected", "Webots is not installed", _ADVICE)
+    try:
+        text = (home / "resources/version.txt").read_text(errors="replace")
+    except PermissionError:
+        return Health("unhealthy", f"this user cannot read {home}", f"Run: sudo chmod -R a+rX {home}")
+    except OSError:
+        return _not_an_install(home)
+    match = re.search(r"R\d{4}[a-z]", text)
+    if not match or match[0] < _OLDEST:
+        found = match[0] if match else repr(text.strip()[:40])
+        return Health("unhealthy", f"the Webots in {home} is {found}, and simd needs {_OLDEST} or later", _ADVICE)
+    install = Install(home, match[0])
+    if not install.program.is_file():
+        return Health("unhealthy", f"{install.program} is missing", _ADVICE)
+    if not os.access(install.program, os.X_OK):
+        return Health("unhealthy", f"{install.program} is not executable", f"Run: chmod +x {install.program}")
+    return install
+
+
+def _search() -> Path | None:
+    on_path = shutil.which("webots")
+    homes = (*([Path(on_path).resolve().parent] if on_path else []), *_USUAL_HOMES)
+    return next((home for home in homes if os.path.exists(home / "resources/version.txt")), None)
+
+
+def _not_an_install(home: Path) -> Health:
+    if not os.path.exists(home):
+        return Health("unhealthy", f"Webots' folder {home} does not exist", _ADVICE)
+    nearby = (home.resolve().parent, home / "webots", home / "usr/share/webots", home / "current/usr/share/webots")
+    meant = next((other for other in nearby if os.path.exists(other / "resources/version.txt")), None)
+    remedy = f'Set home = "{meant}".' if meant else _ADVICE
+    return Health("unhealthy", f"{home} is not a Webots install: it lacks resources/version.txt", remedy)

@@ -1,0 +1,169 @@
+"""The stand-in's `controller` module. It looks for Webots as each release's library does, and exits as abruptly."""
+
+import contextlib
+import hashlib
+import json
+import os
+import signal
+import socket
+import sys
+from pathlib import Path
+from urllib.parse import quote
+
+HOME = os.environ["WEBOTS_HOME"]
+RELEASE = Path(HOME, "resources/version.txt").read_text()[:6]
+_stream = None
+
+
+def _newest(folders):
+    return max(folders, key=lambda folder: folder.stat().st_mtime)
+
+
+def _address_by_pid(tmp):
+    if os.environ.get("WEBOTS_SERVER"):
+        return os.environ["WEBOTS_SERVER"]
+    pid = os.environ.get("WEBOTS_PID", "")
+    if os.environ.get("WEBOTS_TMP_PATH"):
+        folder = Path(os.environ["WEBOTS_TMP_PATH"])
+    else:
+        folder = tmp / f"webots-{pid}" if pid and RELEASE < "R2021a" else _newest(tmp.glob(f"webots-{pid}*"))
+    return (folder / "WEBOTS_SERVER").read_text()
+
+
+def _address():
+    tmp = Path(os.environ.get("WEBOTS_TMPDIR") or "/tmp")
+    if RELEASE < "R2022b":
+        return _address_by_pid(tmp)
+    port, _, robot = os.environ["WEBOTS_CONTROLLER_URL"].removeprefix("ipc://").partition("/")
+    folder = tmp / f"webots-{port}"
+    if RELEASE >= "R2023b":
+        tmp = Path(os.environ["HOME"], "snap/webots/common/tmp") if "/snap/webots" in HOME else Path("/tmp")
+        folder = tmp / "webots" / (os.environ.get("USER") or os.environ.get("USERNAME") or "default") / port
+    name, room = quote(robot, safe=""), max(91 - len(f"{folder}/ipc//extern"), 4) // 2 * 2
+    return (
+        str(folder / "ipc" / (name if len(name) <= room else hashlib.sha1(name.encode()).hexdigest()[:room]))
+        + "/extern"
+    )
+
+
+def _connect():
+    """The original retries for a minute. Giving up at once shows a launcher that starts its worker too soon."""
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.connect(_address())
+    except (OSError, KeyError, ValueError) as error:
+        print(f"Cannot connect to Webots instance ({error!r}). Giving up...", file=sys.stderr, flush=True)
+        os._exit(1)
+    return connection.makefile("rwb")
+
+
+class _Session:
+    """What the C library keeps in globals."""
+
+    state = None
+    dismissed = False
+    request = {"writes": [], "reset": False, "reload": False, "camera": 0}
+
+    @classmethod
+    def step(cls, milliseconds):
+        if cls.dismissed:
+            os._exit(0)
+        try:
+            _stream.write(json.dumps({**cls.request, "milliseconds": milliseconds}).encode() + b"\n")
+            with contextlib.suppress(BrokenPipeError):  # A parting word may be waiting.
+                _stream.flush()
+            reply = json.loads(_stream.readline())
+        except (OSError, ValueError):
+            os._exit(1)
+        cls.request.update(writes=[], reset=False)
+        cls.state, cls.dismissed = reply or cls.state, reply is None
+        return -1 if cls.dismissed else 0
+
+
+class Field:
+    def __init__(self, node, name):
+        self._node, self._name = node, name
+
+    def getSFVec3f(self):
+        return list(_Session.state["nodes"][self._node][self._name])
+
+    def setSFVec3f(self, value):
+        _Session.request["writes"].append([self._node, self._name, [float(number) for number in value]])
+
+    getSFRotation, setSFRotation = getSFVec3f, setSFVec3f
+
+
+class Node:
+    def __init__(self, name):
+        self._name = name
+
+    def getField(self, name):
+        return Field(self._name, name) if name in _Session.state["nodes"][self._name] else None
+
+
+class Camera:
+    def enable(self, period):
+        _Session.request["camera"] = period
+
+    def getWidth(self):
+        return 64
+
+    getHeight = getWidth
+
+    def getImage(self):
+        if not (_Session.request["camera"] and _Session.state["image"]):
+            raise ValueError("NULL pointer access")
+        return bytes.fromhex(_Session.state["image"])
+
+
+class Robot:
+    created = None
+
+    def __init__(self):
+        global _stream
+        if Robot.created:
+            print("Error: only one Robot instance can be created per controller process.", file=sys.stderr)
+            return
+        Robot.created = self
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGHUP):
+            signal.signal(number, lambda *_: os._exit(1))
+        _stream = _connect()
+        _Session.step(0)
+        self.devices = {"camera": Camera()}
+
+    def __del__(self):
+        if _stream is None:
+            os.kill(os.getpid(), signal.SIGSEGV)
+        _stream.close()
+
+    def step(self, milliseconds):
+        return _Session.step(milliseconds)
+
+    def getBasicTimeStep(self):
+        return 32.0
+
+    def getName(self):
+        return _Session.state["name"]
+
+    def getTime(self):
+        return _Session.state["time"]
+
+    def getDevice(self, name):
+        return self.devices.get(name)
+
+
+class Supervisor(Robot):
+    def getSelf(self):
+        return Node("")
+
+    def getFromDef(self, name):
+        return Node(name) if name in _Session.state["nodes"] else None
+
+    def simulationReset(self):
+        _Session.request["reset"] = True
+
+    def simulationResetPhysics(self):
+        pass
+
+    def worldReload(self):
+        _Session.request["reload"] = True
