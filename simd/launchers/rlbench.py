@@ -19,7 +19,7 @@ from simd.worker import rlbench_settings
 
 _ID = re.compile(rf"(?:rlbench:)?rlbench/({rlbench_settings.TASK_NAME})-(state|vision)-v0")
 # What an id takes from a config entry: how to run RLBench here, but not that entry's scene.
-_OF_THE_INSTALL = {*Defaults.model_fields, "home", "python", "cwd", "displays", "prefix"}
+_OF_THE_INSTALL = {*Defaults.model_fields, "home", "dataset_root", "python", "cwd", "displays", "prefix"}
 _LIBRARY = "libcoppeliaSim.so"
 _ADDED_BY_PYREP = (f"{_LIBRARY}.1", "simAddOnScript_PyRep.lua")
 # It opens an unauthenticated port on every interface, and makes closing take seconds.
@@ -35,6 +35,8 @@ _INSTALL_ADVICE = (
 class RLBenchConfig(display.DisplayConfig):
     simulator: str = "rlbench"
     home: FilePath | None = None
+    dataset_root: FilePath | None = None
+    """RLBench unpickles what is there, so no request can name it."""
     reset_timeout: Timeout = 600.0
     """It bounds the recording of a demo too, which takes minutes with cameras on a CPU."""
 
@@ -109,6 +111,8 @@ class RLBenchLauncher(Launcher):
                 f"Run: {unlink}COPPELIASIM_ROOT={home} {env.python or sys.executable} -m pip install "
                 f"--force-reinstall --no-deps --no-cache-dir {_PYREP}",
             )
+        if env.dataset_root and not os.path.isdir(env.dataset_root):
+            return Health("unhealthy", f"the dataset_root {env.dataset_root} is not a folder", "Correct or drop it.")
         screen = display.check(env)
         return Health("healthy", f"CoppeliaSim is in {home}; {screen.detail}") if screen.state == "healthy" else screen
 
@@ -123,7 +127,12 @@ class RLBenchLauncher(Launcher):
         libraries = filter(None, (str(root), site.environ.get("LD_LIBRARY_PATH")))
         return WorkerPlan(
             adapter="simd.worker.adapters.rlbench",
-            options={"settings": env.settings, "root": str(root), "home": str(env.install)},
+            options={
+                "settings": env.settings,
+                "root": str(root),
+                "home": str(env.install),
+                "dataset_root": str(env.dataset_root or ""),
+            },
             environ={
                 "QT_QPA_PLATFORM": "xcb",
                 **site.environ,

@@ -123,7 +123,8 @@ def test_a_bad_reset_option_names_the_cause_and_the_instance_lives(daemon):
             ({"task": "reach_targt"}, "Did you mean reach_target"),
             ({"task": "../reach_target"}, "not the name of a task"),
             ({"varation": 1}, "unknown reset option varation"),
-            ({"reset_to_demo": 3}, "takes the `start` of an episode"),
+            ({"reset_to_demo": -1}, "takes the `start` of a collected episode"),
+            ({"reset_to_demo": 0}, "only where the config names a dataset_root"),
         ]:
             with pytest.raises(simd_client.RemoteError, match=cause):
                 env.reset(options=options)

@@ -137,6 +137,7 @@ def test_a_failed_demo_gives_its_reason_and_leaves_the_action_mode_working(daemo
     ("kwargs", "cause"),
     [
         ({"task": "stack_block"}, "Did you mean stack_blocks"),
+        ({"dataset_root": "/tmp"}, "dataset_root: unknown key"),
         ({"task": None}, "no task is named"),
         ({"camera": "front"}, "did you mean 'cameras'"),
         ({"action_low": [0, 0]}, "action_low has 2 numbers, but this action mode takes 8"),

@@ -65,9 +65,9 @@ def begin_or_resume(folder: Path, settings: dict[str, Any], seed: int | None) ->
     if not (folder / MANIFEST).exists():
         # Not a constant, or a training set and a test set would be the same episodes.
         seed = secrets.randbits(32) if seed is None else seed
-        manifest = {"format": FORMAT, "version": VERSION, "seed": seed, "settings": settings}
+        new = {"format": FORMAT, "version": VERSION, "seed": seed, "settings": settings}
         with _atomically(folder / MANIFEST) as file:
-            file.write(json.dumps(manifest, indent=2).encode() + b"\n")
+            file.write(json.dumps(new, indent=2).encode() + b"\n")
     manifest = read_manifest(folder)
     stored = {**manifest["settings"], "seed": manifest["seed"]}
     asked = {**settings, "seed": stored["seed"] if seed is None else seed}

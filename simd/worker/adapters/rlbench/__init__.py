@@ -28,7 +28,7 @@ def make(options: dict[str, Any], kwargs: dict[str, Any]) -> Any:
         raise Unbuildable(str(error)) from error
     # After all imports, because cv2 points this at its own Qt, with which the launch aborts.
     os.environ["QT_QPA_PLATFORM_PLUGIN_PATH"] = options["root"]
-    env = RLBenchEnv(settings, settings.task)
+    env = RLBenchEnv(settings, settings.task, options["dataset_root"])
     return wrappers.TimeLimit(env, settings.max_episode_steps) if settings.max_episode_steps else env
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import numbers
 import random
 from collections.abc import Mapping
 from typing import Any
@@ -25,10 +26,10 @@ class RLBenchEnv(Env):
     Only attributes are written again to a replaced process, so an option that lasted would be lost in silence.
     """
 
-    def __init__(self, settings: Settings, task: str) -> None:
+    def __init__(self, settings: Settings, task: str, dataset_root: str) -> None:
         self._settings, self._task, self._variation = settings, task, settings.variation
         self._actions = Actions(settings)
-        self._simulator = Simulator(settings, self._actions.mode)
+        self._simulator = Simulator(settings, self._actions.mode, dataset_root)
         self._recording: recording.Recording | None = None
         self._in_episode = False
         self.action_space = self._actions.space(self._simulator.action_size)
@@ -79,24 +80,27 @@ class RLBenchEnv(Env):
         self._in_episode, self._recording = False, None
         with exit_on_native_failure():
             self._simulator.load(task)
-            if start:
+            if isinstance(start, dict):
                 state, attempts = recording.random_state(start), start["num_reset_attempts"]
                 descriptions, observation = self._simulator.reset_to(int(variation), state, attempts)
+            elif start is not None:
+                descriptions, observation = self._simulator.reset_to_stored(variation, int(start))
             else:
                 descriptions, observation, variation = self._simulator.reset(variation)
         arrays = observations.as_arrays(observation, self._settings)
         self._in_episode = True
         return arrays, {"text_descriptions": list(descriptions), "task": task, "variation": variation}
 
-    def _choose_episode(self, options: Mapping[str, Any]) -> tuple[str, int | str, dict[str, Any] | None]:
+    def _choose_episode(self, options: Mapping[str, Any]) -> tuple[str, int | str, Any]:
         unknown = [str(name) for name in options if name not in _OPTIONS]
         if unknown:
             raise ValueError(f"unknown reset option {', '.join(unknown)}; choose from {', '.join(_OPTIONS)}")
         given = {name: value for name, value in options.items() if value is not None}
         start = given.get("reset_to_demo")
-        if start is not None:
+        is_number = isinstance(start, numbers.Integral) and not isinstance(start, bool) and int(start) >= 0
+        if start is not None and not is_number:
             if not (isinstance(start, dict) and start.keys() >= _DEMO_START):
-                raise ValueError("reset_to_demo takes the `start` of an episode from simd_client.demos.load")
+                raise ValueError("reset_to_demo takes the `start` of a collected episode, or a stored demo's number")
             if len(given) > 1:
                 raise ValueError("reset_to_demo sets the task and the variation, so give it alone")
             given = start

@@ -55,10 +55,11 @@ def exit_on_native_failure() -> Iterator[None]:
 
 
 class Simulator:
-    def __init__(self, settings: Settings, action_mode: Any) -> None:
-        self._settings, self._action_mode = settings, action_mode
+    def __init__(self, settings: Settings, action_mode: Any, dataset_root: str) -> None:
+        self._settings, self._action_mode, self._dataset_root = settings, action_mode, dataset_root
         self._environment = Environment(
             action_mode=action_mode,
+            dataset_root=dataset_root,
             obs_config=observation_config(settings),
             headless=True,
             robot_setup=settings.robot,
@@ -92,9 +93,22 @@ class Simulator:
         descriptions, observation = self.task.reset_to_demo(demo)
         return descriptions, observation
 
+    def reset_to_stored(self, variation: int | str, number: int) -> tuple[list[str], Any]:
+        if not self._dataset_root:
+            raise ValueError("reset_to_demo takes a number only where the config names a dataset_root")
+        if isinstance(variation, str):
+            raise ValueError("stored demos are numbered within a variation, so name one")
+        self.task.set_variation(variation)
+        found = self.task.get_demos(1, image_paths=True, random_selection=False, from_episode_number=number)
+        if not found:
+            raise ValueError(f"{self._dataset_root} has no demo {number} of {self.task_name}, variation {variation}")
+        # Older datasets record neither the variation nor the attempts.
+        return self.reset_to(variation, found[0].random_seed, getattr(found[0], "num_reset_attempts", None))
+
     def demonstrate(self) -> tuple[Any, list[str]]:
         """One try at a live demo, and the descriptions of its episode."""
-        reset, descriptions = self.task.reset, []
+        reset = self.task.reset
+        descriptions: list[str] = []
 
         def reset_and_keep_descriptions(*args: Any, **kwargs: Any) -> Any:
             result = reset(*args, **kwargs)

@@ -22,6 +22,7 @@ class Environment:
         self,
         action_mode,
         *,
+        dataset_root="",
         obs_config=None,
         headless=False,
         static_positions=False,
@@ -31,7 +32,7 @@ class Environment:
         arm_max_acceleration=4.0,
     ):
         self._action_mode, self._headless, self._robot = action_mode, headless, Robot(robot_setup)
-        self._options = (obs_config or ObservationConfig(), static_positions, shaped_rewards)
+        self._options = (obs_config or ObservationConfig(), static_positions, shaped_rewards, dataset_root)
 
     def launch(self):
         library.launch(__file__, self._headless)

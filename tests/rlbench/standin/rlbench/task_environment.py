@@ -1,4 +1,5 @@
 import logging
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,9 +16,9 @@ _CAMERAS = ("left_shoulder", "right_shoulder", "overhead", "wrist", "front")
 class TaskEnvironment:
     """A task is solved when the first joint is past 1."""
 
-    def __init__(self, task, robot, action_mode, obs_config, static_positions, shaped_rewards):
+    def __init__(self, task, robot, action_mode, obs_config, static_positions, shaped_rewards, dataset_root):
         self._task, self._robot, self._action_mode, self._config = task, robot, action_mode, obs_config
-        self._static, self._shaped = static_positions, shaped_rewards
+        self._static, self._shaped, self._dataset_root = static_positions, shaped_rewards, dataset_root
         self._variation, self._placement, self._last_demo_action = 0, None, None
 
     @property
@@ -43,7 +44,7 @@ class TaskEnvironment:
             raise TaskEnvironmentError("Could not place the task in the scene.")
         self._robot.go_home()
         # A placement takes a number of tries, which a replay must be told.
-        self._tries = demo.num_reset_attempts if demo else 1 + strikes("second_try")
+        self._tries = (demo and demo.num_reset_attempts) or 1 + strikes("second_try")
         for _ in range(self._tries):
             self._placement = np.random.uniform(size=self._task.state_size) * (not self._static)
         return [f"{self._task.name} {self._variation}", f"go to {self._placement[0]:.4f}"], self._observe()
@@ -67,13 +68,22 @@ class TaskEnvironment:
             raise RuntimeError("this task has no shaped reward")
         return self._observe(), self._robot.joints[0] - 1 if self._shaped else float(solved), solved
 
-    def get_demos(self, amount, live_demos=False, *, max_attempts=10):
+    def get_demos(self, amount, live_demos=False, *, max_attempts=10, **stored):
         if not live_demos:
-            raise RuntimeError("no dataset root")
+            return self._stored_demos(amount, **stored)
         before, self._robot.position_control = self._robot.position_control, True
         demos = [self._live_demo(max_attempts) for _ in range(amount)]
         self._robot.position_control = before  # Not after a failure.
         return demos
+
+    def _stored_demos(self, amount, image_paths=False, random_selection=True, from_episode_number=0):
+        """A stored demo is a file that holds a seed. As in older datasets, its frames name no variation."""
+        if not self._dataset_root:
+            raise RuntimeError("no dataset root")
+        files = sorted(Path(self._dataset_root, self._task.name, f"variation{self._variation}").iterdir())
+        files = np.random.choice(files, amount) if random_selection else files[from_episode_number:][:amount]
+        states = [np.random.RandomState(int(file.read_text())).get_state() for file in files]
+        return [Demo([SimpleNamespace(misc={})], state) for state in states]
 
     def _live_demo(self, attempts):
         for _ in range(attempts):
