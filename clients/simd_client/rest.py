@@ -77,7 +77,7 @@ class Connection:
             response = self._http.getresponse()
             content = response.read()
             is_json = response.getheader("Content-Type", "").startswith("application/json")
-            answer = json.loads(content) if is_json else content
+            answer = json.loads(content) if is_json and content else content
         except (OSError, http.client.HTTPException, ValueError) as error:
             hint = "" if self.address.tls else " If it uses TLS, write https://."
             raise errors.DaemonUnavailable(

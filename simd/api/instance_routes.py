@@ -52,7 +52,7 @@ async def spawn(request: SpawnRequest, context: Context) -> models.Spawned:
     )
 
 
-@router.put("/lease", status_code=204, responses=problems(409))
+@router.put("/lease", status_code=204, response_class=Response, responses=problems(409))
 async def heartbeat(context: Context) -> None:
     """Keeps this connection's lease alive."""
     if not context.connection.leased:
@@ -60,7 +60,7 @@ async def heartbeat(context: Context) -> None:
     context.connection.beat()
 
 
-@router.delete("/lease", status_code=204)
+@router.delete("/lease", status_code=204, response_class=Response)
 async def release(context: Context) -> None:
     """Ends this connection's leased instances, and answers once they are gone."""
     leased, context.connection.leased = context.connection.leased, []
