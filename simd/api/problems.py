@@ -19,7 +19,7 @@ _MEANINGS = {
     404: "No instance has that id.",
     409: "Not possible in the present state, or the id prefix fits several instances.",
     413: "The body is too large.",
-    422: "A field is invalid, or the env could not start.",
+    422: "A field is invalid, or an env that was to start could not.",
     429: "The host has no room.",
     503: "The daemon is stopping.",
 }

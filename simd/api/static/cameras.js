@@ -20,7 +20,7 @@ export class Picture {
 
   update(instance) {
     this.serving = isServing(instance);
-    if (!this.serving) this.explain(`It is ${instance.state}.`);
+    if (!this.serving) this.explain(`No picture: ${instance.state}`);
   }
 
   explain(text) {

@@ -31,7 +31,7 @@ function facts(instance) {
   return {
     "Peak RAM": size(instance.peak_ram_bytes),
     "Memory limit": instance.memory_limit_bytes === null ? "none" : size(instance.memory_limit_bytes),
-    Renderer: instance.renderer ?? instance.gpu_name ?? UNKNOWN,
+    Renderer: instance.gpu_name ?? instance.renderer?.split(" (")[0] ?? UNKNOWN,
     Process: `${instance.pid ?? UNKNOWN} · gen ${instance.generation}`,
     Age: duration(Date.now() / 1000 - instance.created),
     "Held by": instance.leased ? "a client's lease" : "an operator",

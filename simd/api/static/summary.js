@@ -11,9 +11,9 @@ export function showSummary(status, instances) {
     byId("summary"),
     instancesCard(Object.entries(status.instances).sort()),
     card("Throughput", count(rate), "steps/s", sparkline(throughput(), "total")),
-    budgetCard("RAM", memory, memory.used_bytes),
-    ...gpus.map((gpu) => budgetCard(`VRAM · GPU ${gpu.index} · ${gpu.name}`, gpu, vramUsed(gpu, instances))),
-    ...(gpus.length ? [] : [card("VRAM", "Unknown", "", h("span", status.vram_unknown_reason))]),
+    budgetCard("RAM budget", memory, memory.used_bytes),
+    ...gpus.map((gpu) => budgetCard(`VRAM budget · GPU ${gpu.index} · ${gpu.name}`, gpu, vramUsed(gpu, instances))),
+    ...(gpus.length ? [] : [card("VRAM budget", "Unknown", "", h("span", status.vram_unknown_reason))]),
   );
 }
 
@@ -45,7 +45,7 @@ function budgetCard(title, { budget_bytes, reserved_bytes, room_bytes }, used) {
   return card(
     title,
     used === null ? "Unknown" : size(used),
-    `used of a ${size(budget_bytes)} budget`,
+    `used of ${size(budget_bytes)}`,
     meter(budget_bytes, [["used", used], ["reserved", reserved_bytes - (used ?? 0)]]),
     titled(
       h("div.legend", h("span", `${size(reserved_bytes)} reserved`), h("span", `room for ${size(room_bytes)}`)),

@@ -24,7 +24,7 @@ function cells(instance) {
   return [
     h("td", titled(h("span.name.clip", env), env), h("span.id", instance.id)),
     h("td", stateLabel(instance.state)),
-    h("td", chart),
+    h("td.trend", chart),
     figure(size(ram_bytes)),
     titled(figure(size(instance.vram_bytes)), instance.vram_unknown_reason),
     figure(cpu_percent === null ? UNKNOWN : `${count(cpu_percent)}%`),

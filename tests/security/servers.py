@@ -1,0 +1,99 @@
+"""Loopback servers that stand between a client and a daemon, or in a daemon's place."""
+
+import contextlib
+import http.server
+import json
+import select
+import socket
+import socketserver
+import threading
+
+# Another loopback address than the daemon's, so that the daemon's own port numbers lead nowhere on it.
+FAR_HOST = "127.0.0.2"
+
+
+class _Server(socketserver.ThreadingTCPServer):
+    daemon_threads = allow_reuse_address = True
+
+    def __init__(self, address, handler):
+        super().__init__(address, handler)
+        self.port = self.server_address[1]
+        self.address = f"{address[0]}:{self.port}"
+        self.heard = bytearray()
+        """All that clients have sent."""
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class Forwarder(_Server):
+    """Does what `ssh -L` and a container's mapped port do."""
+
+    def __init__(self, target_port, port=0):
+        self.target = ("127.0.0.1", target_port)
+        self.flowing = threading.Event()
+        self.flowing.set()
+        super().__init__((FAR_HOST, port), _Forward)
+
+    def server_close(self):
+        self.flowing.set()
+        super().server_close()
+
+
+class _Forward(socketserver.BaseRequestHandler):
+    def handle(self):
+        with contextlib.suppress(OSError), socket.create_connection(self.server.target) as daemon:
+            other = {self.request: daemon, daemon: self.request}
+            while True:
+                source = select.select(list(other), [], [])[0][0]
+                self.server.flowing.wait()
+                if not (data := source.recv(65536)):
+                    return
+                if source is self.request:
+                    self.server.heard += data
+                other[source].sendall(data)
+
+
+@contextlib.contextmanager
+def shifted_tunnel(daemon):
+    """Forwards both ports, each moved by the same amount."""
+    for _ in range(200):
+        with Forwarder(daemon.port) as rest:
+            try:
+                gateway = Forwarder(daemon.grpc_port, daemon.grpc_port + rest.port - daemon.port)
+            except (OSError, OverflowError):
+                continue
+            with gateway:
+                yield rest, gateway
+                return
+    raise AssertionError("found no two free ports")
+
+
+class Impostor(_Server):
+    """Answers every GET with `answer(path)` as JSON."""
+
+    def __init__(self, answer, port=0):
+        self.answer = answer
+        super().__init__(("127.0.0.1", port), _Pretend)
+
+
+class _Pretend(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def parse_request(self):
+        parsed = super().parse_request()
+        self.server.heard += self.raw_requestline + (bytes(self.headers) if parsed else b"")
+        return parsed
+
+    def do_GET(self):
+        body = json.dumps(self.server.answer(self.path)).encode()
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
