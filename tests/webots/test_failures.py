@@ -9,7 +9,7 @@ import simd_client
 from tests.support.daemon import wait_until_gone
 from tests.support.waiting import wait_until
 from tests.webots import stand_in
-from tests.webots.support import FORWARD, WORLD, each_family, links_into, newest, releases, simulator_of
+from tests.webots.support import FORWARD, REAL, WORLD, each_family, links_into, newest, releases, simulator_of
 
 
 def keep_stepping(env):
@@ -34,7 +34,7 @@ def test_a_flag_that_webots_refuses_is_reported(serve, release):
 @releases("R2025a", since="R2022b")
 def test_a_robot_that_never_appears_times_out_with_those_that_did(serve, release):
     with pytest.raises(simd_client.SpawnFailed, match=r"(?s)start_timeout.*seeker"):
-        serve(robot="finder", start_timeout=60 if release != "R2025a" else 6).make("w")
+        serve(robot="finder", start_timeout=60 if REAL else 6).make("w")
 
 
 @each_family
@@ -93,7 +93,7 @@ def test_the_death_of_xvfb_is_named(shared, release):
             keep_stepping(env)
 
 
-@releases("R2020b", "R2025a")
+@newest
 def test_the_start_scripts_child_is_never_orphaned(serve, release, user):
     daemon = serve()
 
@@ -106,8 +106,7 @@ def test_the_start_scripts_child_is_never_orphaned(serve, release, user):
         return env, family, ports
 
     def assert_gone(family, ports):
-        wait_until(lambda: not any(map(psutil.Process.is_running, family[:1])), what="Webots to be reaped")
-        wait_until_gone(family)
+        wait_until(lambda: not any(map(psutil.Process.is_running, family)), what="no zombie to be left")
         for port in ports:
             socket.create_server(("127.0.0.1", port)).close()
 

@@ -108,7 +108,7 @@ def test_the_controller_follows_webots_to_another_port(serve, release):
         assert env.reset(seed=0)[0].any()
 
 
-@releases("R2025a", since="R2022b")
+@releases("R2023a", "R2025a", since="R2022b")
 def test_a_robot_is_chosen_by_a_name_that_needs_encoding_or_hashing(serve, release, tmp_path):
     names = ["my robot", "a robot whose name is far too long to be part of the path of any Unix socket"]
     head, robot = WORLD.read_text().split("\nRobot {")

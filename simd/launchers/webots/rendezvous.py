@@ -16,7 +16,7 @@ import stat
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
 from simd.errors import SpawnFailed
 from simd.host.process import Process
@@ -26,6 +26,7 @@ from simd.launchers.webots.install import Install
 _T = TypeVar("_T")
 _SHARED_TMP = Path("/tmp")
 _POLL_SECONDS = 0.02
+_PLAIN_NAME = "simd-robot"
 _URL = re.compile(r"^ipc://(\d+)/(\S+)\n", re.MULTILINE)
 # Webots logs this and runs on, with an empty world.
 _LOAD_FAILURE = re.compile(r"^.*Failed to load due to.*(?=\n)", re.MULTILINE)
@@ -92,7 +93,10 @@ async def by_port(webots: Process, robot: str | None, install: Install, user: st
     await _until(lambda: (folder / "ipc" / name / "extern").is_socket() and not (folder / "loading").exists(), webots)
     if install.library_ignores_tmpdir:
         _link_for_library(folder, user, site)
-    return {"WEBOTS_CONTROLLER_URL": f"ipc://{port}/{unquote(name)}"}  # The library encodes the name itself.
+    if "%" in name:  # Some releases' libraries take the name as it is printed, and others encode it again.
+        (folder / "ipc" / _PLAIN_NAME).symlink_to(name)
+        name = _PLAIN_NAME
+    return {"WEBOTS_CONTROLLER_URL": f"ipc://{port}/{name}"}
 
 
 def _announced(output: str, robot: str | None) -> tuple[str, str] | None:

@@ -35,15 +35,14 @@ def _address():
     if RELEASE < "R2022b":
         return _address_by_pid(tmp)
     port, _, robot = os.environ["WEBOTS_CONTROLLER_URL"].removeprefix("ipc://").partition("/")
-    folder = tmp / f"webots-{port}"
-    if RELEASE >= "R2023b":
-        tmp = Path(os.environ["HOME"], "snap/webots/common/tmp") if "/snap/webots" in HOME else Path("/tmp")
-        folder = tmp / "webots" / (os.environ.get("USER") or os.environ.get("USERNAME") or "default") / port
+    if RELEASE < "R2023b":
+        return f"{tmp}/webots-{port}/ipc/{robot}/extern"
+    tmp = Path(os.environ["HOME"], "snap/webots/common/tmp") if "/snap/webots" in HOME else Path("/tmp")
+    folder = tmp / "webots" / (os.environ.get("USER") or os.environ.get("USERNAME") or "default") / port
     name, room = quote(robot, safe=""), max(91 - len(f"{folder}/ipc//extern"), 4) // 2 * 2
-    return (
-        str(folder / "ipc" / (name if len(name) <= room else hashlib.sha1(name.encode()).hexdigest()[:room]))
-        + "/extern"
-    )
+    if len(name) > room:
+        name = hashlib.sha1(name.encode()).hexdigest()[:room]
+    return f"{folder}/ipc/{name}/extern"
 
 
 def _connect():
