@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from simd.cli import demo, instances, serve, status
+from simd.cli import check, demo, demos, doctor, instances, serve, service, status
 from simd.cli.common import reports_errors
 from simd_client import __version__
 
@@ -27,6 +27,8 @@ def _main(
 for _command in (
     serve.serve,
     demo.demo,
+    doctor.doctor,
+    check.check,
     serve.token,
     instances.spawn,
     status.ps,
@@ -36,5 +38,7 @@ for _command in (
     instances.snapshot,
     instances.restart,
     instances.kill,
+    demos.demos,
+    service.install_service,
 ):
     app.command()(reports_errors(_command))

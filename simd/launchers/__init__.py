@@ -3,9 +3,13 @@
 from simd.config.models import EnvConfig
 from simd.launchers.base import Launcher
 from simd.launchers.gym import GymLauncher, MujocoLauncher
+from simd.launchers.rlbench import RLBenchLauncher
+from simd.launchers.webots import WebotsLauncher
 
 LAUNCHERS: dict[str, Launcher] = {
     "gym": GymLauncher(),
     "mujoco": MujocoLauncher(),
+    "rlbench": RLBenchLauncher(),
+    "webots": WebotsLauncher(),
 }
 ENV_TYPES: dict[str, type[EnvConfig]] = {name: launcher.config_type for name, launcher in LAUNCHERS.items()}
