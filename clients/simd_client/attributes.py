@@ -40,7 +40,11 @@ def call(session: Session, slots: Sequence[Slot], path: str, args: Sequence[Any]
     if path == "render" and not args and not kwargs:
         return render(session, slots)
     payload = encode((path, list(args), kwargs))
-    return _run(session, [Ticket(slot, CALL, *payload) for slot in slots])
+    answers = _run(session, [Ticket(slot, CALL, *payload) for slot in slots])
+    for _, filled in answers:  # ALE, for one, returns its screen by filling an argument.
+        for key, array in filled.items():
+            (args[key] if isinstance(key, int) else kwargs[key])[...] = array
+    return [result for result, _ in answers]
 
 
 def render(session: Session, slots: Sequence[Slot]) -> list[Any]:

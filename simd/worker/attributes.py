@@ -6,6 +6,8 @@ import copy
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from simd_client.wire.encoding import encode_parts, type_name
 
 
@@ -44,13 +46,17 @@ class Attributes:
         self.written.pop(path, None)  # The order of the writes may matter.
         self.written[path] = original
 
-    def call(self, path: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    def call(self, path: str, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, dict[Any, Any]]:
+        """The result, and by position or name the array arguments that the method wrote into."""
         value = getattr(*self._find(path, "attributes", "methods"))
         self._permit(path, "methods" if callable(value) else "attributes")
         if not callable(value):
-            return value
+            return value, {}
         self.altered = True
-        return value(*args, **kwargs)
+        given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+        before = {key: array.tobytes() for key, array in given.items() if isinstance(array, np.ndarray)}
+        result = value(*args, **kwargs)
+        return result, {key: given[key] for key, raw in before.items() if given[key].tobytes() != raw}
 
     def restore(self, written: dict[str, Any]) -> None:
         for path, value in written.items():
