@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from simd_client.errors import SimdError
 from simd_client.session import Session
 from simd_client.slots import Ticket
 from simd_client.wire.link import Table
@@ -29,6 +30,8 @@ class Steps:
         """A table if the short cut held, in which case no episode has ended."""
         session = self._session
         if self._sprint and not self._tickets:
+            if session.interrupted or not session.catch_up:
+                raise SimdError("the step was interrupted, and its result is lost")
             session.interrupted = True
             table = self._sprint.finish()
             if table:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 import warnings
 from collections.abc import Sequence
@@ -278,8 +277,10 @@ class Session:
         self.holdings.close(wait)
 
     def __del__(self) -> None:
-        with contextlib.suppress(Exception):  # The interpreter may be half gone.
+        try:  # noqa: SIM105
             self.close(wait=False)
+        except Exception:  # The interpreter may be half gone, contextlib included.
+            pass
 
     def before_fork(self) -> bool:
         if not self.holdings.uses_grpc:

@@ -103,6 +103,10 @@ class _Stream:
         finally:
             self._pulling = False
 
+    @property
+    def ended_at_rest(self) -> bool:
+        return not self.unanswered and self.loss is None and bool(self._call.done())
+
     def forward(self) -> None:
         """Has this stream's thread pull from now on, so that several streams can be awaited at once."""
         self._wake.set()
@@ -178,6 +182,9 @@ class Streams:
             by_daemon.setdefault(self._hosts[call.instance].daemon["id"], []).append(call)
         for daemon_id, batch in by_daemon.items():
             stream = self._streams.get(daemon_id)
+            if stream and stream.ended_at_rest:  # No call went with it, and the lease may well stand.
+                self._streams.pop(daemon_id).close()
+                stream = None
             loss = stream.loss if stream else self._open(self._hosts[batch[0].instance])
             if loss is None:
                 self._streams[daemon_id].send(batch, eager)
@@ -206,7 +213,8 @@ class Streams:
 
     def _take(self, stream: _Stream, message: bytes | str) -> None:
         if isinstance(message, str):
-            self._lose(stream, message)
+            if stream.unanswered:
+                self._lose(stream, message)
         elif stream.loss is None:
             self._replies += _parse(stream, message)
 
