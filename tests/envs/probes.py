@@ -1,5 +1,7 @@
 """Small envs that show what simd did to them. Their ids are "probes:Name-v0"."""
 
+import copy
+import enum
 import os
 import random
 import threading
@@ -51,8 +53,114 @@ class Counter(gymnasium.Env):
     def draw_globals(self):
         return random.random(), np.random.random(), self.np_random.random()
 
+    def fill(self, array):
+        array[:] = 7
+
     def echo(self, *args, **kwargs):
         return args, kwargs
 
 
-gymnasium.register("Counter-v0", Counter, disable_env_checker=True)
+class Echo(gymnasium.Env):
+    """Observes its action, which it overwrites afterwards."""
+
+    def __init__(self, space=None):
+        self.observation_space = space or spaces.Box(-1, 1, (2,))
+        self.action_space = copy.deepcopy(self.observation_space)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(seed)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        if isinstance(action, np.ndarray):
+            action[...] = action
+        return action, 0.0, False, False, {}
+
+
+class Scripted(gymnasium.Env):
+    """Returns from each step whatever `make_result(step number)` gives."""
+
+    def __init__(self, script):
+        self.observation_space, self.make_result = SCRIPTS[script]
+        self.action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        zeros = spaces.unflatten(self.observation_space, np.zeros(spaces.flatdim(self.observation_space), np.uint8))
+        return zeros, {"size": len((options or {}).get("blob", b""))}
+
+    def step(self, action):
+        self.steps += 1
+        observation, reward, info = self.make_result(self.steps)
+        return observation, reward, False, False, info
+
+
+class Phase(enum.IntEnum):
+    MID = 1
+
+
+def _reuse(step, array=np.zeros(1)):  # noqa: B008
+    array[0] = step - 1
+    return {"outer": {"inner": array}}, 0.0, {}
+
+
+def _odd_info(step):
+    values = {"f32": np.float32(1.5), "none": None, "raw": b"\0", "pair": (1, [2]), 7: "int key", "inf": float("inf")}
+    return np.zeros(1), 0.0, {**values, "zero_d": np.array(3), "phase": Phase.MID, "lock": threading.Lock()}
+
+
+def _shifting(step):
+    """The types change now and then, which no short cut may overlook."""
+    kinds = [1.0, 1, True, np.float64(1), np.float32(1), np.int64(1), np.ones(1), np.ones(1, "f4"), np.ones(2), 2**70]
+    value = kinds[step // 4 % len(kinds)]
+    return np.full(1, step, "f4" if step % 7 else "f8"), step, {"ab"[step // 9 % 2]: value}
+
+
+def _frames(count):
+    frame = spaces.Box(0, 255, (1080, 1920, 3), np.uint8)
+    make = lambda step: ({str(i): np.full(frame.shape, i + step, np.uint8) for i in range(count)}, 0.0, {})  # noqa: E731
+    return spaces.Dict({str(i): frame for i in range(count)}), make
+
+
+_ONE = spaces.Box(-np.inf, np.inf, (1,), np.float32)
+SCRIPTS = {
+    "reuse": (spaces.Dict(outer=spaces.Dict(inner=spaces.Box(0, 100, (1,), np.float64))), _reuse),
+    "odd_info": (_ONE, _odd_info),
+    "shifting": (_ONE, _shifting),
+    "nan": (_ONE, lambda step: (np.array([np.nan], "f4"), -np.inf if step % 2 else np.nan, {})),
+    "misdeclared": (spaces.Dict(arm=_ONE), lambda step: ({"arm": np.full(1 if step < 4 else 3, 0.1)}, 0.0, {})),
+    "zam": (
+        spaces.Dict([(key, _ONE) for key in "zam"]),
+        lambda step: ({key: np.full(1, ord(key), "f4") for key in "maz"}, 0.0, {}),
+    ),
+    "five_frames": _frames(5),
+    "two_frames": _frames(2),
+}
+
+
+class Picky(gymnasium.Env):
+    def __init__(self, colour):
+        raise KeyError(f"no such colour: {colour}")
+
+
+class OutOfReach(ValueError):
+    pass
+
+
+class Arm(Counter):
+    def step(self, action):
+        if action == 9:
+            raise OutOfReach("no IK solution", 9)
+        return super().step(action)
+
+    def blas_threads(self):
+        import threadpoolctl
+
+        np.ones((64, 64)) @ np.ones((64, 64))
+        return max(pool["num_threads"] for pool in threadpoolctl.threadpool_info())
+
+
+for env_class in (Counter, Echo, Scripted, Picky, Arm):
+    gymnasium.register(f"{env_class.__name__}-v0", env_class, disable_env_checker=True)

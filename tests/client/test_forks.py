@@ -1,0 +1,127 @@
+"""The hangs that people meet today. Each trainer is a program of its own, as pytest must not fork."""
+
+import pytest
+
+PRELUDE = """
+import copy, functools, multiprocessing, os, pickle, gymnasium, numpy as np, simd_client
+from gymnasium.vector import AsyncVectorEnv
+from gymnasium.wrappers import AddRenderObservation
+make = functools.partial(simd_client.make, transport={transport!r})
+def in_child(work):
+    child = multiprocessing.get_context("fork").Process(target=work)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+"""
+
+
+@pytest.fixture
+def run(daemon, transport):
+    return lambda code, **environ: daemon.python(PRELUDE.format(transport=transport) + code, **environ)
+
+
+def test_pixel_envs_work_inside_a_default_async_vector_env(run):
+    run("""
+build = lambda: AddRenderObservation(make("Reacher-v5", render_mode="rgb_array", width=32, height=32))
+envs = AsyncVectorEnv([build] * 4)
+envs.reset(seed=0)
+frames = envs.step(envs.action_space.sample())[0]
+assert frames.shape == (4, 32, 32, 3) and frames.mean((1, 2, 3)).min() > 10
+envs.close()
+""")
+
+
+def test_an_env_made_before_a_fork_gives_each_child_an_instance_of_its_own(run):
+    run("""
+env = make("probes:Counter-v0")
+env.gain = 3.0
+env.reset(seed=0)
+env.step(0)
+parents = env.instance_id
+def work():
+    try:
+        env.step(0)
+        raise SystemExit("stepped the parent's instance")
+    except gymnasium.error.ResetNeeded:
+        env.reset()
+    assert env.instance_id != parents and env.step(1)[1] == 3.0
+    env.close()
+for _ in range(3):
+    in_child(work)
+in_child(env.close)
+assert env.step(0)[0][0] == 2 and env.instance_id == parents
+""")
+
+
+def test_a_child_that_outlives_its_parents_close_does_not_hold_the_lease(run):
+    run("""
+import time
+env, admin = make("probes:Counter-v0"), simd_client.Admin()
+env.reset()
+child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(100,), daemon=True)
+child.start()
+del env
+while admin.instances():
+    time.sleep(0.02)
+assert child.is_alive()
+""")
+
+
+def test_an_env_pickled_into_a_spawned_process_or_copied_gets_its_own_instance(run):
+    run("""
+env = make("probes:Counter-v0", token=os.environ.pop("SIMD_TOKEN"))
+first = env.reset(seed=0)[0]
+env.step(0)
+import operator
+with multiprocessing.get_context("spawn").Pool(1) as pool:
+    assert (pool.apply(operator.methodcaller("reset", seed=0), (env,))[0] == first).all()
+twin = copy.deepcopy(env)
+assert (twin.reset(seed=0)[0] == first).all() and twin.instance_id != env.instance_id
+assert env.step(0)[0][0] == 2
+""")
+
+
+def test_training_and_evaluation_envs_run_side_by_side(daemon, transport):
+    kwargs = {"colour": [0, 1, 0], "transport": transport}
+    with daemon.make_vec("scenes:Ball-v0", 2, **kwargs) as training:
+        training.reset(seed=0)
+        with daemon.make("scenes:Ball-v0", **kwargs) as evaluation:
+            evaluation.reset(seed=0)
+            frame = evaluation.render()
+        assert (training.render()[0] == frame).all() and frame.max() > 100
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("wrapper", ["gymnasium.Wrapper", "AddRenderObservation"])
+def test_fifty_rounds_of_a_proxy_and_then_a_forking_vector_env(run, wrapper):
+    run(f"""
+build = lambda: {wrapper}(make("probes:Counter-v0", render_mode="rgb_array"))
+for _ in range(50):
+    env = build()
+    envs = AsyncVectorEnv([build] * 4, context="fork")
+    envs.reset()
+    assert list(envs.step([1] * 4)[1]) == [1] * 4
+    env.reset()
+    assert env.step(1)[1] == 1
+    envs.close()
+    env.close()
+""")
+
+
+def test_a_child_forked_in_the_middle_of_a_grpc_call_fails_at_once_with_advice(daemon):
+    daemon.python(
+        PRELUDE.format(transport="grpc")
+        + """
+envs = simd_client.make_vec("probes:Counter-v0", 1, transport="grpc")
+envs.async_reset()
+def work():
+    try:
+        make("probes:Counter-v0").reset()
+    except simd_client.SimdError as error:
+        assert 'context="spawn"' in str(error)
+    else:
+        raise SystemExit("gRPC was used")
+in_child(work)
+assert len(envs.recv()[5]) == 1
+"""
+    )

@@ -1,0 +1,88 @@
+"""The SB3 VecEnv, with SB3's own as the oracle, and the examples that use it."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from misbehaving import FINE, SEGFAULT
+from stable_baselines3.common import env_util
+from stable_baselines3.common.monitor import Monitor, load_results
+
+import simd_client
+from tests.support.daemon import ROOT, venv_python
+from tests.support.equality import assert_same
+
+
+def rollout(venv, steps):
+    venv.action_space.seed(0)
+    record = [venv.reset(), list(venv.reset_infos)]
+    for _ in range(steps):
+        result = venv.step(np.array([venv.action_space.sample() for _ in range(venv.num_envs)]))
+        for info in result[3]:
+            info.get("episode", {}).pop("t", None)
+        record += [result, list(venv.reset_infos)]
+    venv.close()
+    return record
+
+
+@pytest.mark.parametrize(
+    ("env_id", "kwargs"), [("CartPole-v1", {}), ("HalfCheetah-v5", {"max_episode_steps": 20}), ("Taxi-v4", {})]
+)
+def test_output_equals_sb3s_own_vec_env(daemon, transport, env_id, kwargs):
+    remote = simd_client.sb3.make_vec_env(env_id, 3, seed=2, env_kwargs=kwargs, transport=transport, **daemon.keywords)
+    assert remote.render_mode == "rgb_array" and remote.env_is_wrapped(Monitor) == [True] * 3
+    assert_same(rollout(remote, 60), rollout(env_util.make_vec_env(env_id, 3, seed=2, env_kwargs=kwargs), 60))
+
+
+def test_attributes_methods_images_and_monitor_files(daemon, tmp_path):
+    venv = simd_client.sb3.make_vec_env("probes:Counter-v0", 2, monitor_dir=tmp_path, **daemon.keywords)
+    venv.set_options([{"level": 1}, {}])
+    venv.reset()
+    assert venv.reset_infos == [{"options": {"level": 1}}, {}]
+    venv.set_attr("gain", 2.0, indices=1)
+    assert venv.get_attr("gain") == [1, 2] and venv.has_attr("length") and not venv.has_attr("nope")
+    for _ in range(5):
+        venv.step_async(np.ones(2, int))
+        assert venv.env_method("echo", 1, indices=[0]) == [((1,), {})]
+        venv.step_wait()
+    assert [image.shape for image in venv.get_images()] == [(16, 16, 3)] * 2
+    venv.close()
+    assert sorted(load_results(str(tmp_path))["r"]) == [5, 10]
+
+
+def test_a_crash_is_a_truncated_episode_and_hers_reward_still_works(daemon, transport):
+    keywords = {"on_crash": "truncate", "transport": transport, **daemon.keywords}
+    venv = simd_client.sb3.make_vec_env("misbehaving:Misbehaving-v0", 2, **keywords)
+    venv.reset()
+    last = venv.step(np.array([FINE, FINE]))[0]
+    with pytest.warns(simd_client.SimdWarning, match="SIGSEGV"):
+        observations, _, dones, (info, _) = venv.step(np.array([SEGFAULT, FINE]))
+    assert (list(dones), list(observations[:, 0]), info["TimeLimit.truncated"]) == ([True, False], [0, 2], True)
+    assert (info["episode"]["l"], list(info["terminal_observation"])) == (1, list(last[0]))
+    daemon.tree(venv.instance_ids[0])[1].kill()
+    infos = np.array([{}, {}], dtype=object)
+    assert_same(venv.env_method("compute_reward", np.ones(2), np.zeros(2), infos, indices=[0]), [np.ones(2)])
+    venv.close()
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize(
+    ("script", "args", "line"),
+    [
+        ("sb3_ppo_pixels.py", ["--steps=128", "--envs=2"], "mean return"),
+        (
+            "sb3_sac_her_fetch.py",
+            ["--steps=240", "--envs=2", "--python", ROOT / ".venvs/fetch/bin/python"],
+            "Success rate",
+        ),
+        ("first_ready.py", ["--steps=400"], "400 transitions"),
+    ],
+)
+def test_an_example_runs(tmp_path, script, args, line):
+    assert venv_python("fetch")
+    result = subprocess.run(
+        [sys.executable, ROOT / "examples" / script, *args], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert result.returncode == 0 and line in result.stdout, result.stdout + result.stderr

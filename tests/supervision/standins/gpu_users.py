@@ -1,0 +1,27 @@
+"""An env whose child process takes VRAM from the stand-in for NVML."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+from probes import Counter
+
+
+class Renderer(Counter):
+    def __init__(self, start_mb=50, leak_mb=0, lands_on=None, lists="graphics"):
+        super().__init__(length=1)
+        self.child = subprocess.Popen(["sleep", "600"])
+        self.gpu = "ab".index(os.environ["CUDA_VISIBLE_DEVICES"][-1]) if lands_on is None else lands_on
+        self.leak_mb, self.lists = leak_mb, lists
+        self.take(start_mb)
+
+    def take(self, mb):
+        self.mb, path = mb, Path(os.environ["FAKE_NVML"], str(self.child.pid))
+        path.write_text(json.dumps({"gpu": self.gpu, "bytes": mb and mb * 10**6, "lists": self.lists}))
+        path.rename(path.with_suffix(".json"))
+
+    def reset(self, **kwargs):
+        if self.leak_mb:
+            self.take(self.mb + self.leak_mb)
+        return super().reset(**kwargs)

@@ -1,0 +1,135 @@
+"""GPU logic against stand-ins for NVML and EGL, and against a real card where there is one."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+import simd_client
+from simd.host.gpu import Nvml, drm_bytes
+from tests.support.daemon import ENVS
+from tests.support.waiting import wait_until
+
+STANDINS = Path(__file__).parent / "standins"
+MB = 10**6
+REAL_GPUS = Nvml().read().gpus
+
+
+@pytest.fixture
+def nvml(tmp_path):
+    (tmp_path / "nvml").mkdir()
+    return tmp_path / "nvml"
+
+
+@pytest.fixture
+def daemon(start_daemon, nvml):
+    env = {"factory": "gpu_users:Renderer", "path": [str(ENVS), str(STANDINS)]}
+    return start_daemon(
+        {"envs": {"renderer": {**env, "python": str(STANDINS / "python-with-two-cards")}}},
+        environ={"PYTHONPATH": str(STANDINS), "FAKE_NVML": str(nvml), "REAL_PYTHON": sys.executable},
+    )
+
+
+def test_a_named_gpu_maps_to_the_egl_device_of_that_card(daemon):
+    for gpu, egl_device, name in ((1, "3", "Card B"), ("GPU-aaaaaaaa", "2", "Card A")):
+        with daemon.make("renderer", gpu=gpu) as env:
+            assert env.environ()["MUJOCO_EGL_DEVICE_ID"] == egl_device
+            assert daemon.admin.instance(env.instance_id)["gpu_name"] == name
+    with pytest.raises(simd_client.SpawnFailed, match=r"no GPU 9.*0 \(Card A\), 1 \(Card B\)"):
+        daemon.make("renderer", gpu=9)
+
+
+def test_instances_go_where_there_is_most_room_and_no_further(daemon, nvml):
+    (nvml / "1.json").write_text(json.dumps({"gpu": 0, "bytes": 4500 * MB}))
+    wait_until(lambda: daemon.admin.status()["gpus"][0]["room_bytes"] == 3500 * MB)
+    sizes = {"vram": "3GB", "memory": "50MB", "start_mb": 3000}
+    assert [instance["gpu"] for instance in daemon.admin.spawn("renderer", 3, **sizes)] == [1, 1, 0]
+    with pytest.raises(simd_client.NoCapacity, match=r"3 GB of VRAM.*2 GB on GPU 1.*9 GB by 3 x renderer"):
+        daemon.admin.spawn("renderer", **sizes)
+
+
+def test_vram_is_learned_and_a_process_in_both_lists_counts_once(daemon):
+    with pytest.raises(simd_client.NoCapacity, match="VRAM"):
+        daemon.admin.spawn("renderer", 5, start_mb=3000)
+    assert len(daemon.admin.instances(all=True)) == 1
+    (instance,) = daemon.admin.spawn("renderer", start_mb=300, lists="graphics compute")
+    assert instance["vram_bytes"] == 300 * MB
+
+
+def test_a_childs_vram_leak_is_charged_and_mended_between_episodes(daemon, transport):
+    with daemon.make("renderer", leak_mb=50, recycle_above="500MB", transport=transport) as env:
+        notes = []
+        for _ in range(15):
+            notes.append(env.reset()[1].get("simd"))
+            assert env.step(0)[2]
+        assert [index for index, note in enumerate(notes) if note] == [10]
+        assert "550 MB of VRAM" in notes[10]["message"]
+        daemon.wait_for(env.instance_id, vram_bytes=300 * MB, generation=2)
+        wait_until(lambda: min(gpu["free_bytes"] for gpu in daemon.admin.status()["gpus"]) == 7700 * MB)
+
+
+def test_an_instance_over_its_vram_limit_is_killed_and_told_so(daemon):
+    with daemon.make("renderer", vram_limit="500MB") as env:
+        env.reset()
+        env.take(600)
+        daemon.wait_for(env.instance_id, generation=2)
+        with pytest.raises(simd_client.MemoryLimitExceeded, match="600 MB of VRAM, over its vram_limit of 500 MB"):
+            env.step(0)
+
+
+def test_foreign_pids_make_vram_unknown_and_kill_nothing(daemon, nvml):
+    (nvml / "4194000.json").write_text(json.dumps({"gpu": 0, "bytes": MB, "foreign": True}))
+    with daemon.make("renderer", start_mb=900, vram_limit="500MB") as env:
+        wait_until(lambda: daemon.admin.instance(env.instance_id)["cpu_percent"] is not None)
+        instance = daemon.admin.instance(env.instance_id)
+        assert (instance["vram_bytes"], instance["generation"]) == (None, 1)
+        assert "container" in instance["vram_unknown_reason"] and "unknown" in daemon.cli("ps").stdout
+
+
+def test_a_process_listed_without_its_memory_is_unknown(daemon):
+    (instance,) = daemon.admin.spawn("renderer", start_mb=None)
+    assert instance["vram_bytes"] is None and "not its memory" in instance["vram_unknown_reason"]
+
+
+def test_landing_on_another_card_than_the_one_asked_for_is_an_error(daemon):
+    (instance,) = daemon.admin.spawn("renderer", gpu=1, start_mb=0, lands_on=0)
+    assert (
+        "meant for GPU 1, but runs on GPU 0" in daemon.wait_for(instance["id"], state="failed")["last_exit"]["message"]
+    )
+
+
+def test_drm_memory_counts_each_client_and_region_once(tmp_path):
+    amd = "drm-pdev: 0000:03:00.0\ndrm-client-id: 7\ndrm-memory-vram: 2 MiB\ndrm-resident-vram: 2 MiB\n"
+    amd += "drm-resident-gtt: 9 MiB\ndrm-total-vram: 9 MiB\n"
+    xe = "drm-pdev: 0000:04:00.0\ndrm-client-id: 7\ndrm-resident-vram0: 1024 KiB\ndrm-total-cycles-rcs: 99\n"
+    for pid, fd, text in ((1, 3, amd), (1, 4, amd), (2, 3, amd), (2, 5, xe), (3, 3, "drm-client-id: 9\n")):
+        for folder in ("fd", "fdinfo"):
+            (tmp_path / str(pid) / folder).mkdir(parents=True, exist_ok=True)
+        (tmp_path / f"{pid}/fd/{fd}").symlink_to("/dev/dri/renderD128")
+        (tmp_path / f"{pid}/fdinfo/{fd}").write_text(text)
+    assert drm_bytes([1, 2, 3], tmp_path) == 3 * 2**20
+    assert drm_bytes([3], tmp_path) is None
+
+
+@pytest.mark.skipif(bool(REAL_GPUS) or Path("/dev/dri").exists(), reason="this host has a GPU")
+def test_asking_for_a_gpu_and_getting_software_is_an_error(start_daemon):
+    daemon = start_daemon()
+    with pytest.raises(simd_client.SpawnFailed, match="renders in software, with llvmpipe"):
+        daemon.make("Reacher-v5", render_mode="rgb_array", gpu="any")
+    with daemon.make("Reacher-v5", render_mode="rgb_array", gpu="auto") as env:
+        instance = daemon.admin.instance(env.instance_id)
+        assert "llvmpipe" in instance["renderer"] and instance["vram_bytes"] is None
+        assert "llvmpipe" in daemon.cli("status").stdout
+
+
+@pytest.mark.skipif(not REAL_GPUS, reason="this host has no NVIDIA GPU")
+def test_a_real_gpu_renders_and_its_vram_is_measured(start_daemon):
+    daemon = start_daemon()
+    for gpu in REAL_GPUS:
+        with daemon.make("Reacher-v5", render_mode="rgb_array", gpu=gpu.index) as env:
+            env.reset()
+            assert env.render().mean() > 10
+            wait_until(lambda: (i := daemon.admin.instance(env.instance_id))["vram_bytes"] or i["vram_unknown_reason"])
+            instance = daemon.admin.instance(env.instance_id)
+            assert instance["gpu"] == gpu.index and "NVIDIA" in instance["renderer"]

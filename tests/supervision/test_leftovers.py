@@ -1,0 +1,221 @@
+"""Nothing outlives a worker, its client or the daemon, and nothing else is touched."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+
+import psutil
+import pytest
+from misbehaving import EXIT, FINE, FLOOD, HOLD_GIL
+
+import simd_client
+from tests.support.daemon import is_running, wait_until_gone
+from tests.support.mounts import in_own_mounts
+from tests.support.waiting import wait_until
+
+ENV = "misbehaving:Misbehaving-v0"
+CONFIG = {
+    "server": {"lease_timeout": 4},
+    "resources": {"max_instances": 2},
+    "envs": {"by-exec": {"id": ENV, "template": False}},
+}
+
+pytestmark = pytest.mark.filterwarnings("ignore::simd_client.SimdWarning")
+
+
+@pytest.fixture
+def bystander():
+    """A process with the same name and arguments as the stubborn ones."""
+    with subprocess.Popen(["sleep", "600"]) as process:
+        yield
+        alive = process.poll() is None
+        process.kill()
+    assert alive
+
+
+def stubborn_tree(daemon, instance_id):
+    wait_until(lambda: sum(process.name() == "sleep" for process in daemon.tree(instance_id)) == 3)
+    return daemon.tree(instance_id)
+
+
+@pytest.mark.parametrize("name", [ENV, "by-exec"])
+@pytest.mark.parametrize("ending", ["close", "kill the worker", "kill the keeper"])
+def test_no_descendant_outlives_its_worker(daemon, bystander, name, ending):
+    with daemon.make(name, stubborn_children=True) as env:
+        env.reset()
+        tree = stubborn_tree(daemon, env.instance_id)
+        if ending != "close":
+            tree[ending == "kill the worker"].kill()
+            wait_until_gone(tree)
+            with pytest.raises(simd_client.SimulatorCrashed):
+                env.step(FINE)
+    wait_until(lambda: not any(process.is_running() for process in tree), what="even zombies to go")
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
+def test_no_descendant_outlives_the_daemon(start_daemon, bystander, number):
+    daemon = start_daemon()
+    (instance,) = daemon.admin.spawn(ENV, stubborn_children=True)
+    everything = [*stubborn_tree(daemon, instance["id"]), *daemon.processes()]
+    daemon.process.send_signal(number)
+    assert daemon.process.wait(30) == (-number if number == signal.SIGKILL else 0)
+    wait_until_gone(everything)
+    assert number == signal.SIGKILL or daemon.leftover_files() == []
+    daemon.start()
+    assert list(daemon.state_dir.glob("scratch/*")) == []
+
+
+def test_a_child_that_the_daemon_only_inherited_is_left_alone(start_daemon):
+    daemon = start_daemon(prefix=["sh", "-c", 'sleep 601 & exec "$@"', "sh"])
+    (inherited,) = psutil.Process(daemon.pid).children()
+    try:
+        (instance,) = daemon.admin.spawn(ENV)
+        daemon.tree(instance["id"])[0].kill()
+        daemon.wait_for(instance["id"], generation=2)
+        assert is_running(inherited)
+    finally:
+        inherited.kill()
+
+
+def test_crash_debris_does_not_block_the_next_launch(daemon):
+    with daemon.make(ENV, debris=True, on_crash="truncate", start_timeout=30) as env:
+        env.reset()
+        env.step(EXIT)
+        assert env.reset()[0][0] == 0
+    assert not os.path.exists(os.path.expanduser("~/simd-test.crashed"))
+
+
+TRAINER = f"""
+import ctypes, sys, simd_client
+env = simd_client.make({ENV!r}, transport=sys.argv[1])
+env.reset()
+print(env.instance_id, flush=True)
+sys.stdin.readline()
+ctypes.PyDLL(None).sleep(12)  # Three lease periods with the GIL held.
+print(env.step(0)[0][0], flush=True)
+"""
+
+
+@contextlib.contextmanager
+def trainer(daemon, transport, **environ):
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        [sys.executable, "-c", TRAINER, transport], env={**daemon.client_environ, **environ}, **options
+    ) as process:
+        try:
+            yield process, process.stdout.readline().strip()
+        finally:
+            process.kill()
+
+
+class Proxy:
+    """Forwards a loopback port, until it is told to stop: then it keeps its connections open, and idle."""
+
+    def __init__(self, port):
+        self.listener, self.forwarding, self.sockets = socket.create_server(("127.0.0.1", 0)), True, []
+        self.address = f"127.0.0.1:{self.listener.getsockname()[1]}"
+        threading.Thread(target=self.accept, args=(port,), daemon=True).start()
+
+    def accept(self, port):
+        with contextlib.suppress(OSError):
+            while True:
+                ends = self.listener.accept()[0], socket.create_connection(("127.0.0.1", port))
+                self.sockets += ends
+                for pair in (ends, ends[::-1]):
+                    threading.Thread(target=self.copy, args=pair, daemon=True).start()
+
+    def copy(self, source, sink):
+        with contextlib.suppress(OSError):
+            while (data := source.recv(65536)) and self.forwarding:
+                sink.sendall(data)
+            if self.forwarding:
+                sink.shutdown(socket.SHUT_WR)
+
+    def close(self):
+        for sock in (self.listener, *self.sockets):
+            with contextlib.suppress(OSError):
+                sock.shutdown(socket.SHUT_RDWR)
+            sock.close()
+
+
+@pytest.fixture
+def proxies(daemon):
+    with contextlib.closing(Proxy(daemon.port)) as rest, contextlib.closing(Proxy(daemon.grpc_port)) as grpc:
+        yield rest, grpc, {"SIMD_ADDRESS": rest.address, "SIMD_GRPC_ADDRESS": grpc.address}
+
+
+def test_a_dead_client_and_one_that_is_cut_off_both_lose_their_leases(daemon, transport, proxies):
+    with trainer(daemon, transport) as (doomed, _), trainer(daemon, transport, **proxies[2]):
+        with pytest.raises(simd_client.NoCapacity, match="max_instances"):
+            daemon.make(ENV)
+        doomed.kill()
+        proxies[0].forwarding = proxies[1].forwarding = False
+        with daemon.make_vec(ENV, 2, wait=30) as envs:
+            assert list(envs.reset()[0][:, 0]) == [0, 0]
+
+
+def test_a_busy_client_keeps_its_lease(daemon, transport, proxies):
+    with trainer(daemon, transport) as direct, trainer(daemon, transport, **proxies[2]) as tunnelled:
+        for process, _ in (direct, tunnelled):
+            print(file=process.stdin, flush=True)
+        assert [process.stdout.readline() for process, _ in (direct, tunnelled)] == ["1.0\n"] * 2
+
+
+def test_a_client_that_gives_up_on_a_spawn_leaves_nothing(daemon):
+    code = f"import simd_client; simd_client.make({ENV!r}, on_start={HOLD_GIL})"
+    with subprocess.Popen([sys.executable, "-c", code], env=daemon.client_environ) as process:
+        try:
+            wait_until(lambda: any("stuck" in daemon.admin.logs(i["id"]) for i in daemon.admin.instances()))
+            tree = daemon.tree(daemon.admin.instances()[0]["id"])
+        finally:
+            process.kill()
+    wait_until_gone(tree)
+
+
+def test_frames_need_no_room_in_dev_shm_and_killed_workers_leave_none(start_daemon):
+    daemon = start_daemon(prefix=in_own_mounts("mount -t tmpfs -o size=64m tmpfs /dev/shm"))
+    with daemon.make_vec("probes:Scripted-v0", 5, script="five_frames", on_crash="truncate") as envs:
+        for _ in range(4):
+            envs.reset()
+            assert envs.step([0] * 5)[0]["4"].max() == 5
+            for instance_id in envs.instance_ids:
+                daemon.tree(instance_id)[1].kill()
+    assert os.listdir(f"/proc/{daemon.pid}/root/dev/shm") == []
+    assert not [fd for fd in os.scandir(f"/proc/{daemon.pid}/fd") if "memfd" in os.readlink(fd)]
+
+
+def test_a_full_disk_stops_no_running_instance(start_daemon, tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    prefix = in_own_mounts(f"mount -t tmpfs -o size=2m,nr_inodes=4000 tmpfs {disk}")
+    daemon = start_daemon(prefix=prefix, args=[f"--state-dir={disk}"], token="a-token")
+    with daemon.make(ENV) as env:
+        env.reset()
+        with pytest.raises(OSError, match="No space"), open(f"/proc/{daemon.pid}/root{disk}/filler", "wb") as filler:
+            filler.write(bytes(3_000_000))
+        assert env.step(FLOOD)[0][0] == 1 and daemon.admin.instance(env.instance_id)["generation"] == 1
+
+
+def test_a_private_daemon_ends_with_its_program(tmp_path):
+    code = """
+import sys, simd, simd_client
+daemon = simd.local()
+env = simd_client.make("CartPole-v1", address=daemon.address, token=daemon.token)
+print(env.reset()[0].shape, flush=True)
+sys.stdin.read()
+"""
+    environ = {**os.environ, "XDG_STATE_HOME": str(tmp_path)}
+    with subprocess.Popen(
+        [sys.executable, "-c", code], env=environ, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as process:
+        try:
+            assert process.stdout.readline() == b"(4,)\n"
+            everything = psutil.Process(process.pid).children(recursive=True)
+        finally:
+            process.kill()
+    wait_until_gone(everything)
+    assert len(everything) >= 3 and list((tmp_path / "simd").iterdir()) == []

@@ -1,0 +1,76 @@
+import json
+import socket
+import subprocess
+
+import pytest
+from PIL import Image
+
+from tests.support.daemon import SIMD
+
+
+def fails_in_one_line(result, message):
+    assert result.returncode == 1 and len(result.stderr.splitlines()) == 1 and message in result.stderr, result.stderr
+
+
+def test_an_operator_spawns_inspects_restarts_and_kills(daemon, tmp_path):
+    spawned = daemon.cli("spawn", "Reacher-v5", "-n", 2, "-k", "width=64", "-k", "height=48", "--json")
+    first, second = (instance["id"] for instance in json.loads(spawned.stdout)["instances"])
+    table = daemon.cli("ps").stdout
+    assert first in table and "ready" in table and " MB" in table
+    assert "2 ready" in daemon.cli("status").stdout and second in daemon.cli("top").stdout
+    assert daemon.cli("snapshot", first[:6], tmp_path / "frame.jpg").returncode == 0
+    assert Image.open(tmp_path / "frame.jpg").size == (64, 48)
+    assert json.loads(daemon.cli("restart", first[:6], "--json").stdout)["instances"][0]["generation"] == 2
+    assert "restarted by an operator" in daemon.cli("logs", first).stdout
+    fails_in_one_line(daemon.cli("kill", first, "nobody", second), "nobody")
+    assert json.loads(daemon.cli("ps", "--json").stdout) == {"instances": []}
+    assert "stopped" in daemon.cli("ps", "--all").stdout
+
+
+def test_logs_are_followed_until_the_instance_ends(daemon):
+    name = daemon.admin.spawn("misbehaving:Misbehaving-v0")[0]["id"]
+    with subprocess.Popen([*SIMD, "logs", "-f", name], env=daemon.client_environ, stdout=subprocess.PIPE) as follower:
+        assert follower.stdout.readline() == b"the simulator is starting\n"
+        daemon.admin.kill(name)
+        assert b"killed by an operator" in follower.stdout.read()
+    assert follower.returncode == 0
+
+
+def test_the_token_is_printed_and_found_unaided(daemon):
+    environ = {name: value for name, value in daemon.client_environ.items() if name != "SIMD_TOKEN"}
+    assert daemon.cli("token", env=environ).stdout == daemon.token + "\n"
+    assert daemon.cli("token", "--state-dir", daemon.state_dir, env=environ).stdout == daemon.token + "\n"
+    assert (daemon.state_dir / "token").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["spawn", "Cartpole-v1"], "Did you mean CartPole-v1"),
+        (["spawn", "CartPole-v1", "--memory", "big"], "is not a size"),
+        (["spawn", "CartPole-v1", "-n", 10**6], "count"),
+        (["logs", "zzz"], "no instance"),
+        (["ps", "--address", "host:port"], "not a daemon's address"),
+        (["serve", "--config", "/no/such.toml"], "cannot read the config file /no/such.toml"),
+    ],
+)
+def test_a_mistake_is_one_line_and_exit_code_1(daemon, args, message):
+    fails_in_one_line(daemon.cli(*args), message)
+
+
+@pytest.mark.parametrize("flag", ["--port", "--grpc-port"])
+def test_a_busy_port_is_a_one_line_error(daemon, tmp_path, flag):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        result = daemon.cli("serve", "--state-dir", tmp_path, "--port=0", flag, taken.getsockname()[1])
+    fails_in_one_line(result, f"Address already in use; pass another {flag}")
+
+
+def test_a_second_daemon_on_one_state_folder_is_a_one_line_error(daemon):
+    with daemon.make("CartPole-v1") as env:
+        fails_in_one_line(daemon.cli("serve", "--state-dir", daemon.state_dir, "--port=0"), f"(pid {daemon.pid})")
+        assert env.reset()[0].shape == (4,) and env.simd_transport == "local"
+
+
+def test_a_state_folder_of_a_later_format_is_left_alone(daemon, tmp_path):
+    (tmp_path / "format").write_text("2\n")
+    fails_in_one_line(daemon.cli("serve", "--state-dir", tmp_path, "--port=0"), "has format '2'")
