@@ -1,0 +1,1 @@
+"""Measurements, as ratios to a peer in the same run. docs/benchmarks.md has the method and the results."""

@@ -1,0 +1,62 @@
+"""Envs that isolate one cost each. Their ids are "benchmarks.envs:Name-v0"."""
+
+import os
+import time
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Cameras(gymnasium.Env):
+    """Frames with no physics and no rendering, so that only their transport is measured."""
+
+    def __init__(self, cameras=4, width=640, height=480):
+        frame = spaces.Box(0, 255, (height, width, 3), np.uint8)
+        self.observation_space = spaces.Dict({f"camera{index}": frame for index in range(cameras)})
+        self.action_space = spaces.Box(-1, 1, (4,))
+        self.frames = self.observation_space.sample()
+
+    def reset(self, *, seed=None, options=None):
+        return self.frames, {}
+
+    def step(self, action):
+        return self.frames, 0.0, False, False, {}
+
+
+class Uneven(gymnasium.Env):
+    """Waits 1 ms in a step, and 20 ms in one step of twenty, as for an external simulator."""
+
+    observation_space = action_space = spaces.Box(-1, 1, (4,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(4, np.float32), {}
+
+    def step(self, action):
+        time.sleep(0.02 if self.np_random.random() < 0.05 else 0.001)
+        return action, 0.0, False, False, {}
+
+
+class Ledger(gymnasium.Env):
+    """Its observation follows from its actions alone, so that any lost, repeated or shifted step shows."""
+
+    observation_space = spaces.Box(0, np.inf, (2,), np.float64)
+    action_space = spaces.Discrete(1000)
+
+    def __init__(self):
+        self.leaked = []
+
+    def reset(self, *, seed=None, options=None):
+        self.state = np.zeros(2)
+        return self.state, {}
+
+    def step(self, action):
+        self.state = self.state + np.array([1, action])
+        if os.path.exists(os.path.join(os.environ["TMPDIR"], "leak")):
+            self.leaked.append(b"x" * 2_000_000)
+        return self.state, float(action), bool(self.state[0] >= 40), False, {}
+
+
+for env_class in (Cameras, Uneven, Ledger):
+    gymnasium.register(f"{env_class.__name__}-v0", env_class, disable_env_checker=True)
