@@ -27,6 +27,11 @@ _SETTINGS = {
     "RAY_health_check_period_ms": "500",
     "RAY_health_check_failure_threshold": "4",
     "RAY_CLIENT_RECONNECT_GRACE_PERIOD": "1",
+    # For a busy machine.
+    "RAY_raylet_start_wait_time_s": "120",
+    "RAY_CLIENT_SERVER_CHECK_CHANNEL_TIMEOUT_S": "120",
+    # Ray Client's server forks amid gRPC's threads, and the child often dies in gRPC's fork handlers.
+    "GRPC_ENABLE_FORK_SUPPORT": "0",
 }
 _NODE = ["--num-cpus=4", "--memory=4000000000", "--object-store-memory=80000000", "--disable-usage-stats", "--block"]
 

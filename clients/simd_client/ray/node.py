@@ -108,7 +108,7 @@ class SimdNode:
 
         An object, though, is lost as soon as its owner is.
         """
-        with contextlib.suppress(ray.exceptions.OwnerDiedError):
+        with contextlib.suppress(ray.exceptions.ObjectLostError):
             while True:
                 with contextlib.suppress(ray.exceptions.GetTimeoutError):
                     ray.get(lifeline, timeout=10 * _WATCH_SECONDS)
