@@ -27,6 +27,7 @@ ENVS = """
 factory = "tenants:Tenant"
 path = ["/srv/check/tests/service/real"]
 memory_limit = "300MB"
+gl = "none"
 start_timeout = "10m"
 
 [envs.reacher]
@@ -256,13 +257,13 @@ def a_writable_cgroup_that_is_not_delegated_is_left_alone():
 
 CHECKS = [
     the_wheel_installs_a_unit_that_starts,
-    mujoco_renders_in_a_cgroup_of_its_own,
-    the_webots_stand_in_gets_its_xvfb_and_its_link_in_tmp,
     the_sandbox_holds_and_a_kill_is_complete,
     the_kernel_kills_one_instance_at_its_limit_and_the_rest_go_on,
     only_the_group_gets_the_token_and_the_socket,
     reload_takes_a_good_config_and_fails_on_a_bad_one,
     the_watchdog_restarts_a_stuck_daemon,
+    the_webots_stand_in_gets_its_xvfb_and_its_link_in_tmp,
+    mujoco_renders_in_a_cgroup_of_its_own,
     a_stop_is_clean,
     the_user_unit_needs_no_root,
     a_writable_cgroup_that_is_not_delegated_is_left_alone,

@@ -20,10 +20,10 @@ def output(*command):
 
 def check_daemon(run, declared):
     health = [*run, *declared["Healthcheck"]["Test"][1:]]
-    assert subprocess.run(health).returncode == 1, "healthy without a daemon"
+    assert subprocess.run(health, capture_output=True).returncode == 1, "healthy without a daemon"
     container = subprocess.Popen([*run, *declared["Entrypoint"], *declared["Cmd"]])
     try:
-        wait_until(lambda: subprocess.run(health, stdout=subprocess.DEVNULL).returncode == 0, 300, "health")
+        wait_until(lambda: subprocess.run(health, capture_output=True).returncode == 0, 300, "health")
         token = output(*run, "simd", "token")
         with simd_client.make("Reacher-v5", address="127.0.0.1:7463", token=token) as env:
             env.reset(seed=0)
