@@ -3,6 +3,7 @@ BIN := .venv/bin
 UV := $(BIN)/uv
 # Any CPU build will do. To choose one, set TORCH and pip's own index variables.
 TORCH ?= torch==2.13.0
+export UV_COMPILE_BYTECODE := 1
 GENERATE = .venvs/protoc/bin/python -m grpc_tools.protoc -Isimd_client/wire=proto proto/simd.proto
 
 .PHONY: demo test lint proto bench setup
