@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium
 import numpy as np
@@ -127,6 +127,10 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
 
     def close(self) -> None:
         self._simd_session.close()
+
+    def __exit__(self, *_: object) -> Literal[False]:
+        self.close()
+        return False
 
     # Wrappers such as Atari's no-op reset draw from the env's own generator. It is lent to them as a copy,
     # and what they drew is written back before the next call.

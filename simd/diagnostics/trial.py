@@ -38,7 +38,7 @@ class Figures:
 class Trial:
     def __init__(self, name: str, config: Config, kwargs: dict[str, Any], steps: int) -> None:
         """Raises a Refusal if the env cannot run here."""
-        request = blueprint.SpawnRequest(env=name)
+        request = blueprint.SpawnRequest.model_validate({"env": name})
         self._env = blueprint.resolve(request, config.model_copy(update={"restrict": False})).env
         self._name, self._config, self._kwargs, self._steps = name, config, kwargs, steps
         self._brightest: dict[str, int] = {}
