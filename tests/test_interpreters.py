@@ -36,14 +36,15 @@ print(env.step(numpy.ones(4))[0]["observation"].tobytes().hex())
         assert env.render().mean() > 10 and new.reset()[0].shape == (10,)
 
 
-@pytest.mark.parametrize("name", ["old", "Pendulum-v1"])
-def test_a_client_on_python_39_with_numpy_1_and_gymnasium_029(daemon, transport, name):
+# Pendulum's own arithmetic differs between NumPy 1 and 2.
+@pytest.mark.parametrize(("name", "twin"), [("old", "Pendulum-v1"), ("MountainCar-v0", "MountainCar-v0")])
+def test_a_client_on_python_39_with_numpy_1_and_gymnasium_029(daemon, transport, name, twin):
     code = f"""
 import sys, google.protobuf, gymnasium, numpy, simd_client
 from gymnasium.utils.env_checker import check_env, data_equivalence
 assert (sys.version_info[:2], numpy.__version__[0], gymnasium.__version__) == ((3, 9), "1", "0.29.1")
 assert google.protobuf.__version__.startswith("4.25")
-remote, local = simd_client.make({name!r}, transport={transport!r}), gymnasium.make("Pendulum-v1")
+remote, local = simd_client.make({name!r}, transport={transport!r}), gymnasium.make({twin!r})
 assert remote.observation_space == local.observation_space
 assert data_equivalence(remote.reset(seed=0), local.reset(seed=0))
 for _ in range(200):

@@ -32,7 +32,7 @@ def construct(factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
         env = factory(**kwargs)
     except TypeError as error:
         # Before gym 0.26 the mode was an argument of render(), not of the constructor.
-        if not rejects_render_mode(error):
+        if "render_mode" not in kwargs or not rejects_render_mode(error):
             raise
         del kwargs["render_mode"]
         env = factory(**kwargs)
@@ -48,7 +48,8 @@ def construct(factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
 
 
 def rejects_render_mode(error: TypeError) -> bool:
-    return "unexpected keyword argument 'render_mode'" in str(error)
+    # The second is what a class with no constructor says.
+    return "unexpected keyword argument 'render_mode'" in str(error) or str(error).endswith("takes no arguments")
 
 
 def build(spec: dict[str, Any]) -> Any:
