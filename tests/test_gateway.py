@@ -21,6 +21,11 @@ def call(instance, number, op, argument=None):
     return pb.Call(instance=instance, number=number, op=op, argument=pb.Value(layout=layout, data=data))
 
 
+def steps(instances, actions):
+    table = pb.Table(layout=encode(actions[0])[0], rows=[encode(action)[1] for action in actions])
+    return pb.Calls(steps=pb.Steps(instances=instances, op=pb.STEP, actions=table)).SerializeToString()
+
+
 @pytest.fixture
 def open_stream(daemon):
     with grpc.insecure_channel(f"127.0.0.1:{daemon.grpc_port}", [("grpc.enable_http_proxy", 0)]) as channel:
@@ -33,7 +38,7 @@ def open_stream(daemon):
 
             def exchange(*calls, raw=None, wait=True):
                 outbox.put(raw or pb.Calls(calls=calls).SerializeToString())
-                return wait and next(message.replies for message in stream if message.replies)
+                return wait and next(m.replies or m.table for m in stream if m.ByteSize())
 
             return exchange
 
@@ -47,8 +52,8 @@ def test_a_client_generated_from_the_proto_alone_steps_an_env(daemon, tmp_path):
     (instance,) = daemon.admin.spawn("CartPole-v1")
     example = (ROOT / "examples/raw_grpc.py").read_text()
     printed = daemon.python(example, python, PYTHONPATH=str(tmp_path), ENDPOINT=instance["endpoint"], ID=instance["id"])
-    steps = daemon.admin.instance(instance["id"])["steps"]
-    assert steps > 3 and f"fell after {steps} steps" in printed
+    taken = daemon.admin.instance(instance["id"])["steps"]
+    assert taken > 3 and f"fell after {taken} steps" in printed
 
 
 def test_one_message_drives_many_instances_and_gets_one_back(daemon, open_stream):
@@ -60,6 +65,28 @@ def test_one_message_drives_many_instances_and_gets_one_back(daemon, open_stream
         step, reset = (reply for reply in replies if reply.instance == name)
         assert (step.number, step.more, reset.number, reset.more) == (2 + index, True, 2 + index, False)
         assert decode(step.result.layout, step.result.data)[1:3] == (1.0, True)
+
+
+def test_steps_get_a_table_until_an_episode_ends(daemon, open_stream):
+    ids = [instance["id"] for instance in daemon.admin.spawn("probes:Counter-v0", 2, length=10_000)]
+    exchange = open_stream()
+    exchange(*(call(name, 1, pb.RESET) for name in ids))
+    # A slow step is answered in the long form.
+    table = wait_until(lambda: isinstance(answer := exchange(raw=steps(ids, [0, 1])), pb.Table) and answer)
+    assert [decode(table.layout, row)[1] for row in table.rows] == [0, 1]
+    exchange(call(ids[0], 2, pb.SET, ("length", 1)))
+    replies = exchange(raw=steps(ids, [0, 1]))
+    ended = {reply.instance: decode(reply.result.layout, reply.result.data)[2] for reply in replies}
+    assert ended == {ids[0]: True, ids[1]: False} and [reply.number for reply in replies] == [0, 0]
+
+
+def test_odd_steps_are_answered_as_the_calls_that_they_stand_for(daemon, open_stream):
+    name, exchange = daemon.admin.spawn("probes:Counter-v0")[0]["id"], open_stream()
+    exchange(call(name, 1, pb.RESET))
+    twice = exchange(raw=steps([name, name], [0, 0]))
+    assert [decode(reply.result.layout, reply.result.data)[0][0] for reply in twice] == [1, 2]
+    outcomes = {r.instance: r.WhichOneof("outcome") for r in exchange(raw=steps([name, "nobody", ""], [0, 0, 0]))}
+    assert outcomes == {name: "result", "nobody": "loss", "": "error"}
 
 
 def test_a_malformed_call_gets_an_error_and_harms_no_other(daemon, open_stream):
@@ -92,10 +119,11 @@ def test_a_malformed_call_gets_an_error_and_harms_no_other(daemon, open_stream):
     ("raw", "code"),
     [
         (b"\xff\xff\xff", grpc.StatusCode.INVALID_ARGUMENT),
+        (steps(["one", "two"], [0]), grpc.StatusCode.INVALID_ARGUMENT),
         (bytes(3_000_000), grpc.StatusCode.RESOURCE_EXHAUSTED),
         (pb.Calls(calls=[pb.Call()] * 20_000).SerializeToString(), grpc.StatusCode.RESOURCE_EXHAUSTED),
     ],
-    ids=["garbage", "too large", "too many"],
+    ids=["garbage", "too few rows", "too large", "too many"],
 )
 def test_a_malformed_message_ends_only_its_own_stream(daemon, open_stream, raw, code):
     name, good = daemon.admin.spawn("probes:Counter-v0")[0]["id"], open_stream()

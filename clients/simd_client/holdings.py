@@ -8,8 +8,8 @@ import secrets
 import sys
 import time
 import weakref
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from simd_client.description import Description
 from simd_client.errors import DaemonUnavailable, SpawnFailed
@@ -18,7 +18,7 @@ from simd_client.lease import Lease, close_all
 from simd_client.placement import Placer, placer_for
 from simd_client.recipe import Recipe
 from simd_client.slots import Slot
-from simd_client.transport.calls import Call, Reply
+from simd_client.transport.calls import Carrier
 
 if TYPE_CHECKING:
     from simd_client.transport.grpc import Streams
@@ -28,12 +28,6 @@ _DAEMON_RESTART_SECONDS = 30.0
 
 # What a child inherited and must never finalize: gRPC's objects take locks that the fork may have frozen.
 _inherited: list[object] = []
-
-
-class Carrier(Protocol):
-    def submit(self, calls: Iterable[Call], eager: bool = False) -> None: ...
-    def collect(self) -> list[Reply]: ...
-    def close(self) -> None: ...
 
 
 class Holdings:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Callable
+from typing import Any, Callable
 
 from gymnasium.error import ClosedEnvironmentError, ResetNeeded
 
@@ -16,14 +16,11 @@ from simd_client.host import Host
 from simd_client.recipe import Recipe
 from simd_client.slots import HOPELESS_REASONS, Slot, Ticket, error_for, loss_note
 from simd_client.transport import forks
-from simd_client.transport.calls import FINAL_REASONS, Call, Reply
+from simd_client.transport.calls import FINAL_REASONS, Call, Reply, Sprint
 from simd_client.wire.decoding import decode, plan_for
 from simd_client.wire.encoding import encode
 from simd_client.wire.limits import too_large
 from simd_client.wire.simd_pb2 import RENDER, RESET, SET, STEP, STEP_AND_RESET, Loss
-
-if TYPE_CHECKING:
-    from simd_client.transport.sprint import Sprint
 
 _NEED_AN_EPISODE = (STEP, STEP_AND_RESET, RENDER)
 _OBSERVING = (STEP, STEP_AND_RESET, RESET)
@@ -93,12 +90,11 @@ class Session:
     def sprint(self) -> Sprint | None:
         """The transport's short cut to all envs, if it has one and nothing stands in its way."""
         self._settle()
-        if self._sprint is None and self.holdings.transport == "local" and not self._pending:
+        if self._sprint is None and self.holdings.transport and not self._pending:
             # An attached env's own deadlines travel with each call, which a sprint does not carry.
             plain = not (self._borrowed and self.recipe.limits)
             if plain and all(slot.host and not (slot.loss or slot.must_rewrite) for slot in self.slots):
-                make = getattr(self.holdings.carrier(), "sprint", None)
-                self._sprint = make and make([slot.instance_id for slot in self.slots])
+                self._sprint = self.holdings.carrier().sprint([slot.instance_id or "" for slot in self.slots])
         return self._sprint
 
     def _settle(self) -> None:
@@ -289,9 +285,10 @@ class Session:
             return False
         try:
             self.recover()
-            if not self._pending:
+            idle = not (self._pending or self.catch_up)
+            if idle:
                 self.holdings.disconnect()
-            return not self._pending
+            return idle
         finally:
             self.lock.release()
 

@@ -13,14 +13,16 @@ from time import monotonic
 import grpc
 from google.protobuf.message import DecodeError
 
-from simd_client.transport.calls import Call, Reply
-from simd_client.transport.local import TICK_SECONDS, Hub
+from simd_client.transport.calls import Call, Reply, Sprint
+from simd_client.transport.local import Hub
+from simd_client.transport.sprint import TICK_SECONDS
 from simd_client.wire import simd_pb2 as pb
 
 MAX_UNANSWERED = 16384
 _LONGEST_ID = 64
 _KEEPALIVE_SECONDS = 0.75
 _OPS = frozenset(pb.Op.values()) - {pb.OP_UNSPECIFIED}
+_STEPPING = (pb.STEP, pb.STEP_AND_RESET)
 
 
 class StreamFault(Exception):
@@ -39,6 +41,8 @@ class Relay:
         self._fault: StreamFault | None = None
         self._eager = self._calls_ended = self._cancelled = self._closed = False
         self._duplex = self._dozing = self._rung = False
+        self._sprint: Sprint | None = None
+        self._sprinters: list[str] = []
 
     def cancel(self) -> None:
         with self._lock:
@@ -53,7 +57,11 @@ class Relay:
     def run(self, requests: Iterator[bytes]) -> Iterator[bytes]:
         try:
             for raw in requests:
-                self._submit(raw)
+                message = _parse(raw)
+                if table := self._try_sprint(message):
+                    yield table
+                    continue
+                self._submit(message)
                 if self._eager:
                     threading.Thread(target=self._pass_calls, args=(requests,), name="simd-calls", daemon=True).start()
                     yield from self._pass_replies()
@@ -64,6 +72,25 @@ class Relay:
                 self._closed = True
                 self._hub.close()
                 os.close(self._bell)
+
+    def _try_sprint(self, message: pb.Calls) -> bytes | None:
+        """The answer to plain Steps, if the short cut holds. Otherwise the message is yet to be submitted."""
+        steps = message.steps
+        instances, actions, op = list(steps.instances), steps.actions, steps.op
+        rows = list(actions.rows)
+        if message.calls or message.eager or op not in _STEPPING or len(set(map(len, rows))) != 1:
+            return None
+        if self._sprint is None or instances != self._sprinters:
+            distinct = len(set(instances)) == len(instances)
+            self._sprint, self._sprinters = self._hub.sprint(instances) if distinct else None, instances
+        if not (self._sprint and self._sprint.start(op, actions.layout, rows)):
+            return None
+        table = self._sprint.finish()
+        if table is None or len(table.rows) * len(table.rows[0]) > self._message_limit:
+            self._sprint.hand_over()
+            return None
+        layout, packets, offset = table
+        return pb.Replies(table={"layout": layout, "rows": [packet[offset:] for packet in packets]}).SerializeToString()
 
     def _answer_all(self) -> Iterator[bytes]:
         held, self._refused, spoke_at = self._refused, [], monotonic()
@@ -78,7 +105,7 @@ class Relay:
         try:
             with contextlib.suppress(grpc.RpcError):
                 for raw in requests:
-                    self._submit(raw)
+                    self._submit(_parse(raw))
         except StreamFault as fault:
             self._fault = fault
         finally:
@@ -86,21 +113,17 @@ class Relay:
                 self._calls_ended = True
                 self._ring()
 
-    def _submit(self, raw: bytes) -> None:
-        try:
-            message = pb.Calls.FromString(raw)
-        except DecodeError:
-            raise StreamFault(grpc.StatusCode.INVALID_ARGUMENT, "the message is not a simd.v1.Calls") from None
-        if self._hub.unanswered + len(message.calls) > MAX_UNANSWERED:
+    def _submit(self, message: pb.Calls) -> None:
+        self._sprint = None
+        if self._hub.unanswered + len(message.calls) + len(message.steps.instances) > MAX_UNANSWERED:
             raise StreamFault(grpc.StatusCode.RESOURCE_EXHAUSTED, f"more than {MAX_UNANSWERED} calls are unanswered")
         calls, refused = [], []
-        for call in message.calls:
-            instance, op, argument = call.instance, call.op, call.argument
-            if op in _OPS and 0 < len(instance) <= _LONGEST_ID:
-                calls.append(Call(instance, call.number, op, argument.layout, argument.data, call.timeout))
+        for call in _calls_in(message):
+            if call.op in _OPS and 0 < len(call.instance) <= _LONGEST_ID:
+                calls.append(call)
             else:
                 error = pb.Error(types=["builtins.ValueError"], message="a call needs an instance id and a known op")
-                refused.append(Reply(instance[:_LONGEST_ID], call.number, b"", b"", error))
+                refused.append(Reply(call.instance[:_LONGEST_ID], call.number, b"", b"", error))
         with self._lock:
             if self._closed:
                 return
@@ -141,6 +164,27 @@ class Relay:
                 spoke_at = monotonic()
             if ended and not owed:
                 return
+
+
+def _parse(raw: bytes) -> pb.Calls:
+    try:
+        message = pb.Calls.FromString(raw)
+    except DecodeError:
+        raise StreamFault(grpc.StatusCode.INVALID_ARGUMENT, "the message is not a simd.v1.Calls") from None
+    steps = message.steps
+    if len(steps.instances) != len(steps.actions.rows):
+        raise StreamFault(grpc.StatusCode.INVALID_ARGUMENT, "Steps need one row of actions for each instance")
+    return message
+
+
+def _calls_in(message: pb.Calls) -> Iterator[Call]:
+    for call in message.calls:
+        argument = call.argument
+        yield Call(call.instance, call.number, call.op, argument.layout, argument.data, call.timeout)
+    steps = message.steps
+    op, layout = steps.op, steps.actions.layout
+    for instance, row in zip(steps.instances, steps.actions.rows, strict=True):
+        yield Call(instance, 0, op, layout, row)
 
 
 def _owned(replies: list[Reply]) -> list[Reply]:

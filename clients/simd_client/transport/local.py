@@ -19,13 +19,12 @@ from time import monotonic
 from simd_client import tokens
 from simd_client.errors import DaemonUnavailable, MessageTooLarge
 from simd_client.transport.calls import FINAL_REASONS, Call, Reply, daemon_lost
-from simd_client.transport.sprint import Sprint
+from simd_client.transport.sprint import TICK_SECONDS, LinkSprint
 from simd_client.wire import mail
 from simd_client.wire.encoding import Buffer
 from simd_client.wire.link import EPISODE_OVER, ERROR, LINGER, PACKET_BYTES, Link
 from simd_client.wire.simd_pb2 import RENDER, RESET, STEP, STEP_AND_RESET, Error, Loss, Op
 
-TICK_SECONDS = 0.25
 _DAEMON_PATIENCE_SECONDS = 10.0
 _NO_WAIT = int(socket.MSG_DONTWAIT)
 _NEED_AN_EPISODE = (STEP, STEP_AND_RESET, RENDER)
@@ -80,7 +79,7 @@ class Hub:
         for channel in touched:
             self._advance(channel)
 
-    def sprint(self, instances: list[str]) -> Sprint | None:
+    def sprint(self, instances: list[str]) -> LinkSprint | None:
         """A short cut to these instances, if all are linked and at rest."""
         channels = [self._channels[instance] for instance in instances if instance in self._channels]
         links = [channel.link for channel in channels if channel.link and channel.loss is None]
@@ -91,7 +90,7 @@ class Hub:
             for channel, packet in zip(channels, packets):
                 channel.sprinted = (started, packet)
 
-        return Sprint(links, self._linger, take_over)
+        return LinkSprint(links, self._linger, take_over)
 
     def collect(self) -> list[Reply]:
         """Waits for at least one reply."""

@@ -12,8 +12,10 @@ from typing import Callable
 
 from simd_client.wire.link import NO_SIGPIPE, PACKET_BYTES, RESULT, Link, Table, packet_head
 
+TICK_SECONDS = 0.25
 
-class Sprint:
+
+class LinkSprint:
     def __init__(self, links: list[Link], linger: int, take_over: Callable[[float, list[bytes | None]], None]) -> None:
         self._links, self._linger, self._take_over = links, linger, take_over
         self._sends = [link.socket.send for link in links]
@@ -24,7 +26,6 @@ class Sprint:
         self._started = 0.0
 
     def start(self, op: int, layout: bytes, rows: Sequence[bytes]) -> bool:
-        """False if the rows are too large, and then nothing is sent."""
         head = packet_head(op | self._linger, layout, len(rows[0]))
         if head is None:
             return False
@@ -37,13 +38,14 @@ class Sprint:
         return True
 
     def finish(self) -> Table | None:
-        """The replies, if all are results of one layout in the middle of an episode."""
-        packets = self._packets
+        packets, give_up = self._packets, monotonic() + TICK_SECONDS
         try:
             if self._linger:
                 self._links[-1].linger()
             for receive in self._receives:
                 packets.append(receive(PACKET_BYTES))
+                if monotonic() > give_up:  # Only the hub keeps deadlines.
+                    return None
             if not packets[0].startswith(self._head):
                 _, layout, data = self._links[-1].parse(packets[0])
                 self._head, self._layout = packet_head(RESULT, layout, len(data)) or b"\xff", layout
@@ -56,6 +58,5 @@ class Sprint:
         return Table(self._layout, packets[::-1], len(head))
 
     def hand_over(self) -> None:
-        """Tells the hub that the calls it is given next were sent already, and what has come of them."""
         unread: list[bytes | None] = [None] * (len(self._links) - len(self._packets))
         self._take_over(self._started, [*unread, *self._packets[::-1]])

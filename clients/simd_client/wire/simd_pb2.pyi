@@ -36,18 +36,40 @@ class Identity(_message.Message):
     def __init__(self, daemon_id: _Optional[str] = ...) -> None: ...
 
 class Calls(_message.Message):
-    __slots__ = ("calls", "eager")
+    __slots__ = ("calls", "eager", "steps")
     CALLS_FIELD_NUMBER: _ClassVar[int]
     EAGER_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
     calls: _containers.RepeatedCompositeFieldContainer[Call]
     eager: bool
-    def __init__(self, calls: _Optional[_Iterable[_Union[Call, _Mapping]]] = ..., eager: bool = ...) -> None: ...
+    steps: Steps
+    def __init__(self, calls: _Optional[_Iterable[_Union[Call, _Mapping]]] = ..., eager: bool = ..., steps: _Optional[_Union[Steps, _Mapping]] = ...) -> None: ...
+
+class Steps(_message.Message):
+    __slots__ = ("instances", "op", "actions")
+    INSTANCES_FIELD_NUMBER: _ClassVar[int]
+    OP_FIELD_NUMBER: _ClassVar[int]
+    ACTIONS_FIELD_NUMBER: _ClassVar[int]
+    instances: _containers.RepeatedScalarFieldContainer[str]
+    op: Op
+    actions: Table
+    def __init__(self, instances: _Optional[_Iterable[str]] = ..., op: _Optional[_Union[Op, str]] = ..., actions: _Optional[_Union[Table, _Mapping]] = ...) -> None: ...
+
+class Table(_message.Message):
+    __slots__ = ("layout", "rows")
+    LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    layout: bytes
+    rows: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, layout: _Optional[bytes] = ..., rows: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Replies(_message.Message):
-    __slots__ = ("replies",)
+    __slots__ = ("replies", "table")
     REPLIES_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
     replies: _containers.RepeatedCompositeFieldContainer[Reply]
-    def __init__(self, replies: _Optional[_Iterable[_Union[Reply, _Mapping]]] = ...) -> None: ...
+    table: Table
+    def __init__(self, replies: _Optional[_Iterable[_Union[Reply, _Mapping]]] = ..., table: _Optional[_Union[Table, _Mapping]] = ...) -> None: ...
 
 class Call(_message.Message):
     __slots__ = ("instance", "number", "op", "argument", "timeout")
