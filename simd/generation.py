@@ -264,7 +264,7 @@ class Generation:
     def take(self, sample: Sample) -> Sample:
         """Records the sampler's figures, with the kernel's own for RAM where there is a cgroup."""
         charged = self._cgroup.ram() if self._cgroup else None
-        self.sample = replace(sample, ram=charged) if charged else sample
+        self.sample = replace(sample, ram=charged, is_rough=False) if charged else sample
         return self.sample
 
     def tell(self, message: Message, fds: tuple[int, ...] = ()) -> None:

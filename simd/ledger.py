@@ -62,7 +62,9 @@ class Ledger:
 
     def learn(self, instance: Instance) -> None:
         generation, usage = instance.current, instance.usage
-        if generation and usage.ram and generation.counts.resets <= _LEARNING_RESETS:
+        if generation is None or generation.sample is None or generation.sample.is_rough:
+            return
+        if usage.ram and generation.counts.resets <= _LEARNING_RESETS:
             known = self._learned.pop(instance.kind, Need(0))
             ram, vram = (
                 int((usage.ram + generation.expected_growth) * _HEADROOM),

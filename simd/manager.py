@@ -106,7 +106,7 @@ class Manager:
         finally:
             for wait in waits:
                 wait.cancel()
-        for instance in await self.measure(batch):
+        for instance in await self.measure(batch, exact=True):
             self.ledger.learn(instance)
 
     async def measure(self, instances: Iterable[Instance], exact: bool = False) -> list[Instance]:

@@ -27,6 +27,8 @@ class Sample:
     ram: int | None
     cpu_seconds: float
     vram: Vram
+    is_rough: bool = False
+    """A process has grown or shrunk since its PSS was read, so shared pages may count many times."""
 
 
 class _Watched:
@@ -45,8 +47,12 @@ class _Watched:
         memory = self.process.memory_full_info()
         self.pss, self.rss_at_pss, self.rss = memory.pss, memory.rss, memory.rss
 
+    @property
+    def has_drifted(self) -> bool:
+        return abs(self.rss - self.rss_at_pss) > _PSS_DRIFT * self.rss
+
     def pss_is_stale(self, now: float) -> bool:
-        return now - self.pss_time > _PSS_MAX_AGE_SECONDS or abs(self.rss - self.rss_at_pss) > _PSS_DRIFT * self.rss
+        return now - self.pss_time > _PSS_MAX_AGE_SECONDS or self.has_drifted
 
     @property
     def ram(self) -> int:
@@ -107,11 +113,13 @@ class Sampler:
                 watched.rss = watched.rss_at_pss = watched.pss = 0
         spend_until = time.thread_time() + _PSS_SECONDS_PER_ROUND
         for watched in sorted(processes, key=lambda watched: watched.pss_time):
-            if exact or (watched.pss_is_stale(now) and time.thread_time() < spend_until):
+            # A fresh fork's RSS is nearly all its parent's.
+            if exact or not watched.rss_at_pss or (watched.pss_is_stale(now) and time.thread_time() < spend_until):
                 with contextlib.suppress(psutil.Error):
                     watched.read_pss(now)
 
     def _total(self, tree: list[_Watched]) -> Sample:
         ram = sum(watched.ram for watched in tree) or None
         vram = self.gpus.vram_of(watched.process.pid for watched in tree)
-        return Sample(ram, sum(watched.cpu_seconds for watched in tree), vram)
+        is_rough = any(watched.has_drifted for watched in tree)
+        return Sample(ram, sum(watched.cpu_seconds for watched in tree), vram, is_rough)

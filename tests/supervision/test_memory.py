@@ -84,6 +84,13 @@ def test_an_env_never_seen_starts_one_instance_to_learn_its_size(daemon):
     assert all(i["reserved_ram_bytes"] > 200 * MB for i in daemon.admin.spawn(ENV, 3, hold_mb=200))
 
 
+def test_a_crowd_does_not_inflate_what_each_is_thought_to_need(start_daemon):
+    daemon = start_daemon()
+    (first,) = daemon.admin.spawn("CartPole-v1")
+    daemon.admin.spawn("CartPole-v1", 60)
+    assert daemon.admin.instance(first["id"])["reserved_ram_bytes"] < 1.25 * first["reserved_ram_bytes"]
+
+
 def test_simultaneous_starts_are_capped(daemon):
     with ThreadPoolExecutor(1) as pool:
         spawning, seen = pool.submit(daemon.admin.spawn, ENV, 4, on_start=SLOW, memory="50MB"), []
