@@ -85,7 +85,9 @@ def main():
             trainer.result()
             envs.close()
         folder = daemon.log_file.parent
-        assert not list(folder.glob("scratch/*")) and "Traceback" not in daemon.log_file.read_text()
+        assert not list(folder.glob("scratch/*")), "a private folder was left behind"
+        _, failed, traceback = daemon.log_file.read_text().partition("Traceback")
+        assert not failed, traceback[:3000]
     assert not folder.exists() and not psutil.wait_procs(seen, 5)[1], "something was left behind"
     print(dict(tallies[0] + tallies[1]))
     _, early, _, late = (np.median(part, axis=0) for part in np.array_split(sizes, 4))

@@ -20,9 +20,14 @@ import simd
 import simd_client
 from benchmarks.measuring import compare, describe_machine, race, rate, stepper
 
+OPEN_FILES = 1024
 CHEETAH = "HalfCheetah-v5"
 REACHER = {"id": "Reacher-v5", "kwargs": {"width": 84, "height": 84}, "pixels": True}
 CONFIG = {"envs": {"reacher": REACHER, "reacher-fast": {**REACHER, "render_quality": "fast"}}}
+
+
+def limit_open_files(count):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (count, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
 
 
 def make_reacher():
@@ -44,6 +49,7 @@ class Works:
         if spawn:
             contenders["AsyncVectorEnv (spawn)"] = AsyncVectorEnv(makers, context="spawn")
         contenders["SyncVectorEnv"] = SyncVectorEnv(makers)
+        limit_open_files(OPEN_FILES + psutil.Process().num_fds())  # The peers' own do not count against simd.
         contenders["simd, same host"] = self.remote(env_id, count)
         contenders["simd, gRPC"] = self.remote(env_id, count, "grpc")
         return contenders
@@ -173,7 +179,7 @@ def main():
     if set(args.works) - set(names):
         parser.error(f"choose from {', '.join(names)}")
     if len(args.works) == 1:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (1024, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+        limit_open_files(OPEN_FILES)
         with simd.local(CONFIG) as daemon:
             getattr(Works(daemon, args.rounds, args.seconds), args.works[0])()
         return

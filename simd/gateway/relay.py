@@ -21,6 +21,8 @@ from simd_client.wire import simd_pb2 as pb
 MAX_UNANSWERED = 16384
 _LONGEST_ID = 64
 _KEEPALIVE_SECONDS = 0.75
+# Protobuf copies with the GIL held, so larger messages would stall the REST API. They are no faster either.
+_MESSAGE_BYTES = 2_000_000
 _OPS = frozenset(pb.Op.values()) - {pb.OP_UNSPECIFIED}
 _STEPPING = (pb.STEP, pb.STEP_AND_RESET)
 
@@ -33,7 +35,7 @@ class StreamFault(Exception):
 
 class Relay:
     def __init__(self, hub: Hub, message_limit: int) -> None:
-        self._hub, self._message_limit = hub, message_limit
+        self._hub, self._message_limit = hub, min(message_limit, _MESSAGE_BYTES)
         self._lock = threading.Lock()
         self._bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         hub.watch(self._bell)
@@ -95,7 +97,7 @@ class Relay:
     def _answer_all(self) -> Iterator[bytes]:
         held, self._refused, spoke_at = self._refused, [], monotonic()
         while (self._hub.unanswered or self._hub.has_replies) and not self._cancelled:
-            held += _owned(self._hub.gather())
+            held += self._hub.gather()
             if monotonic() - spoke_at > _KEEPALIVE_SECONDS:
                 yield b""
                 spoke_at = monotonic()
@@ -202,7 +204,7 @@ def _serialize(replies: list[Reply], limit: int) -> Iterator[bytes]:
         reply = message.replies.add(instance=instance, number=number, more=more)
         if failure is None:
             result = reply.result
-            result.layout, result.data = layout, data  # type: ignore[assignment]
+            result.layout, result.data = layout, bytes(data)
         elif isinstance(failure, pb.Loss):
             reply.loss.CopyFrom(failure)
         else:
