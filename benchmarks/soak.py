@@ -84,8 +84,10 @@ def main():
         for trainer, envs in zip(trainers, vectors):
             trainer.result()
             envs.close()
-        folder = daemon.log_file.parent
-        assert not list(folder.glob("scratch/*")), "a private folder was left behind"
+        folder, give_up = daemon.log_file.parent, time.monotonic() + 5
+        while list(folder.glob("scratch/*")):  # A worker that was stopped last uses up its stop_timeout.
+            assert time.monotonic() < give_up, "a private folder was left behind"
+            time.sleep(0.1)
         _, failed, traceback = daemon.log_file.read_text().partition("Traceback")
         assert not failed, traceback[:3000]
     assert not folder.exists() and not psutil.wait_procs(seen, 5)[1], "something was left behind"
