@@ -21,9 +21,19 @@ import simd_client
 from benchmarks.measuring import compare, describe_machine, race, rate, stepper
 
 OPEN_FILES = 1024
+WORKS = (
+    *("cheetah8", "cheetah1", "sb3", "pixels", "quality", "cameras", "first_ready", "start"),
+    *("cartpole25", "cartpole250", "gateway", "idle"),
+)
 CHEETAH = "HalfCheetah-v5"
-REACHER = {"id": "Reacher-v5", "kwargs": {"width": 84, "height": 84}, "pixels": True}
-CONFIG = {"envs": {"reacher": REACHER, "reacher-fast": {**REACHER, "render_quality": "fast"}}}
+PIXELS = {"kwargs": {"width": 84, "height": 84}, "pixels": True}
+CONFIG = {
+    "envs": {
+        "reacher": {"id": "Reacher-v5", **PIXELS},
+        "cheetah-full": {"id": CHEETAH, **PIXELS},
+        "cheetah-fast": {"id": CHEETAH, **PIXELS, "render_quality": "fast"},
+    }
+}
 
 
 def limit_open_files(count):
@@ -31,7 +41,7 @@ def limit_open_files(count):
 
 
 def make_reacher():
-    env = gymnasium.make("Reacher-v5", render_mode="rgb_array", **REACHER["kwargs"])
+    env = gymnasium.make("Reacher-v5", render_mode="rgb_array", **PIXELS["kwargs"])
     return gymnasium.wrappers.AddRenderObservation(env)
 
 
@@ -84,9 +94,12 @@ class Works:
         contenders = {
             "AsyncVectorEnv (spawn)": AsyncVectorEnv([make_reacher] * 4, context="spawn"),
             "simd, same host": self.remote("reacher", 4),
-            'simd, render_quality = "fast"': self.remote("reacher-fast", 4),
         }
         self.race("4 x Reacher-v5, 84 x 84 pixels", contenders)
+
+    def quality(self):
+        contenders = {f'render_quality = "{name}"': self.remote(f"cheetah-{name}", 4) for name in ("full", "fast")}
+        self.race(f"4 x {CHEETAH}, 84 x 84 pixels", contenders)
 
     def cameras(self):
         self.race("8 cheap envs with four 640 x 480 cameras", self.everyone("benchmarks.envs:Cameras-v0", 8))
@@ -170,14 +183,13 @@ class Works:
 
 
 def main():
-    names = "cheetah8 cheetah1 sb3 pixels cameras first_ready start cartpole25 cartpole250 gateway idle".split()  # noqa: SIM905
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("works", nargs="*", metavar="WORK", help=f"any of {', '.join(names)}; by default all")
+    parser.add_argument("works", nargs="*", metavar="WORK", help=f"any of {', '.join(WORKS)}; by default all")
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--seconds", type=float, default=0.5, help="for each contender in each round")
     args = parser.parse_args()
-    if set(args.works) - set(names):
-        parser.error(f"choose from {', '.join(names)}")
+    if set(args.works) - set(WORKS):
+        parser.error(f"choose from {', '.join(WORKS)}")
     if len(args.works) == 1:
         limit_open_files(OPEN_FILES)
         with simd.local(CONFIG) as daemon:
@@ -185,7 +197,7 @@ def main():
         return
     describe_machine()
     # A process each, so that no peer forks after another work's GL context or threads.
-    for name in args.works or names:
+    for name in args.works or WORKS:
         options = [f"--rounds={args.rounds}", f"--seconds={args.seconds}"]
         result = subprocess.run([sys.executable, "-m", "benchmarks.speed", name, *options], stderr=subprocess.PIPE)
         if result.returncode:
