@@ -69,8 +69,7 @@ class Works:
         if importlib.util.find_spec("envpool"):
             import envpool
 
-            contenders["envpool"] = pool = envpool.make_gymnasium(CHEETAH, num_envs=8)
-            pool.num_envs = 8
+            contenders["envpool"] = envpool.make_gymnasium(CHEETAH, num_envs=8)
         self.race(f"8 x {CHEETAH}", contenders)
 
     def cheetah1(self):
