@@ -13,7 +13,7 @@ demo: .venv/installed
 	$(BIN)/simd demo
 
 test: lint setup
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 lint: .venv/dev-installed .venvs/protoc/installed
 	$(BIN)/ruff check .
