@@ -1,11 +1,16 @@
 import json
+import os
+import signal
 import socket
 import subprocess
 
+import psutil
 import pytest
 from PIL import Image
 
-from tests.support.daemon import SIMD
+import simd_client
+from tests.support.daemon import SIMD, wait_until_gone
+from tests.support.waiting import wait_until
 
 
 def fails_in_one_line(result, message):
@@ -47,7 +52,9 @@ def test_the_token_is_printed_and_found_unaided(daemon):
     ("args", "message"),
     [
         (["spawn", "Cartpole-v1"], "Did you mean CartPole-v1"),
-        (["spawn", "CartPole-v1", "--memory", "big"], "is not a size"),
+        (["spawn", "CartPole-v1", "--memory", "big"], "--memory: 'big' is not a size"),
+        (["spawn", "CartPole-v1", "--memory-limit", "2"], "--memory-limit: '2' would mean 2 bytes"),
+        (["demos", "CartPole-v1", "-n", 1, "-o", "unused", "--wait", "soon"], "--wait: 'soon' is not a duration"),
         (["spawn", "CartPole-v1", "-n", 10**6], "count"),
         (["logs", "zzz"], "no instance"),
         (["ps", "--address", "host:port"], "not a daemon's address"),
@@ -74,3 +81,30 @@ def test_a_second_daemon_on_one_state_folder_is_a_one_line_error(daemon):
 def test_a_state_folder_of_a_later_format_is_left_alone(daemon, tmp_path):
     (tmp_path / "format").write_text("2\n")
     fails_in_one_line(daemon.cli("serve", "--state-dir", tmp_path, "--port=0"), "has format '2'")
+
+
+def test_ctrl_c_ends_a_daemon_that_is_still_starting(tmp_path):
+    os.mkfifo(config := tmp_path / "simd.toml")
+    command = [*SIMD, "serve", "--config", config, "--state-dir", tmp_path / "state", "--port=0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as process, open(config, "w"):
+        try:
+            process.send_signal(signal.SIGINT)
+            assert (process.wait(30), process.stderr.read()) == (-signal.SIGINT, b"")
+        finally:
+            process.kill()
+
+
+def test_ctrl_c_ends_the_demo_as_it_steps_and_leaves_nothing(tmp_path):
+    options = {"cwd": tmp_path, "env": {**os.environ, "XDG_STATE_HOME": str(tmp_path), "PYTHONUNBUFFERED": "1"}}
+    with subprocess.Popen([*SIMD, "demo", "--steps=100000000"], stdout=subprocess.PIPE, text=True, **options) as demo:
+        try:
+            address = demo.stdout.readline().split()[-1].rstrip(".")
+            admin = simd_client.Admin(address, next(tmp_path.glob("simd/*/token")).read_text().strip())
+            wait_until(lambda: sum(instance["steps"] > 0 for instance in admin.instances()) == 4, 120)
+            everything = psutil.Process(demo.pid).children(recursive=True)
+            demo.send_signal(signal.SIGINT)
+            assert demo.wait(60) == 130
+        finally:
+            demo.kill()
+    wait_until_gone(everything)
+    assert list(tmp_path.rglob("*")) == [tmp_path / "simd"]

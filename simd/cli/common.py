@@ -26,6 +26,16 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for script
 InstanceArgument = Annotated[str, typer.Argument(metavar="ID", help="An instance's id, or the start of it.")]
 
 
+def check_flags(parse: Callable[[str], object], **flags: str | None) -> None:
+    """Ahead of the client, whose error would speak of Python keywords."""
+    for name, value in flags.items():
+        try:
+            if value is not None:
+                parse(value)
+        except ValueError as error:
+            raise SetupError(f"--{name.replace('_', '-')}: {error}") from None
+
+
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
 

@@ -1,6 +1,8 @@
 """`simd demo`."""
 
 import contextlib
+import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -25,9 +27,12 @@ def demo(
     from simd.private import local
 
     camera = {"pixels": True, "render_quality": "fast", "kwargs": {"width": _SIDE, "height": _SIDE}}
-    config = {"envs": {name: {"simulator": "mujoco", "id": env_id, **camera} for name, env_id in _ROBOTS.items()}}
-    config["envs"]["cheetah"]["kwargs"] = {"width": _SIDE, "height": _SIDE, "camera_name": "track"}
-    with local(config) as daemon, contextlib.ExitStack() as stack:
+    envs = {name: {"simulator": "mujoco", "id": env_id, **camera} for name, env_id in _ROBOTS.items()}
+    envs["cheetah"]["kwargs"] = {"width": _SIDE, "height": _SIDE, "camera_name": "track"}
+    given_up = threading.Event()
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())  # MuJoCo writes a log file where it works.
+        daemon = stack.enter_context(local({"envs": {name: {**env, "cwd": folder} for name, env in envs.items()}}))
         console.print(f"A private daemon is up at {daemon.address}.")
         with Progress(console=console) as progress, ThreadPoolExecutor(len(_ROBOTS)) as pool:
 
@@ -38,13 +43,18 @@ def demo(
                 env.action_space.seed(0)
                 for _ in range(steps):
                     frame, _, terminated, truncated, _ = env.step(env.action_space.sample())
+                    if given_up.is_set():
+                        break
                     if terminated or truncated:
                         env.reset()
                     progress.advance(bar)
                 return frame
 
             started = time.monotonic()
-            frames = list(pool.map(drive, _ROBOTS))
+            try:
+                frames = list(pool.map(drive, _ROBOTS))
+            finally:
+                given_up.set()  # After Ctrl-C or an error, the pool still waits for its threads.
         instances = simd_client.Admin(daemon.address).instances()
         console.print(f"Stepped them over gRPC in {time.monotonic() - started:.1f} s, start-up included.\n")
         console.print(instance_table(instances))

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.console import Console
 
-from simd.cli.common import AddressOption, JsonOption, complain, console, print_json
+from simd.cli.common import AddressOption, JsonOption, check_flags, complain, console, print_json
 from simd.cli.instances import KwargsOption, parse_kwargs
 from simd.errors import SetupError
 from simd.host.logs import printable
+from simd_client.units import parse_duration
 
 if TYPE_CHECKING:
     from simd_client.demos import Progress
@@ -34,6 +35,7 @@ def demos(
     """Record RLBench demonstrations in parallel. Run it again to resume."""
     from simd_client.demos import collect
 
+    check_flags(parse_duration, wait=wait)
     try:
         with _progress_display(env) as show:
             stored = collect(

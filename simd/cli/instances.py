@@ -14,6 +14,7 @@ from simd.cli.common import (
     AddressOption,
     InstanceArgument,
     JsonOption,
+    check_flags,
     complain,
     console,
     print_json,
@@ -22,6 +23,7 @@ from simd.cli.hosts import ENDED, Hosts
 from simd.cli.tables import instance_table
 from simd.errors import SetupError
 from simd_client.errors import SimdError
+from simd_client.units import parse_duration, parse_size
 
 KwargsOption = Annotated[
     list[str] | None,
@@ -54,6 +56,8 @@ def spawn(
     as_json: JsonOption = False,
 ) -> None:
     """Start instances that stay until they are killed. Use them with simd_client.attach."""
+    check_flags(parse_duration, wait=wait)
+    check_flags(parse_size, memory=memory, memory_limit=memory_limit)
     limits = {"wait": wait, "memory": memory, "memory_limit": memory_limit, "gpu": gpu}
     hosts, kwargs = Hosts(address), parse_kwargs(kwarg)
     admin = hosts.roomiest()

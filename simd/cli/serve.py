@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import os
+import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -67,6 +68,7 @@ def serve(
     if check:
         print(f"The config is good. Envs: {', '.join(read_config().envs) or 'none'}.")
         return
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Until the daemon takes it over, with something to clean up.
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     from simd import daemon
     from simd.config.models import Environment
