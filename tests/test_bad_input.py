@@ -13,6 +13,7 @@ CONFIG = {
         "fetch-push": {"id": "CartPole-v1"},
         "no-python": {"id": "CartPole-v1", "python": "/no/such/python"},
         "no-factory": {"factory": "probes:Nothing"},
+        "counter": {"factory": "probes:Counter"},
         "no-env": {"factory": "builtins:dict"},
         "no-gl": {"id": "Reacher-v5", "gl": "none"},
         "osmesa": {"id": "Reacher-v5", "gl": "osmesa", "kwargs": {"render_mode": "rgb_array"}},
@@ -80,6 +81,17 @@ def test_no_daemon_and_a_wrong_token_say_what_to_do(daemon):
             simd_client.make("CartPole-v1", address=f"127.0.0.1:{unused.getsockname()[1]}")
     with pytest.raises(simd_client.Unauthorized, match="simd token"):
         daemon.make("CartPole-v1", token="wrong")
+
+
+def test_the_grpc_port_as_the_address_is_recognised(daemon):
+    with pytest.raises(simd_client.DaemonUnavailable, match=r"is a gRPC port\. Give the daemon's REST port"):
+        daemon.make("CartPole-v1", address=f"127.0.0.1:{daemon.grpc_port}")
+
+
+@pytest.mark.parametrize("limit", [0, -2, "5", 2.5])
+def test_a_factorys_time_limit_is_checked(daemon, limit):
+    with pytest.raises(simd_client.SpawnFailed, match=f"max_episode_steps must be .* not {limit!r}"):
+        daemon.make("counter", max_episode_steps=limit)
 
 
 def test_an_env_that_renders_nothing_needs_no_gl(daemon):

@@ -107,7 +107,7 @@ def from_exception(
             continue
         try:
             error = _combine(kind, base)(*(args or (message,)))
-        except TypeError:  # This base wants arguments that did not survive the trip.
+        except (TypeError, ValueError):  # This base wants arguments that did not survive the trip.
             continue
         break
     error.remote_type = types[0].rpartition(".")[2] if types else None

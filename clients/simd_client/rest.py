@@ -17,6 +17,7 @@ from simd_client import errors
 from simd_client.address import Address
 
 TIMEOUT_SECONDS = 10.0
+_HTTP2_GREETING = "\0\0"  # The start of its first frame's length.
 _ERRORS: dict[str, type[errors.SimdError]] = {
     "unauthorized": errors.Unauthorized,
     "not_found": errors.NotFound,
@@ -79,13 +80,17 @@ class Connection:
             is_json = response.getheader("Content-Type", "").startswith("application/json")
             answer = json.loads(content) if is_json and content else content
         except (OSError, http.client.HTTPException, ValueError) as error:
-            hint = "" if self.address.tls else " If it uses TLS, write https://."
-            raise errors.DaemonUnavailable(
-                f"the daemon at {self.address} did not answer: {str(error) or type(error).__name__}.{hint}"
-            ) from None
+            raise errors.DaemonUnavailable(self._explain_silence(error)) from None
         if response.status >= 300:
             raise self._error(response.status, answer)
         return answer
+
+    def _explain_silence(self, error: Exception) -> str:
+        if isinstance(error, http.client.BadStatusLine) and str(error).startswith(_HTTP2_GREETING):
+            return f"{self.address} is a gRPC port. Give the daemon's REST port, which by default is one lower."
+        hint = "" if self.address.tls else " If it uses TLS, write https://."
+        cause = str(error) if str(error).isprintable() else "what came was not HTTP"
+        return f"the daemon at {self.address} did not answer: {cause or type(error).__name__}.{hint}"
 
     def _await_response(
         self, while_waiting: Callable[[], object] | None, *args: Any, **kwargs: Any

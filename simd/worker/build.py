@@ -6,6 +6,8 @@ import importlib
 import sys
 from typing import Any, Callable
 
+import numpy as np
+
 from simd.worker import graphics, wrappers
 from simd.worker.attributes import layers
 from simd.worker.compat import LegacyEnv, is_modern
@@ -28,6 +30,8 @@ def construct(factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
     """Calls a factory as `gymnasium.make` would, and adapts what it returns if that is of an older style."""
     kwargs = dict(kwargs)
     limit, render_mode = kwargs.pop("max_episode_steps", None), kwargs.get("render_mode")
+    if limit is not None and not (isinstance(limit, (int, np.integer)) and (limit == -1 or limit > 0)):
+        raise Unbuildable(f"max_episode_steps must be a whole number above 0, or -1 for no limit, not {limit!r}")
     try:
         env = factory(**kwargs)
     except TypeError as error:
@@ -44,7 +48,7 @@ def construct(factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
         env = LegacyEnv(env, render_mode)
     elif env.render_mode is None and render_mode in env.metadata.get("render_modes", ()):
         env.unwrapped.render_mode = render_mode
-    return wrappers.TimeLimit(env, limit) if limit and limit > 0 else env
+    return env if limit is None or limit == -1 else wrappers.TimeLimit(env, int(limit))
 
 
 def rejects_render_mode(error: TypeError) -> bool:

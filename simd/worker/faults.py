@@ -66,8 +66,11 @@ def _traceback(error: BaseException) -> str:
 
 
 def serialize(error: Exception, spec: dict[str, Any]) -> bytes:
+    arguments = error.args
+    if isinstance(error, OSError) and error.filename is not None:  # Its args leave out the file names.
+        arguments = (error.errno, error.strerror, error.filename, None, error.filename2)
     try:
-        layout, data = encode(error.args, lenient=True)
+        layout, data = encode(arguments, lenient=True)
     except ValueError:
         layout = data = b""
     args = Value(layout=layout, data=data) if len(layout) + len(data) < _LONGEST_TEXT else None

@@ -1,6 +1,7 @@
 """Attributes, exceptions, specs and attaching: what trainers ask of a single env."""
 
 import pickle
+import sys
 
 import gymnasium
 import numpy as np
@@ -96,6 +97,20 @@ def test_an_envs_exception_arrives_whole_and_the_episode_goes_on(daemon, transpo
         assert isinstance(error, simd_client.RemoteError) and isinstance(error, ValueError)
         assert (error.remote_type, error.args) == ("OutOfReach", ("no IK solution", 9))
         assert 'probes.py", line' in error.remote_traceback
+
+
+def test_a_missing_file_keeps_its_name(daemon):
+    with daemon.make("probes:Arm-v0") as env, pytest.raises(FileNotFoundError) as caught:
+        env.load("/no/such.xml")
+    assert (caught.value.errno, caught.value.filename) == (2, "/no/such.xml")
+    assert caught.value.args == (2, "No such file or directory")
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="exception groups came with Python 3.11")
+def test_an_exception_that_cannot_be_rebuilt_still_arrives(daemon):
+    with daemon.make("probes:Arm-v0") as env, pytest.raises(simd_client.RemoteError, match="both joints") as caught:
+        env.fail_twice()
+    assert caught.value.remote_type == "ExceptionGroup" and "KeyError: 2" in caught.value.remote_traceback
 
 
 def test_gymnasiums_own_errors_keep_their_type(daemon, transport):

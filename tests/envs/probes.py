@@ -155,6 +155,12 @@ class Arm(Counter):
             raise OutOfReach("no IK solution", 9)
         return super().step(action)
 
+    def load(self, path):
+        open(path).close()
+
+    def fail_twice(self):
+        raise ExceptionGroup("both joints jammed", [ValueError(1), KeyError(2)])  # noqa: F821
+
     def blas_threads(self):
         import threadpoolctl
 
