@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, Callable
 
+import numpy as np
 from gymnasium.error import ClosedEnvironmentError, ResetNeeded
 
 from simd_client.description import Description
@@ -22,14 +23,17 @@ from simd_client.wire.encoding import encode
 from simd_client.wire.limits import too_large
 from simd_client.wire.simd_pb2 import RENDER, RESET, SET, STEP, STEP_AND_RESET, Loss
 
-_NEED_AN_EPISODE = (STEP, STEP_AND_RESET, RENDER)
-_OBSERVING = (STEP, STEP_AND_RESET, RESET)
+_STEPPING = (STEP, STEP_AND_RESET)
+_NEED_AN_EPISODE = (*_STEPPING, RENDER)
+_OBSERVING = (*_STEPPING, RESET)
 # The daemon's restart budget usually ends a crash loop first.
 _MOST_ATTEMPTS = 25
 
 
 class Session:
     def __init__(self, recipe: Recipe, count: int) -> None:
+        if not isinstance(count, (int, np.integer)):
+            raise TypeError(f"the number of envs must be a whole number, not {count!r}")
         if count < 1:
             raise ValueError(f"the number of envs must be at least 1, not {count}")
         self.recipe = recipe
@@ -93,7 +97,7 @@ class Session:
         if self._sprint is None and self.holdings.transport and not self._pending:
             # An attached env's own deadlines travel with each call, which a sprint does not carry.
             plain = not (self._borrowed and self.recipe.limits)
-            if plain and all(slot.host and not (slot.loss or slot.must_rewrite) for slot in self.slots):
+            if plain and all(slot.host and not (slot.loss or slot.must_rewrite or slot.adrift) for slot in self.slots):
                 self._sprint = self.holdings.carrier().sprint([slot.instance_id or "" for slot in self.slots])
         return self._sprint
 
@@ -132,6 +136,8 @@ class Session:
             for ticket in self._pending.values():
                 self._finish(ticket, SimdError("the call was interrupted, and its result is lost"))
             self._pending.clear()
+            for slot in self.slots:
+                slot.adrift = True
             self.catch_up = self._sprint = None
             self.interrupted = False
 
@@ -152,6 +158,8 @@ class Session:
                 self._finish(ticket, error_for(slot.loss, slot.instance_id))
             elif slot.host is None:
                 self._finish(ticket, ResetNeeded("call reset() first: a forked or copied env starts afresh"))
+            elif slot.adrift and ticket.op in _STEPPING:
+                self._finish(ticket, ResetNeeded("call reset() first: a call was interrupted, and its result is lost"))
             else:
                 self._add_calls(ticket, slot.host, calls)
         if calls:
@@ -190,7 +198,7 @@ class Session:
         if ticket.op in _OBSERVING:
             ticket.slot.observed = (reply.layout, reply.data)
             if ticket.op == RESET:
-                ticket.slot.loss = None
+                ticket.slot.loss, ticket.slot.adrift = None, False
         elif ticket.op == SET and ticket.argument:
             ticket.slot.written.pop(ticket.argument, None)  # The order of the writes may matter.
             ticket.slot.written[ticket.argument] = (ticket.layout, ticket.data)

@@ -36,6 +36,8 @@ class Slot:
         self.lease: Lease | None = None
         self.loss: Loss | None = None
         """Why there is no episode, until the next reset."""
+        self.adrift = False
+        """Whether an interrupt may have lost a result, and with it an episode's end. Until the next reset."""
         self.written: dict[str, tuple[bytes, bytes]] = {}
         """The attributes that were set, by path, encoded for the next process."""
         self.must_rewrite = False

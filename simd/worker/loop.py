@@ -45,12 +45,15 @@ def main(fd: str) -> None:
     daemon.set_inheritable(False)
     spec, (page,) = mail.receive(daemon)
     randomness.reseed()
+    pid = os.getpid()
     try:
         env = build(spec)
+        _end_if_forked_from(pid)
         worker = Worker(daemon, env, spec, counters.map_page(page))
         description = pack(describe(env, spec), lenient=True)
     except Exception as error:
         traceback.print_exc()
+        _end_if_forked_from(pid)
         mail.send(daemon, {"op": "failed", **faults.describe_start_failure(error, spec)})
         os._exit(1)  # A half-launched simulator may never let the interpreter finish.
     os.close(page)
@@ -61,6 +64,13 @@ def main(fd: str) -> None:
     worker.report_renderer()
     mail.send(daemon, {"op": "ready", "description": description, "draws": graphics.will_draw(env)})
     worker.serve()
+
+
+def _end_if_forked_from(pid: int) -> None:
+    """A child that the env forked, and let return, would answer in the worker's place."""
+    if os.getpid() != pid:
+        print("simd ended a process that the env forked, because it returned into the worker", file=sys.stderr)
+        os._exit(1)
 
 
 def _yield_to_trainer() -> None:
@@ -75,6 +85,7 @@ class Worker:
         self._attributes = Attributes(env, spec["allowed"])
         self._frames = Frames(env, spec)
         self._link: Link | None = None
+        self._pid = os.getpid()
         watch = select.poll()
         watch.register(daemon, select.POLLIN)
         self._daemon_has_mail = watch.poll
@@ -127,6 +138,7 @@ class Worker:
                     reply = RESULT, self._run(op, decode(layout, data))
             except Exception as error:
                 reply = ERROR, error
+            _end_if_forked_from(self._pid)
             counts[OP] = 0
             if isinstance(reply, bytes):
                 send(reply, NO_SIGPIPE)
@@ -212,6 +224,7 @@ class Worker:
             answer["altered"] = self._attributes.altered
         elif message["op"] == "frame":
             self._frames.answer(message, lambda found: mail.send(self._daemon, {**answer, **found}))
+            _end_if_forked_from(self._pid)
             self.report_renderer()
             return
         mail.send(self._daemon, answer)

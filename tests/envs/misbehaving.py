@@ -9,12 +9,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from multiprocessing.shared_memory import SharedMemory
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-FINE, SEGFAULT, EXIT, HOLD_GIL, STOP, SLOW, HOG, FLOOD, END = range(9)
+FINE, SEGFAULT, EXIT, HOLD_GIL, STOP, SLOW, HOG, FLOOD, END, FORK = range(10)
 MB = 10**6
 
 # Takes 20 MB more for each line that it reads, below a shell, so that it is the worker's grandchild.
@@ -25,7 +26,7 @@ STUBBORN = "trap '' TERM; setsid sh -c \"trap '' TERM; (sleep 600 &); sleep 600\
 class Misbehaving(gymnasium.Env):
     def __init__(self, on_start=FINE, fuse=None, leak=False, stubborn_children=False, hold_mb=0, debris=False):
         self.observation_space = spaces.Box(-np.inf, np.inf, (3,), np.float64)
-        self.action_space = spaces.Discrete(9)
+        self.action_space = spaces.Discrete(10)
         self.gain, self.on_reset, self.held = 1.0, FINE, [b"x" * hold_mb * MB]
         print("the simulator is starting")
         if debris:
@@ -58,6 +59,8 @@ class Misbehaving(gymnasium.Env):
         elif how == HOG:
             self.held.append(b"x" * 300 * MB)
             time.sleep(600)
+        elif how == FORK and (child := os.fork()):
+            os.waitpid(child, 0)  # The child returns to whoever called the env.
         elif how == FLOOD:
             for _ in range(2000):
                 sys.stdout.write("x" * 9999 + "\n")
@@ -81,6 +84,10 @@ class Misbehaving(gymnasium.Env):
         self.misbehave(action)
         self.steps += 1
         return self.observe(), self.gain, bool(action == END), False, {}
+
+    def share_memory(self):
+        self.held.append(SharedMemory(create=True, size=MB))
+        return self.held[-1].name
 
     def compute_reward(self, achieved, desired, infos):
         return self.gain * (achieved - desired)

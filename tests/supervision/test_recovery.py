@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psutil
 import pytest
-from gymnasium.error import ClosedEnvironmentError
-from misbehaving import END, EXIT, FINE, FLOOD, HOLD_GIL, SEGFAULT, SLOW, STOP
+from gymnasium.error import ClosedEnvironmentError, ResetNeeded
+from misbehaving import END, EXIT, FINE, FLOOD, FORK, HOLD_GIL, SEGFAULT, SLOW, STOP
 
 import simd_client
 from simd.host.logs import LOG_BYTES
@@ -204,6 +204,20 @@ def test_after_ctrl_c_a_reset_gets_its_own_result(daemon, transport, action, lin
         assert env.step(FINE)[0][0] == 1
 
 
+def test_after_ctrl_c_a_step_asks_for_a_reset_since_an_episode_may_have_ended_unseen(daemon, transport):
+    with daemon.make_vec(ENV, 2, transport=transport, step_timeout=3) as envs:
+        envs.reset()
+        interrupt_when(lambda: "stuck in the solver" in daemon.admin.logs(envs.instance_ids[1]))
+        with pytest.raises(KeyboardInterrupt):
+            envs.step(np.array([END, HOLD_GIL]))
+        for _ in range(2):
+            with pytest.raises(ResetNeeded, match="interrupted"):
+                envs.step(np.array([FINE, FINE]))
+            assert envs.get_attr("gain") == (1, 1)
+        envs.reset()
+        assert list(envs.step(np.array([FINE, FINE]))[0][:, 0]) == [1, 1]
+
+
 def test_ctrl_c_at_any_moment_never_shifts_results(daemon, transport):
     daemon.python(f"""
 import random, signal, numpy as np, simd_client
@@ -226,6 +240,15 @@ for _ in range(100):
         pass
 assert {{instance["generation"] for instance in simd_client.Admin().instances()}} == {{1}}
 """)
+
+
+@pytest.mark.parametrize("name", [ENV, "by-exec"])
+def test_a_child_that_the_env_forks_never_answers_for_it(daemon, transport, name):
+    with daemon.make(name, transport=transport, on_start=FORK, start_timeout=30, step_timeout=30) as env:
+        env.reset(options={"do": FORK})
+        assert [env.step(action)[0][0] for action in (FINE, FORK, FINE, FINE)] == [1, 2, 3, 4]
+        assert len(daemon.tree(env.instance_id)) == 2
+        wait_until(lambda: daemon.admin.logs(env.instance_id).count("the env forked") == 3)
 
 
 def test_close_ends_a_call_that_hangs_on_another_thread(daemon, transport):
