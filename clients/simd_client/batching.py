@@ -11,9 +11,10 @@ from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
-from simd_client.slots import Ticket
+from simd_client.errors import SimdError
+from simd_client.slots import Slot, Ticket
 from simd_client.wire import decoding
-from simd_client.wire.encoding import encode
+from simd_client.wire.encoding import encode, encode_rows
 from simd_client.wire.link import Table
 
 _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -28,8 +29,17 @@ class _Row(NamedTuple):
     size: int
 
 
+class _Misfit(SimdError, ValueError):
+    """An observation cannot join the batch. A ValueError too, because that is what SyncVectorEnv raises."""
+
+
 class _NoColumn(Exception):
     """This part of a result needs the general path."""
+
+
+def action_rows(batched_space: spaces.Space[Any], actions: Any) -> tuple[bytes, list[bytes]] | None:
+    """As `encode_rows`, where a row is one env's action. For a Tuple space, a row is one member of every action."""
+    return encode_rows(actions) if isinstance(batched_space, _ARRAY_SPACES) else None
 
 
 def split_actions(batched_space: spaces.Space[Any], actions: Any, count: int) -> list[tuple[bytes, bytes]]:
@@ -71,17 +81,20 @@ class Batcher:
         self._dense = _is_dense(space)
         self._columns: dict[tuple[bytes, int, bool], list[Column] | None] = {}
 
-    def stack(self, observations: list[Any]) -> Any:
-        """A fresh batch. The observations may be views."""
+    def stack(self, slots: Sequence[Slot]) -> Any:
+        """A fresh batch of their latest observations."""
+        observations = [slot.observation(copy=False) for slot in slots]
         try:
             empty: Any = create_empty_array(self._space, len(observations), np.empty)
             batch = concatenate(self._space, observations, empty)
         except (ValueError, TypeError, KeyError, IndexError) as error:
-            for row, observation in enumerate(observations):
-                misfit = _misfit(self._space, observation, "observation")
-                if misfit:
-                    raise ValueError(f"env {row}: {misfit}") from error
-            raise
+            causes = {slot.index: _misfit(self._space, one, "observation") for slot, one in zip(slots, observations)}
+            indices = [index for index, cause in causes.items() if cause]
+            if not indices:
+                raise
+            misfit = _Misfit(f"env {indices[0]}: {causes[indices[0]]}")
+            misfit.indices = indices
+            raise misfit from error
         return batch if self._dense else copy.deepcopy(batch)
 
     def columns(self, table: Table, with_infos: bool = True) -> list[Any] | None:

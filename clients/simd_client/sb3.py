@@ -156,7 +156,7 @@ class RemoteVecEnv(VecEnv):
         return episode
 
     def _observations(self) -> Any:
-        return self._batcher.stack([slot.observation(copy=False) for slot in self._session.slots])
+        return self._batcher.stack(self._session.slots)
 
     def _slots(self, indices: VecEnvIndices) -> list[Slot]:
         return [self._session.slots[index] for index in self._get_indices(indices)]

@@ -16,7 +16,7 @@ except ImportError:
 from gymnasium.vector.utils import batch_space
 
 from simd_client import attributes
-from simd_client.batching import Batcher, Infos, check_count, split_actions, table_of
+from simd_client.batching import Batcher, Infos, action_rows, check_count, split_actions, table_of
 from simd_client.description import Description
 from simd_client.errors import SimdError
 from simd_client.lockstep import Steps
@@ -24,7 +24,6 @@ from simd_client.outcomes import outcomes_of, raise_first_error, tickets_of
 from simd_client.recipe import Recipe
 from simd_client.session import Session
 from simd_client.slots import Slot, Ticket
-from simd_client.wire.encoding import encode_rows
 from simd_client.wire.link import Table
 from simd_client.wire.simd_pb2 import RESET, STEP, STEP_AND_RESET
 
@@ -91,7 +90,7 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
         with self._session.lock:
             if self._awaited:
                 raise AlreadyPendingCallError("recv() the results that are on their way, or reset()", "send")
-            encoded = None if any(self._episode_over) else encode_rows(actions)
+            encoded = None if any(self._episode_over) else action_rows(self.action_space, actions)
             if encoded is None:
                 tickets = self._step_tickets(self._session.slots, actions)
                 self._session.run(tickets)
@@ -109,9 +108,7 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
 
     def send(self, actions: Any, ids: Any = None) -> None:
         """Starts a step in each of the envs `ids`, by default in all."""
-        indices = list(range(self.num_envs)) if ids is None else [int(index) for index in ids]
-        if len(set(indices)) != len(indices) or not all(0 <= index < self.num_envs for index in indices):
-            raise ValueError(f"ids must be distinct, and from 0 to {self.num_envs - 1}: {indices}")
+        indices = list(range(self.num_envs)) if ids is None else self._indices(ids)
         with self._session.lock:
             busy = [index for index in indices if index in self._awaited]
             if busy:
@@ -142,6 +139,14 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
             if not self._awaited:
                 session.finished = None
             return (*self._results(tickets), np.array([ticket.slot.index for ticket in tickets]))
+
+    def _indices(self, ids: Any) -> list[int]:
+        indices: list[int] = ids.tolist() if hasattr(ids, "tolist") else list(ids)
+        if not all(type(index) is int or isinstance(index, np.integer) for index in indices):
+            raise TypeError(f"ids must be whole numbers, not {indices}; for a mask, pass np.flatnonzero(mask)")
+        if len(set(indices)) != len(indices) or not all(0 <= index < self.num_envs for index in indices):
+            raise ValueError(f"ids must be distinct, and from 0 to {self.num_envs - 1}: {indices}")
+        return indices
 
     def _start(self, tickets: list[Ticket]) -> None:
         if self._session.finished is None:
@@ -179,7 +184,7 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
             unreset = [slot.index for slot in slots if over[slot.index]]
             if unreset:
                 raise _EpisodeOver(f"envs {unreset} have ended; reset them with options={{'reset_mask': ...}}")
-        encoded = encode_rows(actions)
+        encoded = action_rows(self.action_space, actions)
         if encoded:
             payloads = [(encoded[0], row) for row in check_count(encoded[1], len(slots))]
         else:
@@ -221,7 +226,7 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
     def _observations(self, slots: Sequence[Slot]) -> Any:
         if any(slot.observed is None for slot in slots):
             return None
-        return self._batcher.stack([slot.observation(copy=False) for slot in slots])
+        return self._batcher.stack(slots)
 
     def render(self) -> tuple[Any, ...]:
         return tuple(attributes.render(self._session, self._session.slots))

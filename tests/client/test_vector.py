@@ -67,6 +67,18 @@ def test_composite_actions_and_observations(daemon, transport):
     assert_same(*(rollout(envs, 4) for envs in pair(daemon, transport, "probes:Echo-v0", space=space)))
 
 
+def test_one_array_for_a_tuple_space_is_split_by_member(daemon, transport):
+    space, actions = spaces.Tuple([spaces.Discrete(9)] * 2), np.array([[1, 2], [3, 4]])
+    remote, local = pair(daemon, transport, "probes:Echo-v0", count=2, space=space)
+    with remote:
+        remote.reset()
+        local.reset()
+        assert_same(remote.step(actions), expected := local.step(actions))
+        remote.send(actions)
+        observations, *_, ids = remote.recv()
+        assert_same(tuple(member[np.argsort(ids)] for member in observations), expected[0])
+
+
 def test_a_wrong_dtype_is_cast_and_a_wrong_shape_names_its_key(daemon, transport):
     remote, local = pair(daemon, transport, "probes:Scripted-v0", script="misdeclared")
     with remote:
@@ -75,6 +87,17 @@ def test_a_wrong_dtype_is_cast_and_a_wrong_shape_names_its_key(daemon, transport
             ValueError, match=r"env 0: observation\['arm'\] has shape \(3,\), but its space says \(1,\)"
         ):
             remote.step(np.zeros(3, int))
+
+
+def test_a_wrong_shape_names_its_env_in_first_ready_order_too(daemon):
+    with daemon.make_vec("probes:Scripted-v0", 3, script="misdeclared") as envs:
+        envs.reset()
+        for _ in range(3):
+            envs.step([0] * 3)
+        envs.send([0], [2])
+        with pytest.raises(simd_client.SimdError, match="env 2: observation") as caught:
+            envs.recv(1)
+        assert caught.value.indices == [2]
 
 
 def test_call_get_attr_set_attr_and_render(daemon, transport):
@@ -102,6 +125,10 @@ def test_wrong_arguments_are_refused_and_step_no_env(daemon):
         ):
             with pytest.raises(ValueError, match=r"envs|reset_mask|distinct"):
                 call()
+        with pytest.raises(TypeError, match="flatnonzero"):
+            envs.send([0, 0], np.array([True, False]))
+        with pytest.raises(TypeError, match="number of envs must be a whole number, not '2'"):
+            daemon.make_vec("probes:Counter-v0", "2")
         assert envs.get_attr("steps") == (0, 0)
         envs.step([0, 0])
         with pytest.raises(AssertionError, match="reset_mask"):
