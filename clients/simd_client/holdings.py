@@ -139,6 +139,9 @@ class Holdings:
             carrier.close()
 
     def close(self, wait: bool) -> None:
+        if sys.is_finalizing():
+            # Other threads are frozen by now, perhaps with one of gRPC's locks. The exit itself ends the leases.
+            return
         give_up = time.monotonic() + (_CLOSE_SECONDS if wait else 0)
         with contextlib.suppress(Exception):
             self.disconnect()

@@ -125,7 +125,7 @@ def close_all(leases: Sequence[Lease], wait: float = 0.0) -> None:
     give_up, threads = time.monotonic() + wait, []
     for lease in leases:
         if wait > 0 and len(leases) > 1:
-            with contextlib.suppress(RuntimeError):  # No thread can start while the interpreter exits.
+            with contextlib.suppress(RuntimeError):  # From Python 3.12, none starts in an atexit handler.
                 thread = threading.Thread(target=lease.close, args=(wait,), name="simd-close", daemon=True)
                 thread.start()
                 threads.append(thread)

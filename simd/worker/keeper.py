@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_TRACKER_SECONDS = 1.0
 
 
 def prctl(option: int, value: int) -> None:
@@ -109,7 +110,7 @@ def _reap(daemon: int, child: int) -> list[int]:
 
 
 def _end_descendants(daemon: int, child: int) -> NoReturn:
-    pause = 0.001
+    pause, spare_until = 0.001, time.monotonic() + _TRACKER_SECONDS
     with contextlib.suppress(ChildProcessError):
         while True:
             if _reap(daemon, child):
@@ -118,11 +119,19 @@ def _end_descendants(daemon: int, child: int) -> NoReturn:
             # Each death hands its children to this process, for the next round.
             for pid in _children():
                 with contextlib.suppress(OSError):
-                    os.kill(pid, signal.SIGKILL)
+                    if time.monotonic() > spare_until or not _is_tracker(pid):
+                        os.kill(pid, signal.SIGKILL)
             time.sleep(pause)
-            pause = min(pause * 2, 0.5)
+            pause = min(pause * 2, 0.1)
     _say(daemon, "gone")
     os._exit(0)
+
+
+def _is_tracker(pid: int) -> bool:
+    """Whether this is Python's resource tracker, which removes named shared memory once its users are dead."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as command:
+        return b"resource_tracker import main" in command.read()
+    return False
 
 
 def _children() -> list[int]:

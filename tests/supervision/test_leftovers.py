@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import psutil
 import pytest
@@ -67,6 +68,19 @@ def test_no_descendant_outlives_the_daemon(start_daemon, bystander, number):
     assert number == signal.SIGKILL or daemon.leftover_files() == []
     daemon.start()
     assert list(daemon.state_dir.glob("scratch/*")) == []
+
+
+@pytest.mark.parametrize("victim", ["worker", "daemon"])
+def test_an_envs_own_shared_memory_goes_with_it(start_daemon, victim):
+    daemon = start_daemon()
+    with daemon.make(ENV) as env:
+        segment = Path("/dev/shm", env.share_memory())
+        _, worker, tracker = daemon.tree(env.instance_id)
+        wait_until(lambda: tracker.status() == psutil.STATUS_SLEEPING, what="the tracker")
+        assert segment.exists()
+        (worker if victim == "worker" else daemon).kill()
+        wait_until_gone([tracker])
+        assert not segment.exists()
 
 
 def test_a_child_that_the_daemon_only_inherited_is_left_alone(start_daemon):
@@ -219,3 +233,19 @@ sys.stdin.read()
             process.kill()
     wait_until_gone(everything)
     assert len(everything) >= 3 and list((tmp_path / "simd").iterdir()) == []
+
+
+@pytest.mark.parametrize("make", ["make(ENV, **keywords)", "make_vec(ENV, 2, **keywords)"])
+def test_a_program_that_closes_nothing_exits_and_leaves_nothing(daemon, make):
+    """gRPC's thread holds the call's lock as it delivers a reply, and the exit can freeze it just then."""
+    daemon.python(f"""
+import threading, simd_client
+ENV, keywords = {ENV!r}, {{"transport": "grpc"}}
+env = simd_client.{make}
+env.reset()
+(reader,) = (thread for thread in threading.enumerate() if thread.name == "simd-grpc")
+holder = threading.Thread(target=reader._target.__self__._call._state.condition.acquire)
+holder.start()
+holder.join()
+""")
+    wait_until(lambda: not daemon.admin.instances())
