@@ -125,3 +125,17 @@ in_child(work)
 assert len(envs.recv()[5]) == 1
 """
     )
+
+
+def test_no_thread_of_grpcs_is_still_running_at_a_fork(daemon):
+    daemon.python("""
+import os, threading
+counts = []
+os.register_at_fork(before=lambda: counts.append(threading.active_count()))  # Runs after simd's own handler.
+import simd_client
+env = simd_client.make("probes:Echo-v0", transport="grpc")
+for _ in range(100):
+    env.reset()
+    os.waitpid(os.fork() or os._exit(0), 0)
+assert counts == [1] * 100, counts
+""")

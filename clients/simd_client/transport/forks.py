@@ -7,6 +7,7 @@ stream is open, so idle streams are ended first; they open again on their next u
 from __future__ import annotations
 
 import os
+import threading
 import weakref
 from typing import Protocol
 
@@ -20,6 +21,8 @@ class Forkable(Protocol):
     def after_fork_in_child(self) -> None: ...
 
 
+_GRPC_THREAD = "simd-in-grpc"
+
 _sessions: weakref.WeakSet[Forkable] = weakref.WeakSet()
 _quiet_at_fork = True
 _grpc_usable = True
@@ -27,6 +30,11 @@ _grpc_usable = True
 
 def watch(session: Forkable) -> None:
     _sessions.add(session)
+
+
+def await_this_thread() -> None:
+    """Called on a thread of gRPC's that ends with the streams. A fork then waits for it to be gone."""
+    threading.current_thread().name = _GRPC_THREAD
 
 
 def before_grpc() -> None:
@@ -41,6 +49,11 @@ def _before() -> None:
     global _quiet_at_fork
     still_open = [session for session in list(_sessions) if not session.before_fork()]
     _quiet_at_fork = not still_open
+    if _quiet_at_fork:
+        # While one of these is still winding up a stream, gRPC skips its own preparations for the fork.
+        for thread in threading.enumerate():
+            if thread.name == _GRPC_THREAD and thread is not threading.current_thread():
+                thread.join(1.0)
 
 
 def _in_child() -> None:

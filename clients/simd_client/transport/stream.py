@@ -16,6 +16,7 @@ from typing import Any
 import grpc
 
 from simd_client.host import Host
+from simd_client.transport import forks
 from simd_client.transport.calls import Call, Reply
 from simd_client.transport.channels import SERVICE, find_gateway
 from simd_client.wire import simd_pb2 as pb
@@ -40,13 +41,19 @@ class Stream:
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         drive: Any = find_gateway(host).stream_stream(SERVICE + "Drive", None, self._deliver)
         metadata = [("authorization", f"Bearer {host.token}"), ("simd-owner", owner)]
-        self._call = drive(iter(self._outbox.get, None), metadata=metadata)
+        self._call = drive(self._requests(), metadata=metadata)
         self._thread = threading.Thread(target=self._keep_reading, name="simd-grpc", daemon=True)
         self._thread.start()
+
+    def _requests(self) -> Iterator[bytes]:
+        forks.await_this_thread()
+        while (message := self._outbox.get()) is not None:
+            yield message
 
     def _deliver(self, message: bytes) -> bytes:
         """As the deserializer, this has each message one hand-over between threads sooner than the reader."""
         self._inbox.put((self, message))
+        forks.await_this_thread()
         return b""
 
     def _keep_reading(self) -> None:
