@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from simd.errors import SetupError
+from simd.worker.startup import importing
 from simd_client.address import Address, list_addresses
 from simd_client.errors import SimdError
 from simd_client.host import Host
@@ -70,10 +71,11 @@ def serve(
         return
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Until the daemon takes it over, with something to clean up.
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
-    from simd import daemon
-    from simd.config.models import Environment
-    from simd.host.folders import remove_tree
-    from simd.host.journal import start_logging
+    with importing():
+        from simd import daemon
+        from simd.config.models import Environment
+        from simd.host.folders import remove_tree
+        from simd.host.journal import start_logging
 
     start_logging(verbose)
     secret = Environment().token

@@ -22,7 +22,11 @@ def main() -> None:
         sys.exit(f"a worker needs {', '.join(missing)}. Run: {sys.executable} -m pip install {' '.join(missing)}")
     module, arguments = sys.argv[2], sys.argv[3:]
     del sys.argv[1:]  # Some envs parse the command line as they are imported.
-    importlib.import_module(module).main(*arguments)
+    from simd.worker.startup import importing
+
+    with importing():
+        program = importlib.import_module(module)
+    program.main(*arguments)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ It never runs a user's code, and makes no env, GL context or thread: none of tho
 from __future__ import annotations
 
 import contextlib
-import gc
 import importlib
 import os
 import signal
@@ -15,6 +14,7 @@ import sys
 import tempfile
 
 from simd.worker import keeper, loop
+from simd.worker.startup import importing
 from simd_client.wire import mail
 
 _LIBRARIES = (
@@ -29,14 +29,13 @@ _LIBRARIES = (
 def main(fd: str) -> None:
     keeper.prctl(keeper.PR_SET_PDEATHSIG, signal.SIGKILL)
     daemon = socket.socket(fileno=int(fd))
-    for name in _LIBRARIES:
-        # If the env needs this one, its worker will meet the error again, and report it.
-        with contextlib.suppress(Exception):
-            importlib.import_module(name)
+    with importing():  # It also keeps collections from writing to every object's page, and so unsharing it.
+        for name in _LIBRARIES:
+            # If the env needs this one, its worker will meet the error again, and report it.
+            with contextlib.suppress(Exception):
+                importlib.import_module(name)
     if len(os.listdir("/proc/self/task")) > 1:
         sys.exit("a library started a thread, so forking is not safe")
-    gc.collect()
-    gc.freeze()  # A collection would write to every object's page, and so unshare it.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     mail.send(daemon, {"ready": True})
     while True:
