@@ -6,13 +6,14 @@ TORCH ?= torch==2.13.0
 export UV_COMPILE_BYTECODE := 1
 GENERATE = .venvs/protoc/bin/python -m grpc_tools.protoc -Isimd_client/wire=proto proto/simd.proto
 
-.PHONY: demo test lint proto bench setup
+.PHONY: demo test lint proto bench setup packages
 
 demo: .venv/installed
 	scripts/install-packages demo
 	$(BIN)/simd demo
 
-test: lint setup
+test:
+	$(MAKE) --jobs=2 --output-sync --no-print-directory setup lint
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 lint: .venv/dev-installed .venvs/protoc/installed
@@ -31,7 +32,11 @@ bench: .venv/dev-installed
 	scripts/install-packages demo
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
-setup: .venv/dev-installed .venvs/protoc/installed .venvs/installed
+# Tests start hundreds of processes, and with PYTHONDONTWRITEBYTECODE each would compile simd anew.
+setup: .venv/dev-installed packages .venvs/installed
+	$(BIN)/python -m compileall -q simd clients/simd_client tests
+
+packages: | $(UV)
 	scripts/install-packages test
 
 $(UV):
@@ -44,7 +49,7 @@ $(UV):
 	touch $@
 
 .venv/dev-installed: pyproject.toml | $(UV)
-	$(BIN)/pip install --quiet $(TORCH)
+	$(BIN)/pip install --quiet --no-compile $(TORCH)
 	$(UV) pip install --quiet --python $(BIN)/python --editable . --group dev
 	touch $@ .venv/installed
 
@@ -54,7 +59,7 @@ $(UV):
 	touch $@
 
 # The other people's virtualenvs that tests run workers and clients in.
-.venvs/installed: Makefile | $(UV)
+.venvs/installed: Makefile | .venvs/protoc/installed
 	scripts/make-venv 3.9 .venvs/old 'numpy<2' gymnasium==0.29.1 'protobuf==4.25.*' grpcio
 	scripts/make-venv 3.9 .venvs/gym 'numpy<2' gym==0.26.2 protobuf
 	scripts/make-venv $(BIN)/python .venvs/fetch gymnasium-robotics==1.4.2 mujoco==3.11.0 protobuf

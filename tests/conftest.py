@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 
 # No test may reach a daemon that it did not start, and importing simd_client would look for one.
@@ -7,6 +8,9 @@ for name in [name for name in os.environ if name.startswith("SIMD_")]:
 os.environ["SIMD_REGISTER"] = "0"
 os.environ["MUJOCO_GL"] = os.environ["PYOPENGL_PLATFORM"] = "egl"
 os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
+os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"  # By default its idle threads spin for 0.1 s in every new process.
+# A shell starts background jobs with Ctrl-C ignored, and their children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 import pytest  # noqa: E402
 

@@ -92,11 +92,10 @@ def test_training_and_evaluation_envs_run_side_by_side(daemon, transport):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("wrapper", ["gymnasium.Wrapper", "AddRenderObservation"])
-def test_fifty_rounds_of_a_proxy_and_then_a_forking_vector_env(run, wrapper):
-    run(f"""
-build = lambda: {wrapper}(make("probes:Counter-v0", render_mode="rgb_array"))
-for _ in range(50):
+def test_fifty_rounds_of_a_proxy_and_then_a_forking_vector_env(run):
+    run("""
+for wrapper in [gymnasium.Wrapper, AddRenderObservation] * 25:
+    build = lambda: wrapper(make("probes:Counter-v0", render_mode="rgb_array"))
     env = build()
     envs = AsyncVectorEnv([build] * 4, context="fork")
     envs.reset()
