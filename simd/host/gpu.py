@@ -56,7 +56,7 @@ class GpuReading:
                 by_gpu[gpu] = by_gpu.get(gpu, 0) + used
         if by_gpu:
             return Vram(sum(by_gpu.values()), gpu=max(by_gpu, key=by_gpu.__getitem__))
-        drm = drm_bytes(pids, proc) if (proc.parent / "dev/dri").exists() else None
+        drm = drm_bytes(pids, proc) if os.path.exists(f"{proc}/../dev/dri") else None
         if drm is not None:
             return Vram(drm)
         if self.problem is None and not self.usage and _in_pid_namespace():

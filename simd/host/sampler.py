@@ -39,7 +39,8 @@ class _Watched:
         self.cpu_seconds = 0.0
 
     def read(self) -> None:
-        self.rss = self.process.memory_info().rss
+        if self.process.pid != self.root:  # A keeper never grows, so reading its PSS now and then is enough.
+            self.rss = self.process.memory_info().rss
         self.cpu_seconds = sum(self.process.cpu_times()[:4])  # Its own, and its reaped children's.
 
     def read_pss(self, now: float) -> None:
