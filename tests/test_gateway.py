@@ -80,6 +80,15 @@ def test_steps_get_a_table_until_an_episode_ends(daemon, open_stream):
     assert ended == {ids[0]: True, ids[1]: False} and [reply.number for reply in replies] == [0, 0]
 
 
+def test_camera_frames_get_a_table_too(daemon, open_stream):
+    ids = [instance["id"] for instance in daemon.admin.spawn("probes:Noise-v0", 2, length=10_000)]
+    exchange = open_stream()
+    exchange(*(call(name, 1, pb.RESET) for name in ids))
+    table = wait_until(lambda: isinstance(answer := exchange(raw=steps(ids, [0, 1])), pb.Table) and answer)
+    results = [decode(table.layout, row) for row in table.rows]
+    assert [(result[0].shape, result[1]) for result in results] == [((120, 160, 3), 0), ((120, 160, 3), 1)]
+
+
 def test_odd_steps_are_answered_as_the_calls_that_they_stand_for(daemon, open_stream):
     name, exchange = daemon.admin.spawn("probes:Counter-v0")[0]["id"], open_stream()
     exchange(call(name, 1, pb.RESET))

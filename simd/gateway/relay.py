@@ -13,9 +13,9 @@ from time import monotonic
 import grpc
 from google.protobuf.message import DecodeError
 
-from simd_client.transport.calls import Call, Reply, Sprint
+from simd_client.transport.calls import Call, Reply
 from simd_client.transport.local import Hub
-from simd_client.transport.sprint import TICK_SECONDS
+from simd_client.transport.sprint import TICK_SECONDS, LinkSprint
 from simd_client.wire import simd_pb2 as pb
 
 MAX_UNANSWERED = 16384
@@ -43,7 +43,7 @@ class Relay:
         self._fault: StreamFault | None = None
         self._eager = self._calls_ended = self._cancelled = self._closed = False
         self._duplex = self._dozing = self._rung = False
-        self._sprint: Sprint | None = None
+        self._sprint: LinkSprint | None = None
         self._sprinters: list[str] = []
 
     def cancel(self) -> None:
@@ -88,11 +88,15 @@ class Relay:
         if not (self._sprint and self._sprint.start(op, actions.layout, rows)):
             return None
         table = self._sprint.finish()
-        if table is None or len(table.rows) * len(table.rows[0]) > self._message_limit:
+        found = (table.layout, [row[table.offset :] for row in table.rows]) if table else self._sprint.shared_results()
+        layout, results = found or (b"", [])
+        if not results or len(layout) + len(results) * len(results[0]) > self._message_limit:
             self._sprint.hand_over()
             return None
-        layout, packets, offset = table
-        return pb.Replies(table={"layout": layout, "rows": [packet[offset:] for packet in packets]}).SerializeToString()
+        answer = pb.Replies()
+        answer.table.layout = layout
+        answer.table.rows.extend(map(bytes, results))  # Lazily, so that each copy reuses the last one's memory.
+        return bytes(answer.SerializeToString())
 
     def _answer_all(self) -> Iterator[bytes]:
         held, self._refused, spoke_at = self._refused, [], monotonic()

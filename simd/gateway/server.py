@@ -46,9 +46,18 @@ class _Service:
             context.abort(fault.code, str(fault))
 
 
+def _keep_message_buffers() -> None:
+    """Frees one large block, since glibc keeps free memory only up to twice the largest so far.
+
+    Otherwise each step can give the pages of a reply's copies back, and fault them in again.
+    """
+    bytes(8 * 2**20)
+
+
 @contextlib.contextmanager
 def serve_gateway(identity: Identity, settings: Server, port: int) -> Iterator[None]:
     """Sets `identity.grpc_port` to the port that it got."""
+    _keep_message_buffers()
     service = _Service(identity, settings.max_message_size)
     # Half of the lease time between pings, and half for the answer, so that both connections lapse together.
     patience_ms = int(settings.lease_timeout * 500)

@@ -61,6 +61,14 @@ def test_large_observations_are_fresh_copies(daemon, transport):
     assert_same(rollout(remote, 2), rollout(local, 2))
 
 
+@pytest.mark.parametrize("mode", list(AutoresetMode))
+def test_camera_frames_keep_their_envs_and_their_order(daemon, transport, mode):
+    envs = pair(daemon, transport, "probes:Noise-v0", mode)
+    for one in envs:
+        one.set_attr("length", [4, 7, 9])
+    assert_same(*(rollout(one, 30) for one in envs))
+
+
 def test_composite_actions_and_observations(daemon, transport):
     parts = [spaces.Discrete(3), spaces.Text(3), spaces.Sequence(spaces.Box(0, 1, (2,)))]
     space = spaces.Dict(a=spaces.Box(0, 1, (2,)), b=spaces.Tuple(parts))

@@ -140,6 +140,17 @@ SCRIPTS = {
 }
 
 
+class Noise(Counter):
+    """Its frames are too large for a link's packet, and small enough to share one gRPC message."""
+
+    def __init__(self, length=7):
+        super().__init__(length)
+        self.observation_space = spaces.Box(0, 255, (120, 160, 3), np.uint8)
+
+    def observe(self):
+        return self.np_random.integers(256, size=self.observation_space.shape, dtype=np.uint8)
+
+
 class Picky(gymnasium.Env):
     def __init__(self, colour):
         raise KeyError(f"no such colour: {colour}")
@@ -168,5 +179,5 @@ class Arm(Counter):
         return max(pool["num_threads"] for pool in threadpoolctl.threadpool_info())
 
 
-for env_class in (Counter, Echo, Scripted, Picky, Arm):
+for env_class in (Counter, Echo, Scripted, Noise, Picky, Arm):
     gymnasium.register(f"{env_class.__name__}-v0", env_class, disable_env_checker=True)
