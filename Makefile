@@ -58,7 +58,8 @@ $(UV):
 	scripts/make-venv 3.9 .venvs/protoc grpcio-tools==1.62.3 'setuptools<80'
 	touch $@
 
-# The other people's virtualenvs that tests run workers and clients in.
+# The other people's virtualenvs that tests run workers and clients in. They wait for the generator's,
+# because both may have to install Python 3.9.
 .venvs/installed: Makefile | .venvs/protoc/installed
 	scripts/make-venv 3.9 .venvs/old 'numpy<2' gymnasium==0.29.1 'protobuf==4.25.*' grpcio
 	scripts/make-venv 3.9 .venvs/gym 'numpy<2' gym==0.26.2 protobuf

@@ -29,7 +29,8 @@ from simd.worker import counters
 from simd_client.units import format_size
 from simd_client.wire.link import create_link, ring_doorbell
 from simd_client.wire.mail import Message
-from simd_client.wire.simd_pb2 import STEP, STEP_AND_RESET, Op
+from simd_client.wire.ops import STEPPING
+from simd_client.wire.simd_pb2 import Op
 
 logger = logging.getLogger(__name__)
 
@@ -113,7 +114,7 @@ class Generation:
         counts = self.counts
         if not self._built.done():
             return "while starting"
-        if counts.op in (STEP, STEP_AND_RESET):
+        if counts.op in STEPPING:
             return f"in step {counts.steps + 1}"
         return f"in {Op.Name(counts.op).lower()}" if counts.op in Op.values() and counts.op else "between calls"
 

@@ -20,7 +20,7 @@ from simd.services import Services
 from simd.usage import Usage
 from simd_client.units import format_size
 from simd_client.wire.mail import Message
-from simd_client.wire.simd_pb2 import STEP, STEP_AND_RESET
+from simd_client.wire.ops import STEPPING
 
 logger = logging.getLogger(__name__)
 
@@ -238,7 +238,7 @@ class Instance:
 
     async def _unlink(self, generation: Generation, client: Client) -> None:
         """The client has left, perhaps in the middle of a call, whose deadline is now the daemon's to keep."""
-        env, stepping = self.blueprint.env, generation.counts.op in (STEP, STEP_AND_RESET)
+        env, stepping = self.blueprint.env, generation.counts.op in STEPPING
         seconds = env.step_timeout if stepping else env.reset_timeout
         answer = await generation.ask({"op": "unlink"}, seconds)
         returning = self.client and client.owner and self.client.owner == client.owner

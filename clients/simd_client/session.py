@@ -21,11 +21,9 @@ from simd_client.transport.calls import FINAL_REASONS, Call, Reply, Sprint
 from simd_client.wire.decoding import decode, plan_for
 from simd_client.wire.encoding import encode
 from simd_client.wire.limits import too_large
-from simd_client.wire.simd_pb2 import RENDER, RESET, SET, STEP, STEP_AND_RESET, Loss
+from simd_client.wire.ops import NEED_AN_EPISODE, OBSERVING, STEPPING
+from simd_client.wire.simd_pb2 import RESET, SET, STEP, Loss
 
-_STEPPING = (STEP, STEP_AND_RESET)
-_NEED_AN_EPISODE = (*_STEPPING, RENDER)
-_OBSERVING = (*_STEPPING, RESET)
 # The daemon's restart budget usually ends a crash loop first.
 _MOST_ATTEMPTS = 25
 
@@ -142,7 +140,7 @@ class Session:
             self.interrupted = False
 
     def _send(self, tickets: Sequence[Ticket]) -> None:
-        homeless = [t for t in tickets if t.slot.host is None and t.op not in _NEED_AN_EPISODE]
+        homeless = [t for t in tickets if t.slot.host is None and t.op not in NEED_AN_EPISODE]
         if homeless:
             try:
                 self.holdings.fill([ticket.slot for ticket in homeless])
@@ -154,11 +152,11 @@ class Session:
             slot = ticket.slot
             if ticket.done:
                 continue
-            if slot.loss is not None and ticket.op in _NEED_AN_EPISODE:
+            if slot.loss is not None and ticket.op in NEED_AN_EPISODE:
                 self._finish(ticket, error_for(slot.loss, slot.instance_id))
             elif slot.host is None:
                 self._finish(ticket, ResetNeeded("call reset() first: a forked or copied env starts afresh"))
-            elif slot.adrift and ticket.op in _STEPPING:
+            elif slot.adrift and ticket.op in STEPPING:
                 self._finish(ticket, ResetNeeded("call reset() first: a call was interrupted, and its result is lost"))
             else:
                 self._add_calls(ticket, slot.host, calls)
@@ -195,7 +193,7 @@ class Session:
             ticket.reply = reply
         else:
             ticket.reset = reply
-        if ticket.op in _OBSERVING:
+        if ticket.op in OBSERVING:
             ticket.slot.observed = (reply.layout, reply.data)
             if ticket.op == RESET:
                 ticket.slot.loss, ticket.slot.adrift = None, False
@@ -217,7 +215,7 @@ class Session:
         self._record_loss(slot, loss)
         resetting = ticket.op == RESET or ticket.reply is not None
         rewrite = ticket.op == SET and not ticket.argument
-        safe = not loss.in_call and (resetting or ticket.op not in _NEED_AN_EPISODE) and not rewrite
+        safe = not loss.in_call and (resetting or ticket.op not in NEED_AN_EPISODE) and not rewrite
         possible = loss.reason not in HOPELESS_REASONS and not (self._borrowed and loss.reason in FINAL_REASONS)
         ticket.attempts += 1
         if possible and ticket.attempts < _MOST_ATTEMPTS and (safe or (resetting and self.truncates)):

@@ -26,13 +26,10 @@ def demo(
     """Run four MuJoCo robots with cameras on a private daemon, and save a picture of them."""
     from simd.private import local
 
-    camera = {"pixels": True, "render_quality": "fast", "kwargs": {"width": _SIDE, "height": _SIDE}}
-    envs = {name: {"simulator": "mujoco", "id": env_id, **camera} for name, env_id in _ROBOTS.items()}
-    envs["cheetah"]["kwargs"] = {"width": _SIDE, "height": _SIDE, "camera_name": "track"}
     given_up = threading.Event()
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())  # MuJoCo writes a log file where it works.
-        daemon = stack.enter_context(local({"envs": {name: {**env, "cwd": folder} for name, env in envs.items()}}))
+        daemon = stack.enter_context(local(_config(folder)))
         console.print(f"A private daemon is up at {daemon.address}.")
         with Progress(console=console) as progress, ThreadPoolExecutor(len(_ROBOTS)) as pool:
 
@@ -61,6 +58,14 @@ def demo(
         console.print(f"\nRenderer: {instances[0]['renderer']}")
     _write_picture(frames, out)
     console.print(f"Wrote {out}.")
+
+
+def _config(cwd: str) -> dict[str, Any]:
+    size = {"width": _SIDE, "height": _SIDE}
+    shared = {"simulator": "mujoco", "pixels": True, "render_quality": "fast", "kwargs": size, "cwd": cwd}
+    envs = {name: {"id": env_id, **shared} for name, env_id in _ROBOTS.items()}
+    envs["cheetah"]["kwargs"] = {**size, "camera_name": "track"}
+    return {"envs": envs}
 
 
 def _write_picture(frames: list[Any], path: Path) -> None:

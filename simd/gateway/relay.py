@@ -17,6 +17,7 @@ from simd_client.transport.calls import Call, Reply
 from simd_client.transport.local import Hub
 from simd_client.transport.sprint import TICK_SECONDS, LinkSprint
 from simd_client.wire import simd_pb2 as pb
+from simd_client.wire.ops import STEPPING
 
 MAX_UNANSWERED = 16384
 _LONGEST_ID = 64
@@ -24,7 +25,6 @@ _KEEPALIVE_SECONDS = 0.75
 # Protobuf copies with the GIL held, so larger messages would stall the REST API. They are no faster either.
 _MESSAGE_BYTES = 2_000_000
 _OPS = frozenset(pb.Op.values()) - {pb.OP_UNSPECIFIED}
-_STEPPING = (pb.STEP, pb.STEP_AND_RESET)
 
 
 class StreamFault(Exception):
@@ -80,22 +80,21 @@ class Relay:
         steps = message.steps
         instances, actions, op = list(steps.instances), steps.actions, steps.op
         rows = list(actions.rows)
-        if message.calls or message.eager or op not in _STEPPING or len(set(map(len, rows))) != 1:
+        if message.calls or message.eager or op not in STEPPING or len(set(map(len, rows))) != 1:
             return None
         if self._sprint is None or instances != self._sprinters:
             distinct = len(set(instances)) == len(instances)
             self._sprint, self._sprinters = self._hub.sprint(instances) if distinct else None, instances
         if not (self._sprint and self._sprint.start(op, actions.layout, rows)):
             return None
-        table = self._sprint.finish()
-        found = (table.layout, [row[table.offset :] for row in table.rows]) if table else self._sprint.shared_results()
-        layout, results = found or (b"", [])
-        if not results or len(layout) + len(results) * len(results[0]) > self._message_limit:
+        table = self._sprint.finish() or self._sprint.shared_table()
+        if table is None or len(table.layout) + len(rows) * (len(table.rows[0]) - table.offset) > self._message_limit:
             self._sprint.hand_over()
             return None
         answer = pb.Replies()
-        answer.table.layout = layout
-        answer.table.rows.extend(map(bytes, results))  # Lazily, so that each copy reuses the last one's memory.
+        answer.table.layout = table.layout
+        # Lazily, so that each copy reuses the last one's memory.
+        answer.table.rows.extend(bytes(row[table.offset :]) for row in table.rows)
         return bytes(answer.SerializeToString())
 
     def _answer_all(self) -> Iterator[bytes]:

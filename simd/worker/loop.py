@@ -31,11 +31,9 @@ from simd_client.wire.link import (
     Link,
     packet_head,
 )
+from simd_client.wire.ops import OBSERVING, STEPPING
 from simd_client.wire.packing import pack, unpack
-from simd_client.wire.simd_pb2 import CALL, GET, RENDER, RESET, SET, STEP, STEP_AND_RESET
-
-_STEPPING = (STEP, STEP_AND_RESET)
-_OBSERVING = (*_STEPPING, RESET)
+from simd_client.wire.simd_pb2 import CALL, GET, RENDER, RESET, SET
 
 
 def main(fd: str) -> None:
@@ -130,7 +128,7 @@ class Worker:
             try:
                 if repeated:
                     reply = step(read_action(packet[len(head) :]))
-                elif op in _STEPPING:
+                elif op in STEPPING:
                     action = decode(layout, data)
                     head, read_action = packet_head(request, layout, len(data)) or head, plan_for(layout).root.read
                     reply = step(action)
@@ -150,7 +148,7 @@ class Worker:
     def _send(self, link: Link, op: int, code: int, result: Any) -> None:
         if code != ERROR:
             try:
-                link.send_parts(code, *encode_parts(result, True), observation=op in _OBSERVING)
+                link.send_parts(code, *encode_parts(result, True), observation=op in OBSERVING)
                 return
             except ConnectionError:
                 raise

@@ -23,11 +23,11 @@ from simd_client.transport.sprint import TICK_SECONDS, LinkSprint
 from simd_client.wire import mail
 from simd_client.wire.encoding import Buffer
 from simd_client.wire.link import EPISODE_OVER, ERROR, LINGER, PACKET_BYTES, Link
-from simd_client.wire.simd_pb2 import RENDER, RESET, STEP, STEP_AND_RESET, Error, Loss, Op
+from simd_client.wire.ops import NEED_AN_EPISODE, STEPPING
+from simd_client.wire.simd_pb2 import RESET, STEP, STEP_AND_RESET, Error, Loss, Op
 
 _DAEMON_PATIENCE_SECONDS = 10.0
 _NO_WAIT = int(socket.MSG_DONTWAIT)
-_NEED_AN_EPISODE = (STEP, STEP_AND_RESET, RENDER)
 
 
 class _Channel:
@@ -47,7 +47,7 @@ class _Channel:
         """When a sprint sent the next call, and its reply if the sprint took that too."""
 
     def timeout(self, call: Call) -> float:
-        own = self.step_timeout if call.op in (STEP, STEP_AND_RESET) else self.reset_timeout
+        own = self.step_timeout if call.op in STEPPING else self.reset_timeout
         return call.timeout if 0 < call.timeout < own else own
 
 
@@ -168,7 +168,7 @@ class Hub:
                     while channel.queue:
                         self._fail(channel, loss)
                     return
-                if call.op in _NEED_AN_EPISODE or loss.reason in FINAL_REASONS:
+                if call.op in NEED_AN_EPISODE or loss.reason in FINAL_REASONS:
                     self._fail(channel, loss)
                     continue
             if channel.link is None:

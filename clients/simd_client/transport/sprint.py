@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from time import monotonic
 from typing import Callable
 
-from simd_client.wire.encoding import Buffer
 from simd_client.wire.link import NO_SIGPIPE, PACKET_BYTES, RESULT, Link, Table, packet_head
 
 TICK_SECONDS = 0.25
@@ -58,14 +57,14 @@ class LinkSprint:
                 return None
         return Table(self._layout, packets[::-1], len(head))
 
-    def shared_results(self) -> tuple[bytes, list[Buffer]] | None:
-        """After `finish` gave no table: the one layout and views of the data, if size was all that stood in its way."""
+    def shared_table(self) -> Table | None:
+        """After `finish` gave no table: one of views of the shared memory, if size was all that stood in its way."""
         if len(self._packets) < len(self._links) or not all(self._packets):
             return None
         replies = [link.parse(packet) for link, packet in zip(self._links, reversed(self._packets))]
         _, first, _ = replies[0]
         plain = all(code == RESULT and layout == first for code, layout, _ in replies)
-        return (first, [data for _, _, data in replies]) if plain else None
+        return Table(first, [data for _, _, data in replies], 0) if plain else None
 
     def hand_over(self) -> None:
         unread: list[bytes | None] = [None] * (len(self._links) - len(self._packets))

@@ -62,7 +62,7 @@ class Table(NamedTuple):
     """Values of one layout: each row holds one's data, from `offset` on."""
 
     layout: bytes
-    rows: list[bytes]
+    rows: Sequence[Buffer]
     offset: int
 
 
