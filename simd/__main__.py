@@ -1,7 +1,7 @@
 import os
 import signal
 
-from simd.worker.startup import importing
+from simd.worker.bootstrap.startup import importing
 
 
 def main() -> None:

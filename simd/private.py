@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from simd.host.folders import remove_tree
-from simd_client.owned import OwnedDaemon
+from simd_client.daemons.private import OwnedDaemon
 
 
 def local(config: str | os.PathLike[str] | Mapping[str, Any] | None = None) -> "PrivateDaemon":

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 from urllib.parse import quote
 
-from simd_client.address import list_addresses
-from simd_client.host import Host
+from simd_client.daemons.address import list_addresses
+from simd_client.daemons.host import Host
+from simd_client.daemons.rest import TIMEOUT_SECONDS
 from simd_client.recipe import Recipe
-from simd_client.rest import TIMEOUT_SECONDS
 
 Json = dict[str, Any]
 

@@ -8,16 +8,16 @@ from typing import Any, Literal
 import gymnasium
 import numpy as np
 
-from simd_client import attributes
 from simd_client.admin import instance_path
-from simd_client.description import Description
+from simd_client.core import attributes
+from simd_client.core.description import Description
+from simd_client.core.lockstep import Steps
+from simd_client.core.outcomes import tickets_of
+from simd_client.core.session import Session
+from simd_client.core.slots import Ticket, loss_note
+from simd_client.core.spec import spec_for
 from simd_client.errors import DaemonUnavailable, NotFound, SpawnFailed
-from simd_client.lockstep import Steps
-from simd_client.outcomes import tickets_of
 from simd_client.recipe import Recipe
-from simd_client.registry import spec_for
-from simd_client.session import Session
-from simd_client.slots import Ticket, loss_note
 from simd_client.wire.encoding import encode
 from simd_client.wire.link import Table
 from simd_client.wire.packing import unpack

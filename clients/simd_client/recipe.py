@@ -7,10 +7,10 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from simd_client import tokens
-from simd_client.address import list_addresses, names_ray
-from simd_client.host import Host
-from simd_client.ray.options import RAY_KEYWORDS, parse_ray_options
+from simd_client.daemons import tokens
+from simd_client.daemons.address import list_addresses, names_ray
+from simd_client.daemons.host import Host
+from simd_client.ray_options import RAY_KEYWORDS, parse_ray_options
 from simd_client.units import parse_duration, parse_size
 from simd_client.wire.packing import pack
 

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import re
 import threading
 import warnings
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec
 
+from simd_client.core.spec import SPEC_FIELDS, entry_point
 from simd_client.errors import SimdError
 
 if TYPE_CHECKING:
     from simd_client.recipe import Recipe
 
 _IMPORT_PATIENCE_SECONDS = 0.7
-_SPEC_FIELDS = ("max_episode_steps", "reward_threshold", "nondeterministic")
 
 
 def register(*envs: str, namespace: str | None = "simd", **keywords: Any) -> list[str]:
@@ -40,7 +38,7 @@ def register(*envs: str, namespace: str | None = "simd", **keywords: Any) -> lis
 def register_on_import() -> None:
     """Registers this program's own Gymnasium ids, and the daemon's if it answers at once."""
     offered = {
-        spec.id: {name: getattr(spec, name) for name in _SPEC_FIELDS}
+        spec.id: {name: getattr(spec, name) for name in SPEC_FIELDS}
         for spec in gymnasium.registry.values()
         if spec.namespace != "simd"
     }
@@ -91,7 +89,7 @@ def _register(name: str, fields: dict[str, Any], namespace: str | None, defaults
             warnings.simplefilter("ignore")  # Registering again is how the defaults change.
             gymnasium.register(
                 env_id,
-                entry_point=_entry_point(fields),
+                entry_point=entry_point(fields),
                 vector_entry_point="simd_client.vector:make_vec",
                 kwargs={"env": name, **defaults},
                 disable_env_checker=True,  # The worker has both already.
@@ -103,26 +101,8 @@ def _register(name: str, fields: dict[str, Any], namespace: str | None, defaults
     return env_id
 
 
-def _entry_point(fields: dict[str, Any]) -> str:
-    return "simd_client.registry:make_unlimited" if fields.get("max_episode_steps") else "simd_client.env:make"
-
-
 def make_unlimited(env: str, **keywords: Any) -> gymnasium.Env[Any, Any]:
     """For specs that hold the time limit. With one in the worker too, a longer limit would have no effect."""
     from simd_client.env import make
 
     return make(env, **{**keywords, "max_episode_steps": -1})
-
-
-def spec_for(recipe: Recipe, remote: dict[str, Any]) -> EnvSpec:
-    """A spec whose `make()` goes through simd. The env's own would build the simulator in this process."""
-    fields = {name: remote[name] for name in _SPEC_FIELDS if name in remote}
-    name = re.sub(r"[^\w.-]", ".", recipe.env.rpartition(":")[2])
-    return EnvSpec(
-        f"simd/{name}",
-        entry_point=_entry_point(fields if remote.get("limit_is_outermost") else {}),
-        kwargs={**recipe.keywords(), "env": recipe.env},
-        disable_env_checker=True,
-        order_enforce=False,
-        **fields,
-    )

@@ -13,14 +13,14 @@ from stable_baselines3.common.monitor import Monitor, ResultsWriter
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
-from simd_client import attributes
-from simd_client.batching import Batcher, check_count, table_of
-from simd_client.description import Description
-from simd_client.lockstep import Steps
-from simd_client.outcomes import outcomes_of, raise_first_error, tickets_of
+from simd_client.core import attributes
+from simd_client.core.batching import Batcher, check_count, table_of
+from simd_client.core.description import Description
+from simd_client.core.lockstep import Steps
+from simd_client.core.outcomes import outcomes_of, raise_first_error, tickets_of
+from simd_client.core.session import Session
+from simd_client.core.slots import Slot, Ticket, result_nodes
 from simd_client.recipe import Recipe
-from simd_client.session import Session
-from simd_client.slots import Slot, Ticket, result_nodes
 from simd_client.wire.encoding import encode, encode_rows
 from simd_client.wire.link import Table
 from simd_client.wire.simd_pb2 import RESET, STEP_AND_RESET

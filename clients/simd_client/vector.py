@@ -15,15 +15,15 @@ except ImportError:
     raise ImportError("simd's vector env needs Gymnasium 1.1 or later; make() works from 0.29 on") from None
 from gymnasium.vector.utils import batch_space
 
-from simd_client import attributes
-from simd_client.batching import Batcher, Infos, action_rows, check_count, split_actions, table_of
-from simd_client.description import Description
+from simd_client.core import attributes
+from simd_client.core.batching import Batcher, Infos, action_rows, check_count, split_actions, table_of
+from simd_client.core.description import Description
+from simd_client.core.lockstep import Steps
+from simd_client.core.outcomes import outcomes_of, raise_first_error, tickets_of
+from simd_client.core.session import Session
+from simd_client.core.slots import Slot, Ticket
 from simd_client.errors import SimdError
-from simd_client.lockstep import Steps
-from simd_client.outcomes import outcomes_of, raise_first_error, tickets_of
 from simd_client.recipe import Recipe
-from simd_client.session import Session
-from simd_client.slots import Slot, Ticket
 from simd_client.wire.link import Table
 from simd_client.wire.simd_pb2 import RESET, STEP, STEP_AND_RESET
 

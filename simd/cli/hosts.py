@@ -5,10 +5,10 @@ from typing import Any, TypeVar
 
 from simd.cli.common import complain
 from simd.errors import SetupError
-from simd_client.address import list_addresses
 from simd_client.admin import Admin
+from simd_client.daemons.address import list_addresses
+from simd_client.daemons.survey import ANSWER_SECONDS, ask_all
 from simd_client.errors import NotFound, SimdError
-from simd_client.fleet import ANSWER_SECONDS, ask_all
 
 Json = dict[str, Any]
 _Answer = TypeVar("_Answer")

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from simd.errors import SetupError
-from simd.worker.startup import importing
-from simd_client.address import Address, list_addresses
+from simd.worker.bootstrap.startup import importing
+from simd_client.daemons.address import Address, list_addresses
+from simd_client.daemons.host import Host
 from simd_client.errors import SimdError
-from simd_client.host import Host
 
 if TYPE_CHECKING:
     from simd.config.models import Config
-    from simd.identity import Identity
+    from simd.serving.identity import Identity
 
 ConfigOption = Annotated[Path | None, typer.Option("--config", "-c", help="A TOML file. By default SIMD_CONFIG.")]
 StateDirOption = Annotated[Path | None, typer.Option(help="For the token and workers' private folders.")]
@@ -72,10 +72,10 @@ def serve(
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Until the daemon takes it over, with something to clean up.
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     with importing():
-        from simd import daemon
         from simd.config.models import Environment
+        from simd.host.daemon_log import start_logging
         from simd.host.folders import remove_tree
-        from simd.host.journal import start_logging
+        from simd.serving import daemon
 
     start_logging(verbose)
     secret = Environment().token

@@ -19,7 +19,7 @@ from simd.config.types import (
     Timeout,
     listed,
 )
-from simd_client.address import DEFAULT_PORT
+from simd_client.daemons.address import DEFAULT_PORT
 from simd_client.wire.limits import DEFAULT_MESSAGE_BYTES
 
 FORMAT_VERSION = 1

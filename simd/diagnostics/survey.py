@@ -49,7 +49,7 @@ def _python_package(simulator: str) -> Finding:
 
 
 async def _gl_backends() -> list[Finding]:
-    command = boot_command(sys.executable, Path(simd.__path__[0]).parent, "simd.worker.probe")
+    command = boot_command(sys.executable, Path(simd.__path__[0]).parent, "simd.worker.bootstrap.probe")
     environ = shared_environ(EnvConfig(), sys.executable, None)
     probes = (gl.probe(command, {**environ, "MUJOCO_GL": name, "PYOPENGL_PLATFORM": name}) for name in gl.BACKENDS)
     findings = []

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 import simd_client
-from simd import blueprint
 from simd.config.models import Config, EnvConfig, WrapperConfig
 from simd.diagnostics import comparison, sandbox
 from simd.diagnostics.findings import Finding
-from simd.monitor import ROUND_SECONDS
 from simd.private import PrivateDaemon
+from simd.supervision import spawn_request
+from simd.supervision.monitor import ROUND_SECONDS
 from simd.worker import rehearsal
+from simd_client.core.session import Session
 from simd_client.env import RemoteEnv
 from simd_client.recipe import Recipe
-from simd_client.session import Session
 from simd_client.units import format_size
 
 _SEED = 0
@@ -38,8 +38,8 @@ class Figures:
 class Trial:
     def __init__(self, name: str, config: Config, kwargs: dict[str, Any], steps: int) -> None:
         """Raises a Refusal if the env cannot run here."""
-        request = blueprint.SpawnRequest.model_validate({"env": name})
-        self._env = blueprint.resolve(request, config.model_copy(update={"restrict": False})).env
+        request = spawn_request.SpawnRequest.model_validate({"env": name})
+        self._env = spawn_request.resolve(request, config.model_copy(update={"restrict": False})).env
         self._name, self._config, self._kwargs, self._steps = name, config, kwargs, steps
         self._brightest: dict[str, int] = {}
         self.figures = Figures()

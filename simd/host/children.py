@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from simd.worker import keeper
+from simd.worker.bootstrap import keeper
 
 OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 """The limit that the daemon was started with. Workers get it back, since select() fails above 1,023."""

@@ -1,4 +1,4 @@
-"""Starts and stops one process and all its descendants, through a keeper (simd/worker/keeper.py)."""
+"""Starts and stops one process and all its descendants, through a keeper (simd/worker/bootstrap/keeper.py)."""
 
 import asyncio
 import contextlib
@@ -16,9 +16,9 @@ from typing import Any
 import psutil
 
 from simd.host import children
+from simd.host.control_socket import socket_pair
 from simd.host.logs import Log, OutputPipe
-from simd.host.mailbox import socket_pair
-from simd.worker import keeper
+from simd.worker.bootstrap import keeper
 
 _KEEPER_PATIENCE_SECONDS = 2.0
 

@@ -1,4 +1,4 @@
-"""The daemon's side of templates (simd/worker/template.py): one per interpreter and environment."""
+"""The daemon's side of templates (simd/worker/bootstrap/template.py): one per interpreter and environment."""
 
 import asyncio
 import logging
@@ -6,8 +6,8 @@ import os
 from collections.abc import Mapping, Sequence
 
 from simd.host import children
+from simd.host.control_socket import ControlSocket, socket_pair
 from simd.host.logs import Log, OutputPipe
-from simd.host.mailbox import Mailbox, socket_pair
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Template:
             )
         os.close(self._output.write_fd)
         self.pid = self._child.pid
-        self.mailbox = Mailbox(ours, lambda _: self._usable.set_result(True), self._on_close)
+        self.control_socket = ControlSocket(ours, lambda _: self._usable.set_result(True), self._on_close)
         self.ended: asyncio.Task[None] | None = None
         self.last_used = self._loop.time()
 
@@ -42,13 +42,13 @@ class Template:
         self.last_used = self._loop.time()
         await asyncio.wait([self._usable], timeout=_IMPORT_SECONDS)
         if not self._usable.done():
-            self.mailbox.close()
-        return not self.mailbox.closed
+            self.control_socket.close()
+        return not self.control_socket.closed
 
     @property
     def crashed(self) -> bool:
         """It worked once, so another is worth a try."""
-        return self.mailbox.closed and self._usable.result()
+        return self.control_socket.closed and self._usable.result()
 
     def _on_close(self) -> None:
         self._output.close()
@@ -74,11 +74,11 @@ class Templates:
         now = asyncio.get_running_loop().time()
         for key, template in list(self._templates.items()):
             if now - template.last_used > IDLE_SECONDS:
-                self._templates.pop(key).mailbox.close()
+                self._templates.pop(key).control_socket.close()
 
     async def close(self) -> None:
         while self._templates:
             template = self._templates.popitem()[1]
-            template.mailbox.close()
+            template.control_socket.close()
             if template.ended:
                 await template.ended

@@ -76,7 +76,7 @@ async def choose(env: EnvConfig, site: Site, needs_mujoco: bool) -> Choice:
 
 
 async def _try_backend(backend: str, env: EnvConfig, site: Site) -> tuple[dict[str, str], dict[str, Any]]:
-    command = site.boot("simd.worker.probe")
+    command = site.boot("simd.worker.bootstrap.probe")
     plain = {"MUJOCO_GL": backend, "PYOPENGL_PLATFORM": backend}
     if backend == "egl" and site.gpu and "MUJOCO_EGL_DEVICE_ID" not in env.environment:
         # EGL's order is not CUDA's, and MuJoCo's releases read this number differently, so each is tried.
@@ -93,7 +93,7 @@ async def _try_backend(backend: str, env: EnvConfig, site: Site) -> tuple[dict[s
 
 
 async def probe(command: Sequence[str], environ: Mapping[str, str]) -> dict[str, Any]:
-    """What simd/worker/probe.py finds. A success is kept for good, and a failure until it may have been mended."""
+    """What the probe finds. A success is kept for good, and a failure until it may have been mended."""
     key = (tuple(command), frozenset(environ.items()))
     began, task = _probes.get(key, (0.0, None))
     failed = task and task.done() and (task.cancelled() or task.exception() or "renderer" not in task.result())

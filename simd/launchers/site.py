@@ -58,7 +58,7 @@ class Site:
 
 
 def boot_command(python: str, lent: Path, module: str) -> list[str]:
-    return [python, str(lent / "simd/worker/boot.py"), str(lent), module]
+    return [python, str(lent / "simd/worker/bootstrap/boot.py"), str(lent), module]
 
 
 def find_python(env: EnvConfig) -> str:

@@ -12,13 +12,14 @@ import sys
 import traceback
 from typing import Any, NoReturn
 
-from simd.worker import counters, faults, graphics, randomness
+from simd.worker import counters, faults, randomness
 from simd.worker.attributes import Attributes
-from simd.worker.build import build, describe
+from simd.worker.building import graphics
+from simd.worker.building.build import build, describe
 from simd.worker.counters import OP, RESETS
-from simd.worker.frames import Frames
+from simd.worker.preview.frames import Frames
 from simd.worker.stepping import Stepper
-from simd_client.wire import mail
+from simd_client.wire import control
 from simd_client.wire.decoding import decode, plan_for
 from simd_client.wire.encoding import encode_parts
 from simd_client.wire.link import (
@@ -41,7 +42,7 @@ def main(fd: str) -> None:
     faulthandler.register(signal.SIGUSR1)  # The daemon asks where a worker hangs before it kills it.
     daemon = socket.socket(fileno=int(fd))
     daemon.set_inheritable(False)
-    spec, (page,) = mail.receive(daemon)
+    spec, (page,) = control.receive(daemon)
     randomness.reseed()
     pid = os.getpid()
     try:
@@ -52,7 +53,7 @@ def main(fd: str) -> None:
     except Exception as error:
         traceback.print_exc()
         _end_if_forked_from(pid)
-        mail.send(daemon, {"op": "failed", **faults.describe_start_failure(error, spec)})
+        control.send(daemon, {"op": "failed", **faults.describe_start_failure(error, spec)})
         os._exit(1)  # A half-launched simulator may never let the interpreter finish.
     os.close(page)
     # Set only now, because Webots and CoppeliaSim replace the handlers as they start.
@@ -60,7 +61,7 @@ def main(fd: str) -> None:
         signal.signal(number, signal.SIG_DFL)
     _yield_to_trainer()
     worker.report_renderer()
-    mail.send(daemon, {"op": "ready", "description": description, "draws": graphics.will_draw(env)})
+    control.send(daemon, {"op": "ready", "description": description, "draws": graphics.will_draw(env)})
     worker.serve()
 
 
@@ -78,7 +79,7 @@ def _yield_to_trainer() -> None:
 
 
 class Worker:
-    def __init__(self, daemon: socket.socket, env: Any, spec: mail.Message, counts: memoryview) -> None:
+    def __init__(self, daemon: socket.socket, env: Any, spec: control.Message, counts: memoryview) -> None:
         self._daemon, self._env, self._spec, self._counts = daemon, env, spec, counts
         self._attributes = Attributes(env, spec["allowed"])
         self._frames = Frames(env, spec)
@@ -88,7 +89,7 @@ class Worker:
         watch.register(daemon, select.POLLIN)
         self._daemon_has_mail = watch.poll
         self._stepper = Stepper(env, counts, self._frames)
-        self._deferred: list[tuple[mail.Message, list[int]]] = []
+        self._deferred: list[tuple[control.Message, list[int]]] = []
         self._renderer_known = False
         self._reset_note: dict[str, str] | None = None
         if spec["carry"]:
@@ -184,7 +185,7 @@ class Worker:
 
     def _retire_if_due(self) -> None:
         """Asks the daemon. If it wants a new process, this reset is left for that one to answer."""
-        mail.send(self._daemon, {"op": "resetting"})
+        control.send(self._daemon, {"op": "resetting"})
         while True:
             message, fds = self._hear_daemon()
             if message["op"] == "proceed":
@@ -195,13 +196,13 @@ class Worker:
                     "generators": randomness.save(self._env),
                     "note": {"reason": "recycled", "message": message["message"]},
                 }
-                mail.send(self._daemon, {"op": "retiring", "carry": pack(carry, lenient=True), **carry["note"]})
+                control.send(self._daemon, {"op": "retiring", "carry": pack(carry, lenient=True), **carry["note"]})
             else:
                 self._deferred.append((message, fds))
 
-    def _hear_daemon(self) -> tuple[mail.Message, list[int]]:
+    def _hear_daemon(self) -> tuple[control.Message, list[int]]:
         try:
-            message, fds = mail.receive(self._daemon)
+            message, fds = control.receive(self._daemon)
         except ConnectionError:
             os._exit(1)
         if message["op"] == "close":
@@ -212,8 +213,8 @@ class Worker:
             sys.exit(0)
         return message, fds
 
-    def _obey(self, message: mail.Message, fds: list[int]) -> None:
-        answer: mail.Message = {"op": "answer", "number": message.get("number")}
+    def _obey(self, message: control.Message, fds: list[int]) -> None:
+        answer: control.Message = {"op": "answer", "number": message.get("number")}
         if message["op"] == "link":
             self._link = Link(*fds)
             return
@@ -221,11 +222,11 @@ class Worker:
             self._drop_link()
             answer["altered"] = self._attributes.altered
         elif message["op"] == "frame":
-            self._frames.answer(message, lambda found: mail.send(self._daemon, {**answer, **found}))
+            self._frames.answer(message, lambda found: control.send(self._daemon, {**answer, **found}))
             _end_if_forked_from(self._pid)
             self.report_renderer()
             return
-        mail.send(self._daemon, answer)
+        control.send(self._daemon, answer)
 
     def _drop_link(self) -> None:
         link, self._link = self._link, None
@@ -238,4 +239,4 @@ class Worker:
                 renderer = graphics.current_renderer()
                 if renderer:
                     self._renderer_known = True
-                    mail.send(self._daemon, {"op": "renderer", **renderer})
+                    control.send(self._daemon, {"op": "renderer", **renderer})

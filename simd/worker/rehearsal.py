@@ -8,7 +8,7 @@ from typing import Any, Callable
 
 import numpy as np
 
-from simd.worker.compat import Wrapper
+from simd.worker.building.compat import Wrapper
 
 Prints = dict[str, str]
 """A digest of each part of one call's result, by a path such as "observation['joints']"."""

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from simd.worker.counters import EPISODES, FIRST_BUCKET, LATENCY_BOUNDS, STEP_NANOSECONDS, STEPS
-from simd.worker.frames import Frames
+from simd.worker.preview.frames import Frames
 from simd_client.wire.encoding import encode
 from simd_client.wire.link import EPISODE_OVER, RESULT, packet_head
 

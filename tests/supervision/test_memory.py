@@ -11,7 +11,7 @@ from misbehaving import END, FINE, HOG, MB, SLOW
 
 import simd_client
 from simd.host.memory import read_memory
-from simd.policy.bounds import Tenant, choose_victim
+from simd.supervision.policy.bounds import Tenant, choose_victim
 from tests.support.equality import assert_same
 from tests.support.mounts import in_own_mounts
 from tests.support.waiting import wait_until

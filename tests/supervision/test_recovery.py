@@ -318,7 +318,7 @@ def test_a_templates_death_ends_no_worker(daemon):
     with daemon.make(ENV) as env:
         env.reset()
         template = daemon.tree(env.instance_id)[0].parent()
-        assert "simd.worker.template" in template.cmdline()
+        assert "simd.worker.bootstrap.template" in template.cmdline()
         template.kill()
         wait_until(lambda: not template.is_running())
         assert env.step(FINE)[0][0] == 1

@@ -8,8 +8,8 @@ from typing import Any
 
 import grpc
 
+from simd_client.daemons.host import Host
 from simd_client.errors import DaemonUnavailable
-from simd_client.host import Host
 from simd_client.wire import simd_pb2 as pb
 
 SERVICE = "/simd.v1.Gateway/"

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from time import monotonic
 from typing import Any, Callable
 
+from simd_client.daemons.host import Host
 from simd_client.errors import SimdError
-from simd_client.host import Host
 from simd_client.transport import forks
 from simd_client.transport.calls import Call, Reply, daemon_lost
 from simd_client.transport.stream import Stream

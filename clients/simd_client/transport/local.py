@@ -16,11 +16,11 @@ from collections import deque
 from collections.abc import Iterable
 from time import monotonic
 
-from simd_client import tokens
+from simd_client.daemons import tokens
 from simd_client.errors import DaemonUnavailable, MessageTooLarge
 from simd_client.transport.calls import FINAL_REASONS, Call, Reply, daemon_lost
 from simd_client.transport.sprint import TICK_SECONDS, LinkSprint
-from simd_client.wire import mail
+from simd_client.wire import control
 from simd_client.wire.encoding import Buffer
 from simd_client.wire.link import EPISODE_OVER, ERROR, LINGER, PACKET_BYTES, Link
 from simd_client.wire.ops import NEED_AN_EPISODE, STEPPING
@@ -242,7 +242,7 @@ class Hub:
 
     def _read_daemon(self) -> None:
         try:
-            message, fds = mail.receive(self._daemon)
+            message, fds = control.receive(self._daemon)
         except OSError as error:
             self._lose_daemon(f"The connection to the daemon ended ({error})")
             return
@@ -313,9 +313,9 @@ class Hub:
             self._pinged_at = now
             self._tell_daemon({"op": "ping"})
 
-    def _tell_daemon(self, message: mail.Message) -> None:
+    def _tell_daemon(self, message: control.Message) -> None:
         try:
-            mail.send(self._daemon, message)
+            control.send(self._daemon, message)
         except OSError as error:
             self._lose_daemon(f"The connection to the daemon ended ({error})")
 
@@ -324,14 +324,14 @@ def _connect(path: str, daemon_id: str, token: str, owner: str) -> socket.socket
     sock = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     try:
         sock.settimeout(_DAEMON_PATIENCE_SECONDS)
-        with mail.short_path(path) as address:
+        with control.short_path(path) as address:
             sock.connect(address)
         # Through a tunnel, the same path may belong to another daemon, or to no daemon at all.
         nonce = secrets.token_hex(16)
-        mail.send(sock, {"nonce": nonce})
-        if not tokens.matches(mail.receive(sock)[0].get("proof"), tokens.proof(token, daemon_id, nonce)):
+        control.send(sock, {"nonce": nonce})
+        if not tokens.matches(control.receive(sock)[0].get("proof"), tokens.proof(token, daemon_id, nonce)):
             raise ConnectionRefusedError("it belongs to another daemon")
-        mail.send(sock, {"token": token, "owner": owner})
+        control.send(sock, {"token": token, "owner": owner})
     except OSError as error:
         sock.close()
         raise DaemonUnavailable(f"cannot use the daemon's local socket {path}: {error}") from None

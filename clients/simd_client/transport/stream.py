@@ -15,7 +15,7 @@ from typing import Any
 
 import grpc
 
-from simd_client.host import Host
+from simd_client.daemons.host import Host
 from simd_client.transport import forks
 from simd_client.transport.calls import Call, Reply
 from simd_client.transport.channels import SERVICE, find_gateway

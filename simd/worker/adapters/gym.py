@@ -10,8 +10,8 @@ import importlib
 import sys
 from typing import Any
 
-from simd.worker.build import construct, load
-from simd.worker.compat import gym
+from simd.worker.building.build import construct, load
+from simd.worker.building.compat import gym
 from simd.worker.faults import Unbuildable
 
 

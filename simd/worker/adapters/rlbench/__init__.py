@@ -7,7 +7,8 @@ import os
 import sys
 from typing import Any
 
-from simd.worker import rlbench_settings, wrappers
+from simd.worker import rlbench_settings
+from simd.worker.building import wrappers
 from simd.worker.faults import Unbuildable
 
 

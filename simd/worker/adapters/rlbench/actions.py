@@ -9,7 +9,7 @@ import numpy as np
 from rlbench.action_modes import action_mode, arm_action_modes, gripper_action_modes
 from rlbench.backend.exceptions import InvalidActionError
 
-from simd.worker.compat import gym
+from simd.worker.building.compat import gym
 from simd.worker.faults import Unbuildable
 from simd.worker.rlbench_settings import Settings
 

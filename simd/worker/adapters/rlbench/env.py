@@ -13,7 +13,7 @@ import numpy as np
 from simd.worker.adapters.rlbench import observations, recording
 from simd.worker.adapters.rlbench.actions import Actions
 from simd.worker.adapters.rlbench.simulator import Simulator, exit_on_native_failure, find_task
-from simd.worker.compat import Env, gym
+from simd.worker.building.compat import Env, gym
 from simd.worker.rlbench_settings import Settings, parse_variation
 
 _OPTIONS = ("task", "variation", "reset_to_demo")

@@ -8,7 +8,7 @@ import numpy as np
 from pyrep.const import RenderMode
 from rlbench.observation_config import CameraConfig, ObservationConfig
 
-from simd.worker.compat import gym
+from simd.worker.building.compat import gym
 from simd.worker.rlbench_settings import CAMERAS, CHANNELS, STATE, Settings
 
 

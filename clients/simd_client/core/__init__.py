@@ -1,0 +1,1 @@
+"""What every kind of env is a view of."""

@@ -1,0 +1,1 @@
+"""Finding a daemon, starting one, and talking to it over REST."""

@@ -1,0 +1,167 @@
+"""Places instances on a list of hosts. Each daemon still admits or refuses; this only chooses whom to ask."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import time
+import warnings
+from typing import Any
+
+from simd_client.daemons.survey import ANSWER_SECONDS, ask_all
+from simd_client.errors import DaemonUnavailable, NoCapacity, SimdError, SimdWarning
+from simd_client.placement.division import Need, Offer, divide, instances_that_fit
+from simd_client.placement.lease import Lease, close_all, open_all
+from simd_client.recipe import Recipe
+from simd_client.units import format_size
+
+Statuses = dict[str, dict[str, Any]]
+
+_RECHECK_SECONDS = 0.5
+_RELEASE_SECONDS = 4.0
+# Room that is about to be freed is worth a moment even to a request that would not wait.
+_FREEING_SECONDS = 5.0
+
+
+class Spread:
+    single_host = False
+
+    def __init__(self, recipe: Recipe) -> None:
+        if recipe.grpc_address or os.environ.get("SIMD_GRPC_ADDRESS"):
+            raise ValueError(
+                "grpc_address and SIMD_GRPC_ADDRESS name one gateway, so they cannot go with several hosts"
+            )
+        self._wait: float = recipe.limits.get("wait", 0.0)
+        # The waiting is done here, with nothing held, so that two trainers never each hold half of what they need.
+        self._recipe = dataclasses.replace(recipe, limits={**recipe.limits, "wait": 0})
+        self._needs: dict[str, Need] = {}
+        self._surveyed: set[str] = set()
+        self._skipped: set[str] = set()
+
+    def place(self, count: int, owner: str) -> list[Lease]:
+        give_up = time.monotonic() + self._wait
+        while True:
+            statuses = self._survey(list(self._recipe.addresses))
+            refusals: dict[str, SimdError] = {}
+            leases = self._attempt(count, owner, statuses, refusals)
+            if leases:
+                return leases
+            never = not self._fits_on_empty_hosts(count, statuses)
+            freeing = any(status["instances"].get("stopping") for status in statuses.values())
+            if never or time.monotonic() >= give_up + (_FREEING_SECONDS if freeing else 0):
+                advice = "It would not fit on empty hosts either." if never else "Pass `wait` to wait for room."
+                lines = [self._describe(address, statuses, refusals) for address in self._recipe.addresses]
+                heading = f"no room for {count} x {self._recipe.env} on {len(lines)} hosts. {advice}"
+                raise NoCapacity("\n  ".join([heading, *lines]))
+            time.sleep(_RECHECK_SECONDS)
+
+    def close(self, wait: float) -> None:
+        pass
+
+    def _attempt(self, count: int, owner: str, statuses: Statuses, refusals: dict[str, SimdError]) -> list[Lease]:
+        """Leases for all, or for none. What one host refuses is offered to the others."""
+        held: list[Lease] = []
+        most = dict.fromkeys(statuses, count)
+        try:
+            while True:
+                shares = divide(count, [self._offer(address, statuses[address], most[address]) for address in statuses])
+                if shares is None:
+                    close_all(held, _RELEASE_SECONDS)
+                    return []
+                asked = {
+                    address: Lease(self._recipe.host(address), self._recipe, share, owner)
+                    for address, share in zip(statuses, shares)
+                    if share
+                }
+                failures = open_all(list(asked.values()), tolerate=(NoCapacity, DaemonUnavailable))
+                for address, lease in asked.items():
+                    if lease not in failures:
+                        held.append(lease)
+                        count -= lease.count
+                        self._needs[address] = Need(lease.reserved_ram, lease.reserved_vram)
+                if not failures:
+                    return held
+                for address, lease in asked.items():
+                    if lease in failures:
+                        refusals[address] = failures[lease]
+                        most[address] = self._after_refusal(address, lease.count, failures[lease])
+                statuses = self._survey(list(statuses))
+        except BaseException:
+            close_all(held)
+            raise
+
+    def _after_refusal(self, address: str, share: int, error: SimdError) -> int:
+        """The most to ask of that host from now on."""
+        if isinstance(error, DaemonUnavailable):
+            self._skip(address, error)
+            return 0
+        if self._needs:
+            self._needs.setdefault(address, max(self._needs.values()))
+        return share - 1
+
+    def _offer(self, address: str, status: dict[str, Any], most: int) -> Offer:
+        # What another host needed is a guide to this one's share, but no reason not to ask.
+        room = instances_that_fit(status, self._needs.get(address) or max(self._needs.values(), default=Need(1)))
+        return Offer(room, min(most, status["instance_room"], room if address in self._needs else most))
+
+    def _fits_on_empty_hosts(self, count: int, statuses: Statuses) -> bool:
+        if self._skipped:  # One of them may come back.
+            return True
+        return count <= sum(
+            min(
+                int(instances_that_fit(status, self._needs.get(address, Need(1)), "budget_bytes")),
+                status["instance_room"] + sum(status["instances"].values()),
+            )
+            for address, status in statuses.items()
+        )
+
+    def _survey(self, addresses: list[str]) -> Statuses:
+        answers, failures = ask_all(addresses, self._ask)
+        for address, error in failures.items():
+            if not isinstance(error, DaemonUnavailable):  # A wrong token is a mistake, not an outage.
+                raise type(error)(f"at {address}: {error}")
+        if not answers:
+            raise DaemonUnavailable("\n  ".join(["none of the hosts answers:", *map(str, failures.values())]))
+        for address, error in failures.items():
+            self._skip(address, error)
+        self._skipped -= set(answers)
+        # Two names for one daemon would count its room twice.
+        first_names = {status["daemon"]["id"]: address for address, status in reversed(answers.items())}
+        return {address: status for address, status in answers.items() if address in first_names.values()}
+
+    def _ask(self, address: str) -> dict[str, Any]:
+        with self._recipe.host(address).connect(ANSWER_SECONDS) as connection:
+            status = connection.request("GET", "/v1/status")
+            if not isinstance(status, dict) or "instance_room" not in status:
+                raise DaemonUnavailable(f"{address} is not a simd daemon")
+            if address not in self._surveyed:
+                self._note_declared_need(address, connection.request("GET", "/v1/envs")["envs"])
+                self._surveyed.add(address)
+        return status
+
+    def _note_declared_need(self, address: str, envs: list[dict[str, Any]]) -> None:
+        entry = next((env for env in envs if env["name"] == self._recipe.env), {})
+        ram, vram = (
+            max(entry.get(f"{name}_bytes") or 0, self._recipe.limits.get(name, 0)) for name in ("memory", "vram")
+        )
+        if ram:
+            self._needs[address] = Need(ram, vram)
+
+    def _skip(self, address: str, error: SimdError) -> None:
+        if address not in self._skipped:
+            self._skipped.add(address)
+            warnings.warn(f"skipping the host {address}: {error}", SimdWarning, stacklevel=2)
+
+    def _describe(self, address: str, statuses: Statuses, refusals: dict[str, SimdError]) -> str:
+        if address not in statuses:
+            return f"{address}: {'unreachable' if address in self._skipped else 'listed twice'}"
+        status, need = statuses[address], self._needs.get(address)
+        free = f"{format_size(status['memory']['room_bytes'])} of RAM is free"
+        if need:
+            each = format_size(need.ram) + (f" and {format_size(need.vram)} of VRAM" if need.vram else "")
+            fit = min(int(instances_that_fit(status, need)), status["instance_room"])
+            refused = f". It said: {refusals[address]}" if address in refusals else ""
+            return f"{address}: room for {fit} at {each} each; {free}{refused}"
+        return (
+            f"{address}: {refusals.get(address, free)}; resources.max_instances allows {status['instance_room']} more"
+        )

@@ -1,1 +1,0 @@
-"""Placement by Ray. Only `options` can be imported without Ray."""

@@ -1,0 +1,1 @@
+"""The ways into the daemon: REST, gRPC, the local socket and systemd."""

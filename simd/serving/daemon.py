@@ -1,0 +1,110 @@
+"""Puts the daemon together, runs it until it is told to stop, and takes it apart in order."""
+
+import asyncio
+import contextlib
+import ipaddress
+import logging
+import os
+import signal
+import socket
+from collections.abc import Callable
+
+from simd.config.models import Config, Server
+from simd.errors import SetupError
+from simd.host import children
+from simd.host.cgroups import Cgroups
+from simd.host.folders import Folders
+from simd.host.notify import Notifier
+from simd.serving.gateway.server import serve_gateway
+from simd.serving.identity import Identity
+from simd.serving.local_socket import serve_switchboard
+from simd.serving.rest.app import create_app
+from simd.serving.rest.server import serve_api
+from simd.serving.systemd import Heartbeat
+from simd.supervision.manager import Manager
+from simd.supervision.monitor import monitor
+from simd.supervision.services import Services
+from simd_client.daemons.address import Address, join_host_port
+
+logger = logging.getLogger(__name__)
+
+
+async def serve(
+    read_config: Callable[[], Config],
+    token: str | None,
+    on_ready: Callable[[Identity], None],
+    parent_fd: int | None = None,
+) -> None:
+    """Calls `read_config` again on each SIGHUP. Also stops once `parent_fd` is readable."""
+    config = read_config()
+    settings, loop, stop = config.server, asyncio.get_running_loop(), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, stop.set)
+    if parent_fd is not None:
+        loop.add_reader(parent_fd, stop.set)
+    # A private daemon may inherit its program's line to systemd, but is not the service.
+    notifier = Notifier(os.environ if parent_fd is None else {})
+    cgroups = Cgroups.take_delegated() if notifier.address else Cgroups()
+    children.become_supervisor()
+    folders = Folders(settings.state_dir, settings.runtime_dir, settings.group_access)
+    async with contextlib.AsyncExitStack() as stack:
+        stack.enter_context(folders.claim())
+        listener = stack.enter_context(_listen(settings.host, settings.port, "--port"))
+        grpc_port = _grpc_port(settings)
+        token, token_file = (token, None) if token else folders.load_token()
+        host, port = listener.getsockname()[:2]
+        identity = Identity(token, token_file, folders.socket, host, settings.tls_certificate is not None, port)
+        start_slots = asyncio.Semaphore(config.resources.max_starting)
+        manager = Manager(config, Services(folders, settings.max_message_size, start_slots, cgroups))
+        await stack.enter_async_context(serve_api(create_app(manager, identity), listener, settings))
+        stack.enter_context(serve_gateway(identity, settings, grpc_port))
+        await stack.enter_async_context(serve_switchboard(manager, identity))
+        # Instances go first, while their clients can still be told why.
+        stack.push_async_callback(manager.close)
+        stack.callback(asyncio.create_task(monitor(manager)).cancel)
+        heartbeat = Heartbeat(notifier, manager, Address(identity.host, identity.port, identity.tls))
+        loop.add_signal_handler(signal.SIGHUP, heartbeat.reload, read_config)
+        stack.callback(loop.add_signal_handler, signal.SIGHUP, lambda: None)
+        _announce(identity)
+        on_ready(identity)
+        heartbeat.ready()
+        stack.callback(asyncio.create_task(heartbeat.beat()).cancel)
+        await stop.wait()
+        if parent_fd is not None:
+            loop.remove_reader(parent_fd)
+        logger.info("stopping")
+        heartbeat.stopping()
+
+
+def _listen(host: str, port: int, flag: str) -> socket.socket:
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+        family, _, _, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        listener = socket.create_server(address, family=family, backlog=1024, dualstack_ipv6=host == "::")
+    except (OSError, ValueError) as error:
+        number = getattr(error, "errno", None) or 0
+        cause = os.strerror(number) if number > 0 else error
+        raise SetupError(
+            f"cannot listen on {join_host_port(host, port)}: {cause}; pass another {flag} or --host"
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _grpc_port(settings: Server) -> int:
+    port = (settings.port + 1) % 65536 if settings.port else 0
+    port = port if settings.grpc_port is None else settings.grpc_port
+    if port:
+        _listen(settings.host, port, "--grpc-port").close()  # gRPC would not say why it cannot bind.
+    return port
+
+
+def _announce(identity: Identity) -> None:
+    address = Address(identity.host, identity.port, identity.tls)
+    logger.info("listening on %s, and for gRPC on port %d", address, identity.grpc_port)
+    logger.info("the token is %s", f"in {identity.token_file}" if identity.token_file else "the one in SIMD_TOKEN")
+    if not identity.tls and not ipaddress.ip_address(identity.host).is_loopback:
+        logger.warning(
+            "listening beyond loopback without TLS: anyone on the network path can read the token, and with it "
+            "run code as this user. Set server.tls_certificate, or use an SSH tunnel."
+        )

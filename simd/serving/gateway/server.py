@@ -1,0 +1,101 @@
+"""The gRPC service of proto/simd.proto."""
+
+import contextlib
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import grpc
+
+from simd.config.models import Server
+from simd.errors import SetupError
+from simd.serving.gateway.relay import Relay, StreamFault
+from simd.serving.identity import Identity
+from simd_client.daemons import tokens
+from simd_client.daemons.address import join_host_port
+from simd_client.errors import DaemonUnavailable
+from simd_client.transport.local import Hub
+from simd_client.wire import simd_pb2 as pb
+from simd_client.wire.limits import ENVELOPE_BYTES
+
+MAX_STREAMS = 2048
+
+
+class _Service:
+    def __init__(self, identity: Identity, message_limit: int) -> None:
+        self._identity, self._message_limit = identity, message_limit
+
+    def identify(self, requests: object, context: Any) -> bytes:
+        return bytes(pb.Identity(daemon_id=self._identity.id).SerializeToString())
+
+    def drive(self, requests: Iterator[bytes], context: Any) -> Iterator[bytes]:
+        identity, metadata = self._identity, dict(context.invocation_metadata())
+        if not tokens.matches(metadata.get("authorization"), f"Bearer {identity.token}"):
+            context.abort(grpc.StatusCode.UNAUTHENTICATED, "the token is missing or wrong; `simd token` prints it")
+        try:
+            owner = metadata.get("simd-owner", "")[:200]
+            hub = Hub(str(identity.socket), identity.id, identity.token, owner, may_linger=False)
+        except DaemonUnavailable as error:
+            context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
+        relay = Relay(hub, self._message_limit)
+        if not context.add_callback(relay.cancel):
+            relay.cancel()
+        try:
+            yield from relay.run(requests)
+        except StreamFault as fault:
+            context.abort(fault.code, str(fault))
+
+
+def _keep_message_buffers() -> None:
+    """Frees one large block, since glibc keeps free memory only up to twice the largest so far.
+
+    Otherwise each step can give the pages of a reply's copies back, and fault them in again.
+    """
+    bytes(8 * 2**20)
+
+
+@contextlib.contextmanager
+def serve_gateway(identity: Identity, settings: Server, port: int) -> Iterator[None]:
+    """Sets `identity.grpc_port` to the port that it got."""
+    _keep_message_buffers()
+    service = _Service(identity, settings.max_message_size)
+    # Half of the lease time between pings, and half for the answer, so that both connections lapse together.
+    patience_ms = int(settings.lease_timeout * 500)
+    methods: dict[str, Any] = {
+        # As a stream, so that no thread waits for the message of a caller that has shown no token.
+        "Identify": grpc.stream_unary_rpc_method_handler(service.identify),
+        "Drive": grpc.stream_stream_rpc_method_handler(service.drive),
+    }
+    server = grpc.server(
+        ThreadPoolExecutor(MAX_STREAMS, "simd-stream"),
+        [grpc.method_handlers_generic_handler("simd.v1.Gateway", methods)],
+        maximum_concurrent_rpcs=MAX_STREAMS,
+        options=[
+            ("grpc.so_reuseport", 0),
+            ("grpc.max_receive_message_length", settings.max_message_size + ENVELOPE_BYTES),
+            ("grpc.keepalive_time_ms", patience_ms),
+            ("grpc.keepalive_timeout_ms", patience_ms),
+            ("grpc.http2.ping_timeout_ms", patience_ms),
+            ("grpc.http2.max_pings_without_data", 0),
+            ("grpc.http2.min_ping_interval_without_data_ms", 500),
+            ("grpc.http2.max_ping_strikes", 0),
+            ("grpc.keepalive_permit_without_calls", 1),
+            ("grpc.server_handshake_timeout_ms", 10_000),
+            ("grpc.max_connection_idle_ms", 30_000),
+        ],
+    )
+    address = join_host_port(identity.host, port)
+    try:
+        if settings.tls_certificate:
+            key = (settings.tls_key or settings.tls_certificate).read_bytes()
+            credentials = grpc.ssl_server_credentials([(key, settings.tls_certificate.read_bytes())])
+            identity.grpc_port = server.add_secure_port(address, credentials)
+        else:
+            identity.grpc_port = server.add_insecure_port(address)
+    except RuntimeError:
+        raise SetupError(f"cannot listen for gRPC on {address}; pass another --grpc-port") from None
+    server.start()
+    try:
+        yield
+    finally:
+        server.stop(0.2).wait(2)

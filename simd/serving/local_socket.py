@@ -1,0 +1,130 @@
+"""The daemon's Unix socket. It hands same-host clients, the gateway among them, their links to workers."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import AsyncIterator, Sequence
+
+from simd.errors import SetupError
+from simd.host.control_socket import ControlSocket
+from simd.serving.identity import Identity
+from simd.supervision.instance import Instance
+from simd.supervision.manager import Manager
+from simd_client.daemons import tokens
+from simd_client.wire import control
+
+_HANDSHAKE_SECONDS = 10.0
+_MOST_STRANGERS = 256
+# A client that has just closed may not have been noticed yet.
+_HANDOVER_SECONDS = 1.0
+
+
+class _Caller:
+    def __init__(self, sock: socket.socket, board: "_Switchboard") -> None:
+        self.owner = ""
+        self._board = board
+        self._instances: dict[str, Instance] = {}
+        self._loop = asyncio.get_running_loop()
+        self._timer = self._loop.call_later(_HANDSHAKE_SECONDS, self.close)
+        self._control = ControlSocket(sock, self._hear, self._on_close, trusted=False)
+
+    def send(self, message: control.Message, fds: Sequence[int] = ()) -> None:
+        self._control.send(message, fds)
+
+    def close(self) -> None:
+        self._control.close()
+
+    def _hear(self, message: control.Message) -> None:
+        try:
+            if self in self._board.strangers:
+                self._authenticate(message)
+            elif message["op"] == "attach":
+                self._attach(str(message["instance"]), self._loop.time() + _HANDOVER_SECONDS)
+            elif message["op"] == "overdue":
+                instance = self._instances.get(message["instance"])
+                if instance and instance.client is self:
+                    instance.missed_deadline(message["generation"], str(message["call"]), float(message["seconds"]))
+            else:
+                self.send({"event": "pong"})
+        except (KeyError, TypeError, ValueError):
+            self.close()
+
+    def _authenticate(self, message: control.Message) -> None:
+        identity = self._board.identity
+        if "nonce" in message:
+            self.send({"proof": tokens.proof(identity.token, identity.id, message["nonce"])})
+        elif tokens.matches(message["token"], identity.token):
+            self.owner = str(message["owner"])
+            self._timer.cancel()
+            del self._board.strangers[self]
+        else:
+            self.close()
+
+    def _attach(self, instance_id: str, give_up: float) -> None:
+        if self._control.closed:
+            return
+        manager = self._board.manager
+        instance = manager.live.get(instance_id) or manager.ended.get(instance_id)
+        if instance is None:
+            self._refuse(instance_id, "unknown", f"This daemon has no instance {instance_id!r}.")
+        elif not instance.is_taken_for(self):
+            self._instances[instance_id] = instance
+            instance.attach(self)
+        elif self._loop.time() < give_up and not instance.blueprint.request.owner:
+            self._loop.call_later(0.05, self._attach, instance_id, give_up)
+        else:
+            self._refuse(instance_id, "busy", f"{instance} is in use, and takes one client at a time.")
+
+    def _refuse(self, instance_id: str, reason: str, message: str) -> None:
+        self.send({"event": "lost", "instance": instance_id, "loss": {"reason": reason, "message": message}})
+
+    def _on_close(self) -> None:
+        self._timer.cancel()
+        self._board.strangers.pop(self, None)
+        self._board.callers.discard(self)
+        for instance in self._instances.values():
+            instance.detach(self)
+
+
+class _Switchboard:
+    def __init__(self, manager: Manager, identity: Identity) -> None:
+        self.manager, self.identity = manager, identity
+        self.callers: set[_Caller] = set()
+        self.strangers: dict[_Caller, None] = {}
+        """Callers that have not shown the token yet, oldest first."""
+
+    async def accept(self, listener: socket.socket) -> None:
+        while True:
+            try:
+                sock, _ = await asyncio.get_running_loop().sock_accept(listener)
+            except OSError:  # Out of descriptors, for now.
+                await asyncio.sleep(0.5)
+                continue
+            if len(self.strangers) >= _MOST_STRANGERS:
+                next(iter(self.strangers)).close()
+            caller = _Caller(sock, self)
+            self.callers.add(caller)
+            self.strangers[caller] = None
+            await asyncio.sleep(0)
+
+
+@contextlib.asynccontextmanager
+async def serve_switchboard(manager: Manager, identity: Identity) -> AsyncIterator[None]:
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+        try:
+            with control.short_path(str(identity.socket)) as address:
+                listener.bind(address)
+            identity.socket.chmod(0o660 if manager.services.folders.group_access else 0o600)
+        except OSError as error:
+            raise SetupError(f"cannot listen on {identity.socket}: {error.strerror}") from None
+        listener.listen(1024)
+        listener.setblocking(False)
+        board = _Switchboard(manager, identity)
+        accepting = asyncio.create_task(board.accept(listener))
+        try:
+            yield
+        finally:
+            accepting.cancel()
+            await asyncio.wait([accepting])
+            for caller in list(board.callers):
+                caller.close()

@@ -1,0 +1,101 @@
+"""HTTP connections as things that can hold leases, and that must earn their place with the token."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import Callable
+from typing import Any
+
+import h11
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from simd.serving.rest.problems import error_response
+from simd.serving.rest.strangers import Pass
+from simd.supervision.instance import Instance
+
+_STALL_SECONDS = 15.0
+_PEER_SECONDS = 60.0
+
+
+class Connection(H11Protocol):
+    """Routes find it in `request.state.connection`."""
+
+    def __init__(self, visitor: Pass, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.app_state = {**self.app_state, "connection": self}
+        self.lost: asyncio.Future[None] = self.loop.create_future()
+        self.leased: list[Instance] = []
+        self._visitor, self._trusted = visitor, False
+        self._timer: asyncio.TimerHandle | None = None
+        self._silence_seconds: float | None = None
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._set_timer(_STALL_SECONDS, transport.abort)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._visitor.hand_in()
+        self._set_timer(None, self.transport.abort)
+        self.lost.set_result(None)
+        for instance in self.leased:
+            instance.stop("released", "was ended, because its client's connection ended")
+
+    def on_response_complete(self) -> None:
+        # Uvicorn's own timer stops at the next byte, and so would wait for ever for half a request.
+        if not (self.leased or self.lost.done()):
+            self._set_timer(_STALL_SECONDS, self.transport.abort)
+        super().on_response_complete()
+
+    def timeout_keep_alive_handler(self) -> None:
+        if not self.leased:
+            self.transport.close()
+
+    def send_400_response(self, msg: str) -> None:
+        if self.cycle and not self.cycle.response_complete:
+            self.cycle.disconnected = True
+        if self.conn.our_state in (h11.IDLE, h11.SEND_RESPONSE):
+            answer = error_response(400, "bad_request", "the request is not valid HTTP/1.1, or its head is too long")
+            head = b"".join(b"%s: %s\r\n" % header for header in answer.raw_headers)
+            self.transport.write(b"HTTP/1.1 400 Bad Request\r\nconnection: close\r\n%s\r\n%s" % (head, answer.body))
+        self.transport.close()
+
+    def trust(self) -> None:
+        """A request has shown the token, and may take as long as it needs."""
+        if not self.leased:
+            self._set_timer(None, self.transport.abort)
+        if not self._trusted:
+            self._trusted = True
+            self._visitor.hand_in()
+            self.watch_peer(_PEER_SECONDS)
+
+    def watch_peer(self, timeout: float) -> None:
+        """Has the kernel end the connection if the peer's kernel stops answering."""
+        if self.transport.is_closing():
+            return
+        sock, interval = self.transport.get_extra_info("socket"), max(int(timeout / 6), 1)
+        with contextlib.suppress(OSError):
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, interval)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, interval)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(max(timeout - interval, 1) * 1000))
+
+    def expect_heartbeats(self, timeout: float) -> None:
+        """For a peer behind a proxy, whose kernel would answer for a client that is long gone."""
+        self._silence_seconds = timeout
+        self.beat()
+
+    def beat(self) -> None:
+        self._set_timer(self._silence_seconds, self._fell_silent)
+
+    def _fell_silent(self) -> None:
+        # A client that holds the GIL sends no heartbeat, but gRPC's own threads keep its stream alive.
+        if any(instance.client for instance in self.leased):
+            self._set_timer(0.25, self._fell_silent)
+        else:
+            self.transport.abort()
+
+    def _set_timer(self, seconds: float | None, action: Callable[[], None]) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None if seconds is None else self.loop.call_later(seconds, action)

@@ -1,0 +1,80 @@
+"""Checks the token, and bounds the body, before anything parses a request."""
+
+from collections import Counter
+from collections.abc import Collection
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from simd.errors import Refusal
+from simd.serving.rest.bodies import Stalled, read_json_body
+from simd.serving.rest.problems import error_response
+from simd_client.daemons import tokens
+
+# The dashboard holds the token, so nothing on this origin may run or reach anything but the daemon's own files.
+_CONTENT_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+)
+_HEADERS = {
+    "Content-Security-Policy": _CONTENT_POLICY,
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, token: str, public: Collection[str], refusals: Counter[str]) -> None:
+        self._app, self._token, self._public, self._refusals = app, token, public, refusals
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return
+        if scope["method"] == "HEAD":
+            scope = {**scope, "method": "GET"}  # Uvicorn still knows to leave the body out.
+        send = _with_headers(send)
+        scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and tokens.matches(given.strip(), self._token):
+            scope["state"]["connection"].trust()
+            await self._serve(scope, receive, send)
+        elif scope["path"] in self._public and scope["method"] == "GET":
+            await self._app(scope, receive, send)
+        else:
+            self._refusals["unauthorized"] += 1
+            detail = f"the token is {'wrong' if given else 'missing'}; run `simd token` on the daemon's host to get it"
+            await error_response(401, "unauthorized", detail)(scope, receive, send)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            body = await read_json_body(Headers(scope=scope), receive)
+        except ClientDisconnect:
+            return
+        except Refusal as refusal:
+            response = error_response(refusal.status, refusal.code, str(refusal))
+            if isinstance(refusal, Stalled):
+                response.headers["Connection"] = "close"
+            await response(scope, receive, send)
+            return
+        # Whatever it was labelled: `curl -d` says that it sends a form.
+        MutableHeaders(scope=scope)["Content-Type"] = "application/json"
+        await self._app(scope, _replay(body, receive), send)
+
+
+def _with_headers(send: Send) -> Send:
+    async def sending(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            MutableHeaders(scope=message).update(_HEADERS)
+        await send(message)
+
+    return sending
+
+
+def _replay(body: bytes, receive: Receive) -> Receive:
+    unread = [body]
+
+    async def replay() -> Message:
+        return {"type": "http.request", "body": unread.pop()} if unread else await receive()
+
+    return replay

@@ -1,0 +1,100 @@
+"""Prometheus metrics, read from the daemon's own figures at each scrape. What is not known has no sample."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from simd.errors import NoCapacity, SpawnFailed
+from simd.serving.identity import Identity
+from simd.serving.rest import models, views
+from simd.supervision.manager import Manager
+from simd.supervision.policy.states import ENDED, State
+from simd.worker.counters import LATENCY_BOUNDS, Counts
+
+MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_Rows = Iterable[tuple[Sequence[str], float | None]]
+# Present from the start, so that a rate sees the first one.
+_REFUSALS = (NoCapacity.code, SpawnFailed.code, "unauthorized")
+_PER_INSTANCE = {
+    "ram_bytes": "RAM of an instance's whole process tree.",
+    "vram_bytes": "VRAM of an instance's whole process tree.",
+    "memory_limit_bytes": "The RAM above which an instance is killed.",
+}
+
+
+def exposition(manager: Manager, identity: Identity) -> bytes:
+    registry = CollectorRegistry()
+    ProcessCollector(registry=registry)
+    registry.register(_Daemon(manager, identity))
+    return generate_latest(registry)
+
+
+class _Daemon(Collector):
+    def __init__(self, manager: Manager, identity: Identity) -> None:
+        self._manager, self._identity = manager, identity
+
+    def collect(self) -> Iterator[Metric]:
+        manager = self._manager
+        yield from host_metrics(views.status(self._identity, manager))
+        instances = [views.instance_info(instance, manager, "") for instance in manager.live.values()]
+        for field, meaning in _PER_INSTANCE.items():
+            # Not `instance`, which is Prometheus's own label for a target.
+            rows = (((info.id, info.env), getattr(info, field)) for info in instances)
+            yield _gauge(f"instance_{field}", meaning, ("id", "env"), rows)
+        yield from _work(_counts_by_env(manager))
+        restarts = manager.services.restarts.items()
+        yield _counter("restarts", "Processes that were replaced.", ("env", "reason"), restarts)
+        refusals = (((code,), manager.refusals[code]) for code in sorted({*_REFUSALS, *manager.refusals}))
+        yield _counter("refusals", "Spawns that failed, and REST requests without the token.", ("reason",), refusals)
+
+
+def host_metrics(status: models.Status) -> Iterator[Metric]:
+    build = [((status.daemon.version, status.accounting), 1)]
+    yield _gauge("info", "The daemon's version, and how it measures memory.", ("version", "accounting"), build)
+    states = (((state.value,), status.instances.get(state.value, 0)) for state in State if state not in ENDED)
+    yield _gauge("instances", "Live instances.", ("state",), states)
+    for field, value in status.memory:
+        yield _gauge(f"ram_{field}", models.MemoryInfo.model_fields[field].description or "", (), [((), value)])
+    for field, definition in models.GpuInfo.model_fields.items():
+        if field.endswith("_bytes"):
+            rows = (((str(gpu.index), gpu.uuid, gpu.name), getattr(gpu, field)) for gpu in status.gpus)
+            yield _gauge(f"vram_{field}", definition.description or "", ("gpu", "uuid", "name"), rows)
+
+
+def _counts_by_env(manager: Manager) -> dict[str, Counts]:
+    totals = defaultdict(Counts, manager.services.past_counts)
+    for instance in manager.live.values():
+        if instance.current and instance.description:  # A name that never started gets no series.
+            totals[instance.blueprint.name] = totals[instance.blueprint.name].plus(instance.current.counts)
+    return totals
+
+
+def _work(totals: Mapping[str, Counts]) -> Iterator[Metric]:
+    for field, meaning in {"steps": "Steps taken.", "resets": "Resets.", "episodes": "Episodes that ended."}.items():
+        yield _counter(field, meaning, ("env",), (((env,), getattr(counts, field)) for env, counts in totals.items()))
+    latency = HistogramMetricFamily("simd_step_seconds", "Time in env.step(), inside the worker.", labels=["env"])
+    bounds = [*map(str, LATENCY_BOUNDS), "+Inf"]
+    for env, counts in totals.items():
+        buckets = list(zip(bounds, accumulate(counts.latency_buckets), strict=True))
+        latency.add_metric([env], buckets, counts.step_nanoseconds / 1e9)
+    yield latency
+
+
+def _gauge(name: str, meaning: str, labels: Sequence[str], rows: _Rows) -> Metric:
+    return _fill(GaugeMetricFamily(f"simd_{name}", meaning, labels=labels), rows)
+
+
+def _counter(name: str, meaning: str, labels: Sequence[str], rows: _Rows) -> Metric:
+    return _fill(CounterMetricFamily(f"simd_{name}", meaning, labels=labels), rows)
+
+
+def _fill(family: GaugeMetricFamily | CounterMetricFamily, rows: _Rows) -> Metric:
+    for labels, value in rows:
+        if value is not None:
+            family.add_metric(labels, value)
+    return family

@@ -1,0 +1,157 @@
+"""What the API answers. A figure that is not known is null, never 0."""
+
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from simd.supervision.policy.states import State
+
+
+class Problem(BaseModel):
+    error: str = Field(description="A code for programs, such as `no_capacity`.")
+    detail: str
+    exception: dict[str, Any] | None = Field(None, description="`types` and `traceback`, if the env raised.")
+
+
+class HealthInfo(BaseModel):
+    status: str = "ok"
+    id: str
+    token_file: str | None = None
+    proof: str | None = None
+
+
+class DaemonInfo(BaseModel):
+    id: str = Field(description="New at each start.")
+    version: str
+    pid: int
+    port: int
+    grpc_port: int
+    tls: bool
+    socket: str
+    max_message_bytes: int
+    uptime_seconds: float
+
+
+class ExitInfo(BaseModel):
+    reason: str
+    message: str
+    signal: str | None
+    code: int | None
+    log_tail: str
+    time: float
+
+
+class InstanceInfo(BaseModel):
+    id: str
+    env: str
+    simulator: str
+    state: State
+    generation: int = Field(description="How many processes it has had.")
+    pid: int | None
+    endpoint: str = Field(description="The gateway, as host:port, at which gRPC calls name this id.")
+    leased: bool
+    created: float
+    ram_bytes: int | None = Field(description="Of the whole process tree, with shared pages counted once.")
+    peak_ram_bytes: int | None
+    reserved_ram_bytes: int
+    memory_limit_bytes: int | None
+    vram_bytes: int | None
+    vram_unknown_reason: str | None
+    peak_vram_bytes: int | None
+    reserved_vram_bytes: int
+    gpu: int | None = Field(description="The card that it was seen on, or else the one it was given.")
+    gpu_name: str | None
+    renderer: str | None
+    cpu_percent: float | None
+    steps: int
+    steps_per_second: float | None
+    last_exit: ExitInfo | None
+    history: list["HistoryPoint"] | None = Field(None, description="About two minutes, with `?history=true`.")
+
+
+class HistoryPoint(BaseModel):
+    time: float
+    ram_bytes: int | None
+    vram_bytes: int | None
+    cpu_percent: float | None
+    steps_per_second: float | None
+
+
+class InstanceList(BaseModel):
+    instances: list[InstanceInfo]
+
+
+class LeaseInfo(BaseModel):
+    timeout: float = Field(description="Seconds after which a client that is cut off loses its instances.")
+    heartbeat: bool = Field(description="The client must send `PUT /v1/lease` on this connection more often than that.")
+
+
+class Spawned(InstanceList):
+    daemon: DaemonInfo
+    warnings: list[str]
+    lease: LeaseInfo | None
+    descriptions: list[str] = Field(description="For a lease: each distinct description, as a base64 Value.")
+
+
+class DescriptionInfo(BaseModel):
+    id: str
+    env: str
+    kwargs: dict[str, Any]
+    packed_kwargs: dict[str, str]
+    description: str = Field(description="Spaces, metadata and render mode, as a base64 Value.")
+    daemon: DaemonInfo
+
+
+class LogText(BaseModel):
+    text: str
+    next_offset: int
+
+
+class MemoryInfo(BaseModel):
+    total_bytes: int = Field(description="The host's RAM, or the container's limit.")
+    available_bytes: int = Field(description="What is left of the host's RAM, after all its programs.")
+    budget_bytes: int = Field(description="What all instances together may take.")
+    used_bytes: int = Field(description="What the instances use.")
+    reserved_bytes: int = Field(description="For each instance, the larger of its reservation and its use.")
+    room_bytes: int = Field(description="What new instances could have.")
+
+
+class GpuInfo(BaseModel):
+    index: int
+    name: str
+    uuid: str
+    total_bytes: int | None = Field(description="The card's VRAM.")
+    free_bytes: int | None = Field(description="What is left of the card's VRAM, after all its programs.")
+    budget_bytes: int | None = Field(description="What the instances on the card may take together.")
+    reserved_bytes: int = Field(description="For each instance on the card, the larger of its reservation and its use.")
+    room_bytes: int | None = Field(description="What new instances could have of the card.")
+    instances: int
+
+
+class Status(BaseModel):
+    daemon: DaemonInfo
+    hostname: str
+    cpus: int
+    restricted: bool
+    accounting: str = Field(description="How memory is measured and bounded: `cgroup` or `polling`.")
+    memory: MemoryInfo
+    gpus: list[GpuInfo]
+    vram_unknown_reason: str | None
+    instances: dict[str, int] = Field(description="Live instances by state.")
+    instance_room: int = Field(description="How many more `resources.max_instances` allows.")
+    renderers: list[str] = Field(description="Those in use.")
+
+
+class EnvInfo(BaseModel):
+    name: str
+    simulator: str
+    source: str = Field(description="Its id, factory, world or task.")
+    python: str | None
+    memory_bytes: int | None
+    memory_limit_bytes: int | None
+    vram_bytes: int | None
+
+
+class EnvList(BaseModel):
+    envs: list[EnvInfo]
+    gymnasium: dict[str, dict[str, Any]] = Field(description="The daemon's Gymnasium ids, with their time limits.")

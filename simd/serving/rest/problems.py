@@ -1,0 +1,84 @@
+"""The one form that errors take."""
+
+import difflib
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse, Response
+
+from simd.errors import Refusal, SpawnFailed
+from simd.serving.rest.models import Problem
+from simd.supervision.spawn_request import SpawnRequest
+
+_MEANINGS = {
+    400: "The request is malformed.",
+    401: "The token is missing or wrong.",
+    403: "The daemon is restricted, and its config does not allow this.",
+    404: "No instance has that id.",
+    409: "Not possible in the present state, or the id prefix fits several instances.",
+    413: "The body is too large.",
+    422: "A field is invalid, or an env that was to start could not.",
+    429: "The host has no room.",
+    503: "The daemon is stopping.",
+}
+
+
+class TooLarge(Refusal):
+    status, code = 413, "too_large"
+
+
+def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """For the OpenAPI spec."""
+    return {status: {"model": Problem, "description": _MEANINGS[status]} for status in statuses}
+
+
+def error_response(status: int, code: str, detail: str, **extra: object) -> JSONResponse:
+    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+    printable = detail.encode(errors="backslashreplace").decode()
+    return JSONResponse({"error": code, "detail": printable, **extra}, status, headers)
+
+
+def handle_errors(app: FastAPI) -> None:
+    app.exception_handler(Refusal)(_refused)
+    app.exception_handler(RequestValidationError)(_invalid)
+    app.exception_handler(HTTPException)(_http_error)
+    app.exception_handler(Exception)(_bug)
+
+
+async def _refused(request: Request, error: Refusal) -> Response:
+    raised = error.exception if isinstance(error, SpawnFailed) else None
+    extra = {"exception": {"types": raised["types"], "traceback": raised["traceback"]}} if raised else {}
+    return error_response(error.status, error.code, str(error), **extra)
+
+
+async def _invalid(request: Request, error: RequestValidationError) -> Response:
+    causes = []
+    for detail in error.errors()[:10]:
+        where = ".".join(str(part)[:80] for part in detail["loc"][1:8]) or "the body"
+        cause = detail["msg"].removeprefix("Value error, ")
+        if detail["type"] == "extra_forbidden":
+            near = difflib.get_close_matches(where, SpawnRequest.model_fields, n=1)
+            cause = f"did you mean {near[0]!r}?" if near else 'env arguments go in "kwargs"'
+            cause = f"unknown field; {cause}"
+        elif where == "the body":
+            cause = 'send a JSON object, such as {"env": "HalfCheetah-v5"}'
+        elif where == "env" and detail["type"] == "string_pattern_mismatch":
+            cause = "a name has 1 to 200 characters, and no control characters"
+        causes.append(f"{where}: {cause if len(cause) <= 300 else f'{cause[:100]}...{cause[-200:]}'}")
+    return error_response(422, "invalid", "; ".join(causes))
+
+
+async def _http_error(request: Request, error: HTTPException) -> Response:
+    code, detail = "bad_request", error.detail
+    if error.status_code in (404, 405):
+        code = "not_found" if error.status_code == 404 else code
+        detail = f"there is no route {request.method} {request.scope['path'][:200]}; /docs lists the routes"
+    response = error_response(error.status_code, code, detail)
+    response.headers.update(error.headers or {})
+    return response
+
+
+async def _bug(request: Request, error: Exception) -> Response:
+    return error_response(500, "internal", "the daemon met a fault of its own; its log has the traceback")

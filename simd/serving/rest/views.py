@@ -1,0 +1,129 @@
+"""The daemon's objects as the API shows them."""
+
+import os
+import socket
+import time
+from collections import Counter
+
+from simd.config.models import EnvConfig
+from simd.host.memory import read_memory
+from simd.serving.identity import Identity
+from simd.serving.rest import models
+from simd.supervision.instance import Instance
+from simd.supervision.manager import Manager
+from simd.supervision.policy.states import ENDED
+from simd_client import __version__
+
+
+def daemon_info(identity: Identity, manager: Manager) -> models.DaemonInfo:
+    return models.DaemonInfo(
+        id=identity.id,
+        version=__version__,
+        pid=os.getpid(),
+        port=identity.port,
+        grpc_port=identity.grpc_port,
+        tls=identity.tls,
+        socket=str(identity.socket),
+        max_message_bytes=manager.services.message_limit,
+        uptime_seconds=round(time.time() - identity.started, 1),
+    )
+
+
+def instance_info(instance: Instance, manager: Manager, endpoint: str, history: bool = False) -> models.InstanceInfo:
+    usage, current, ending, blueprint = (
+        instance.usage,
+        instance.current,
+        instance.last_exit,
+        instance.blueprint,
+    )
+    reserved = None if instance.state in ENDED else manager.ledger.reserved(instance)
+    seen_on = (gpu for gpu in manager.services.sampler.gpus.gpus if gpu.index == usage.vram.gpu)
+    gpu = next(seen_on, instance.gpu)
+    return models.InstanceInfo(
+        id=instance.id,
+        env=blueprint.name,
+        simulator=blueprint.env.simulator,
+        state=instance.state,
+        generation=instance.generation,
+        pid=current.worker.pid if current and current.worker else None,
+        endpoint=endpoint,
+        leased=blueprint.request.lease,
+        created=instance.created,
+        ram_bytes=usage.ram,
+        peak_ram_bytes=usage.peak_ram,
+        reserved_ram_bytes=reserved.ram if reserved else 0,
+        memory_limit_bytes=blueprint.env.memory_limit,
+        vram_bytes=usage.vram.bytes,
+        vram_unknown_reason=usage.vram.why_unknown,
+        peak_vram_bytes=usage.peak_vram,
+        reserved_vram_bytes=reserved.vram if reserved else 0,
+        gpu=gpu.index if gpu else None,
+        gpu_name=gpu.name if gpu else None,
+        renderer=current.renderer if current else None,
+        cpu_percent=usage.cpu_percent,
+        steps=instance.steps,
+        steps_per_second=usage.steps_per_second,
+        last_exit=models.ExitInfo(
+            reason=ending.reason,
+            message=ending.summary,
+            signal=ending.signal,
+            code=ending.code,
+            log_tail=ending.log_tail,
+            time=ending.time,
+        )
+        if ending
+        else None,
+        history=[models.HistoryPoint(**point._asdict()) for point in usage.history] if history else None,
+    )
+
+
+def status(identity: Identity, manager: Manager) -> models.Status:
+    ledger, live, host = manager.ledger, list(manager.live.values()), read_memory()
+    room = ledger.room(live)
+    return models.Status(
+        daemon=daemon_info(identity, manager),
+        hostname=socket.gethostname(),
+        cpus=len(os.sched_getaffinity(0)),
+        restricted=manager.config.restrict,
+        accounting="cgroup" if manager.services.cgroups.root else "polling",
+        memory=models.MemoryInfo(
+            total_bytes=host.total,
+            available_bytes=host.available,
+            budget_bytes=ledger.budget,
+            used_bytes=sum(instance.usage.ram or 0 for instance in live),
+            reserved_bytes=sum(ledger.charge(instance).ram for instance in live),
+            room_bytes=max(room.ram, 0),
+        ),
+        gpus=[
+            models.GpuInfo(
+                index=gpu.index,
+                name=gpu.name,
+                uuid=gpu.uuid,
+                total_bytes=gpu.total,
+                free_bytes=gpu.free,
+                budget_bytes=ledger.vram_budget(gpu),
+                reserved_bytes=sum(ledger.charge(i).vram for i in live if i.gpu and i.gpu.index == gpu.index),
+                room_bytes=None if (vram := room.gpus[gpu.index].vram) is None else max(vram, 0),
+                instances=room.gpus[gpu.index].instances,
+            )
+            for gpu in ledger.gpus
+            if gpu.index in room.gpus
+        ],
+        vram_unknown_reason=manager.services.sampler.gpus.problem,
+        instances=Counter(instance.state.value for instance in live),
+        instance_room=max(room.instances, 0),
+        renderers=sorted({i.current.renderer for i in live if i.current and i.current.renderer}),
+    )
+
+
+def env_info(name: str, env: EnvConfig) -> models.EnvInfo:
+    sources = (getattr(env, key, None) for key in ("task", "world", "id", "factory"))
+    return models.EnvInfo(
+        name=name,
+        simulator=env.simulator,
+        source=str(next(filter(None, sources), "")),
+        python=env.python,
+        memory_bytes=env.memory,
+        memory_limit_bytes=env.memory_limit,
+        vram_bytes=env.vram,
+    )

@@ -1,0 +1,134 @@
+"""The host's budgets, what each instance holds of them, and what each kind of env has been seen to need."""
+
+import textwrap
+from collections import Counter, OrderedDict
+from collections.abc import Collection
+
+from simd.config.models import EnvConfig, Resources
+from simd.errors import SpawnFailed
+from simd.host.gpu import Gpu
+from simd.host.memory import read_memory
+from simd.host.sampler import Sampler
+from simd.supervision.instance import Instance
+from simd.supervision.policy.admission import GpuRoom, Need, Room
+from simd.supervision.spawn_request import Blueprint
+from simd_client.units import format_size
+
+# No Python worker with NumPy takes less, so an env that has never been measured reserves this.
+_SMALLEST_NEED = Need(ram=20 * 10**6)
+_HEADROOM = 1.1
+_REMEMBERED_KINDS = 1024
+# Later growth is a leak, and no guide to what the next instance will need.
+_LEARNING_RESETS = 2
+
+
+class Ledger:
+    def __init__(self, resources: Resources, sampler: Sampler) -> None:
+        self._sampler = sampler
+        self._learned: OrderedDict[str, Need] = OrderedDict()
+        self.configure(resources)
+
+    def configure(self, resources: Resources) -> None:
+        total = read_memory().total
+        self.resources, self.budget = resources, resources.memory or int(total * 0.8)
+        usual_min_free = min(max(total // 32, 64 * 10**6), 2 * 10**9)
+        self.min_free = usual_min_free if resources.min_free is None else resources.min_free
+
+    @property
+    def gpus(self) -> list[Gpu]:
+        """Those that simd may use."""
+        chosen = self.resources.gpus
+        return [gpu for gpu in self._sampler.gpus.gpus if chosen is None or gpu.index in chosen or gpu.uuid in chosen]
+
+    def candidates(self, env: EnvConfig) -> list[Gpu]:
+        if env.gpu in ("auto", "any", "none"):
+            return [] if env.gpu == "none" else self.gpus
+        named = [gpu for gpu in self.gpus if env.gpu in (gpu.index, gpu.uuid)]
+        if not named:
+            valid = ", ".join(f"{gpu.index} ({gpu.name})" for gpu in self.gpus)
+            none = 'it has no NVIDIA GPU to choose. Use gpu = "auto", or "any" for another make'
+            raise SpawnFailed(f"there is no GPU {env.gpu} on this host: {f'choose from {valid}' if valid else none}")
+        return named
+
+    def knows(self, blueprint: Blueprint) -> bool:
+        env = blueprint.env
+        declared = env.memory is not None and (env.vram is not None or not self.candidates(env))
+        return declared or blueprint.kind in self._learned
+
+    def need(self, env: EnvConfig, kind: str) -> Need:
+        learned = self._learned.get(kind, _SMALLEST_NEED)
+        ram = min(learned.ram, env.memory_limit or learned.ram) if env.memory is None else env.memory
+        return Need(ram, learned.vram if env.vram is None else env.vram)
+
+    def learn(self, instance: Instance) -> None:
+        generation, usage = instance.current, instance.usage
+        if generation is None or generation.sample is None or generation.sample.is_rough:
+            return
+        if usage.ram and generation.counts.resets <= _LEARNING_RESETS:
+            known = self._learned.pop(instance.kind, Need(0))
+            ram, vram = (
+                int((usage.ram + generation.expected_growth) * _HEADROOM),
+                int((usage.vram.bytes or 0) * _HEADROOM),
+            )
+            self._learned[instance.kind] = Need(max(known.ram, ram), max(known.vram, vram))
+            if len(self._learned) > _REMEMBERED_KINDS:
+                self._learned.popitem(last=False)
+
+    def reserved(self, instance: Instance) -> Need:
+        return self.need(instance.blueprint.env, instance.kind)
+
+    def charge(self, instance: Instance) -> Need:
+        """Its reservation, or its use if that is more."""
+        reserved, usage = self.reserved(instance), instance.usage
+        return Need(max(reserved.ram, usage.ram or 0), max(reserved.vram, usage.vram.bytes or 0))
+
+    def room(
+        self, instances: Collection[Instance], credit: Collection[Instance] = (), only_budgets: bool = False
+    ) -> Room:
+        """What is left of the budgets, and no more than the host really has once reservations are used.
+
+        What the instances in `credit` use counts as free.
+        """
+        charges = {instance: self.charge(instance) for instance in instances}
+        ram = self.budget - sum(charge.ram for charge in charges.values())
+        if not only_budgets:
+            promised = sum(charge.ram - (instance.usage.ram or 0) for instance, charge in charges.items())
+            promised -= sum(instance.usage.ram or 0 for instance in credit)
+            ram = min(ram, read_memory().available - self.min_free - promised)
+        gpus = {}
+        for gpu in self.gpus:
+            here = {i: charge.vram for i, charge in charges.items() if i.gpu and i.gpu.index == gpu.index}
+            budget = self.vram_budget(gpu)
+            vram = None if budget is None else budget - sum(here.values())
+            if vram is not None and gpu.free is not None and not only_budgets:
+                # Where a process's VRAM cannot be told, a ready one is taken to have what it reserved.
+                unused = [
+                    c - (i.usage.vram.bytes or 0)
+                    for i, c in here.items()
+                    if i.usage.vram.bytes is not None or not i.description
+                ]
+                freed = [i.usage.vram.bytes or 0 for i in credit if i.gpu and i.gpu.index == gpu.index]
+                vram = min(vram, gpu.free - sum(unused) + sum(freed))
+            gpus[gpu.index] = GpuRoom(vram, len(here))
+        return Room(ram, self.resources.max_instances - len(instances), gpus)
+
+    def vram_budget(self, gpu: Gpu) -> int | None:
+        return min(filter(None, (self.resources.vram, gpu.total)), default=None)
+
+    def holders(self, instances: Collection[Instance], resource: str) -> str:
+        """Who has the rest."""
+        held: Counter[str] = Counter()
+        ids: dict[str, list[str]] = {}
+        for instance in instances:
+            charge = self.charge(instance)
+            held[instance.blueprint.name] += charge.vram if resource == "vram" else charge.ram
+            ids.setdefault(instance.blueprint.name, []).append(instance.id)
+        parts = [
+            f"{format_size(size)} by {len(ids[name])} x {name} ({textwrap.shorten(', '.join(ids[name]), 40)})"
+            for name, size in held.most_common(5)
+        ]
+        text = f"Held: {'; '.join(parts)}." if parts else "No instance holds any."
+        if resource != "ram":
+            return text
+        budget, available = format_size(self.budget), format_size(read_memory().available)
+        return f"{text} The budget (resources.memory) is {budget}, and the host has {available} available."

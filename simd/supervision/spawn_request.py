@@ -1,0 +1,106 @@
+"""A request and the config, resolved into everything that an instance needs to start."""
+
+import difflib
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from simd.config.models import Config, EnvConfig, Limits
+from simd.config.types import Duration
+from simd.errors import Forbidden, SpawnFailed
+from simd.launchers import LAUNCHERS
+from simd.launchers.base import Launcher
+from simd.launchers.gym import GymConfig
+from simd.launchers.site import find_python
+from simd.supervision.policy import bounds
+
+MAX_COUNT = 4096
+
+
+class SpawnRequest(Limits):
+    env: Annotated[str, Field(pattern=r"^[^\x00-\x1f]{1,200}$", examples=["HalfCheetah-v5"])]
+    kwargs: dict[str, Any] = Field({}, description="Keyword arguments for the env.")
+    packed_kwargs: dict[str, str] = Field({}, description="Those that JSON would alter, each as a base64 Value.")
+    count: Annotated[int, Field(ge=1, le=MAX_COUNT, strict=True)] = 1
+    wait: Duration = Field(0.0, description="How long to wait for room.")
+    prefer_rgb_array: bool = Field(False, description="Use that render mode if none is set and the env takes one.")
+    lease: bool = Field(False, description="End the instances when this request's connection ends.")
+    owner: str = Field("", max_length=200, description="A secret that streams must give to use the instances.")
+    client_socket: str = Field(
+        "",
+        max_length=200,
+        description='"IP PORT" of the client\'s own end. If a proxy is between, it must heartbeat.',
+    )
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    name: str
+    env: EnvConfig
+    launcher: Launcher
+    python: str
+    cwd: Path
+    request: SpawnRequest
+    restricted: bool
+    known_names: list[str]
+    warnings: list[str]
+
+    @property
+    def kind(self) -> str:
+        """Equal for instances that should need the same memory."""
+        request = self.request
+        settings = self.env.model_dump(mode="json", exclude=set(Limits.model_fields))
+        parts = [self.name, settings, request.kwargs, request.packed_kwargs, request.prefer_rgb_array]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+    def worker_spec(self) -> dict[str, Any]:
+        env = self.env
+        allowed = {"attributes": env.allowed_attributes, "methods": env.allowed_methods}
+        may_render = not self.restricted or "render_mode" in env.allowed_kwargs
+        return {
+            **env.model_dump(mode="json", include={"path", "wrappers", "pixels", "action_repeat", "render_quality"}),
+            "kwargs": {**env.kwargs, **self.request.kwargs},
+            "packed_kwargs": self.request.packed_kwargs,
+            "prefer_rgb_array": self.request.prefer_rgb_array and may_render,
+            "allowed": allowed if self.restricted else None,
+            "recycles": bounds.recycles(env),
+        }
+
+
+def resolve(request: SpawnRequest, config: Config) -> Blueprint:
+    env = config.envs.get(request.env) or _unlisted(request.env, config)
+    refused = sorted({*request.kwargs, *request.packed_kwargs} - set(env.allowed_kwargs))
+    if config.restrict and refused:
+        raise Forbidden(f"the daemon is restricted, and {request.env} has no {', '.join(refused)} in allowed_kwargs")
+    asked = {name: getattr(request, name) for name in request.model_fields_set & set(Limits.model_fields)}
+    granted, warnings = bounds.tighten(env, {name: value for name, value in asked.items() if value is not None})
+    env = env.model_copy(update=granted)
+    launcher = LAUNCHERS[env.simulator]
+    health = launcher.check(env)
+    if health.state != "healthy":
+        raise SpawnFailed(f"{request.env} cannot run here: {health}")
+    cwd = env.cwd or _own_folder()
+    names = list(config.envs)
+    return Blueprint(request.env, env, launcher, find_python(env), cwd, request, config.restrict, names, warnings)
+
+
+def _unlisted(name: str, config: Config) -> EnvConfig:
+    if config.restrict:
+        near = difflib.get_close_matches(name, config.envs, n=3)
+        offer = f"did you mean {' or '.join(near)}?" if near else f"it has {', '.join(config.envs) or 'none'}"
+        raise Forbidden(f"the daemon is restricted to the envs in its config, and {name!r} is not one; {offer}")
+    for launcher in LAUNCHERS.values():
+        if env := launcher.resolve(name, config):
+            return env
+    return GymConfig(id=name, **config.defaults.model_dump(exclude_unset=True))
+
+
+def _own_folder() -> Path:
+    try:
+        return Path.cwd()
+    except OSError:  # It was deleted under the daemon.
+        return Path("/")

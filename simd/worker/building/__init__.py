@@ -1,0 +1,1 @@
+"""From the daemon's spec to a wrapped env."""

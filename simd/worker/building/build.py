@@ -1,0 +1,105 @@
+"""From the daemon's spec to a wrapped env, and from that env to its description."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from typing import Any, Callable
+
+import numpy as np
+
+from simd.worker.attributes import layers
+from simd.worker.building import graphics, wrappers
+from simd.worker.building.compat import LegacyEnv, is_modern
+from simd.worker.faults import Unbuildable
+from simd_client.wire.packing import unpack
+
+
+def load(name: str) -> Any:
+    """The object that "module:attribute" names."""
+    module, _, path = name.partition(":")
+    found: Any = importlib.import_module(module)
+    for attribute in path.split("."):
+        if not hasattr(found, attribute):
+            raise Unbuildable(f"{name} does not exist: {found!r} has no {attribute!r}")
+        found = getattr(found, attribute)
+    return found
+
+
+def construct(factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
+    """Calls a factory as `gymnasium.make` would, and adapts what it returns if that is of an older style."""
+    kwargs = dict(kwargs)
+    limit, render_mode = kwargs.pop("max_episode_steps", None), kwargs.get("render_mode")
+    if limit is not None and not (isinstance(limit, (int, np.integer)) and (limit == -1 or limit > 0)):
+        raise Unbuildable(f"max_episode_steps must be a whole number above 0, or -1 for no limit, not {limit!r}")
+    try:
+        env = factory(**kwargs)
+    except TypeError as error:
+        # Before gym 0.26 the mode was an argument of render(), not of the constructor.
+        if "render_mode" not in kwargs or not rejects_render_mode(error):
+            raise
+        del kwargs["render_mode"]
+        env = factory(**kwargs)
+        if is_modern(env) and env.render_mode not in (None, render_mode):
+            raise
+    if not all(hasattr(env, name) for name in ("reset", "step", "observation_space", "action_space")):
+        raise Unbuildable(f"the factory returned a {type(env).__name__}, which lacks reset, step or the spaces")
+    if not is_modern(env):
+        env = LegacyEnv(env, render_mode)
+    elif env.render_mode is None and render_mode in env.metadata.get("render_modes", ()):
+        env.unwrapped.render_mode = render_mode
+    return env if limit is None or limit == -1 else wrappers.TimeLimit(env, int(limit))
+
+
+def rejects_render_mode(error: TypeError) -> bool:
+    # The second is what a class with no constructor says.
+    return "unexpected keyword argument 'render_mode'" in str(error) or str(error).endswith("takes no arguments")
+
+
+def build(spec: dict[str, Any]) -> Any:
+    """An adapter is a module with `make(options, kwargs)`, which returns an env in Gymnasium's style."""
+    sys.path[1:1] = spec["path"]
+    kwargs = {**spec["kwargs"], **{name: unpack(text) for name, text in spec["packed_kwargs"].items()}}
+    make = importlib.import_module(spec["adapter"]).make
+    if spec["pixels"]:
+        kwargs.setdefault("render_mode", "rgb_array")
+    env = None
+    if spec["prefer_rgb_array"] and "render_mode" not in kwargs:
+        try:
+            env = make(spec["options"], {**kwargs, "render_mode": "rgb_array"})
+        except TypeError as error:
+            if not rejects_render_mode(error):
+                raise
+    if env is None:
+        env = make(spec["options"], kwargs)
+    if spec["render_quality"] == "fast":
+        graphics.drop_shadows_and_reflections(env)
+    if spec["action_repeat"] > 1:
+        env = wrappers.ActionRepeat(env, spec["action_repeat"])
+    if spec["pixels"]:
+        env = wrappers.Pixels(env, keep_state=spec["pixels"] == "with_state")
+    for wrapper in spec["wrappers"]:
+        env = load(wrapper["name"])(env, **wrapper["kwargs"])
+    return env
+
+
+def describe(env: Any, spec: dict[str, Any]) -> dict[str, Any]:
+    stack = list(layers(env))
+    core = env.unwrapped
+    registered = getattr(vars(core).get("legacy_core", core), "spec", None)
+    limits = [vars(layer)["_max_episode_steps"] for layer in stack[:-1] if "_max_episode_steps" in vars(layer)]
+    as_registered = spec["action_repeat"] == 1 and not spec["wrappers"] and spec["allowed"] is None
+    return {
+        "observation_space": env.observation_space,
+        "action_space": env.action_space,
+        "metadata": dict(env.metadata),
+        "render_mode": getattr(env, "render_mode", None),
+        "spec": {
+            "max_episode_steps": min(limits, default=None),
+            "reward_threshold": getattr(registered, "reward_threshold", None),
+            "nondeterministic": getattr(registered, "nondeterministic", False),
+            "limit_is_outermost": as_registered and spec["options"].get("id") is not None and len(limits) == 1,
+        },
+        "wrappers": [type(layer).__name__ for layer in stack[:-1]],
+        "attributes": None if hasattr(type(core), "__getattr__") else sorted({n for e in stack for n in dir(e)}),
+    }

@@ -1,0 +1,1 @@
+"""Pictures of a running env, for operators."""

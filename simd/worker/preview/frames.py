@@ -1,0 +1,107 @@
+"""Pictures for operators. An env in use is asked to draw only where that cannot change its run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from concurrent.futures import Future
+from typing import Any, Callable
+
+import numpy as np
+
+from simd.worker import faults, randomness
+from simd.worker.preview.camera import Camera
+from simd_client.wire.control import Message
+from simd_client.wire.packing import pack
+
+_PURE_RENDERERS = "gymnasium.envs.classic_control."
+
+
+class NoFrame(Exception):
+    pass
+
+
+class Frames:
+    def __init__(self, env: Any, spec: Message) -> None:
+        self._env, self._spec = env, spec
+        self.observation: Any = None
+        self.was_reset = False
+        self._rendered: Any = None
+        self._camera = Camera(env.unwrapped)
+
+    def render(self) -> Any:
+        """For the client."""
+        self._rendered = self._env.render()
+        return self._rendered
+
+    def answer(self, request: Message, send: Callable[[Message], None]) -> None:
+        """Sends a `frame` or a `problem`, perhaps later and from another thread."""
+        try:
+            picture = self._look(request["in_use"], request["spare_memory"], request["spare_time"])
+            if isinstance(picture, Future):
+                picture.add_done_callback(lambda drawn: send(self._report(drawn.exception() or drawn.result())))
+                return
+        except Exception as error:
+            picture = error
+        send(self._report(picture))
+
+    def _report(self, outcome: Any) -> Message:
+        if isinstance(outcome, NoFrame):
+            return {"problem": str(outcome)}
+        if isinstance(outcome, Exception):
+            return {"problem": f"rendering failed: {faults.summarize(outcome, self._spec)}"}
+        return {"frame": pack(outcome)}
+
+    def _look(self, in_use: bool, spare_memory: bool, spare_time: bool) -> Any:
+        picture = _picture_in(self.observation)
+        if picture is not None:
+            return picture
+        core, lack = self._env.unwrapped, "its observations hold no picture"
+        if self._camera.sees_scene:
+            if spare_memory or self._camera.is_open or not in_use:
+                return self._camera.shoot(self.was_reset)
+            lack = "drawing could take it over a memory limit"
+        elif not in_use:
+            picture, lack = self._draw(core), "it renders no rgb_array frames"
+        elif self.was_reset and type(core).__module__.startswith(_PURE_RENDERERS):
+            picture = self._draw(core) if spare_memory and spare_time else None
+            lack = "drawing could take it over a memory limit or a timeout"
+        if picture is None:
+            picture = _picture_in(self._rendered)
+        if picture is None:
+            raise NoFrame(f"{lack}, and its client has rendered none" if in_use else lack)
+        return picture
+
+    def _draw(self, core: Any) -> Any:
+        mode, generators = core.render_mode, randomness.save(self._env)
+        try:
+            if not self.was_reset:
+                self.observation, self.was_reset = self._env.reset()[0], True
+            picture = _picture_in(self.observation)
+            if picture is None and "rgb_array" in (mode, *core.metadata.get("render_modes", ())):
+                picture = _picture_in(core.render() if mode == "rgb_array" else _render_as_rgb_array(core))
+            return picture
+        finally:
+            randomness.restore(self._env, generators)
+
+
+def _render_as_rgb_array(core: Any) -> Any:
+    mode, core.render_mode = core.render_mode, "rgb_array"
+    try:
+        return core.render()
+    finally:
+        core.render_mode = mode
+
+
+def _picture_in(value: Any) -> Any:
+    """The first image in `value`, as height x width x 3."""
+    if isinstance(value, (Mapping, tuple, list)):
+        items = value.values() if isinstance(value, Mapping) else value
+        return next((picture for picture in map(_picture_in, items) if picture is not None), None)
+    if not isinstance(value, np.ndarray) or value.dtype != np.uint8 or not 2 <= value.ndim <= 4:
+        return None
+    image = value[-1] if value.ndim == 4 else value[..., None] if value.ndim == 2 else value
+    if image.shape[2] > 4:  # Channels, or stacked frames, come first.
+        image = np.moveaxis(image if len(image) == 3 else image[-1:], 0, 2)
+    if min(image.shape[:2]) < 8:
+        return None
+    return image[..., :3] if image.shape[2] >= 3 else np.repeat(image[..., :1], 3, axis=2)

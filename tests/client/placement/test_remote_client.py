@@ -1,0 +1,60 @@
+"""One daemon, and a client in another network namespace."""
+
+import subprocess
+import sys
+import time
+
+import gymnasium
+import pytest
+
+from tests.client.placement.checks import COUNTER
+from tests.support.daemon import Daemon, wait_until_gone
+from tests.support.equality import assert_same
+from tests.support.netns import OWN_IP, Machine, isolated
+from tests.support.waiting import wait_until
+
+LEASE_SECONDS = 6
+
+TRAINER = f"""
+import sys, simd_client
+used, unused = (simd_client.make({COUNTER!r}, transport="grpc") for _ in range(2))
+used.reset()
+print(used.instance_id, unused.instance_id, flush=True)
+sys.stdin.read()
+"""
+
+
+@isolated
+def test_a_client_in_another_namespace_steps_an_env(tmp_path):
+    with Machine() as machine, machine.daemon(tmp_path) as daemon, daemon.make("Pendulum-v1", transport="grpc") as env:
+        local = gymnasium.make("Pendulum-v1")
+        local.action_space.seed(0)
+        assert_same(env.reset(seed=0), local.reset(seed=0))
+        for _ in range(20):
+            action = local.action_space.sample()
+            assert_same(env.step(action), local.step(action))
+
+
+@pytest.fixture
+def daemon(tmp_path):
+    with Daemon(tmp_path, {"server": {"lease_timeout": LEASE_SECONDS}}, args=[f"--host={OWN_IP}"]) as daemon:
+        yield daemon
+
+
+@isolated
+def test_a_client_that_is_cut_off_loses_its_lease_in_time_and_an_idle_one_does_not(daemon):
+    with Machine() as machine, daemon.make(COUNTER, transport="grpc") as idle:
+        idle.reset()
+        command, pipe = [*machine.prefix, sys.executable, "-c", TRAINER], subprocess.PIPE
+        with subprocess.Popen(command, env=daemon.client_environ, stdin=pipe, stdout=pipe, text=True) as trainer:
+            ids = trainer.stdout.readline().split()
+            assert len(ids) == 2
+            processes = [process for instance_id in ids for process in daemon.tree(instance_id)]
+            machine.cut_off()
+            cut_at = time.monotonic()
+            wait_until(lambda: all(daemon.admin.instance(i)["state"] in ("stopping", "stopped") for i in ids))
+            assert time.monotonic() - cut_at < LEASE_SECONDS + 2  # The margin is for this test's own polling.
+            wait_until_gone(processes)
+            assert trainer.poll() is None
+            trainer.kill()
+        assert idle.step(1)[0][0] == 1

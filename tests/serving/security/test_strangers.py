@@ -1,0 +1,60 @@
+"""Unauthenticated and stalled connections cannot use up the daemon."""
+
+import contextlib
+import socket
+
+import pytest
+
+from simd.serving.rest.strangers import MOST_STRANGERS
+from simd_client.wire import control
+from tests.serving.rest import wire
+from tests.support.waiting import wait_until
+
+COUNTER = "probes:Counter-v0"
+CROWD = MOST_STRANGERS + 150
+
+
+def still_open(sockets):
+    return sum(not wire.is_hung_up(sock) for sock in sockets)
+
+
+def dial_unix(daemon):
+    sock = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    with control.short_path(str(daemon.state_dir / "run/simd.sock")) as path:
+        sock.connect(path)
+    return sock
+
+
+@pytest.mark.parametrize("door", ["http", "tls", "unix"])
+def test_a_crowd_of_strangers_is_bounded_and_keeps_no_client_out(start_daemon, certificates, door):
+    daemon = start_daemon({"server": {"tls_certificate": certificates.both}} if door == "tls" else {})
+    half_a_greeting = {"http": b"GET /healthz HTT", "tls": b"\x16\x03\x01\x02\x00\x01", "unix": b'{"nonce": "x"}'}[door]
+    with contextlib.ExitStack() as stack:
+        earlier = stack.enter_context(daemon.make(COUNTER, ca_file=certificates.ca))
+        earlier.reset()
+        crowd = [stack.enter_context((dial_unix if door == "unix" else wire.dial)(daemon)) for _ in range(CROWD)]
+        for sock in crowd:
+            with contextlib.suppress(ConnectionError):
+                sock.sendall(half_a_greeting)
+        with daemon.make(COUNTER, token=None, ca_file=certificates.ca) as later:
+            later.reset()
+            # Both of the client's connections came after the crowd, so all of that has been accepted by now.
+            assert 0 < still_open(crowd) <= MOST_STRANGERS
+        assert earlier.step(1)[1] == 1.0
+
+
+def test_stalled_connections_are_ended_on_every_port_but_an_idle_lease_is_not(start_daemon, certificates):
+    daemon, secure = start_daemon(), start_daemon({"server": {"tls_certificate": certificates.both}})
+    with contextlib.ExitStack() as stack:
+        idle = stack.enter_context(daemon.make(COUNTER, transport="grpc"))
+        idle.reset()
+        ports = (daemon.port, daemon.port, daemon.port, daemon.grpc_port, secure.port, secure.grpc_port)
+        stalled = [stack.enter_context(socket.create_connection(("127.0.0.1", port))) for port in ports]
+        stalled.append(stack.enter_context(dial_unix(daemon)))
+        stalled[0].sendall(b"POST /v1/instances HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{")
+        wire.answer(stalled[0])
+        stalled[0].sendall(b" ")
+        assert wire.call(stalled[1], daemon, "GET", "/v1/status")[0] == 200
+        stalled[1].sendall(b"GET /v1/sta")
+        wait_until(lambda: not still_open(stalled), 60, lambda: list(map(wire.is_hung_up, stalled)))
+        assert idle.step(1)[1] == 1.0
