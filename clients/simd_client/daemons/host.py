@@ -14,10 +14,12 @@ from simd_client.daemons.address import Address, join_host_port, socket_name
 from simd_client.daemons.rest import TIMEOUT_SECONDS, Connection
 from simd_client.errors import DaemonUnavailable, Unauthorized
 
-_TOKEN_FIELDS = ("_given_token", "token")
-
 
 class Host:
+    """It holds tokens only sealed, so it is safe to pickle."""
+
+    _found_token = ""
+
     def __init__(
         self,
         address: str,
@@ -28,24 +30,28 @@ class Host:
         self.address = Address.parse(address)
         self.ca_file = ca_file or os.environ.get("SIMD_CA_FILE") or None
         self._grpc_address = grpc_address or os.environ.get("SIMD_GRPC_ADDRESS")
-        self._given_token = ((token and tokens.unseal(token)) or _token_from_environ()).strip()
-        if not (self._given_token.isascii() and self._given_token.isprintable()):
+        token = token or _token_from_environ()
+        self._given_token = token and tokens.seal(token)
+        if not (self.token.isascii() and self.token.isprintable()):
             raise Unauthorized("the token holds characters that no token can; copy it again from `simd token`")
-        self.token = self._given_token
         self.daemon: dict[str, Any] = {}
         """The `daemon` object of a REST answer, once there has been one."""
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), **{name: tokens.seal(vars(self)[name]) for name in _TOKEN_FIELDS}}
+    @property
+    def token(self) -> str:
+        """The one that was given, or else the one that the latest connection found."""
+        return self._given() or tokens.unseal(self._found_token) or ""
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        opened = {name: tokens.unseal(state[name]) or _token_from_environ() for name in _TOKEN_FIELDS}
-        vars(self).update(state, **opened)
+    def _given(self) -> str:
+        token = tokens.unseal(self._given_token)
+        return _token_from_environ() if token is None else token.strip()
 
     def connect(self, timeout: float = TIMEOUT_SECONDS) -> Connection:
         connection = Connection(self.address, self.ca_file, timeout)
         try:
-            connection.token = self.token = self._given_token or self._find_token(connection)
+            if not self._given():
+                self._found_token = tokens.seal(self._find_token(connection))
+            connection.token = self.token
         except BaseException:
             connection.close()
             raise

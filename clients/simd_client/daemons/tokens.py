@@ -1,11 +1,12 @@
-"""Proving that one holds a token, and carrying one into child processes, without showing it."""
+"""Proving that one holds a token, and keeping it out of pickles and env specs."""
 
 from __future__ import annotations
 
-import hashlib
 import hmac
 import multiprocessing
 import secrets
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
 
 _SEALED = "simd-sealed:"
 
@@ -20,36 +21,37 @@ def matches(given: object, expected: str) -> bool:
     return isinstance(given, str) and hmac.compare_digest(given.encode(errors="replace"), expected.encode())
 
 
-def seal(token: str) -> str:
-    """A stand-in for `token` that is safe in a pickle or an env spec.
+class _Handle(str):
+    """A random name for a token. Only multiprocessing's own pickler sends the token along."""
 
-    Only this program and its multiprocessing children can open it: they share a random key, which the
-    standard library keeps out of pickles.
-    """
+    def __reduce__(self) -> tuple[Any, ...]:
+        return seal, (str(self),)
+
+
+def seal(token: str) -> str:
+    """A stand-in for `token` that says nothing about it, and means it only in this program and its children."""
     if token.startswith(_SEALED):
-        return token
-    nonce = secrets.token_hex(16)
-    hidden = _mask(token.encode(), nonce).hex()
-    return f"{_SEALED}{nonce}:{hidden}:{_tag(nonce, hidden)}"
+        return _Handle(token)
+    known = (handle for handle, kept in _vault().copy().items() if kept == token)
+    return _keep(next(known, _SEALED + secrets.token_hex(16)), token)
 
 
 def unseal(token: str) -> str | None:
     """The token itself, or None if another program sealed it."""
-    if not token.startswith(_SEALED):
-        return token
-    nonce, _, rest = token[len(_SEALED) :].partition(":")
-    hidden, _, tag = rest.partition(":")
-    return _mask(bytes.fromhex(hidden), nonce).decode() if matches(tag, _tag(nonce, hidden)) else None
+    return _vault().get(token) if token.startswith(_SEALED) else token
 
 
-def _key() -> str:
-    return bytes(multiprocessing.current_process().authkey).hex()
+def _vault() -> dict[str, str]:
+    # Where multiprocessing keeps its own authkey: children inherit it however they start, and it is never saved.
+    config: dict[str, dict[str, str]] = multiprocessing.current_process()._config  # type: ignore[attr-defined]
+    return config.setdefault("simd_tokens", {})
 
 
-def _tag(nonce: str, hidden: str) -> str:
-    return proof(_key(), "tag", nonce, hidden)
+def _keep(handle: str, token: str | None) -> str:
+    if token is not None:
+        _vault()[handle] = token
+    return _Handle(handle)
 
 
-def _mask(raw: bytes, nonce: str) -> bytes:
-    stream = hashlib.shake_256(proof(_key(), "mask", nonce).encode()).digest(len(raw))
-    return bytes(a ^ b for a, b in zip(raw, stream))
+# For a child that is already running, such as a pool's, and for what it sends back.
+ForkingPickler.register(_Handle, lambda handle: (_keep, (str(handle), unseal(handle))))

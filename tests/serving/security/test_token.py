@@ -2,6 +2,8 @@ import contextlib
 import copy
 import pickle
 import socket
+import subprocess
+import sys
 import traceback
 
 import grpc
@@ -9,6 +11,7 @@ import pytest
 
 import simd_client
 from simd_client.daemons import tokens
+from simd_client.daemons.host import Host
 from simd_client.wire import control
 from simd_client.wire import simd_pb2 as pb
 from tests.support.daemon import Daemon
@@ -118,9 +121,40 @@ for use in (env.reset, admin.status):
     assert daemon.python(code).split() == ["True", "True"]
 
 
-def test_a_seal_that_was_altered_does_not_open():
-    sealed = tokens.seal(TOKEN)
-    assert tokens.unseal(sealed) == TOKEN
-    assert sealed != tokens.seal(TOKEN)
-    for index in range(sealed.index(":") + 1, len(sealed)):
-        assert tokens.unseal(sealed[:index] + "z" + sealed[index + 1 :]) is None
+def test_a_seal_says_nothing_of_its_token():
+    assert tokens.unseal(tokens.seal(TOKEN)) == TOKEN
+    assert len(tokens.seal("x")) == len(tokens.seal(TOKEN))
+    assert tokens.unseal(tokens.seal(TOKEN)[:-1]) is None
+
+
+TRAINER = """
+import multiprocessing, pickle, sys
+import simd_client
+
+def count(admin):
+    return len((pickle.loads(admin) if isinstance(admin, bytes) else admin).instances())
+
+if __name__ == "__main__":
+    method, address, token = sys.argv[1:]
+    context = multiprocessing.get_context(method)
+    with context.Pool(1) as earlier:
+        admin = simd_client.Admin(address, token)
+        with context.Pool(1) as later:
+            print(earlier.apply(count, [admin]), later.apply(count, [pickle.dumps(admin)]))
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_a_token_given_by_keyword_reaches_children_started_before_and_after(daemon, tmp_path, method):
+    (tmp_path / "train.py").write_text(TRAINER)
+    command = [sys.executable, tmp_path / "train.py", method, daemon.address, TOKEN]
+    assert subprocess.check_output(command, text=True, timeout=90) == "0 0\n"
+
+
+def test_a_host_and_a_spec_that_the_first_release_saved_take_the_token_from_the_environment(daemon, monkeypatch):
+    sealed = f"simd-sealed:{'0' * 32}:{'1' * 56}:{'2' * 64}"
+    host = Host.__new__(Host)
+    vars(host).update(vars(Host(daemon.address)), _given_token=sealed, token=sealed)
+    monkeypatch.setenv("SIMD_TOKEN", TOKEN)
+    assert pickle.loads(pickle.dumps(host)).request("GET", "/v1/instances") == {"instances": []}
+    assert simd_client.Admin(daemon.address, sealed).instances() == []
