@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import re
+import reprlib
 
-_QUANTITY = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*", re.IGNORECASE | re.ASCII)
+_QUANTITY = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]*)", re.IGNORECASE | re.ASCII)
+_MOST_CHARACTERS = 100
 
 # A bare letter is binary, as it is for Docker and systemd.
 _BYTES = {"": 1, "b": 1} | {
@@ -31,7 +33,8 @@ def _split(value: object) -> tuple[float, str]:
     """The number and unit of `value`; NaN if it has no such form."""
     if isinstance(value, (int, float)) and not isinstance(value, bool) and 0 <= value < 1e30:
         return value, ""
-    match = _QUANTITY.fullmatch(value.replace("\xa0", " ")) if isinstance(value, str) else None
+    text = value if isinstance(value, str) and len(value) <= _MOST_CHARACTERS else ""
+    match = _QUANTITY.fullmatch(text.replace("\xa0", " ").strip())
     return (float(match[1]), match[2].lower()) if match else (math.nan, "")
 
 
@@ -39,7 +42,7 @@ def parse_size(value: object) -> int:
     number, unit = _split(value)
     size = number * _BYTES.get(unit, math.nan)
     if not size < 2**62:
-        raise ValueError(f'{value!r} is not a size; write one such as "600MB", "2 GiB" or "2g"')
+        raise ValueError(f'{reprlib.repr(value)} is not a size; write one such as "600MB", "2 GiB" or "2g"')
     if not unit and 0 < size < 100_000:
         raise ValueError(f'{value!r} would mean {number:g} bytes; add a unit, as in "{number:g}MB"')
     return round(size)
@@ -49,7 +52,8 @@ def parse_duration(value: object) -> float:
     number, unit = _split(value)
     seconds = number * _SECONDS.get(unit, math.nan)
     if not seconds <= _LONGEST_SECONDS:
-        raise ValueError(f'{value!r} is not a duration of up to a year; write one such as 30, "30s" or "5m"')
+        advice = 'write one such as 30, "30s" or "5m"'
+        raise ValueError(f"{reprlib.repr(value)} is not a duration of up to a year; {advice}")
     return float(seconds)
 
 

@@ -6,6 +6,9 @@ import os
 import sys
 import syslog
 
+from simd.host.logs import excerpt
+
+_MOST_CHARACTERS = 20_000
 _PRIORITIES = {
     logging.DEBUG: syslog.LOG_DEBUG,
     logging.INFO: syslog.LOG_INFO,
@@ -13,7 +16,14 @@ _PRIORITIES = {
 }
 
 
-class _JournalFormatter(logging.Formatter):
+class _Formatter(logging.Formatter):
+    """Envs and clients choose some of the text, and it must neither steer a terminal nor pass for another entry."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return "\n  ".join(excerpt(super().format(record), _MOST_CHARACTERS).splitlines())
+
+
+class _JournalFormatter(_Formatter):
     """The journal adds the time, and reads a priority from the start of each line."""
 
     def format(self, record: logging.LogRecord) -> str:
@@ -33,6 +43,6 @@ def start_logging(verbose: bool) -> None:
         handler.setFormatter(_JournalFormatter())
         faulthandler.enable()  # The watchdog sends SIGABRT, and the stacks then show where the daemon hung.
     else:
-        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+        handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     logging.basicConfig(handlers=[handler])
     logging.getLogger("simd").setLevel(logging.DEBUG if verbose else logging.INFO)

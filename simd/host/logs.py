@@ -9,12 +9,18 @@ import re
 LOG_BYTES = 256 * 1024
 _PIPE_BYTES = 2**20
 _FLOOD_PAUSE_SECONDS = 0.01
-# Escape sequences and other controls, which could rewrite the terminal that shows them.
-_CONTROLS = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# Escape sequences and other controls, which could rewrite or reorder what a terminal shows.
+_CONTROLS = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def printable(text: str) -> str:
+    text = text.encode(errors="backslashreplace").decode()
     return _CONTROLS.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def excerpt(text: str, most: int) -> str:
+    """Printable, and without its middle if it has more than `most` characters."""
+    return printable(text if len(text) <= most else f"{text[: most // 2]}...{text[-most // 2 :]}")
 
 
 class Log:

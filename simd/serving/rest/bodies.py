@@ -15,6 +15,8 @@ from simd_client.units import format_size
 from simd_client.wire.limits import MAX_DEPTH, MAX_NODES
 
 MAX_BODY_BYTES = 64 * 10**6
+_MOST_FIELDS = 100
+_MOST_ENTRIES = 10_000
 _STALL_SECONDS = 30.0
 
 
@@ -57,6 +59,7 @@ def _check_json(body: bytes) -> None:
         if "recursion" in str(error):
             raise _too_deep() from None
         raise Invalid(f"the body: not valid JSON in UTF-8: {error}") from None
+    _check_width(level[0])
     for _ in range(MAX_DEPTH + 1):
         if any(type(value) is float and not math.isfinite(value) for value in level):
             raise Invalid("the body: JSON has no NaN or infinity; send such values in packed_kwargs")
@@ -64,6 +67,17 @@ def _check_json(body: bytes) -> None:
         level = [item for value in containers for item in (value.values() if isinstance(value, dict) else value)]
     if level:
         raise _too_deep()
+
+
+def _check_width(request: object) -> None:
+    """Validation builds an error of over a kilobyte for each bad field, and for each bad entry of one."""
+    if not isinstance(request, dict):
+        return
+    if len(request) > _MOST_FIELDS:
+        raise TooLarge(f'the body has {len(request):,} fields, and the limit is {_MOST_FIELDS}; use "kwargs"')
+    for name, value in request.items():
+        if isinstance(value, dict | list) and len(value) > _MOST_ENTRIES:
+            raise TooLarge(f"{name[:80]}: {len(value):,} entries are over the limit of {_MOST_ENTRIES:,}")
 
 
 def _too_deep() -> Invalid:

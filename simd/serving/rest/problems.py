@@ -9,14 +9,16 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
 
 from simd.errors import Refusal, SpawnFailed
+from simd.host.logs import excerpt
 from simd.serving.rest.models import Problem
 from simd.supervision.spawn_request import SpawnRequest
 
+_MOST_CHARACTERS = 20_000
 _MEANINGS = {
     400: "The request is malformed.",
     401: "The token is missing or wrong.",
     403: "The daemon is restricted, and its config does not allow this.",
-    404: "No instance has that id.",
+    404: "Nothing has that id.",
     409: "Not possible in the present state, or the id prefix fits several instances.",
     413: "The body is too large.",
     422: "A field is invalid, or an env that was to start could not.",
@@ -36,8 +38,7 @@ def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
 
 def error_response(status: int, code: str, detail: str, **extra: object) -> JSONResponse:
     headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
-    printable = detail.encode(errors="backslashreplace").decode()
-    return JSONResponse({"error": code, "detail": printable, **extra}, status, headers)
+    return JSONResponse({"error": code, "detail": excerpt(detail, _MOST_CHARACTERS), **extra}, status, headers)
 
 
 def handle_errors(app: FastAPI) -> None:
@@ -49,8 +50,10 @@ def handle_errors(app: FastAPI) -> None:
 
 async def _refused(request: Request, error: Refusal) -> Response:
     raised = error.exception if isinstance(error, SpawnFailed) else None
-    extra = {"exception": {"types": raised["types"], "traceback": raised["traceback"]}} if raised else {}
-    return error_response(error.status, error.code, str(error), **extra)
+    if not raised:
+        return error_response(error.status, error.code, str(error))
+    exception = {"types": raised["types"], "traceback": excerpt(raised["traceback"], _MOST_CHARACTERS)}
+    return error_response(error.status, error.code, str(error), exception=exception)
 
 
 async def _invalid(request: Request, error: RequestValidationError) -> Response:
@@ -66,7 +69,7 @@ async def _invalid(request: Request, error: RequestValidationError) -> Response:
             cause = 'send a JSON object, such as {"env": "HalfCheetah-v5"}'
         elif where == "env" and detail["type"] == "string_pattern_mismatch":
             cause = "a name has 1 to 200 characters, and no control characters"
-        causes.append(f"{where}: {cause if len(cause) <= 300 else f'{cause[:100]}...{cause[-200:]}'}")
+        causes.append(f"{where}: {excerpt(cause, 300)}")
     return error_response(422, "invalid", "; ".join(causes))
 
 

@@ -1,16 +1,21 @@
 """The daemon's fixture also fails a test that leaves a traceback in the log."""
 
 import json
+import traceback
 
 import pytest
 
+import simd_client
 from tests.serving.rest import wire
 from tests.support.waiting import wait_until
 
 CONFIG = {
     "restrict": True,
     "resources": {"max_instances": 2},
-    "envs": {"counter": {"id": "probes:Counter-v0", "allowed_kwargs": ["length"]}},
+    "envs": {
+        "counter": {"id": "probes:Counter-v0", "allowed_kwargs": ["length"]},
+        "talker": {"id": "exhibits:Talker-v0", "allowed_kwargs": ["refuse"]},
+    },
 }
 
 
@@ -20,6 +25,10 @@ def with_fields(text):
 
 def with_length(text):
     return with_fields(f'"kwargs": {{"length": {text}}}')
+
+
+def entries(count):
+    return ",".join(f'"k{number}":0' for number in range(count))
 
 
 BODIES = {
@@ -51,6 +60,10 @@ BODIES = {
     "true count": (with_fields('"count": true'), 422, "count"),
     "bad size": (with_fields('"memory": "lots"'), 422, "600MB"),
     "long size": (with_fields(f'"memory": "{"x" * 10**5}"'), 422, "600MB"),
+    "endless size": (with_fields(f'"memory": "{"1" * 10**6}!"'), 422, "600MB"),
+    "endless duration": (with_fields(f'"wait": "1{" " * 10**6}!"'), 422, "not a duration"),
+    "many fields": (with_fields(entries(10**6)), 413, "1,000,001 fields"),
+    "many bad entries": (with_fields(f'"packed_kwargs": {{{entries(10_001)}}}'), 413, "limit of 10,000"),
     "huge size": (with_fields(f'"memory": {10**400}'), 422, "not a size"),
     "negative timeout": (with_fields('"step_timeout": -1'), 422, "not a duration"),
     "unknown GPU": (with_fields(f'"gpu": {10**30}'), 422, "no GPU"),
@@ -67,6 +80,22 @@ def test_a_bad_body_gets_a_short_error_that_names_the_cause(daemon, name):
     assert cause in response.json()["detail"]
     assert len(response.content) < 10_000
     assert daemon.admin.instances() == []
+
+
+def test_an_error_is_short_however_much_text_caused_it(daemon):
+    for kwargs in ({"refuse": "x" * 10**5}, {f"{number:0100}": 0 for number in range(10_000)}):
+        response = daemon.http("POST", "/v1/instances", json={"env": "talker", "kwargs": kwargs})
+        assert response.json()["error"] == "spawn_failed"
+        assert len(response.content) < 50_000
+
+
+def test_terminal_escapes_reach_neither_the_log_nor_an_answer(daemon):
+    with pytest.raises(simd_client.SpawnFailed, match="red alert") as caught:
+        daemon.admin.spawn("talker", refuse="\x1b[31mred\x1b[0m \x9b\u202ealert\x1b]0;title\x07")
+    shown = [daemon.log(), *traceback.format_exception(caught.value)]
+    shown.append(daemon.http("GET", "/%1b%5b2J").json()["detail"])
+    assert "red alert" in daemon.log()
+    assert not set("\x1b\x07\x9b\u202e") & set("".join(shown))
 
 
 def test_json_is_taken_with_a_bom_and_under_any_content_type(daemon):
