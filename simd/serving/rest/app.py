@@ -12,7 +12,7 @@ from simd.serving.rest.problems import handle_errors
 from simd.supervision.manager import Manager
 from simd_client import __version__
 
-PUBLIC_PATHS = frozenset({"/healthz", "/openapi.json", *pages.FILES})
+PUBLIC_PATHS = frozenset({"/healthz", "/openapi.json", *pages.PATHS})
 
 
 def create_app(manager: Manager, identity: Identity) -> ASGIApp:
@@ -41,6 +41,8 @@ def _declare_token(app: FastAPI) -> None:
         spec = generate()
         spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         spec["security"] = [{"token": []}]
+        # Else a viewer makes one up, with every field set.
+        spec["components"]["schemas"]["SpawnRequest"]["example"] = {"env": "CartPole-v1", "count": 1}
         return spec
 
     app.openapi = openapi  # type: ignore[method-assign]

@@ -9,16 +9,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from simd.errors import Refusal
 from simd.serving.rest.bodies import Stalled, read_json_body
+from simd.serving.rest.pages import content_policy
 from simd.serving.rest.problems import error_response
 from simd_client.daemons import tokens
 
-# The dashboard holds the token, so nothing on this origin may run or reach anything but the daemon's own files.
-_CONTENT_POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
-    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
-)
 _HEADERS = {
-    "Content-Security-Policy": _CONTENT_POLICY,
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
@@ -34,7 +29,7 @@ class Guard:
             return
         if scope["method"] == "HEAD":
             scope = {**scope, "method": "GET"}  # Uvicorn still knows to leave the body out.
-        send = _with_headers(send)
+        send = _with_headers(send, {**_HEADERS, "Content-Security-Policy": content_policy(scope["path"])})
         scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and tokens.matches(given.strip(), self._token):
             scope["state"]["connection"].trust()
@@ -62,10 +57,10 @@ class Guard:
         await self._app(scope, _replay(body, receive), send)
 
 
-def _with_headers(send: Send) -> Send:
+def _with_headers(send: Send, headers: dict[str, str]) -> Send:
     async def sending(message: Message) -> None:
         if message["type"] == "http.response.start":
-            MutableHeaders(scope=message).update(_HEADERS)
+            MutableHeaders(scope=message).update(headers)
         await send(message)
 
     return sending

@@ -1,18 +1,35 @@
 """The dashboard and the API reference. They are static files, and hold nothing that needs the token."""
 
 from collections.abc import Awaitable, Callable
+from importlib.resources import files
 from pathlib import Path
 
 from fastapi import APIRouter, Response
+from fastapi.responses import RedirectResponse
 
 _FOLDER = Path(__file__).with_name("static")
+_SWAGGER_UI = Path(str(files("fastapi_offline")), "static")
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
-FILES = {
+_FILES = {
     "/": _FOLDER / "dashboard.html",
     "/docs": _FOLDER / "reference.html",
     **{f"/static/{file.name}": file for file in _FOLDER.iterdir() if file.suffix in (".css", ".js", ".svg")},
+    **{f"/static/{name}": _SWAGGER_UI / name for name in ("swagger-ui-bundle.js", "swagger-ui.css")},
 }
+PATHS = frozenset({*_FILES, "/docs/"})
+
+# The pages hold the token, so nothing on this origin may run or reach anything but the daemon's own files.
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+
+
+def content_policy(path: str) -> str:
+    if path == "/docs":  # Swagger UI turns the spec's Markdown into markup, and has its icons inline.
+        return f"{_POLICY}; img-src 'self' data: blob:"
+    return f"{_POLICY}; img-src 'self'; require-trusted-types-for 'script'"
 
 
 def _endpoint(file: Path) -> Callable[[], Awaitable[Response]]:
@@ -24,8 +41,13 @@ def _endpoint(file: Path) -> Callable[[], Awaitable[Response]]:
     return serve
 
 
+async def _to_docs() -> Response:
+    return RedirectResponse("../docs")  # Relative, for a reverse proxy's prefix.
+
+
 def router() -> APIRouter:
     pages = APIRouter(include_in_schema=False)
-    for path, file in FILES.items():
+    for path, file in _FILES.items():
         pages.add_api_route(path, _endpoint(file))
+    pages.add_api_route("/docs/", _to_docs)
     return pages

@@ -148,10 +148,21 @@ def test_the_board_says_when_the_daemon_is_gone_and_recovers(start_daemon, page)
 
 
 def test_the_reference_shows_every_route_without_a_token(daemon, page):
+    page.get(f"{daemon.address}/docs/")
+    page.find(".opblock")
+    routes = page.execute_script("return [...document.querySelectorAll('[data-path]')].map((e) => e.dataset.path)")
+    assert set(routes) == set(daemon.http("GET", "/openapi.json", headers={}).json()["paths"])
+
+
+def test_the_reference_sends_a_request_with_the_dashboards_token_and_needs_no_internet(daemon, page):
+    page.sign_in(daemon)
     page.get(f"{daemon.address}/docs")
-    for path in daemon.http("GET", "/openapi.json", headers={}).json()["paths"]:
-        page.wait_for_text("#contents", path)
-    assert "At most 4096" in page.text("#SpawnRequest")
+    page.find("#operations-instances-spawn button").click()
+    page.find(".execute").click()
+    page.wait_for_text(".live-responses-table .response .response-col_status", "201")
+    assert [instance["env"] for instance in daemon.admin.instances()] == ["CartPole-v1"]
+    urls = page.execute_script("return performance.getEntriesByType('resource').map((entry) => entry.name)")
+    assert all(url.startswith(daemon.address) for url in urls)
 
 
 @pytest.mark.parametrize("path", ["/", "/docs", "/static/icon.svg", "/v1/status"])
