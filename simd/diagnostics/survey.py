@@ -16,8 +16,8 @@ from simd.diagnostics import sandbox
 from simd.diagnostics.findings import Finding
 from simd.errors import SpawnFailed
 from simd.host.gpu import Nvml
-from simd.launchers import LAUNCHERS, display, gl
-from simd.launchers.site import boot_command, find_python, shared_environ
+from simd.launchers import LAUNCHERS, display, gl, gl_probe
+from simd.launchers.site import find_python, shared_environ
 from simd.private import PrivateDaemon
 from simd_client.units import format_size
 
@@ -49,11 +49,12 @@ def _python_package(simulator: str) -> Finding:
 
 
 async def _gl_backends() -> list[Finding]:
-    command = boot_command(sys.executable, Path(simd.__path__[0]).parent, "simd.worker.bootstrap.probe")
+    prober = gl_probe.Prober(sys.executable, Path(simd.__path__[0]).parent, afresh=True)
     environ = shared_environ(EnvConfig(), sys.executable, None)
-    probes = (gl.probe(command, {**environ, "MUJOCO_GL": name, "PYOPENGL_PLATFORM": name}) for name in gl.BACKENDS)
+    gpu = next(iter(Nvml().read().gpus), None)
+    probes = (gl.try_backend(name, EnvConfig(), prober, environ, gpu, 0) for name in gl.BACKENDS)
     findings = []
-    for name, found in zip(gl.BACKENDS, await asyncio.gather(*probes), strict=True):
+    for name, (_, found) in zip(gl.BACKENDS, await asyncio.gather(*probes), strict=True):
         subject = f"GL {name}"
         if renderer := found.get("renderer"):
             where = " in software," if gl.is_software(renderer) else ""

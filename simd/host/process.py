@@ -88,9 +88,9 @@ class Process:
         )
         self._hand_over()
 
-    def fork_from(self, send: Callable[[dict[str, Any], list[int]], None], control_fd: int) -> None:
+    def fork_from(self, send: Callable[[dict[str, Any], list[int]], None], *control_fd: int) -> None:
         """Has a template, which `send` reaches, fork the keeper."""
-        fds = [os.dup(fd) for fd in (self._keeper_socket.fileno(), self.output.write_fd, control_fd)]
+        fds = [os.dup(fd) for fd in (self._keeper_socket.fileno(), self.output.write_fd, *control_fd)]
         send({**self._settings, "environ": dict(self.command.environ)}, fds)
         self._hand_over()
 

@@ -3,15 +3,17 @@
 import asyncio
 import logging
 import os
+import time
 from collections.abc import Mapping, Sequence
 
-from simd.host import children
+from simd.host import children, stamps
 from simd.host.control_socket import ControlSocket, socket_pair
 from simd.host.logs import Log, OutputPipe
+from simd_client.wire.control import Message
 
 logger = logging.getLogger(__name__)
 
-# A template shares pages with its workers even after it has ended, and an old one misses upgraded packages.
+# A template shares pages with its workers even after it has ended.
 IDLE_SECONDS = 60.0
 _IMPORT_SECONDS = 60.0
 
@@ -21,6 +23,8 @@ class Template:
         self._loop = asyncio.get_running_loop()
         self._usable: asyncio.Future[bool] = self._loop.create_future()
         self._output = OutputPipe(Log())
+        self._began_ns = time.time_ns()
+        self.loaded: stamps.Stamps = {}
         ours, theirs = socket_pair()
         with theirs:
             self._child = children.spawn(
@@ -34,7 +38,7 @@ class Template:
             )
         os.close(self._output.write_fd)
         self.pid = self._child.pid
-        self.control_socket = ControlSocket(ours, lambda _: self._usable.set_result(True), self._on_close)
+        self.control_socket = ControlSocket(ours, self._on_ready, self._on_close)
         self.ended: asyncio.Task[None] | None = None
         self.last_used = self._loop.time()
 
@@ -50,6 +54,10 @@ class Template:
         """It worked once, so another is worth a try."""
         return self.control_socket.closed and self._usable.result()
 
+    def _on_ready(self, message: Message) -> None:
+        self.loaded = stamps.take(message["files"], self._began_ns)
+        self._usable.set_result(True)
+
     def _on_close(self) -> None:
         self._output.close()
         if not self._usable.done():
@@ -62,23 +70,37 @@ class Template:
 class Templates:
     def __init__(self) -> None:
         self._templates: dict[object, Template] = {}
+        self._ending: set[asyncio.Task[None]] = set()
 
     async def get(self, argv: Sequence[str], environ: Mapping[str, str]) -> Template | None:
+        """One that holds what is installed now. None means that the worker must start afresh."""
         key = (tuple(argv), frozenset(environ.items()))
-        if key not in self._templates or self._templates[key].crashed:
-            self._templates[key] = Template(argv, environ)
-        template = self._templates[key]
-        return template if await template.usable() else None
+        for _ in range(2):  # If the second is out of date too, an install is under way.
+            if key not in self._templates or self._templates[key].crashed:
+                self._templates[key] = Template(argv, environ)
+            template = self._templates[key]
+            if not await template.usable():
+                return None
+            if stamps.hold(template.loaded):
+                return template
+            if self._templates.get(key) is template:
+                self._retire(key)
+        return None
 
     def retire_idle(self) -> None:
         now = asyncio.get_running_loop().time()
         for key, template in list(self._templates.items()):
             if now - template.last_used > IDLE_SECONDS:
-                self._templates.pop(key).control_socket.close()
+                self._retire(key)
+
+    def _retire(self, key: object) -> None:
+        template = self._templates.pop(key)
+        template.control_socket.close()
+        if template.ended:
+            self._ending.add(template.ended)
+            template.ended.add_done_callback(self._ending.discard)
 
     async def close(self) -> None:
-        while self._templates:
-            template = self._templates.popitem()[1]
-            template.control_socket.close()
-            if template.ended:
-                await template.ended
+        for key in list(self._templates):
+            self._retire(key)
+        await asyncio.gather(*self._ending)

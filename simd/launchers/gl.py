@@ -1,30 +1,22 @@
 """Chooses MuJoCo's GL backend and card by drawing a frame with each, since a library's presence proves nothing."""
 
-import asyncio
-import json
+import os
 import re
-import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from simd.config.models import EnvConfig
 from simd.errors import SpawnFailed
-from simd.host.logs import Log
-from simd.host.process import Command, Process
+from simd.host.gpu import Gpu
+from simd.launchers.gl_probe import Answer, Prober
 from simd.launchers.site import Site
+from simd.worker.building.egl import CHOSEN_BY_SIMD
 
 BACKENDS = ("egl", "osmesa")
 INSTALL_ADVICE = "On Debian or Ubuntu, run: sudo apt-get install libegl1 libopengl0 libgl1-mesa-dri libosmesa6"
 
 _SOFTWARE = re.compile(r"llvmpipe|softpipe|swrast|swiftshader|software", re.IGNORECASE)
-_PROBE_SECONDS = 60.0
-_RETRY_SECONDS = 30.0
-# EGL lists software and duplicate devices beside the cards.
-_SPARE_EGL_DEVICES = 4
-
-_probes: dict[object, tuple[float, asyncio.Task[dict[str, Any]]]] = {}
+_REFUSAL_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -48,12 +40,20 @@ async def choose(env: EnvConfig, site: Site, needs_mujoco: bool) -> Choice:
     if forced not in (*BACKENDS, "auto"):
         problem = 'Rendering is off: the config says gl = "none".' if forced == "none" else None
         return Choice({"MUJOCO_GL": "disable" if problem else forced}, problem=problem)
+    prober = Prober(site.python, site.lent, site.templates if env.template else None)
+    try:
+        return await _choose(forced, env, site, needs_mujoco, prober)
+    except SpawnFailed:  # No start is refused for a failure that may have passed.
+        return await _choose(forced, env, site, needs_mujoco, replace(prober, failure_seconds=_REFUSAL_SECONDS))
+
+
+async def _choose(forced: str, env: EnvConfig, site: Site, needs_mujoco: bool, prober: Prober) -> Choice:
     backends = [forced] if forced != "auto" else list(BACKENDS)
     if forced == "auto" and (env.gpu == "none" or site.environ.get("MUJOCO_GL") == "osmesa"):
         backends.reverse()
     problems = []
     for backend in backends:
-        environ, found = await _try_backend(backend, env, site)
+        environ, found = await try_backend(backend, env, prober, site.environ, site.gpu, site.gpu_count)
         if found.get("no_mujoco"):
             if needs_mujoco:
                 raise SpawnFailed(f"MuJoCo is missing. Run: {site.python} -m pip install 'gymnasium[mujoco]'")
@@ -75,44 +75,36 @@ async def choose(env: EnvConfig, site: Site, needs_mujoco: bool) -> Choice:
     return Choice({"MUJOCO_GL": "disable"}, problem=f"No GL backend works on this host ({why}). {INSTALL_ADVICE}")
 
 
-async def _try_backend(backend: str, env: EnvConfig, site: Site) -> tuple[dict[str, str], dict[str, Any]]:
-    command = site.boot("simd.worker.bootstrap.probe")
+async def try_backend(
+    backend: str, env: EnvConfig, prober: Prober, shared: Mapping[str, str], gpu: Gpu | None, gpu_count: int
+) -> tuple[dict[str, str], Answer]:
+    """The variables for this backend, and what came of drawing with them."""
     plain = {"MUJOCO_GL": backend, "PYOPENGL_PLATFORM": backend}
-    if backend == "egl" and site.gpu and "MUJOCO_EGL_DEVICE_ID" not in env.environment:
-        # EGL's order is not CUDA's, and MuJoCo's releases read this number differently, so each is tried.
-        for device in sorted(range(site.gpu_count + _SPARE_EGL_DEVICES), key=lambda n: n != site.gpu.index):  # type: ignore[union-attr]
-            environ = {**plain, "MUJOCO_EGL_DEVICE_ID": str(device)}
-            found = await probe(command, {**site.environ, **environ})
-            anonymous = "renderer" in found and not (found.get("uuid") or found.get("pci"))
-            only_card = anonymous and site.gpu_count == 1 and not is_software(found["renderer"])
-            if found.get("no_mujoco") or only_card or site.gpu.is_card(found.get("uuid"), found.get("pci")):
-                return environ, found
-        if requires_gpu(env):
-            return plain, {"problem": f"no EGL device is GPU {site.gpu.index}, {site.gpu.name}"}
-    return plain, await probe(command, {**site.environ, **plain})
+    # Left to itself, EGL takes its first card, whoever that belongs to.
+    device_matters = gpu or gpu_count or env.gpu == "none" or "CUDA_VISIBLE_DEVICES" in os.environ
+    if backend != "egl" or not device_matters or "MUJOCO_EGL_DEVICE_ID" in env.environment:
+        return plain, await prober.draw({**shared, **plain})
+    listing = await prober.list_devices(shared)
+    wanted = f"GPU {gpu.index}, {gpu.name}" if gpu else "one that this env may use"
+    failures = []
+    for number in _usable(listing.get("devices", []), env, gpu):
+        environ = {**plain, "MUJOCO_EGL_DEVICE_ID": str(number), CHOSEN_BY_SIMD: "1"}
+        found = await prober.draw({**shared, **environ})
+        if "problem" not in found:
+            return environ, found
+        failures.append(found)
+    return plain, failures[0] if failures else {"problem": listing.get("problem", f"no EGL device is {wanted}")}
 
 
-async def probe(command: Sequence[str], environ: Mapping[str, str]) -> dict[str, Any]:
-    """What the probe finds. A success is kept for good, and a failure until it may have been mended."""
-    key = (tuple(command), frozenset(environ.items()))
-    began, task = _probes.get(key, (0.0, None))
-    failed = task and task.done() and (task.cancelled() or task.exception() or "renderer" not in task.result())
-    if task is None or (failed and time.monotonic() - began > _RETRY_SECONDS):
-        task = asyncio.create_task(_run_probe(command, environ))
-        _probes[key] = (time.monotonic(), task)
-    return await asyncio.shield(task)
-
-
-async def _run_probe(command: Sequence[str], environ: Mapping[str, str]) -> dict[str, Any]:
-    log = Log()
-    process = Process(Command("", command, environ, Path("/")), log)
-    try:
-        process.execute()
-        finished = await process.wait(_PROBE_SECONDS)
-    finally:
-        await process.stop()
-    match = re.search(r"^simd-probe (.*)$", log.text(), re.MULTILINE)
-    if match:
-        return dict(json.loads(match[1]))
-    ending = process.exited.result() if finished else f"hung for {_PROBE_SECONDS:g} s"
-    return {"problem": f"the test render {ending}: {log.tail(lines=1)}"}
+def _usable(devices: list[Answer], env: EnvConfig, gpu: Gpu | None) -> list[int]:
+    """Their numbers in EGL's own list, whose order is not CUDA's. The best comes first."""
+    software = [number for number, device in enumerate(devices) if device["software"]]
+    cards = {number: device for number, device in enumerate(devices) if not device["software"]}
+    if env.gpu == "none":
+        return software
+    if gpu is None:  # NVIDIA's are handed out by the daemon, and this instance was given none.
+        return [number for number, card in cards.items() if not card["nvidia"]] + software
+    own = [number for number, card in cards.items() if gpu.is_card(card.get("uuid"), card.get("pci"))]
+    if len(cards) == 1 and not any(card.get("uuid") or card.get("pci") for card in cards.values()):
+        own = list(cards)
+    return own if requires_gpu(env) else own + software

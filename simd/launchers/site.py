@@ -13,6 +13,7 @@ from simd.errors import SpawnFailed
 from simd.host.folders import Scratch
 from simd.host.gpu import Gpu
 from simd.host.process import Command, Process
+from simd.host.templates import Templates
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -51,6 +52,9 @@ class Site:
     """Starts a helper. It is measured with the instance and ends with it, and its exit fails the instance."""
     defer: Callable[[Callable[[], object]], None]
     """Adds cleanup, which runs after every process is gone."""
+    warn: Callable[[str], None] = lambda text: None
+    """Reaches the trainer as a SimdWarning."""
+    templates: Templates | None = None
 
     def boot(self, module: str) -> list[str]:
         """The command that runs `module`'s main() in the env's interpreter."""
@@ -84,6 +88,8 @@ def shared_environ(env: EnvConfig, python: str, gpu: Gpu | None) -> dict[str, st
     environ.setdefault("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))
     if gpu:
         environ["CUDA_VISIBLE_DEVICES"] = gpu.uuid
+    if env.gpu == "none":  # For GLX, whichever display it is on.
+        environ.update(LIBGL_ALWAYS_SOFTWARE="1", __GLX_VENDOR_LIBRARY_NAME="mesa")
     return {**environ, **env.environment}
 
 

@@ -27,12 +27,17 @@ def daemon(start_daemon, nvml):
     env = {"factory": "gpu_users:Renderer", "path": [str(ENVS), str(STANDINS)]}
     return start_daemon(
         {"envs": {"renderer": {**env, "python": str(STANDINS / "python-with-two-cards")}}},
-        environ={"PYTHONPATH": str(STANDINS), "FAKE_NVML": str(nvml), "REAL_PYTHON": sys.executable},
+        environ={
+            "PYTHONPATH": str(STANDINS),
+            "FAKE_NVML": str(nvml),
+            "REAL_PYTHON": sys.executable,
+            "XDG_CACHE_HOME": str(nvml),
+        },
     )
 
 
 def test_a_named_gpu_maps_to_the_egl_device_of_that_card(daemon):
-    for gpu, egl_device, name in ((1, "3", "Card B"), ("GPU-aaaaaaaa", "2", "Card A")):
+    for gpu, egl_device, name in ((1, "0", "Card B"), ("GPU-aaaaaaaa", "1", "Card A")):
         with daemon.make("renderer", gpu=gpu) as env:
             assert env.environ()["MUJOCO_EGL_DEVICE_ID"] == egl_device
             assert daemon.admin.instance(env.instance_id)["gpu_name"] == name

@@ -1,4 +1,7 @@
-"""Draws one frame with the GL backend that the environment names, and prints what drew it."""
+"""Draws one frame with the GL backend that the environment names, and prints what drew it.
+
+With the argument "devices" it lists EGL's devices instead, and opens none.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,8 @@ import importlib.util
 import json
 import os
 
+from simd.worker.bootstrap.loaded import loaded_files
+from simd.worker.building import egl
 from simd.worker.building.graphics import current_renderer
 
 _SCENE = """
@@ -36,10 +41,11 @@ def _draw() -> dict[str, object]:
     return {**(current_renderer() or {"renderer": "unknown"}), "context_bytes": _resident_bytes() - before}
 
 
-def main() -> None:
+def main(question: str = "draw") -> None:
+    result: dict[str, object]
     try:
-        result = _draw()
+        result = _draw() if question == "draw" else {"devices": egl.describe_devices()}
     except Exception as error:
         result = {"problem": f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"}
-    print("\nsimd-probe", json.dumps(result), flush=True)
+    print("\nsimd-probe", json.dumps({**result, "files": loaded_files()}), flush=True)
     os._exit(0)  # Tearing down a broken context only adds noise.

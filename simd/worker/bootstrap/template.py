@@ -1,4 +1,4 @@
-"""A process that has imported the common libraries, and forks workers that share its pages.
+"""A process that has imported the common libraries, and forks workers and GL probes that share its pages.
 
 It never runs a user's code, and makes no env, GL context or thread: none of those survive a fork.
 """
@@ -14,7 +14,8 @@ import sys
 import tempfile
 
 from simd.worker import loop
-from simd.worker.bootstrap import keeper
+from simd.worker.bootstrap import keeper, probe
+from simd.worker.bootstrap.loaded import loaded_files
 from simd.worker.bootstrap.startup import importing
 from simd_client.wire import control
 
@@ -38,7 +39,7 @@ def main(fd: str) -> None:
     if len(os.listdir("/proc/self/task")) > 1:
         sys.exit("a library started a thread, so forking is not safe")
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    control.send(daemon, {"ready": True})
+    control.send(daemon, {"files": loaded_files()})
     while True:
         try:
             settings, fds = control.receive(daemon)
@@ -48,14 +49,14 @@ def main(fd: str) -> None:
             break
         control.close_all(fds)
     daemon.close()
-    _become_worker(settings, *fds)
-
-
-def _become_worker(settings: control.Message, to_daemon: int, log: int, worker_end: int) -> None:
+    to_daemon, log, *passed = fds
     os.dup2(log, 1)
     os.dup2(log, 2)
     os.close(log)
-    keeper.fork_and_keep(to_daemon, [worker_end], settings)
+    keeper.fork_and_keep(to_daemon, passed, settings)
     os.environ.update(settings["environ"])
     tempfile.tempdir = None
-    loop.main(str(worker_end))
+    if passed:  # Only a worker has a line to the daemon.
+        loop.main(str(passed[0]))
+    else:
+        probe.main()
