@@ -1,6 +1,7 @@
 """`simd demos`."""
 
 import contextlib
+import enum
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -19,10 +20,16 @@ if TYPE_CHECKING:
     from simd_client.demos import Progress
 
 
+class Layout(enum.Enum):
+    SIMD = "simd"
+    RLBENCH = "rlbench"
+
+
 def demos(
     env: Annotated[str, typer.Argument(help="A name from the config, or an id such as rlbench/push_button-state-v0.")],
     episodes: Annotated[int, typer.Option("--episodes", "-n", min=1, help="How many the folder should end up with.")],
     out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="A new folder, or one to resume.")],
+    layout: Annotated[Layout, typer.Option(help="rlbench: DIR is a dataset root that RLBench reads.")] = Layout.SIMD,
     parallel: Annotated[int, typer.Option("--parallel", "-p", min=1, help="How many instances record at once.")] = 1,
     seed: Annotated[int | None, typer.Option(min=0, help="By default a random one, which the folder keeps.")] = None,
     attempts: Annotated[int, typer.Option(min=1, help="Tries for each episode.")] = 10,
@@ -42,6 +49,7 @@ def demos(
                 env,
                 episodes,
                 out,
+                layout=layout.value,
                 parallel=parallel,
                 seed=seed,
                 attempts=attempts,

@@ -21,7 +21,9 @@ _ID = re.compile(rf"(?:rlbench:)?rlbench/({rlbench_settings.TASK_NAME})-(state|v
 # What an id takes from a config entry: how to run RLBench here, but not that entry's scene.
 _OF_THE_INSTALL = {*Defaults.model_fields, "home", "dataset_root", "python", "cwd", "displays", "prefix"}
 _LIBRARY = "libcoppeliaSim.so"
-_ADDED_BY_PYREP = (f"{_LIBRARY}.1", "simAddOnScript_PyRep.lua")
+# PyRep's install makes this link absolute, so it dangles once the folder is moved or mounted elsewhere.
+_PYREPS_LINK = f"{_LIBRARY}.1"
+_PYREPS_ADD_ON = "simAddOnScript_PyRep.lua"
 # It opens an unauthenticated port on every interface, and makes closing take seconds.
 _REMOTE_API = "remoteApiConnections.txt"
 _PYREP = "git+https://github.com/stepjam/PyRep.git"
@@ -48,6 +50,7 @@ class RLBenchConfig(display.DisplayConfig):
     state: JsonValue = None
     task_state_size: JsonValue = None
     cameras: JsonValue = None
+    camera_matrices: JsonValue = None
     image_size: JsonValue = None
     renderer: JsonValue = None
     render_mode: JsonValue = None
@@ -56,6 +59,7 @@ class RLBenchConfig(display.DisplayConfig):
     gripper_action_mode: JsonValue = None
     action_low: JsonValue = None
     action_high: JsonValue = None
+    on_invalid_action: JsonValue = None
     max_episode_steps: JsonValue = None
     static_positions: JsonValue = None
     shaped_rewards: JsonValue = None
@@ -101,13 +105,12 @@ class RLBenchLauncher(Launcher):
             inner = next((found.parent for found in home.glob(f"*/{_LIBRARY}")), None)
             remedy = f'Set home = "{inner}".' if inner else _INSTALL_ADVICE
             return Health("unhealthy", f"{home} is not a CoppeliaSim install: it lacks {_LIBRARY} or system/", remedy)
-        missing = [name for name in _ADDED_BY_PYREP if not (home / name).exists()]
-        if missing:
-            # PyRep's link is absolute, so it breaks when the folder is moved, and then blocks the reinstall.
-            unlink = "".join(f"rm {home / name}; " for name in missing if (home / name).is_symlink())
+        if not (home / _PYREPS_ADD_ON).exists():
+            link = home / _PYREPS_LINK
+            unlink = f"rm {link}; " if link.is_symlink() and not link.exists() else ""  # It would block the install.
             return Health(
                 "unhealthy",
-                f"PyRep has not been installed against {home}, which lacks {' and '.join(missing)}",
+                f"PyRep has not been installed against {home}, which lacks {_PYREPS_ADD_ON}",
                 f"Run: {unlink}COPPELIASIM_ROOT={home} {env.python or sys.executable} -m pip install "
                 f"--force-reinstall --no-deps --no-cache-dir {_PYREP}",
             )
@@ -151,8 +154,9 @@ def _make_private_root(home: Path, root: Path) -> None:
     """Links to the install, but with a copy of system/, where CoppeliaSim writes."""
     root.mkdir()
     for entry in home.iterdir():
-        if entry.name not in ("system", _REMOTE_API) and not entry.name.startswith("AUTO_SAVED_"):
+        if entry.name not in ("system", _REMOTE_API, _PYREPS_LINK) and not entry.name.startswith("AUTO_SAVED_"):
             (root / entry.name).symlink_to(entry)
+    (root / _PYREPS_LINK).symlink_to(home / _LIBRARY)
     # settings.dat is what the last run left, and after a crash it can block the next.
     left_behind = shutil.ignore_patterns("settings.dat")
     shutil.copytree(home / "system", root / "system", ignore=left_behind, copy_function=shutil.copyfile)

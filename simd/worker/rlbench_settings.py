@@ -12,6 +12,7 @@ from typing import Any, Callable
 
 CAMERAS = ("left_shoulder", "right_shoulder", "overhead", "wrist", "front")
 CHANNELS = ("rgb", "depth", "point_cloud", "mask")
+DATASET_CHANNELS = ("rgb", "depth", "mask")
 # These two, in this order, are what RLBench's own Gymnasium wrapper observes.
 VISION_CAMERAS = ("left_shoulder", "right_shoulder", "wrist", "front")
 STATE = (
@@ -26,6 +27,7 @@ STATE = (
 )
 ROBOTS = ("panda", "sawyer", "ur5", "jaco", "mico")
 TASK_NAME = r"[A-Za-z0-9]+(?:_[A-Za-z0-9]+)*"
+_TASK_CLASS = r"\w+(?:\.\w+)*:\w+"
 
 Parser = Callable[[Any], Any]
 
@@ -40,6 +42,8 @@ class Settings:
     state: list[str]
     task_state_size: int | None
     cameras: dict[str, dict[str, Any]]
+    camera_matrices: bool
+    observation_mode: str
     renderer: str
     render_mode: str | None
     render_size: list[int]
@@ -47,6 +51,7 @@ class Settings:
     gripper_action_mode: dict[str, Any] | None
     action_low: list[float] | None
     action_high: list[float] | None
+    on_invalid_action: str
     max_episode_steps: int | None
     scene: dict[str, Any]
     """Further arguments of RLBench's Environment. Only those given, since its forks lack some."""
@@ -125,15 +130,15 @@ def _table(value: Any, parsers: Mapping[str, Parser]) -> dict[str, Any]:
 
 
 def parse_task(value: Any) -> str:
-    if not isinstance(value, str) or not re.fullmatch(TASK_NAME, value):
-        raise ValueError(f'{value!r} is not the name of a task, such as "reach_target"')
+    if not isinstance(value, str) or not re.fullmatch(f"{TASK_NAME}|{_TASK_CLASS}", value):
+        raise ValueError(f'{value!r} is not the name of a task, such as "reach_target" or "my_tasks:WipeBench"')
     return value
 
 
 def parse_variation(value: Any) -> int | str:
-    """RLBench would take a negative number."""
+    """RLBench would take a negative number. "all" is the datasets' word for "random"."""
     try:
-        return "random" if isinstance(value, str) and value == "random" else int(_whole(0)(value))
+        return "random" if isinstance(value, str) and value in ("random", "all") else int(_whole(0)(value))
     except ValueError:
         raise ValueError(f'{value!r} is not a variation; give a number from 0 up, or "random"') from None
 
@@ -165,8 +170,10 @@ def _absolute_only(value: Any) -> bool:
     return True
 
 
+# RLBench never reads collision_checking in the IK modes, or the grasp arguments of the joint_position gripper.
+# They are taken because configs may hold them.
 _POSE = {
-    **dict.fromkeys(("absolute_mode", "collision_checking", "normalize_quaternion"), _flag),
+    **dict.fromkeys(("absolute_mode", "collision_checking", "normalize_quaternion", "clip_to_workspace"), _flag),
     "frame": _one_of("world", "ee"),
 }
 _GRASP: dict[str, Parser] = dict.fromkeys(("attach_grasped_objects", "detach_before_open"), _flag)
@@ -188,10 +195,11 @@ KEYS: dict[str, Parser] = {
     "task": parse_task,
     "variation": parse_variation,
     "robot": _one_of(*ROBOTS),
-    "observation_mode": _one_of("state", "vision"),
-    "state": _list_of(_one_of(*STATE, "gripper_matrix")),
+    "observation_mode": _one_of("state", "vision", "dataset"),
+    "state": _list_of(_one_of(*STATE, "gripper_matrix", "ignore_collisions")),
     "task_state_size": _whole(1),
     "cameras": _cameras,
+    "camera_matrices": _flag,
     "image_size": _size,
     "renderer": _renderer,
     "render_mode": _one_of("rgb_array"),
@@ -200,16 +208,26 @@ KEYS: dict[str, Parser] = {
     "gripper_action_mode": _mode({"discrete": _GRASP, "joint_position": {**_GRASP, "absolute_mode": _absolute_only}}),
     "action_low": _list_of(_number),
     "action_high": _list_of(_number),
+    "on_invalid_action": _one_of("raise", "terminate"),
     "max_episode_steps": _whole(-1),
     **_SCENE,
 }
+
+
+def takes_world_poses(arm: Mapping[str, Any]) -> bool:
+    return bool(arm.get("absolute_mode", True) and arm.get("frame", "world") == "world")
 
 
 def parse(values: Mapping[str, Any]) -> Settings:
     """Raises a ValueError that names the key."""
     given = _table(values, KEYS)
     robot, renderer = given.get("robot", "panda"), given.get("renderer", "opengl3")
-    usual_cameras: dict[str, Any] = {name: {} for name in VISION_CAMERAS if given.get("observation_mode") == "vision"}
+    mode = given.get("observation_mode", "state")
+    cameras = given.get("cameras", {name: {} for name in VISION_CAMERAS if mode == "vision"})
+    if mode == "dataset":  # RLBench's reader refuses an episode that lacks a camera, and takes depth from 0 to 1.
+        stored = {**{channel: channel in DATASET_CHANNELS for channel in CHANNELS}, "depth_in_meters": False}
+        cameras = {name: {**cameras.get(name, {}), **stored} for name in CAMERAS}
+        given.pop("state", None)
     plain_camera = {
         **{channel: channel == "rgb" for channel in CHANNELS},
         "depth_in_meters": False,
@@ -223,7 +241,9 @@ def parse(values: Mapping[str, Any]) -> Settings:
         # PyRep raises if it is asked for touch forces of a gripper without the sensors.
         state=given.get("state", [key for key in STATE if robot == "panda" or key != "gripper_touch_forces"]),
         task_state_size=given.get("task_state_size"),
-        cameras={name: {**plain_camera, **own} for name, own in given.get("cameras", usual_cameras).items()},
+        cameras={name: {**plain_camera, **own} for name, own in cameras.items()},
+        camera_matrices=given.get("camera_matrices", False),
+        observation_mode=mode,
         renderer=renderer,
         render_mode=given.get("render_mode"),
         render_size=given.get("render_size", [640, 360]),
@@ -231,11 +251,17 @@ def parse(values: Mapping[str, Any]) -> Settings:
         gripper_action_mode=given.get("gripper_action_mode"),
         action_low=given.get("action_low"),
         action_high=given.get("action_high"),
+        on_invalid_action=given.get("on_invalid_action", "raise"),
         max_episode_steps=max(given.get("max_episode_steps", 0), 0) or None,
         scene={key: given[key] for key in _SCENE if key in given},
     )
     if not (settings.state or any(camera[channel] for camera in settings.cameras.values() for channel in CHANNELS)):
         raise ValueError("state: it is empty and no camera is on, so there is nothing to observe")
-    if (settings.arm_action_mode or {}).get("commanded_joints") == []:
+    if settings.camera_matrices and not settings.cameras:
+        raise ValueError("camera_matrices: no camera is on; name some in `cameras`")
+    arm = settings.arm_action_mode or {}
+    if arm.get("clip_to_workspace") and not takes_world_poses(arm):
+        raise ValueError("arm_action_mode: clip_to_workspace: it is only for absolute poses in the world's frame")
+    if arm.get("commanded_joints") == []:
         raise ValueError('arm_action_mode: commanded_joints: name at least one joint, or use "ee_pose_ik"')
     return settings

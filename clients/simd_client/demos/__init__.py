@@ -2,6 +2,7 @@
 
 from simd_client.demos.collector import DemosIncomplete, Progress, collect
 from simd_client.demos.format import BadDemoFolder
+from simd_client.demos.layouts import Dataset
 from simd_client.demos.reader import Demos, Episode, load
 
-__all__ = ["BadDemoFolder", "Demos", "DemosIncomplete", "Episode", "Progress", "collect", "load"]
+__all__ = ["BadDemoFolder", "Dataset", "Demos", "DemosIncomplete", "Episode", "Progress", "collect", "load"]

@@ -11,18 +11,14 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Callable
-
-import numpy as np
+from typing import Any, Callable, Literal, overload
 
 from simd_client.demos import writer
-from simd_client.demos.format import stored_indices
-from simd_client.demos.reader import Demos, load
+from simd_client.demos.layouts import ArchiveLayout, Dataset, RLBenchLayout
+from simd_client.demos.reader import Demos
 from simd_client.env import RemoteEnv, make
 from simd_client.errors import DaemonLost, InstanceLost, MessageTooLarge, RemoteError, SimdError
 
-# The settings that shape a demo. Action modes and time limits do not.
-_RECORDED_SETTINGS = ("task", "variation", "robot", "state", "cameras", "scene")
 # A task that has no demos at all should not be tried for every episode.
 _HOPELESS_FAILURES = 30
 _STOP_SECONDS = 10.0
@@ -43,45 +39,58 @@ class Progress:
     """Set if this report is of a failed attempt."""
 
 
+@overload
+def collect(
+    env: str, episodes: int, out: str | os.PathLike[str], *, layout: Literal["simd"] = "simd", **keywords: Any
+) -> Demos: ...
+@overload
+def collect(
+    env: str, episodes: int, out: str | os.PathLike[str], *, layout: Literal["rlbench"], **keywords: Any
+) -> Dataset: ...
 def collect(
     env: str,
     episodes: int,
     out: str | os.PathLike[str],
     *,
+    layout: str = "simd",
     parallel: int = 1,
     seed: int | None = None,
     attempts: int = 10,
     all_variations: bool = False,
     progress: Callable[[Progress], None] | None = None,
     **keywords: Any,
-) -> Demos:
+) -> Demos | Dataset:
     """Records demos of an RLBench env until `out` holds episodes 0 to `episodes` - 1. Call it again to resume.
 
     An episode's placement follows from `seed` and its number, whatever `parallel` is. It is tried up to
     `attempts` times. With `all_variations`, episodes take the task's variations in turn. `progress` is called
-    on this thread. Other keywords are as for `make`.
+    on this thread. With `layout="rlbench"`, `out` is the root of a dataset that RLBench itself reads.
+    Other keywords are as for `make`.
     """
     counts = {"episodes": (episodes, 1), "parallel": (parallel, 1), "attempts": (attempts, 1), "seed": (seed or 0, 0)}
     for name, (value, least) in counts.items():
         if not isinstance(value, numbers.Integral) or value < least:
             raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}")
-    folder = Path(out).expanduser().absolute()
-    with writer.claim(folder):
-        missing = sorted(set(range(episodes)) - set(stored_indices(folder)))
-        report = progress or (lambda _: None)
+    if layout not in ("simd", "rlbench"):
+        raise ValueError(f'layout must be "simd" or "rlbench", not {layout!r}')
+    folder, report = Path(out).expanduser().absolute(), progress or (lambda _: None)
+    with contextlib.ExitStack() as stack:
+        envs: list[RemoteEnv] = []
+        store: ArchiveLayout | RLBenchLayout = ArchiveLayout(folder, all_variations)
+        if layout == "rlbench":  # Only an instance knows the task's folder, and which RLBench it is.
+            keywords.pop("observation_mode", None)
+            keywords["kwargs"] = {**(keywords.get("kwargs") or {}), "observation_mode": "dataset"}
+            envs += stack.enter_context(_instances(env, 1, keywords))
+            store = RLBenchLayout(folder, all_variations, envs[0])
+        stack.enter_context(writer.claim(store.folder, store.format))
+        missing = [index for index in range(episodes) if not store.path(index).exists()]
         begun = Progress(episodes, episodes - len(missing))
         report(begun)
-        with _instances(env, max(min(parallel, len(missing)), 1), keywords) as envs:
-            known = envs[0].metadata.get("rlbench")
-            if known is None:
-                raise SimdError(f"{env} is not an RLBench env, and only those can record demos")
-            settings = {key: known[key] for key in _RECORDED_SETTINGS}
-            if all_variations:
-                settings["variation"] = "all"
-            seed = writer.begin_or_resume(folder, settings, None if seed is None else int(seed))
-            variations = known["variation_count"] if all_variations else None
-            _Collection(folder, missing, seed, attempts, variations).run(envs, begun, report)
-    return load(folder)
+        envs += stack.enter_context(_instances(env, max(min(parallel, len(missing)), 1) - len(envs), keywords))
+        settings = store.settings(envs[0])
+        seed = writer.begin_or_resume(store.folder, store.format, settings, None if seed is None else int(seed))
+        _Collection(store, missing, seed, attempts).run(envs, begun, report)
+    return store.result(seed)
 
 
 @contextlib.contextmanager
@@ -103,6 +112,8 @@ def _instances(env: str, count: int, keywords: dict[str, Any]) -> Iterator[list[
         for result in results:
             if isinstance(result, Exception):
                 raise result
+        if envs and "rlbench" not in envs[0].metadata:
+            raise SimdError(f"{env} is not an RLBench env, and only those can record demos")
         yield envs
     finally:
         _close(envs)
@@ -128,8 +139,9 @@ class _Attempt:
 
 
 class _Collection:
-    def __init__(self, folder: Path, missing: list[int], seed: int, attempts: int, variations: int | None) -> None:
-        self._folder, self._seed, self._attempts, self._variations = folder, seed, attempts, variations
+    def __init__(self, layout: ArchiveLayout | RLBenchLayout, missing: list[int], seed: int, attempts: int) -> None:
+        self._layout, self._seed, self._attempts = layout, seed, attempts
+        self._stopping = False
         self._waiting = collections.deque(missing)
         self._outcomes: queue.SimpleQueue[_Attempt] = queue.SimpleQueue()
 
@@ -138,7 +150,7 @@ class _Collection:
         try:
             self._follow(progress, report)
         finally:
-            self._waiting.clear()
+            self._stopping = True
             _close(envs)  # This ends the calls under way, and their threads then drop their partial files.
             for thread in threads:
                 thread.join(_STOP_SECONDS)
@@ -163,7 +175,7 @@ class _Collection:
         if given_up:
             failed = ", ".join(map(str, sorted(attempt.episode for attempt in given_up)))
             raise DemosIncomplete(
-                f"{self._folder} has {progress.done} of {progress.total} demos. These episodes failed all "
+                f"{self._layout.folder} has {progress.done} of {progress.total} demos. These episodes failed all "
                 f"{self._attempts} attempts: {failed}. Run again with more attempts to try other placements.\n"
                 f"The last failure: {given_up[-1].error}"
             ) from given_up[-1].error
@@ -175,8 +187,10 @@ class _Collection:
             except IndexError:
                 return
             for number in range(self._attempts):
+                if self._stopping:
+                    return
                 try:
-                    self._record(env, episode, number)
+                    self._layout.record(env, episode, self._seed, number)
                 except Exception as error:
                     self._outcomes.put(_Attempt(episode, number, error))
                     if not _worth_retrying(error):
@@ -184,12 +198,6 @@ class _Collection:
                 else:
                     self._outcomes.put(_Attempt(episode, number, None))
                     break
-
-    def _record(self, env: RemoteEnv, episode: int, attempt: int) -> None:
-        seed = np.random.SeedSequence(self._seed, spawn_key=(episode, attempt)).generate_state(1, np.uint64)[0]
-        # A reset is also where a lost process is replaced, and one that has grown is recycled.
-        env.reset(seed=int(seed), options={"variation": episode % self._variations} if self._variations else None)
-        writer.write_episode(self._folder, episode, env.record_demo(), env.read_demo)
 
 
 def _worth_retrying(error: Exception) -> bool:

@@ -10,6 +10,8 @@ from typing import Any
 from simd_client.errors import SimdError
 
 FORMAT, VERSION = "simd-demos", 1
+DATASET_FORMAT = "simd-rlbench-dataset"
+"""Of a manifest in a task's folder of RLBench's own layout."""
 MANIFEST = "demos.json"
 EPISODE_FACTS = "episode.json"
 """The one member of an archive that is not an array."""
@@ -28,7 +30,7 @@ def stored_indices(folder: Path) -> list[int]:
     return sorted(int(match[1]) for match in matches if match)
 
 
-def read_manifest(folder: Path) -> dict[str, Any]:
+def read_manifest(folder: Path, format: str = FORMAT) -> dict[str, Any]:
     path = folder / MANIFEST
     try:
         manifest = json.loads(path.read_bytes())
@@ -36,8 +38,10 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         raise BadDemoFolder(f"{folder} is not a folder of demos: it has no {MANIFEST}") from None
     except ValueError as error:
         raise BadDemoFolder(f"{path} is damaged: {error}") from None
-    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+    if not isinstance(manifest, dict) or manifest.get("format") not in (FORMAT, DATASET_FORMAT):
         raise BadDemoFolder(f"{path} was not written by simd")
+    if manifest["format"] != format:
+        raise BadDemoFolder(f"{folder} is in {'simd' if format == DATASET_FORMAT else 'RLBench'}'s own layout")
     if manifest.get("version") != VERSION:
         raise BadDemoFolder(f"{folder} has format version {manifest.get('version')}, and this simd reads {VERSION}")
     if not (isinstance(manifest.get("seed"), int) and isinstance(manifest.get("settings"), dict)):

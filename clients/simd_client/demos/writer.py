@@ -6,7 +6,9 @@ import contextlib
 import json
 import math
 import os
+import re
 import secrets
+import shutil
 import sys
 import zipfile
 from collections.abc import Iterator
@@ -17,7 +19,6 @@ import numpy as np
 
 from simd_client.demos.format import (
     EPISODE_FACTS,
-    FORMAT,
     MANIFEST,
     VERSION,
     BadDemoFolder,
@@ -26,17 +27,18 @@ from simd_client.demos.format import (
 )
 
 _LOCK, _PARTIAL = ".simd-lock", ".simd-partial-"
+_DESCRIPTIONS = "variation_descriptions.pkl"
 _PIECE_BYTES = 4 * 2**20
 
 
 @contextlib.contextmanager
-def claim(folder: Path) -> Iterator[None]:
+def claim(folder: Path, format: str) -> Iterator[None]:
     """Keeps other collections out, and clears away what a killed one left."""
     if folder.exists() and not folder.is_dir():
         raise BadDemoFolder(f"{folder} is a file, not a folder")
     folder.mkdir(parents=True, exist_ok=True)
     if (folder / MANIFEST).exists():
-        read_manifest(folder)
+        read_manifest(folder, format)
     elif any(not path.name.startswith(".") for path in folder.iterdir()):
         raise BadDemoFolder(f"{folder} holds other files and no {MANIFEST}; choose an empty or new folder")
     with open(folder / _LOCK, "ab") as lock:
@@ -45,7 +47,7 @@ def claim(folder: Path) -> Iterator[None]:
         except (BlockingIOError, PermissionError):
             raise BadDemoFolder(f"another collection is writing to {folder}") from None
         for path in folder.glob(f"{_PARTIAL}*"):
-            path.unlink()
+            _remove(path)
         yield
 
 
@@ -60,15 +62,15 @@ def _lock(file: BinaryIO) -> None:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
-def begin_or_resume(folder: Path, settings: dict[str, Any], seed: int | None) -> int:
+def begin_or_resume(folder: Path, format: str, settings: dict[str, Any], seed: int | None) -> int:
     """The folder's seed. A folder never mixes demos of different settings."""
     if not (folder / MANIFEST).exists():
         # Not a constant, or a training set and a test set would be the same episodes.
         seed = secrets.randbits(32) if seed is None else seed
-        new = {"format": FORMAT, "version": VERSION, "seed": seed, "settings": settings}
-        with _atomically(folder / MANIFEST) as file:
+        new = {"format": format, "version": VERSION, "seed": seed, "settings": settings}
+        with _atomically(folder, folder / MANIFEST) as partial, _synced(partial) as file:
             file.write(json.dumps(new, indent=2).encode() + b"\n")
-    manifest = read_manifest(folder)
+    manifest = read_manifest(folder, format)
     stored = {**manifest["settings"], "seed": manifest["seed"]}
     asked = {**settings, "seed": stored["seed"] if seed is None else seed}
     changes = [
@@ -83,7 +85,8 @@ def write_episode(folder: Path, index: int, demo: dict[str, Any], read: Callable
     """`demo` and `read` are the env's record_demo() and read_demo. One piece is in memory at a time."""
     facts = {"index": index, **{key: demo[key] for key in ("length", "descriptions", "start")}}
     with (
-        _atomically(episode_path(folder, index)) as file,
+        _atomically(folder, episode_path(folder, index)) as partial,
+        _synced(partial) as file,
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
     ):
         archive.writestr(EPISODE_FACTS, json.dumps(facts))
@@ -97,14 +100,62 @@ def write_episode(folder: Path, index: int, demo: dict[str, Any], read: Callable
                     member.write(read(field, start, start + rows).tobytes())
 
 
+def write_files(
+    folder: Path,
+    episode: Path,
+    demo: dict[str, Any],
+    read: Callable[[str, int, int], Any],
+    describes_variation: bool = False,
+) -> None:
+    """An episode in RLBench's layout, whose files `read` gives as one run of bytes."""
+    pieces = (
+        read("files", start, start + _PIECE_BYTES) for start in range(0, sum(demo["files"].values()), _PIECE_BYTES)
+    )
+    waiting = bytearray()
+    with _atomically(folder, episode) as partial:
+        for name, size in demo["files"].items():
+            path = partial.joinpath(*map(plain_name, name.split("/")))
+            while len(waiting) < size:
+                waiting += next(pieces).tobytes()
+            with _synced(path) as file:
+                file.write(waiting[:size])
+            del waiting[:size]
+        beside_episodes = episode.parents[1] / _DESCRIPTIONS
+        if describes_variation and not beside_episodes.exists():
+            with _atomically(folder, beside_episodes) as copy, _synced(copy) as file:
+                file.write((partial / _DESCRIPTIONS).read_bytes())
+
+
+def plain_name(name: str) -> str:
+    """A name that comes from the daemon must not lead out of the folder."""
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        raise BadDemoFolder(f"{name!r} cannot name a file or folder of a dataset")
+    return name
+
+
 @contextlib.contextmanager
-def _atomically(path: Path) -> Iterator[BinaryIO]:
-    partial = path.with_name(_PARTIAL + path.stem)
+def _atomically(folder: Path, path: Path) -> Iterator[Path]:
+    """What is made at the yielded path becomes `path`. It lies in `folder`, where no reader takes it for an episode."""
+    partial = folder / (_PARTIAL + secrets.token_hex(8))
     try:
-        with open(partial, "wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
+        yield partial
+        path.parent.mkdir(parents=True, exist_ok=True)
         partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        _remove(partial)
+
+
+@contextlib.contextmanager
+def _synced(path: Path) -> Iterator[BinaryIO]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

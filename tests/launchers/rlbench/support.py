@@ -17,8 +17,8 @@ class Standin:
     """A folder laid out as CoppeliaSim's is once PyRep has been installed."""
 
     def __init__(self, folder):
-        self.home, self.faults = folder / "CoppeliaSim", folder / "faults"
-        for path in (self.home / "system", self.home / "platforms", self.faults):
+        self.home, self.faults, self.dataset = folder / "CoppeliaSim", folder / "faults", folder / "dataset"
+        for path in (self.home / "system", self.home / "platforms", self.faults, self.dataset):
             path.mkdir(parents=True)
         for name in ("libcoppeliaSim.so", "simAddOnScript_PyRep.lua", "platforms/libqxcb.so"):
             (self.home / name).touch()
@@ -26,12 +26,12 @@ class Standin:
         (self.home / "remoteApiConnections.txt").write_text("portIndex1_port = 19997\n")
         (self.home / "system/usrset.txt").write_text("allowOldEduRelease\n")
 
-    def entry(self, **keys):
+    def entry(self, fork=False, **keys):
         return {
             "simulator": "rlbench",
             "home": str(self.home),
             "path": [str(STANDIN), str(STANDIN.parents[2] / "support")],
-            "environment": {"STANDIN_FAULTS": str(self.faults)},
+            "environment": {"STANDIN_FAULTS": str(self.faults), **({"STANDIN_FORK": "1"} if fork else {})},
             **keys,
         }
 

@@ -39,6 +39,9 @@ def parse(**envs):
         ({"arm_action_mode": {"name": "joint_velocity", "frame": "ee"}}, "frame: unknown key"),
         ({"arm_action_mode": {"name": "er_joint_ik", "commanded_joints": []}}, "at least one joint"),
         ({"gripper_action_mode": {"name": "joint_position", "absolute_mode": False}}, "RLBench ignores"),
+        ({"arm_action_mode": {"name": "ee_pose_ik", "frame": "ee", "clip_to_workspace": True}}, "absolute poses"),
+        ({"on_invalid_action": "ignore"}, "choose from raise, terminate"),
+        ({"task": "my tasks:Wipe"}, "not the name of a task"),
         ({"state": []}, "nothing to observe"),
         ({"kwargs": {"shaped_rewards": "yes"}}, "shaped_rewards: 'yes' is not true or false"),
     ],
@@ -74,6 +77,8 @@ def test_check_tells_what_is_wrong_with_an_install_and_how_to_mend_it(tmp_path, 
     assert "not on PATH" in LAUNCHER.check(RLBenchConfig(prefix="no-such-vglrun")).detail
 
     moved = home.rename(tmp_path / "moved")
+    assert LAUNCHER.check(RLBenchConfig(home=moved)).state == "healthy"
+    (moved / "simAddOnScript_PyRep.lua").unlink()
     health = LAUNCHER.check(RLBenchConfig(home=moved, python="/opt/bin/python"))
-    assert health.state == "unhealthy" and "lacks libcoppeliaSim.so.1" in health.detail
+    assert health.state == "unhealthy" and "lacks simAddOnScript_PyRep.lua" in health.detail
     assert f"rm {moved}/libcoppeliaSim.so.1; COPPELIASIM_ROOT={moved} /opt/bin/python -m pip" in health.remedy

@@ -102,19 +102,6 @@ def test_a_demo_larger_than_a_message_is_streamed_in_order(start_daemon, standin
     np.testing.assert_array_equal(replayed["task_low_dim_state"], np.float32(episode["task_low_dim_state"][0]))
 
 
-def test_a_reset_can_start_from_a_demo_in_rlbenchs_own_dataset(start_daemon, standin, tmp_path):
-    folder = tmp_path / "dataset/push_button/variation2"
-    folder.mkdir(parents=True)
-    for number, seed in enumerate((11, 12)):
-        (folder / f"episode{number}").write_text(str(seed))
-    daemon = start_daemon({"envs": {"rlbench": standin.entry(dataset_root=str(tmp_path / "dataset"))}})
-    with daemon.make("rlbench/push_button-state-v0", variation=2) as env:
-        for number, seed in enumerate((11, 12)):
-            assert env.reset(options={"reset_to_demo": number})[1] == env.reset(seed=seed)[1]
-        with pytest.raises(ValueError, match="has no demo 2 of push_button, variation 2"):
-            env.reset(options={"reset_to_demo": 2})
-
-
 def test_failed_crashed_and_hung_demos_are_tried_again(collect, standin, out):
     for fault in ("bad_demo", "segfault_in_demo", "hang_in_demo", "lose_scene_in_demo"):
         standin.inject(fault)

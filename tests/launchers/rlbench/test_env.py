@@ -35,7 +35,7 @@ def test_a_state_id_has_the_keys_and_spaces_of_rlbenchs_own_wrapper(daemon, tran
         low, high = np.float32([-0.1] * 7 + [0]), np.float32([0.1] * 7 + [0.04])
         assert env.action_space == gymnasium.spaces.Box(low, high)
         assert info["text_descriptions"] and {type(text) for text in info["text_descriptions"]} == {str}
-        assert env.step(STILL)[1:] == (0.0, False, False, {})
+        assert env.step(STILL)[1:] == (0.0, False, False, {"is_success": False})
         assert env.spec.nondeterministic
 
 

@@ -1,7 +1,6 @@
 """CoppeliaSim's ways of failing, which only the stand-in can be made to show."""
 
 import os
-import shutil
 import signal
 
 import numpy as np
@@ -9,8 +8,6 @@ import psutil
 import pytest
 
 import simd_client
-from tests.launchers.rlbench.support import STANDIN, Standin
-from tests.support.daemon import venv_python
 
 STILL = np.zeros(8, np.float32)
 
@@ -149,27 +146,20 @@ def test_bad_kwargs_fail_the_spawn_with_the_cause(daemon, kwargs, cause):
         daemon.make("standin", **kwargs)
 
 
-def test_other_interpreters_prefixes_and_broken_installs(start_daemon, standin, tmp_path):
-    shutil.copytree(STANDIN, tmp_path / "café")
-    support = standin.entry()["path"][1]
-    envs = {
-        "old": standin.entry(python=venv_python("old"), prefix="env PREFIXED=yes", max_episode_steps=1),
-        "gym": standin.entry(python=venv_python("gym"), max_episode_steps=1),
-        "no-rlbench": standin.entry(path=[]),
-        "accented": standin.entry(path=[str(tmp_path / "café"), support]),
-        "accented-home": Standin(tmp_path / "naïve").entry(),
-    }
-    daemon = start_daemon({"envs": envs})
-    for name in ("old", "gym", "accented-home"):
-        with daemon.make(name, task="reach_target") as env:
-            env.reset(seed=1)
-            assert env.step(STILL)[3] == (name != "accented-home")
-            assert ("PREFIXED" in worker_of(daemon, env).environ()) == (name == "old")
+@pytest.mark.parametrize("name", ["old", "gym", "moved"])
+def test_other_interpreters_a_prefix_and_an_install_moved_to_an_accented_path_work(daemon, name):
+    with daemon.make(name) as env:
+        env.reset(seed=1)
+        assert env.step(STILL)[3]
+        assert ("PREFIXED" in worker_of(daemon, env).environ()) == (name == "old")
+
+
+def test_a_broken_install_is_named(daemon):
     with pytest.raises(simd_client.SpawnFailed, match=r"RLBench is not installed.*git\+https") as raised:
-        daemon.make("no-rlbench", task="reach_target")
+        daemon.make("no-rlbench")
     assert "pip install rlbench" not in str(raised.value)
     with pytest.raises(simd_client.SpawnFailed, match="only ASCII paths"):
-        daemon.make("accented", task="reach_target")
+        daemon.make("accented")
 
 
 def test_a_state_folder_that_coppeliasim_would_hang_on_is_refused(start_daemon, standin, tmp_path):

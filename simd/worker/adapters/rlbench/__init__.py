@@ -21,7 +21,7 @@ def make(options: dict[str, Any], kwargs: dict[str, Any]) -> Any:
         raise Unbuildable('no task is named. Set one, such as task = "reach_target", in the config or the kwargs')
     _import_rlbench(options["home"])
     from simd.worker.adapters.rlbench.env import RLBenchEnv
-    from simd.worker.adapters.rlbench.simulator import find_task
+    from simd.worker.adapters.rlbench.tasks import find_task
 
     try:
         find_task(settings.task)

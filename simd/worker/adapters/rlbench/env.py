@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from simd.worker.adapters.rlbench import observations, recording
-from simd.worker.adapters.rlbench.actions import Actions
-from simd.worker.adapters.rlbench.simulator import Simulator, exit_on_native_failure, find_task
+from simd.worker.adapters.rlbench import observations, recording, versions
+from simd.worker.adapters.rlbench.actions import INVALID_ACTION, Actions
+from simd.worker.adapters.rlbench.dataset import EpisodeFiles
+from simd.worker.adapters.rlbench.simulator import Simulator, exit_on_native_failure
+from simd.worker.adapters.rlbench.tasks import find_task
 from simd.worker.building.compat import Env, gym
 from simd.worker.rlbench_settings import Settings, parse_variation
 
@@ -28,22 +30,29 @@ class RLBenchEnv(Env):
 
     def __init__(self, settings: Settings, task: str, dataset_root: str) -> None:
         self._settings, self._task, self._variation = settings, task, settings.variation
+        versions.require(settings)
         self._actions = Actions(settings)
         self._simulator = Simulator(settings, self._actions.mode, dataset_root)
-        self._recording: recording.Recording | None = None
+        self._recording: recording.Recording | EpisodeFiles | None = None
         self._in_episode = False
         self.action_space = self._actions.space(self._simulator.action_size)
         self._simulator.load(task)
         # Only an observation tells the shapes, and a broken GL shows only once a camera draws.
-        _, first, _ = self._simulator.reset(self._variation)
-        self.observation_space = observations.space_of(observations.as_arrays(first, settings))
+        self._observed = observations.as_arrays(self._simulator.reset(self._variation)[1], settings)
+        self.observation_space = observations.space_of(self._observed)
         self.render_mode = settings.render_mode
         self.metadata = {
             "render_modes": ["rgb_array"],
             "render_fps": 20,  # A physics step is 50 ms.
-            "rlbench": {**dataclasses.asdict(settings), "variation_count": self.variation_count},
+            "rlbench": {
+                **dataclasses.asdict(settings),
+                "variation_count": self.variation_count,
+                "task_name": self.task_env.get_name(),
+                "fork": versions.FORK,
+            },
         }
-        self.spec = gym.envs.registration.EnvSpec(f"rlbench/{task}", entry_point=None, nondeterministic=True)
+        name = task.rpartition(":")[2]
+        self.spec = gym.envs.registration.EnvSpec(f"rlbench/{name}", entry_point=None, nondeterministic=True)
 
     @property
     def task(self) -> str:
@@ -86,10 +95,11 @@ class RLBenchEnv(Env):
             elif start is not None:
                 descriptions, observation = self._simulator.reset_to_stored(variation, int(start))
             else:
-                descriptions, observation, variation = self._simulator.reset(variation)
-        arrays = observations.as_arrays(observation, self._settings)
+                descriptions, observation = self._simulator.reset(variation)
+        self._observed = observations.as_arrays(observation, self._settings)
         self._in_episode = True
-        return arrays, {"text_descriptions": list(descriptions), "task": task, "variation": variation}
+        info = {"text_descriptions": list(descriptions), "task": task, "variation": self._simulator.variation}
+        return dict(self._observed), {**info, "is_success": False}
 
     def _choose_episode(self, options: Mapping[str, Any]) -> tuple[str, int | str, Any]:
         unknown = [str(name) for name in options if name not in _OPTIONS]
@@ -104,14 +114,23 @@ class RLBenchEnv(Env):
             if len(given) > 1:
                 raise ValueError("reset_to_demo sets the task and the variation, so give it alone")
             given = start
+        if given.get("task", self._simulator.task_name) != self._simulator.task_name:
+            find_task(given["task"], may_import=False)  # Even a restricted daemon lets any option through.
         return given.get("task", self._task), parse_variation(given.get("variation", self._variation)), start
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self._require_episode("step")
-        action = self._actions.checked(action, self.action_space.shape or ())
-        with exit_on_native_failure():
-            observation, reward, terminated = self._simulator.task.step(action)
-        return observations.as_arrays(observation, self._settings), float(reward), bool(terminated), False, {}
+        # A wrong shape is a mistake in the program. As a failed episode it would pass for a bad policy.
+        action = self._actions.shaped(action, self.action_space.shape or ())
+        try:
+            with exit_on_native_failure():
+                observation, reward, terminated = self._simulator.task.step(self._actions.checked(action))
+        except INVALID_ACTION as error:
+            if self._settings.on_invalid_action == "raise":
+                raise
+            return dict(self._observed), 0.0, True, False, {"is_success": False, "invalid_action": str(error)}
+        self._observed = observations.as_arrays(observation, self._settings)
+        return dict(self._observed), float(reward), bool(terminated), False, {"is_success": self._simulator.succeeded}
 
     def render(self) -> Any:
         if self.render_mode != "rgb_array":
@@ -119,21 +138,27 @@ class RLBenchEnv(Env):
         with exit_on_native_failure():
             return self._simulator.draw()
 
-    def record_demo(self) -> dict[str, Any]:
+    def record_demo(self, layout: str = "simd") -> dict[str, Any]:
         """Tries once to solve the task and variation of the latest reset, placed anew. That ends the episode.
 
-        Says what was recorded. `read_demo` gives the arrays, until the next reset.
+        Says what was recorded. `read_demo` gives the arrays, or the files of RLBench's layout, until the next reset.
         """
         self._require_episode("record_demo")
-        self._in_episode = False
+        if layout != "simd" and (layout, self._settings.observation_mode) != ("rlbench", "dataset"):
+            raise ValueError('the layout is "simd", or else "rlbench" with observation_mode = "dataset"')
+        self._in_episode, variation = False, self._simulator.variation
         with exit_on_native_failure():
             demo, descriptions = self._simulator.demonstrate()
-        self._recording = recording.Recording(demo, [*observations.observed_fields(self._settings), "gripper_matrix"])
+        if layout == "rlbench":
+            self._recording = EpisodeFiles(demo, variation, descriptions)
+        else:
+            fields = [*observations.observed_fields(self._settings), "gripper_matrix", "ignore_collisions"]
+            self._recording = recording.Recording(demo, fields)
         return {
-            "length": self._recording.length,
+            "length": len(demo),
             "descriptions": descriptions,
-            "start": recording.describe_start(demo, self._simulator.task_name or self._task),
-            "fields": self._recording.layout(),
+            "start": recording.describe_start(demo, self._simulator.task_name or self._task, variation),
+            **self._recording.contents(),
         }
 
     def read_demo(self, field: str, start: int, stop: int) -> Any:

@@ -13,17 +13,18 @@ from simd.worker.rlbench_settings import CAMERAS, CHANNELS, STATE, Settings
 
 
 def observation_config(settings: Settings) -> Any:
-    cameras = {f"{name}_camera": _camera_config(settings.cameras.get(name)) for name in CAMERAS}
+    cameras = {f"{name}_camera": _camera_config(settings, name) for name in CAMERAS}
     return ObservationConfig(**cameras, **{key: key in settings.state for key in STATE}, gripper_matrix=True)
 
 
-def _camera_config(camera: dict[str, Any] | None) -> Any:
+def _camera_config(settings: Settings, name: str) -> Any:
+    camera = settings.cameras.get(name)
     if camera is None:
         return CameraConfig(**dict.fromkeys(CHANNELS, False))
     return CameraConfig(
         rgb=camera["rgb"],
-        # RLBench makes no point cloud for a camera that has neither colour nor depth.
-        depth=camera["depth"] or (camera["point_cloud"] and not camera["rgb"]),
+        # RLBench makes no point cloud, and keeps no matrices, for a camera that has neither colour nor depth.
+        depth=camera["depth"] or ((camera["point_cloud"] or settings.camera_matrices) and not camera["rgb"]),
         point_cloud=camera["point_cloud"],
         mask=camera["mask"],
         image_size=tuple(camera["image_size"]),
@@ -42,6 +43,9 @@ def as_arrays(observation: Any, settings: Settings) -> dict[str, Any]:
     for name in observed_fields(settings):
         value = getattr(observation, name)
         arrays[name] = value if name.endswith("_rgb") else np.atleast_1d(np.asarray(value, np.float32))
+    if settings.camera_matrices:
+        for name in (f"{camera}_camera_{kind}" for camera in settings.cameras for kind in ("intrinsics", "extrinsics")):
+            arrays[name] = np.asarray(observation.misc[name], np.float32)
     size, task_state = settings.task_state_size, arrays.get("task_low_dim_state")
     if size and task_state is not None:
         if len(task_state) > size:

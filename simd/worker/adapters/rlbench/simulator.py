@@ -3,42 +3,30 @@
 from __future__ import annotations
 
 import contextlib
-import difflib
 import logging
 import os
 import sys
 import traceback
 from collections.abc import Iterator
-from types import SimpleNamespace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import rlbench
 from pyrep.const import RenderMode
 from pyrep.objects.dummy import Dummy
 from pyrep.objects.vision_sensor import VisionSensor
-from rlbench.demo import Demo
 from rlbench.environment import Environment
-from rlbench.utils import InvalidTaskName, name_to_task_class
 
+from simd.worker.adapters.rlbench import versions
 from simd.worker.adapters.rlbench.observations import observation_config
-from simd.worker.rlbench_settings import Settings, parse_task
+from simd.worker.adapters.rlbench.tasks import find_task
+from simd.worker.rlbench_settings import Settings
 
 _NATIVE_FAILURE = "V-REP"
 
 
 class DemoFailed(RuntimeError):
     """This try gave no demo. Another, from another placement, may."""
-
-
-def find_task(name: Any) -> Any:
-    try:
-        return name_to_task_class(parse_task(name))
-    except InvalidTaskName as error:
-        known = [file.removesuffix(".py") for file in getattr(rlbench, "TASKS", ())]
-        near = difflib.get_close_matches(name.lower(), known, n=3)
-        offer = f"Did you mean {' or '.join(near)}?" if near and name not in known else str(error)
-        raise ValueError(f"RLBench has no task {name!r}. {offer}") from None
 
 
 @contextlib.contextmanager
@@ -68,6 +56,7 @@ class Simulator:
         self._environment.launch()
         self.task_name: str | None = None
         self.task: Any = None
+        self.variation, self.succeeded = 0, False
         self._camera: Any = None
 
     @property
@@ -79,31 +68,56 @@ class Simulator:
             task_class = find_task(name)
             self.task_name = None  # The old one is gone even if the new one fails to load.
             self.task, self.task_name = self._environment.get_task(task_class), name
+            self._keep_verdicts(self.task._task)
 
-    def reset(self, variation: int | str) -> tuple[list[str], Any, int]:
-        if variation == "random":
-            variation = self.task.sample_variation()
-        else:
-            self.task.set_variation(variation)
+    def _keep_verdicts(self, task: Any) -> None:
+        """A step does not say whether it succeeded, and to ask again would move the task's conditions on."""
+        judge = task.success
+
+        def success() -> Any:
+            verdict = judge()
+            self.succeeded = bool(verdict[0])
+            return verdict
+
+        task.success = success
+
+    def reset(self, variation: int | str) -> tuple[list[str], Any]:
+        self._set_variation(self.task.sample_variation() if variation == "random" else variation)
         descriptions, observation = self.task.reset()
-        return descriptions, observation, int(variation)
+        return descriptions, observation
 
     def reset_to(self, variation: int, random_state: tuple[Any, ...], attempts: int | None) -> tuple[list[str], Any]:
-        demo = Demo([SimpleNamespace(misc={"variation_index": variation})], random_state, attempts)
+        self._set_variation(variation)
+        demo = versions.demo_to_start_from(variation, random_state, attempts)
         descriptions, observation = self.task.reset_to_demo(demo)
         return descriptions, observation
+
+    def _set_variation(self, variation: int | str) -> None:
+        self.task.set_variation(variation)
+        self.variation = int(variation)
 
     def reset_to_stored(self, variation: int | str, number: int) -> tuple[list[str], Any]:
         if not self._dataset_root:
             raise ValueError("reset_to_demo takes a number only where the config names a dataset_root")
-        if isinstance(variation, str):
-            raise ValueError("stored demos are numbered within a variation, so name one")
-        self.task.set_variation(variation)
+        mixed = variation == "random"
+        if mixed and not versions.FORK:
+            raise ValueError(
+                "stored demos are numbered within a variation, so name one; only the fork reads all_variations"
+            )
+        task, folder = self.task.get_name(), "all_variations" if mixed else f"variation{variation}"
+        there = sorted(path.parent.name for path in Path(self._dataset_root, task).glob("*/episodes"))
+        if folder not in there:
+            hint = ', which variation = "all" reads' if there == ["all_variations"] else ""
+            raise ValueError(
+                f"{self._dataset_root} has no {folder} of {task}; it has {', '.join(there) or 'none'}{hint}"
+            )
+        self.task.set_variation(-1 if mixed else variation)
         found = self.task.get_demos(1, image_paths=True, random_selection=False, from_episode_number=number)
         if not found:
-            raise ValueError(f"{self._dataset_root} has no demo {number} of {self.task_name}, variation {variation}")
-        # Older datasets record neither the variation nor the attempts.
-        return self.reset_to(variation, found[0].random_seed, getattr(found[0], "num_reset_attempts", None))
+            raise ValueError(f"{self._dataset_root} has no demo {number} of {task} in {folder}")
+        # The fork's datasets, and older ones, do not record the attempts.
+        demo, attempts = found[0], getattr(found[0], "num_reset_attempts", None)
+        return self.reset_to(int(demo.variation_number if mixed else variation), demo.random_seed, attempts)
 
     def demonstrate(self) -> tuple[Any, list[str]]:
         """One try at a live demo, and the descriptions of its episode."""
@@ -152,7 +166,7 @@ def _bad_demo_reasons() -> Iterator[list[str]]:
     def keep(record: logging.LogRecord) -> bool:
         if not record.getMessage().startswith("Bad demo. "):
             return record.levelno >= level
-        reasons.append(record.getMessage().removeprefix("Bad demo. "))
+        reasons.append(record.getMessage().removeprefix("Bad demo. ").removesuffix(" Attempts left: 0"))
         return False
 
     root = logging.getLogger()

@@ -1,12 +1,20 @@
+from rlbench._version import FORK
+
+
 class Demo:
-    def __init__(self, observations, random_seed=None, num_reset_attempts=None):
-        self._frames, self.random_seed, self.num_reset_attempts = observations, random_seed, num_reset_attempts
+    if FORK:
+
+        def __init__(self, observations, random_seed=None):
+            self._observations, self.random_seed, self.variation_number = observations, random_seed, 0
+
+    else:
+
+        def __init__(self, observations, random_seed=None, num_reset_attempts=None):
+            self._observations, self.random_seed = observations, random_seed
+            self.num_reset_attempts = num_reset_attempts
 
     def __len__(self):
-        return len(self._frames)
+        return len(self._observations)
 
     def __getitem__(self, index):
-        return self._frames[index]
-
-    def __reduce__(self):
-        raise TypeError("nothing of RLBench's may be pickled")
+        return self._observations[index]

@@ -1,23 +1,21 @@
 import logging
-from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 from pyrep import hang, library, segfault, strikes
 from pyrep.const import RenderMode
 from pyrep.objects.vision_sensor import drawn_at_every_step
 
+from rlbench._version import FORK
 from rlbench.backend.exceptions import TaskEnvironmentError
+from rlbench.backend.observation import Observation
 from rlbench.demo import Demo
-
-_CAMERAS = ("left_shoulder", "right_shoulder", "overhead", "wrist", "front")
+from rlbench.utils import CAMERAS, get_stored_demos
 
 
 class TaskEnvironment:
-    """A task is solved when the first joint is past 1."""
-
-    def __init__(self, task, robot, action_mode, obs_config, static_positions, shaped_rewards, dataset_root):
-        self._task, self._robot, self._action_mode, self._config = task, robot, action_mode, obs_config
+    def __init__(self, task, scene, action_mode, obs_config, static_positions, shaped_rewards, dataset_root):
+        self._task, self._scene, self._action_mode, self._config = task, scene, action_mode, obs_config
+        self._robot = scene.robot
         self._static, self._shaped, self._dataset_root = static_positions, shaped_rewards, dataset_root
         self._variation, self._placement, self._last_demo_action = 0, None, None
 
@@ -25,6 +23,9 @@ class TaskEnvironment:
     def frames_drawn(self):
         """For tests only."""
         return library.frames_drawn
+
+    def get_name(self):
+        return self._task.name
 
     def variation_count(self):
         return self._task.variations
@@ -44,13 +45,15 @@ class TaskEnvironment:
             raise TaskEnvironmentError("Could not place the task in the scene.")
         self._robot.go_home()
         # A placement takes a number of tries, which a replay must be told.
-        self._tries = (demo and demo.num_reset_attempts) or 1 + strikes("second_try")
+        self._tries = getattr(demo, "num_reset_attempts", None) or 1 + strikes("second_try")
         for _ in range(self._tries):
             self._placement = np.random.uniform(size=self._task.state_size) * (not self._static)
         return [f"{self._task.name} {self._variation}", f"go to {self._placement[0]:.4f}"], self._observe()
 
     def reset_to_demo(self, demo):
         np.random.set_state(demo.random_seed)
+        if FORK:  # It leaves the variation to its caller.
+            return self.reset()
         self.set_variation(demo[0].misc["variation_index"])
         return self.reset(demo)
 
@@ -60,13 +63,15 @@ class TaskEnvironment:
         self._use_scene()
         if strikes("hang_in_step"):
             hang("in step")
-        self._action_mode.apply(self._robot, action)
+        if strikes("segfault_in_step"):
+            segfault()
+        self._action_mode.action(self._scene, action)
         for sensor in drawn_at_every_step:
             sensor.draw()
-        solved = self._robot.joints[0] > 1
+        solved, over = self._task.success()
         if self._shaped and not self._task.has_shaped_reward:
             raise RuntimeError("this task has no shaped reward")
-        return self._observe(), self._robot.joints[0] - 1 if self._shaped else float(solved), solved
+        return self._observe(), self._robot.joints[0] - 1 if self._shaped else float(solved), over
 
     def get_demos(self, amount, live_demos=False, *, max_attempts=10, **stored):
         if not live_demos:
@@ -77,22 +82,19 @@ class TaskEnvironment:
         return demos
 
     def _stored_demos(self, amount, image_paths=False, random_selection=True, from_episode_number=0):
-        """A stored demo is a file that holds a seed. As in older datasets, its frames name no variation."""
         if not self._dataset_root:
             raise RuntimeError("no dataset root")
-        files = sorted(Path(self._dataset_root, self._task.name, f"variation{self._variation}").iterdir())
-        files = np.random.choice(files, amount) if random_selection else files[from_episode_number:][:amount]
-        states = [np.random.RandomState(int(file.read_text())).get_state() for file in files]
-        return [Demo([SimpleNamespace(misc={})], state) for state in states]
+        where = (self._dataset_root, self._variation, self._task.name)
+        return get_stored_demos(amount, image_paths, *where, self._config, random_selection, from_episode_number)
 
     def _live_demo(self, attempts):
         for _ in range(attempts):
             random_seed = np.random.get_state()
             self.reset()
             try:
-                return Demo(self._follow_waypoints(), random_seed, self._tries)
+                return Demo(self._follow_waypoints(), random_seed, *([] if FORK else [self._tries]))
             except Exception as error:
-                logging.info("Bad demo. " + str(error))
+                logging.info(f"Bad demo. {error}" + " Attempts left: 0" * FORK)
         raise RuntimeError("Could not collect demos.")
 
     def _follow_waypoints(self):
@@ -136,13 +138,21 @@ class TaskEnvironment:
         misc = {"variation_index": self._variation, "joint_poses": [robot.pose.copy() for _ in robot.joints]}
         if self._last_demo_action is not None:
             misc["joint_position_action"] = self._last_demo_action
-        for name in _CAMERAS:
+        if FORK:
+            misc, fields["ignore_collisions"] = {}, np.array(0.0)
+        for name in CAMERAS:
             camera = getattr(config, f"{name}_camera")
             fields.update({f"{name}_{channel}": image for channel, image in self._images(camera).items()})
             if camera.rgb or camera.depth or camera.point_cloud:
-                optics = {"extrinsics": np.eye(4), "intrinsics": np.eye(3), "near": 0.01, "far": 4.5}
+                optics = {
+                    "extrinsics": np.eye(4),
+                    "intrinsics": np.diag([*camera.image_size, 1.0]),
+                    "near": 0.01,
+                    "far": 4.5,
+                }
+                optics["extrinsics"][0, 3] = robot.joints[0] * (name == "wrist")
                 misc.update({f"{name}_camera_{key}": value for key, value in optics.items()})
-        return SimpleNamespace(**fields, misc=misc)
+        return Observation(**fields, misc=misc)
 
     def _images(self, camera):
         images = dict.fromkeys(("rgb", "depth", "point_cloud", "mask"))
@@ -152,10 +162,10 @@ class TaskEnvironment:
             shade = {RenderMode.OPENGL: 1, RenderMode.OPENGL3: 3}[camera.render_mode]
             colour = np.clip([self._placement[0] * 255, self._robot.joints[0] * 200, shade], 0, 255)
             images["rgb"] = np.full((*shape, 3), colour.astype(np.uint8)) if camera.rgb else None
-            depth = np.full(shape, 2.25 if camera.depth_in_meters else 0.5, np.float32)
+            depth = np.full(shape, 2.25 if camera.depth_in_meters else 0.3, np.float32)
             images["depth"] = depth if camera.depth else None
             images["point_cloud"] = np.full((*shape, 3), self._robot.joints[0]) if camera.point_cloud else None
         if camera.mask:
             library.draw()
-            images["mask"] = np.full(shape, 42, np.float32)
+            images["mask"] = np.full(shape, 299.9999, np.float32)  # A handle, as floats give it.
         return images

@@ -2,26 +2,30 @@ import enum
 from dataclasses import dataclass
 
 import numpy as np
+from pyrep import strikes
+from pyrep.errors import IKError
 
+from rlbench._version import FORK
 from rlbench.backend.exceptions import InvalidActionError
 
 RelativeFrame = enum.Enum("RelativeFrame", ["WORLD", "EE"])
+_FRAMES = ("world", "end effector") if FORK else tuple(RelativeFrame)
 
 
 class _ArmMode:
     needs_position_control = True
 
-    def size(self, robot):
-        return len(robot.joints)
+    def action_shape(self, scene):
+        return scene.robot.joints.shape
 
     def set_control_mode(self, robot):
         robot.position_control = self.needs_position_control
 
-    def apply(self, robot, action):
-        if action.shape != (self.size(robot),):
+    def action(self, scene, action):
+        if action.shape != self.action_shape(scene):
             raise InvalidActionError("wrong shape")
-        if robot.position_control == self.needs_position_control:  # Otherwise the motors ignore it.
-            self.move(robot, action)
+        if scene.robot.position_control == self.needs_position_control:  # Otherwise the motors ignore it.
+            self.move(scene.robot, action)
 
 
 class JointVelocity(_ArmMode):
@@ -44,33 +48,44 @@ class JointPosition(_ArmMode):
 
 
 @dataclass
-class EndEffectorPoseViaPlanning(_ArmMode):
+class EndEffectorPoseViaIK(_ArmMode):
     absolute_mode: bool = True
-    frame: RelativeFrame = RelativeFrame.WORLD
+    frame: object = _FRAMES[0]
     collision_checking: bool = False
 
-    def size(self, robot):
-        return 7
+    def action_shape(self, scene):
+        return (7,)
 
     def move(self, robot, action):
-        assert isinstance(self.frame, RelativeFrame)
+        assert self.frame in _FRAMES
+        if strikes("no_ik"):
+            raise IKError("no solution")
         if not np.isclose(np.linalg.norm(action[3:7]), 1):
             raise InvalidActionError("non unit quaternion")
         position = action[:3] if self.absolute_mode else robot.pose[:3] + action[:3]
-        if np.abs(position).max() > 2:
+        if np.abs(position).max() >= 2:
             raise InvalidActionError("the target is outside of the workspace")
         robot.pose = np.concatenate([position, action[3:7]])
+        robot.joints[0] = position[1] * 4  # So that a pose can solve a task.
 
 
-class EndEffectorPoseViaIK(EndEffectorPoseViaPlanning):
-    pass
+class EndEffectorPoseViaPlanning(EndEffectorPoseViaIK):
+    if FORK:
+
+        def action(self, scene, action, ignore_collisions=True):
+            super().action(scene, action)
+            scene.ignored_collisions = ignore_collisions
 
 
 @dataclass
-class ERJointViaIK(EndEffectorPoseViaPlanning):
+class ERJointViaIK(EndEffectorPoseViaIK):
     commanded_joints: tuple = (0,)
     eps: float = 1e-3
     delta_angle: bool = False
 
-    def size(self, robot):
-        return 7 + len(self.commanded_joints)
+    def action_shape(self, scene):
+        return (7 + len(self.commanded_joints),)
+
+
+if FORK:
+    del RelativeFrame, ERJointViaIK

@@ -1,0 +1,3 @@
+import os
+
+FORK = "STANDIN_FORK" in os.environ
