@@ -34,7 +34,7 @@ def survey(config: Config, start_envs: bool) -> Iterator[Finding]:
 def _simulators(config: Config) -> Iterator[Finding]:
     for name, launcher in LAUNCHERS.items():
         entries = [env for env in config.envs.values() if env.simulator == name]
-        healths = [launcher.detect(env) for env in entries or [None]]  # type: ignore[list-item]
+        healths = [launcher.examine(env) for env in entries or [None]]  # type: ignore[list-item]
         for health in dict.fromkeys(healths):
             yield Finding.of(f"simulator {name}", health) if health.detail else _python_package(name)
 

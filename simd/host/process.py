@@ -32,14 +32,20 @@ class Command:
     cwd: Path
     read_signal: Callable[[int, str], int | None] = lambda code, output: None
     """For programs that turn a signal into an exit code: the signal, given that code and their last output."""
+    gets_grace: bool = True
+    """False for a program whose orderly exit does harm."""
 
 
 @dataclass(frozen=True)
 class ExitStatus:
     code: int | None = None
     signal: str | None = None
+    fault: str | None = None
+    """What simd ended it for."""
 
     def __str__(self) -> str:
+        if self.fault:
+            return self.fault
         if self.signal:
             return f"was killed by {self.signal}"
         return "vanished with its keeper process" if self.code is None else f"exited with code {self.code}"
@@ -68,6 +74,7 @@ class Process:
         self._loop.add_reader(self._socket, self._hear_keeper)
         self._popen: Any = None
         self._launched = False
+        self._fault: str | None = None
         self._settings = {
             "cwd": str(command.cwd),
             "cgroup": cgroup and str(cgroup),
@@ -123,6 +130,8 @@ class Process:
                 self.exited.set_result(ExitStatus())
 
     def _status(self, code: int) -> ExitStatus:
+        if self._fault:
+            return ExitStatus(fault=self._fault)
         if code < 0:
             return ExitStatus(signal=_signal_name(-code))
         number = self.command.read_signal(code, self.output.own.tail(lines=100))
@@ -132,6 +141,12 @@ class Process:
         """SIGKILL ends the whole tree; any other goes to the process itself."""
         with contextlib.suppress(OSError):
             self._socket.send(str(int(number)).encode(), socket.MSG_NOSIGNAL)
+
+    def condemn(self, fault: str) -> None:
+        """Ends a process that runs on though it is broken. `fault` completes a sentence about it."""
+        if not self._fault:
+            self._fault = fault
+            self.send_signal(signal.SIGKILL)
 
     async def expect(self, pattern: str) -> re.Match[str]:
         """Waits until the output matches. The caller watches `exited` and keeps the deadline."""
@@ -149,7 +164,7 @@ class Process:
     async def stop(self, grace_seconds: float = 0.0) -> None:
         """Returns once no descendant is left. With a grace, SIGTERM comes first."""
         self._hand_over()
-        if grace_seconds and not self.exited.done():
+        if grace_seconds and self.command.gets_grace and not self.exited.done():
             self.send_signal(signal.SIGTERM)
             await self.wait(grace_seconds)
         self.send_signal(signal.SIGKILL)

@@ -48,6 +48,10 @@ class Launcher:
         """Whether the simulator is installed: where `env` says, or else in the usual places."""
         return self.check(env or self.config_type.model_construct())
 
+    def examine(self, env: Any | None) -> Health:
+        """As `detect`, for `simd doctor`: it may take its time, and run programs."""
+        return self.detect(env)
+
     def check(self, env: Any) -> Health:
         """Whether `env`, of `config_type`, can run here. It is quick, and starts nothing."""
         return Health("healthy")

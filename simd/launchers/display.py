@@ -58,6 +58,8 @@ def check(env: DisplayConfig) -> Health:
             f"gpu = {env.gpu!r} asks for GPU rendering, but Xvfb renders in software",
             'Name an X display for each GPU under `displays`, or set prefix = ["vglrun"], or use gpu = "auto".',
         )
+    if env.gpu == "none" and any(os.path.basename(word) == "vglrun" for word in env.prefix):
+        return Health("unhealthy", 'gpu = "none" forbids a GPU, but vglrun renders on one', "Drop one of the two.")
     for name in env.displays:
         if not display.is_served(name):
             remedy = "Start it, or drop `displays` to have simd run an Xvfb."
@@ -74,14 +76,16 @@ async def provide(env: DisplayConfig, site: Site) -> dict[str, str]:
     health = check(env)
     if health.state != "healthy":
         raise SpawnFailed(str(health))
+    # Mesa's software renderer would start a thread for each core, in every instance.
+    threads = {"LP_NUM_THREADS": env.environment.get("LP_NUM_THREADS", str(env.threads))}
     if env.displays:
         cookie = site.environ.get("XAUTHORITY") or os.path.expanduser("~/.Xauthority")
-        return {"DISPLAY": _existing(env, site), "XAUTHORITY": cookie}
+        return {"DISPLAY": _existing(env, site), "XAUTHORITY": cookie, **threads}
     number, own_cookie = display.new_number(), site.scratch.path / "Xauthority"
     display.write_cookie(own_cookie, number)
     argv = ["Xvfb", *display.xvfb_arguments(number, own_cookie)]
-    await site.start(Command("Xvfb", argv, site.environ, site.scratch.path)).expect(rf"^{number}$")
-    return {"DISPLAY": f":{number}", "XAUTHORITY": str(own_cookie)}
+    await site.start(Command("Xvfb", argv, {**site.environ, **threads}, site.scratch.path)).expect(rf"^{number}$")
+    return {"DISPLAY": f":{number}", "XAUTHORITY": str(own_cookie), **threads}
 
 
 def _existing(env: DisplayConfig, site: Site) -> str:

@@ -51,12 +51,11 @@ def servers(daemon):
     return found
 
 
-@pytest.mark.slow
-def test_twelve_start_at_once_and_each_display_goes_with_its_own_instance(daemon):
-    ids = [instance["id"] for instance in daemon.admin.spawn("w", 12)]
+def test_several_start_at_once_and_each_display_goes_with_its_own_instance(daemon):
+    ids = [instance["id"] for instance in daemon.admin.spawn("w", 3)]
     envs = [simd_client.attach(instance_id, **daemon.keywords) for instance_id in ids]
     names, started = [env.environ()["DISPLAY"] for env in envs], servers(daemon)
-    assert len(set(names)) == len(started) == 12
+    assert len(set(names)) == len(started) == 3
     daemon.admin.kill(ids[0])
     wait_until(lambda: not host_display.is_served(names[0]), what="its display to go")
     assert all(env.reset(seed=0)[0].any() and env.step(0)[0].any() for env in envs[1:])

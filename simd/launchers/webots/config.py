@@ -22,6 +22,9 @@ class WebotsConfig(DisplayConfig, GymConfig):
     world: FilePath
     robot: str | None = None
     """The name of the robot to control, where the world file alone does not tell."""
+    connects_other_robots: bool = False
+    """The env starts controllers for the world's other extern robots."""
+    pause_when_idle: bool = True
     minimize: bool = True
     main_view: bool = False
     """Draw the main 3D view too. Cameras draw without it."""

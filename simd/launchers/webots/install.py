@@ -3,6 +3,8 @@
 import os
 import re
 import shutil
+import subprocess
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,6 +40,27 @@ class Install:
     @property
     def library_ignores_tmpdir(self) -> bool:
         return self.release >= "R2023b"
+
+    @property
+    def logs_only_through_console(self) -> bool:
+        """Its output is that of the consoles in the world's saved window layout, which may have none."""
+        return "R2020b" <= self.release < "R2022b"
+
+    def missing_libraries(self, environ: Mapping[str, str]) -> list[str]:
+        """Of the simulator, and of the Qt plugins without which it cannot open a display."""
+        own = self.home / "lib/webots"
+        files = [self.home / "bin/webots-bin", *own.glob("qt/plugins/platforms/libqxcb.so")]
+        files += own.glob("qt/plugins/xcbglintegrations/libqxcb-glx*.so")
+        search = os.pathsep.join(filter(None, (str(own), environ.get("LD_LIBRARY_PATH"))))
+        listing = subprocess.run(
+            [shutil.which("ldd", path=os.defpath) or "ldd", *files],
+            env={"LD_LIBRARY_PATH": search, "LC_ALL": "C"},
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=60,
+        )
+        return sorted(set(re.findall(r"(\S+) => not found", listing.stdout)))
 
 
 def find(named: str | Path | None) -> Install | Health:

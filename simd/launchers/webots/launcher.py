@@ -3,17 +3,20 @@
 import contextlib
 import getpass
 import os
-import re
+import shlex
 import signal
 from pathlib import Path
 
+import psutil
+
 from simd.errors import SpawnFailed
-from simd.host.process import Command
+from simd.host.process import Command, Process
 from simd.launchers import display
 from simd.launchers.base import Health, Launcher, WorkerPlan
 from simd.launchers.site import Site
-from simd.launchers.webots import preferences, rendezvous
+from simd.launchers.webots import leftovers, preferences, rendezvous, world
 from simd.launchers.webots.config import WebotsConfig
+from simd.launchers.webots.console import Console
 from simd.launchers.webots.install import Install, find
 
 _MISLEADING = (
@@ -29,6 +32,10 @@ _MISLEADING = (
     # Set for CoppeliaSim, it hides Webots' own Qt plugins.
     "QT_QPA_PLATFORM_PLUGIN_PATH",
 )
+_AS_ROOT = (
+    "As root, Webots ignores simd's preferences: its port takes controllers from any host, and /root/.config sets "
+    "the cameras' quality. Run as another user."
+)
 
 
 class WebotsLauncher(Launcher):
@@ -39,39 +46,59 @@ class WebotsLauncher(Launcher):
         if isinstance(install, Health):
             return install
         detail = f"Webots {install.release} is in {install.home}"
-        if install.has_port and not preferences.can_restrict():
-            return Health("healthy", detail, "As root, its port takes controllers from any host. Run as another user.")
-        return Health("healthy", detail)
+        return Health("healthy", detail, "" if preferences.take_effect() else _AS_ROOT)
+
+    def examine(self, env: WebotsConfig | None) -> Health:
+        install = _find(env) if env else find(None)
+        environ = {**os.environ, **(env.environment if env else {})}
+        if isinstance(install, Install) and (missing := install.missing_libraries(environ)):
+            return Health(
+                "unhealthy",
+                f"the Webots in {install.home} lacks {', '.join(missing)}",
+                "Install their packages, which `apt-file search NAME` finds, or use the makers' .deb, which brings "
+                "them. A snap has them only under `snap run`.",
+            )
+        return self.detect(env)
 
     def check(self, env: WebotsConfig) -> Health:
-        healths = (self.detect(env), _check_world(env), display.check(env))
+        healths = (self.detect(env), world.check(env), display.check(env))
         return next((health for health in healths if health.state != "healthy"), healths[0])
 
     async def prepare(self, env: WebotsConfig, site: Site) -> WorkerPlan:
         install = _find(env)
         if isinstance(install, Health):
             raise SpawnFailed(str(install))
+        if not install.has_port:
+            site.defer(lambda: leftovers.remove(site.scratch))
+            leftovers.move_tmp_if_too_long(site.scratch)
+        _warn_of_blind_spots(env, install, site)
         tmp, user = rendezvous.short_tmp(site), _user(site)
         site.own_environ.update(TMPDIR=str(tmp), WEBOTS_TMPDIR=str(tmp), USER=user)
         environ = {name: value for name, value in site.environ.items() if name not in _MISLEADING}
         environ.update(await display.provide(env, site), WEBOTS_HOME=str(install.home))
 
         settings = site.scratch.path / "config"
-        preferences.write(install, environ, settings)
+        preferences.write(env, install, environ, settings)
         port = rendezvous.choose_port(env.ports, user, site) if install.has_port else None
         argv = [*env.prefix, str(install.program), *_flags(env, install, port), str(env.world)]
-        own = {**environ, "XDG_CONFIG_HOME": str(settings)}
-        webots = site.start(Command("Webots", argv, own, site.cwd, _read_signal))
+        own = {**environ, "XDG_CONFIG_HOME": str(settings), "PATH": _path_with_envs_python(site)}
+        # Told to quit, Webots rewrites the .wbproj beside the world, which no setting prevents. But only then
+        # does it write its performance log.
+        gets_grace = any(flag.startswith("--log-performance") for flag in env.flags)
+        webots = site.start(Command("Webots", argv, own, site.cwd, _read_signal, gets_grace))
+        console = Console(webots, 1 + len(world.others(env, world.extern_robots(env.world))), site.warn)
         if install.has_port:
-            environ.update(await rendezvous.by_port(webots, env.robot, install, user, site))
+            environ.update(await rendezvous.by_port(console, env.robot, install, user, site))
         else:
-            environ.update(await rendezvous.by_pid(webots, env.robot, tmp, site))
+            environ.update(await rendezvous.by_pid(console, env.robot, tmp, site))
+        console.start_ending_on_faults()
 
         libraries = filter(None, (str(install.home / "lib/controller"), environ.get("LD_LIBRARY_PATH")))
         environ.update(
             WEBOTS_HOME=str(_home_for_library(install, site)),
             LD_LIBRARY_PATH=os.pathsep.join(libraries),
             PYTHONIOENCODING="UTF-8",
+            SIMD_QUALITY_IS_SET="1",
         )
         return WorkerPlan(
             adapter="simd.worker.adapters.webots",
@@ -81,6 +108,7 @@ class WebotsLauncher(Launcher):
                 "known_names": site.known_names,
                 "home": str(install.home),
                 "world": str(env.world),
+                "pid_to_pause": _simulator_pid(webots) if env.pause_when_idle else None,
             },
             environ=environ,
             renderer=display.renderer(env),
@@ -91,22 +119,35 @@ def _find(env: WebotsConfig) -> Install | Health:
     return find(env.home or env.environment.get("WEBOTS_HOME"))
 
 
-def _check_world(env: WebotsConfig) -> Health:
-    """With no extern robot, or with one that nothing controls, Webots would wait and say nothing."""
-    try:
-        text = env.world.read_bytes() if env.world.suffix == ".wbt" else None
-    except OSError as error:
-        return Health("unhealthy", f"cannot read the world {env.world}: {error.strerror}", "Check `world`.")
-    if text is None:
-        return Health("unhealthy", f"{env.world} is not a world", "Set `world` to a file whose name ends in .wbt.")
-    count = len(re.findall(rb'^[^#\n]*"<extern>"', text, re.MULTILINE))
-    if count == 1 or env.robot:
-        return Health("healthy")
-    if count == 0:
-        remedy = 'Give your robot controller "<extern>". If a PROTO does that, set `robot` to the robot\'s name.'
-        return Health("unhealthy", f"no robot in {env.world} has an extern controller", remedy)
-    remedy = "Name the env's own as `robot`, and give the others ordinary controllers or `synchronization FALSE`."
-    return Health("unhealthy", f"{count} robots in {env.world} have extern controllers", remedy)
+def _warn_of_blind_spots(env: WebotsConfig, install: Install, site: Site) -> None:
+    if install.logs_only_through_console and not world.has_console(env.world):
+        site.warn(
+            f"Webots {install.release} prints nothing for {env.world}, whose saved layout has no console, so simd "
+            "cannot tell if it loses a node or a controller. In Webots, choose Tools > Restore Layout, and quit."
+        )
+    if env.render_quality == "fast" and not preferences.take_effect():
+        site.warn(f'render_quality = "fast" has no effect. {_AS_ROOT}')
+
+
+def _path_with_envs_python(site: Site) -> str:
+    """Webots starts other robots' controllers with the first Python on its PATH."""
+    folder = site.scratch.path / "bin"
+    folder.mkdir()
+    for name in ("python", "python3"):  # Through a link, an interpreter would not find its virtualenv.
+        (folder / name).write_text(f'#!/bin/sh\nexec {shlex.quote(site.python)} "$@"\n')
+        (folder / name).chmod(0o700)
+    return os.pathsep.join((str(folder), site.environ.get("PATH", os.defpath)))
+
+
+def _simulator_pid(script: Process) -> int | None:
+    family = []
+    with contextlib.suppress(psutil.Error):
+        family = script.keeper.children(recursive=True) if script.keeper else []
+    for process in family:
+        with contextlib.suppress(psutil.Error):
+            if process.name() == "webots-bin":
+                return process.pid
+    return None
 
 
 def _flags(env: WebotsConfig, install: Install, port: int | None) -> list[str]:

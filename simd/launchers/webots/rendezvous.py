@@ -19,8 +19,8 @@ from typing import TypeVar
 from urllib.parse import quote
 
 from simd.errors import SpawnFailed
-from simd.host.process import Process
 from simd.launchers.site import Site
+from simd.launchers.webots.console import Console
 from simd.launchers.webots.install import Install
 
 _T = TypeVar("_T")
@@ -28,8 +28,6 @@ _SHARED_TMP = Path("/tmp")
 _POLL_SECONDS = 0.02
 _PLAIN_NAME = "simd-robot"
 _URL = re.compile(r"^ipc://(\d+)/(\S+)\n", re.MULTILINE)
-# Webots logs this and runs on, with an empty world.
-_LOAD_FAILURE = re.compile(r"^.*Failed to load due to.*(?=\n)", re.MULTILINE)
 
 _promised_ports: set[int] = set()
 
@@ -61,9 +59,9 @@ def _is_free(port: int) -> bool:
     return False
 
 
-async def by_pid(webots: Process, robot: str | None, tmp: Path, site: Site) -> dict[str, str]:
+async def by_pid(console: Console, robot: str | None, tmp: Path, site: Site) -> dict[str, str]:
     """R2020a to R2022a. Waits until Webots listens, and returns the variables that lead a controller to it."""
-    folder = await _until(lambda: _serving_folder(site.scratch.tmp), webots)
+    folder = await _until(lambda: _serving_folder(site.scratch.tmp), console)
     # The start script names the folder after itself, and under a prefix it need not be simd's own child.
     pid = folder.name.split("-")[1]
     plain = f"webots-{pid}"
@@ -85,12 +83,12 @@ def _serving_folder(tmp: Path) -> Path | None:
     return None
 
 
-async def by_port(webots: Process, robot: str | None, install: Install, user: str, site: Site) -> dict[str, str]:
+async def by_port(console: Console, robot: str | None, install: Install, user: str, site: Site) -> dict[str, str]:
     """From R2022b on. The port is the one that Webots prints, which need not be the one it was asked for."""
-    port, name = await _until(lambda: _announced(webots.output.own.text(), robot), webots)
+    port, name = await _until(lambda: _announced(console.text(), robot), console)
     folder = site.scratch.tmp / (f"webots/{user}/{port}" if install.library_ignores_tmpdir else f"webots-{port}")
     # Only looked at: Webots freezes on a connection that sends nothing.
-    await _until(lambda: (folder / "ipc" / name / "extern").is_socket() and not (folder / "loading").exists(), webots)
+    await _until(lambda: (folder / "ipc" / name / "extern").is_socket() and not (folder / "loading").exists(), console)
     if install.library_ignores_tmpdir:
         _link_for_library(folder, user, site)
     if "%" in name:  # Some releases' libraries take the name as it is printed, and others encode it again.
@@ -143,11 +141,10 @@ def _own_shared_folder(user: str) -> Path:
     return folder
 
 
-async def _until(find: Callable[[], _T | None], webots: Process) -> _T:
+async def _until(find: Callable[[], _T | None], console: Console) -> _T:
     """The caller keeps the deadline, and notices if Webots dies."""
     while True:
-        if failure := _LOAD_FAILURE.search(webots.output.own.text()):
-            raise SpawnFailed(f"Webots could not load the world: {failure[0].removeprefix('ERROR: ')}")
+        console.check()
         if found := find():
             return found
         await asyncio.sleep(_POLL_SECONDS)

@@ -35,9 +35,13 @@ def _model(env: Any) -> Any:
 
 
 def drop_shadows_and_reflections(env: Any) -> None:
+    if os.environ.get("SIMD_QUALITY_IS_SET"):  # By a launcher, in its simulator's own settings.
+        return
     model = _model(env)
     if model is None:
-        raise Unbuildable('render_quality = "fast" is for MuJoCo envs, and no MuJoCo model was found in this one')
+        raise Unbuildable(
+            'render_quality = "fast" is for MuJoCo and Webots envs, and no MuJoCo model was found in this one'
+        )
     model.light_castshadow[:] = 0
     model.mat_reflectance[:] = 0
 

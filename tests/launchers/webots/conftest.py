@@ -1,6 +1,7 @@
 import contextlib
 import functools
 import secrets
+import signal
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from tests.launchers.webots import stand_in
 from tests.launchers.webots.support import REAL, entry, links_into
 from tests.support.daemon import Daemon
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture(scope="package")
@@ -33,25 +35,31 @@ def user():
 
 
 @pytest.fixture
-def serve(start_daemon, home_of, release, user):
-    """Starts a daemon with the env "w", whose settings are the keywords, and any `others`."""
-    daemons = []
+def serve(shared, home_of, release):
+    """Gives the shared daemon the env "w", whose settings are the keywords, and any `others`."""
 
-    def start(environ=None, others=None, **settings):
+    def configure(others=None, **settings):
         envs = {name: entry(home_of(release), **own) for name, own in {"w": settings, **(others or {})}.items()}
-        daemons.append(start_daemon({"envs": envs}, environ={"USER": user, **(environ or {})}))
-        return daemons[-1]
+        reloads = shared.log().count("reloaded the config")
+        shared.write_config({"envs": {**_each_release(home_of), **envs}})
+        shared.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: shared.log().count("reloaded the config") > reloads, what=shared.log)
+        return shared
 
-    yield start
-    for daemon in daemons:
-        daemon.stop()
-        assert links_into(daemon.state_dir, user) == []
+    return configure
+
+
+def _each_release(home_of):
+    names = [REAL.release] if REAL else ["R2020a", "R2020b", "R2022a", "R2022b", "R2023a", "R2025a", "R2025a-snap"]
+    return {name: entry(home_of(name)) for name in names}
 
 
 @pytest.fixture(scope="package")
 def shared(tmp_path_factory, home_of, user):
-    """One daemon with an env named for each release. It starts in a shell that is set up for other things."""
-    names = [REAL.release] if REAL else ["R2020a", "R2020b", "R2022a", "R2022b", "R2023a", "R2025a", "R2025a-snap"]
+    """One daemon with an env named for each release. It starts in a shell that is set up for other things.
+
+    Its state folder is too long for a socket's path.
+    """
     environ = {
         "USER": user,
         "DISPLAY": ":999999",
@@ -60,7 +68,7 @@ def shared(tmp_path_factory, home_of, user):
         "WEBOTS_SERVER": "/nowhere",
         "WEBOTS_TMPDIR": "/nowhere",
     }
-    config = {"envs": {name: entry(home_of(name)) for name in names}}
-    with Daemon(tmp_path_factory.mktemp("d"), config, environ) as daemon:
+    config = {"envs": _each_release(home_of)}
+    with Daemon(tmp_path_factory.mktemp("d") / ("long" * 15), config, environ) as daemon:
         yield daemon
     assert links_into(daemon.state_dir, user) == []

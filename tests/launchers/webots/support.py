@@ -1,6 +1,7 @@
 """With WEBOTS_HOME set, these tests run the Webots in it. Otherwise they run a stand-in for each release."""
 
 import os
+import shutil
 from pathlib import Path
 
 import psutil
@@ -29,6 +30,13 @@ def entry(home, **settings):
     paths = [str(ENVS), str(ROOT / "examples/webots/controllers/beacon")]
     defaults = {"simulator": "webots", "world": str(WORLD), "factory": "styles:probe", "path": paths}
     return {**defaults, "home": str(home), **settings}
+
+
+def project(folder, text):
+    """Makes a project with this world, and the example's window layout. Returns the world's path."""
+    shutil.copytree(WORLD.parent, folder / "worlds")
+    (folder / "worlds" / WORLD.name).write_text(text)
+    return str(folder / "worlds" / WORLD.name)
 
 
 def simulator_of(env):

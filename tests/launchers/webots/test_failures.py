@@ -6,8 +6,21 @@ import psutil
 import pytest
 
 import simd_client
+from simd.worker.adapters.webots import library
+from simd.worker.faults import Unbuildable
 from tests.launchers.webots import stand_in
-from tests.launchers.webots.support import FORWARD, REAL, WORLD, each_family, links_into, newest, releases, simulator_of
+from tests.launchers.webots.support import (
+    FORWARD,
+    REAL,
+    WORLD,
+    each_family,
+    entry,
+    links_into,
+    newest,
+    project,
+    releases,
+    simulator_of,
+)
 from tests.support.daemon import wait_until_gone
 from tests.support.waiting import wait_until
 
@@ -18,10 +31,9 @@ def keep_stepping(env):
 
 @each_family
 def test_a_world_that_fails_to_load_is_reported_in_webots_own_words(serve, release, tmp_path):
-    world = tmp_path / "broken.wbt"
-    world.write_text(WORLD.read_text().replace("WorldInfo {", "WorldInfo { {"))
-    with pytest.raises(simd_client.SpawnFailed, match=r"could not load the world.*broken\.wbt") as caught:
-        serve(world=str(world)).make("w")
+    world = project(tmp_path, WORLD.read_text().replace("WorldInfo {", "WorldInfo { {"))
+    with pytest.raises(simd_client.SpawnFailed, match=r"could not load the world.*beacon\.wbt") as caught:
+        serve(world=world).make("w")
     assert "[Webots] ERROR:" in str(caught.value) and "error: Expected" in str(caught.value)
 
 
@@ -34,7 +46,7 @@ def test_a_flag_that_webots_refuses_is_reported(serve, release):
 @releases("R2025a", since="R2022b")
 def test_a_robot_that_never_appears_times_out_with_those_that_did(serve, release):
     with pytest.raises(simd_client.SpawnFailed, match=r"(?s)start_timeout.*seeker"):
-        serve(robot="finder", start_timeout=60 if REAL else 6).make("w")
+        serve(robot="finder", connects_other_robots=True, start_timeout=60 if REAL else 3).make("w")
 
 
 @each_family
@@ -60,8 +72,8 @@ def test_a_webots_that_quits_in_order_is_a_crash_too(shared, release):
 
 
 @newest
-def test_a_hung_webots_times_out_and_is_killed(shared, release):
-    with shared.make(release, step_timeout=2) as env:
+def test_a_hung_webots_times_out_and_is_killed(serve, release):
+    with serve(pause_when_idle=False).make("w", step_timeout=1) as env:
         env.reset(seed=0)
         webots = simulator_of(env)
         webots.suspend()
@@ -71,16 +83,20 @@ def test_a_hung_webots_times_out_and_is_killed(shared, release):
 
 
 @newest
-@pytest.mark.parametrize(
-    ("method", "message"),
-    [("vanish", r"(?s)exited with code 0.*\[Webots\] "), ("reload", r"call simulationReset\(\), never worldReload")],
-)
-def test_a_controller_that_ends_silently_is_a_crash(shared, release, method, message):
+def test_a_controller_that_ends_silently_is_a_crash(shared, release):
     with shared.make(release) as env:
         webots = simulator_of(env)
-        with pytest.raises(simd_client.SimulatorCrashed, match=message):
-            getattr(env, method)()
+        with pytest.raises(simd_client.SimulatorCrashed, match=r"(?s)exited with code 0.*\[Webots\] "):
+            env.vanish()
         wait_until_gone([webots])
+
+
+@newest
+@pytest.mark.parametrize("method", ["step"] if REAL else ["step", "stepBegin", "stepEnd", "Driver.step"])
+def test_each_way_to_step_notices_that_webots_has_dismissed_it(shared, release, method):
+    advice = r"call simulationReset\(\), never worldReload"
+    with shared.make(release) as env, pytest.raises(simd_client.SimulatorCrashed, match=advice):
+        env.dismissed_in(method)
 
 
 @newest
@@ -94,15 +110,15 @@ def test_the_death_of_xvfb_is_named(shared, release):
 
 
 @newest
-def test_the_start_scripts_child_is_never_orphaned(serve, release, user):
-    daemon = serve()
+def test_the_start_scripts_child_is_never_orphaned(start_daemon, home_of, release, user):
+    daemon = start_daemon({"envs": {"w": entry(home_of(release))}}, environ={"USER": user})
 
     def freeze_one():
         env = daemon.make("w")
         webots = simulator_of(env)
         ports = [link.laddr.port for link in webots.net_connections("tcp")]
         family = [webots, webots.parent()]
-        webots.suspend()  # It now ignores SIGTERM.
+        webots.suspend()
         return env, family, ports
 
     def assert_gone(family, ports):
@@ -140,8 +156,7 @@ def test_a_shared_folder_that_is_not_the_users_own_is_refused(serve, release, us
 @pytest.mark.parametrize(
     ("pythons", "advice"), [(("38", "399"), "interpreter of version 3.99"), (("37", "38"), "need 3.9 or later")]
 )
-def test_a_module_for_another_python_is_explained(start_daemon, tmp_path, pythons, advice):
+def test_a_module_for_another_python_is_explained(tmp_path, pythons, advice):
     home = stand_in.install(tmp_path / "webots", "R2021b", pythons)
-    env = {"simulator": "webots", "home": str(home), "world": str(WORLD), "factory": "beacon:BeaconEnv"}
-    with pytest.raises(simd_client.SpawnFailed, match=f"no controller module.*{advice}"):
-        start_daemon({"envs": {"w": env}}).make("w")
+    with pytest.raises(Unbuildable, match=f"no controller module.*{advice}"):
+        library.prepare(home / "lib/controller")

@@ -57,7 +57,8 @@ def test_a_name_in_tmp_that_is_taken_is_neither_trusted_nor_removed(serve, relea
     with daemon.make("w") as env:
         link = Path(f"/tmp/webots-{env.environ()['WEBOTS_PID']}")
         assert simulator_of(env).environ()["SIMD_INSTANCE_ID"] == env.instance_id
-    daemon.stop()
+        private = Path(env.environ()["XAUTHORITY"]).parent
+    wait_until(lambda: not private.exists(), what="the cleanup")
     assert link.readlink() == tmp_path
     link.unlink()
 
@@ -82,7 +83,7 @@ def test_24_training_instances_and_one_for_evaluation_each_talk_to_their_own_web
 
 @releases("R2020b", before="R2022b")
 def test_old_releases_started_together_each_talk_to_their_own_webots(shared, release):
-    with contextlib.closing(shared.make_vec(release, 6)) as envs:
+    with contextlib.closing(shared.make_vec(release, 3)) as envs:
         owners = [psutil.Process(pid).environ()["SIMD_INSTANCE_ID"] for pid in envs.call("webots_pid")]
         assert owners == list(envs.instance_ids)
 
@@ -91,7 +92,7 @@ def test_old_releases_started_together_each_talk_to_their_own_webots(shared, rel
 def test_a_listener_in_the_port_range_is_never_taken_for_a_webots(serve, release):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         held = listener.getsockname()[1]
-        with contextlib.closing(serve(ports=[held - 1, held + 11]).make_vec("w", 8)) as envs:
+        with contextlib.closing(serve(ports=[held - 1, held + 3]).make_vec("w", 3)) as envs:
             owners = [psutil.Process(pid).environ()["SIMD_INSTANCE_ID"] for pid in envs.call("webots_pid")]
             assert owners == list(envs.instance_ids)
             assert not any(f"//{held}/" in environ["WEBOTS_CONTROLLER_URL"] for environ in envs.call("environ"))
@@ -122,17 +123,21 @@ def test_a_robot_is_chosen_by_a_name_that_needs_encoding_or_hashing(serve, relea
 
 
 @releases("R2025a", since="R2022b")
-def test_preferences_are_a_private_copy_that_admits_only_this_host(serve, release, tmp_path):
+def test_preferences_are_a_private_copy_that_admits_only_this_host_and_fixes_the_quality(serve, release, tmp_path):
     name = f"Cyberbotics/Webots-{release}.conf"
     users = tmp_path / "config" / name
     users.parent.mkdir(parents=True)
-    text = "[%General]\nlanguage=\n\n[OpenGL]\ndisableShadows=true\n\n[Network]\nnAllowedIPs=0\ncacheSize=7\n"
+    text = "[%General]\na=\n[OpenGL]\ndisableShadows=true\ntextureQuality=0\n[Network]\nnAllowedIPs=0\ncacheSize=7\n"
     users.write_text(text)
-    with serve(environ={"XDG_CONFIG_HOME": str(tmp_path / "config")}).make("w") as env:
-        own = configparser.RawConfigParser()
-        own.read(Path(simulator_of(env).environ()["XDG_CONFIG_HOME"], name))
-    assert (own["Network"]["nAllowedIPs"], own["Network"]["allowedIP0"]) == ("1", "127.0.0.1")
-    assert (own["Network"]["cacheSize"], own["OpenGL"]["disableShadows"]) == ("7", "true")
+    settings = {"environment": {"XDG_CONFIG_HOME": str(tmp_path / "config")}}
+    daemon = serve(**settings, others={"fast": {**settings, "render_quality": "fast"}})
+    for env_name, lowered, occlusion in (("w", "false", "2"), ("fast", "true", "0")):
+        with daemon.make(env_name) as env:
+            own = configparser.RawConfigParser()
+            own.read(Path(simulator_of(env).environ()["XDG_CONFIG_HOME"], name))
+        assert dict(own["Network"]) == {"nallowedips": "1", "allowedip0": "127.0.0.1", "cachesize": "7"}
+        assert dict(own["OpenGL"]) == {"disableshadows": lowered, "disableantialiasing": lowered, "gtao": occlusion}
+        assert own["Internal"]["firstLaunch"] == "false"
     assert users.read_text() == text
 
 

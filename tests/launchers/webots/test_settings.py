@@ -54,13 +54,16 @@ def test_a_missing_webots_is_refused_with_install_advice(resolve, monkeypatch):
         ({"world": "."}, r"ends in \.wbt"),
         ({"world": "commented.wbt"}, "no robot .* has an extern controller"),
         ({"world": "two.wbt"}, "2 robots .* Name the env's own as `robot`"),
+        ({"world": "two.wbt", "robot": "seeker"}, "wait for ever for the extern robot 'rival'.*synchronization FALSE"),
+        ({"robot": "finder"}, "extern robot 'seeker', as the env controls 'finder'. Check `robot`"),
+        ({"gpu": "none", "prefix": "env vglrun"}, "forbids a GPU"),
         ({"gpu": "any"}, "Xvfb renders in software"),
     ],
 )
 def test_what_cannot_work_is_refused_before_anything_starts(resolve, tmp_path, settings, message):
     stand_in.install(tmp_path / "old", "R2019b")
     (tmp_path / "commented.wbt").write_text(WORLD.read_text().replace("controller", "# controller"))
-    (tmp_path / "two.wbt").write_text(WORLD.read_text() + 'Robot { controller "<extern>" }\n')
+    (tmp_path / "two.wbt").write_text(WORLD.read_text() + 'Robot { name "rival" controller "<extern>" }\n')
     with pytest.raises(SpawnFailed, match=message):
         resolve(**settings)
 

@@ -74,9 +74,23 @@ def probe():
         def beacon_place(self):
             return self.beacon.getField("translation").getSFVec3f()[:2]
 
-        def reload(self):
+        def dismissed_in(self, method):
             self.supervisor.worldReload()
-            self.supervisor.step(self.period)
+            if method == "Driver.step":
+                from vehicle import Driver
+
+                Driver.step(self.supervisor)
+            else:
+                getattr(self.supervisor, method)(*[self.period] * (method != "stepEnd"))
+
+        def noise(self):
+            return self.supervisor.getNoise()
+
+        def state_in_a_call(self, pid):
+            """Webots' state just after a call that is no step."""
+            self.supervisor.getSelf()
+            with open(f"/proc/{pid}/stat") as stat:
+                return stat.read().rpartition(")")[2].split()[0]
 
         def vanish(self):
             os._exit(0)

@@ -23,5 +23,6 @@ def install(home, release, pythons=(f"3{sys.version_info.minor}", "39")):
     shutil.copy(HERE.parents[2] / "support/x11.py", home / "bin")
     for name in ["python"] if release >= "R2023a" else {f"python{version}" for version in pythons}:
         (home / "lib/controller" / name).mkdir(parents=True)
-        shutil.copy(HERE / "controller.py", home / "lib/controller" / name)
+        for module in ("controller.py", "vehicle.py"):
+            shutil.copy(HERE / module, home / "lib/controller" / name)
     return home

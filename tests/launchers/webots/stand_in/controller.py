@@ -56,27 +56,27 @@ def _connect():
     return connection.makefile("rwb")
 
 
-class _Session:
-    """What the C library keeps in globals."""
+# What the C library keeps in globals.
+_state, _dismissed = {}, []
+_request = {"writes": [], "reset": False, "reload": False, "camera": 0}
 
-    state = None
-    dismissed = False
-    request = {"writes": [], "reset": False, "reload": False, "camera": 0}
 
-    @classmethod
-    def step(cls, milliseconds):
-        if cls.dismissed:
-            os._exit(0)
-        try:
-            _stream.write(json.dumps({**cls.request, "milliseconds": milliseconds}).encode() + b"\n")
-            with contextlib.suppress(BrokenPipeError):  # A parting word may be waiting.
-                _stream.flush()
-            reply = json.loads(_stream.readline())
-        except (OSError, ValueError):
-            os._exit(1)
-        cls.request.update(writes=[], reset=False)
-        cls.state, cls.dismissed = reply or cls.state, reply is None
-        return -1 if cls.dismissed else 0
+def _step(milliseconds):
+    if _dismissed:
+        os._exit(0)
+    try:
+        _stream.write(json.dumps({**_request, "milliseconds": milliseconds}).encode() + b"\n")
+        with contextlib.suppress(BrokenPipeError):  # A parting word may be waiting.
+            _stream.flush()
+        reply = json.loads(_stream.readline())
+    except (OSError, ValueError):
+        os._exit(1)
+    _request.update(writes=[], reset=False)
+    if reply is None:
+        _dismissed.append(True)
+        return -1
+    _state.update(reply)
+    return 0
 
 
 class Field:
@@ -84,12 +84,19 @@ class Field:
         self._node, self._name = node, name
 
     def getSFVec3f(self):
-        return list(_Session.state["nodes"][self._node][self._name])
+        return list(_state["nodes"][self._node][self._name])
 
     def setSFVec3f(self, value):
-        _Session.request["writes"].append([self._node, self._name, [float(number) for number in value]])
+        _request["writes"].append([self._node, self._name, [float(number) for number in value]])
 
     getSFRotation, setSFRotation = getSFVec3f, setSFVec3f
+
+    def setSFInt32(self, value):
+        assert 0 <= value < 2**31
+        _request["writes"].append([self._node, self._name, value])
+
+    def getMFNode(self, index):
+        return Node(["WorldInfo", "Viewpoint"][index])
 
 
 class Node:
@@ -97,12 +104,13 @@ class Node:
         self._name = name
 
     def getField(self, name):
-        return Field(self._name, name) if name in _Session.state["nodes"][self._name] else None
+        known = name in ("children", "randomSeed") or name in _state["nodes"][self._name]
+        return Field(self._name, name) if known else None
 
 
 class Camera:
     def enable(self, period):
-        _Session.request["camera"] = period
+        _request["camera"] = period
 
     def getWidth(self):
         return 64
@@ -110,9 +118,9 @@ class Camera:
     getHeight = getWidth
 
     def getImage(self):
-        if not (_Session.request["camera"] and _Session.state["image"]):
+        if not (_request["camera"] and _state["image"]):
             raise ValueError("NULL pointer access")
-        return bytes.fromhex(_Session.state["image"])
+        return bytes.fromhex(_state["image"])
 
 
 class Robot:
@@ -127,7 +135,7 @@ class Robot:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGHUP):
             signal.signal(number, lambda *_: os._exit(1))
         _stream = _connect()
-        _Session.step(0)
+        _step(0)
         self.devices = {"camera": Camera()}
 
     def __del__(self):
@@ -136,16 +144,29 @@ class Robot:
         _stream.close()
 
     def step(self, milliseconds):
-        return _Session.step(milliseconds)
+        return _step(milliseconds)
+
+    def stepBegin(self, milliseconds):
+        return _step(milliseconds)
+
+    def stepEnd(self):
+        return _step(0)
+
+    def getSupervisor(self):
+        return True
+
+    def getNoise(self):
+        """Stands for any noisy sensor."""
+        return _state["noise"]
 
     def getBasicTimeStep(self):
         return 32.0
 
     def getName(self):
-        return _Session.state["name"]
+        return _state["name"]
 
     def getTime(self):
-        return _Session.state["time"]
+        return _state["time"]
 
     def getDevice(self, name):
         return self.devices.get(name)
@@ -155,14 +176,19 @@ class Supervisor(Robot):
     def getSelf(self):
         return Node("")
 
+    def getRoot(self):
+        return Node("root")
+
     def getFromDef(self, name):
-        return Node(name) if name in _Session.state["nodes"] else None
+        if not _request["writes"]:
+            _step(0)  # Like many of a supervisor's calls, it waits for Webots' answer.
+        return Node(name) if name in _state["nodes"] else None
 
     def simulationReset(self):
-        _Session.request["reset"] = True
+        _request["reset"] = True
 
     def simulationResetPhysics(self):
         pass
 
     def worldReload(self):
-        _Session.request["reload"] = True
+        _request["reload"] = True

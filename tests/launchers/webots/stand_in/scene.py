@@ -2,6 +2,7 @@
 
 import copy
 import math
+import random
 import re
 
 SIDE = 64
@@ -11,6 +12,23 @@ SKY, FLOOR, MARK = bytes([230, 178, 128, 255]), bytes([128, 128, 128, 255]), byt
 def parses(text):
     balanced = all(text.count(pair[0]) == text.count(pair[1]) for pair in ("{}", "[]"))
     return text.startswith("#VRML_SIM") and balanced
+
+
+def controllers(text):
+    return re.findall(r'^  controller "(\w+)"', text, re.MULTILINE)
+
+
+def load_errors(text):
+    """It has no network and no PROTOs, and loads the world all the same."""
+    for name in re.findall(r'^EXTERNPROTO "https:.*/(\w+)\.proto"', text, re.MULTILINE):
+        yield "ERROR", f"Error downloading EXTERNPROTO '{name}': Cannot download, error code: 3: Host not found"
+    for name in re.findall(r"^(\w+) \{", text, re.MULTILINE):
+        if name not in ("WorldInfo", "Viewpoint", "Background", "DirectionalLight", "Solid", "Robot"):
+            yield "ERROR", f"'world.wbt':1:1: error: Skipped unknown '{name}' node or PROTO."
+    if "colour" in text:
+        yield "ERROR", "'world.wbt':1:1: error: Skipped unknown 'colour' field in Solid node."
+    for url in re.findall(r'url "(https:.*)"', text):
+        yield "WARNING", f"ImageTexture: Cannot download '{url}', error code: 3: Host not found"
 
 
 def extern_robots(text):
@@ -25,16 +43,21 @@ class Scene:
             self.initial[name] = {"translation": [float(number) for number in place.split()]}
         self.nodes = copy.deepcopy(self.initial)
         self.time, self.image = 0.0, None
+        self.seed, self.noise = 0, random.Random(0)
 
     def step(self, request):
         for node, field, value in request["writes"]:
-            self.nodes[node][field] = value
+            if (node, field) == ("WorldInfo", "randomSeed"):
+                self.seed, self.noise = value, random.Random(value)
+            else:
+                self.nodes[node][field] = value
         self.time += request["milliseconds"] / 1000
         if request["camera"] and request["milliseconds"]:
             self.image = self.draw().hex()
         if request["reset"]:  # Only now, so this step's frame is of the old episode.
-            self.nodes, self.time = copy.deepcopy(self.initial), 0.0
-        return {"nodes": self.nodes, "time": self.time, "image": self.image}
+            self.nodes, self.time = copy.deepcopy(self.initial), request["milliseconds"] / 1000
+            self.noise.seed(self.seed)
+        return {"nodes": self.nodes, "time": self.time, "image": self.image, "noise": self.noise.random()}
 
     def draw(self):
         (x, y, _), heading = self.nodes[""]["translation"], self.nodes[""]["rotation"][3]

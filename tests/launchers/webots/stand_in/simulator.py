@@ -10,7 +10,9 @@ import select
 import shutil
 import signal
 import socket
+import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 from urllib.parse import quote
@@ -27,11 +29,14 @@ FLAGS |= {"--no-rendering"} if RELEASE >= "R2021a" else set()
 LAG_SECONDS = 0.15
 
 options = dict(argument.partition("=")[::2] for argument in sys.argv[1:] if argument.startswith("-"))
+WORLD = Path(sys.argv[-1])
+LAYOUT = WORLD.with_name(f".{WORLD.stem}.wbproj")
+IS_MUTE = "R2020b" <= RELEASE < "R2022b" and not (LAYOUT.exists() and "consoles:" in LAYOUT.read_text())
 
 
 def log(level, message):
     flag, stream = ("--stdout", sys.stdout) if level == "INFO" else ("--stderr", sys.stderr)
-    if flag in options:
+    if flag in options and not IS_MUTE:
         print(f"{level}: {message}", file=stream, flush=True)
 
 
@@ -94,6 +99,15 @@ def announce(folder, port, robot):
     return listen(folder / "ipc" / name / "extern")
 
 
+def run_controller(name):
+    """The simulation goes on without one that fails."""
+    script = WORLD.parents[1] / "controllers" / name / f"{name}.py"
+    if not script.exists():
+        log("WARNING", f"{name}: Could not find controller file:")
+    elif status := subprocess.run(["python3", script]).returncode:
+        log("WARNING", f"'{name}' controller " + ("crashed." if status < 0 else f"exited with status: {status}."))
+
+
 def serve(servers, world, display):
     """Ends on a signal, but only if this loop is alive to see it."""
     quit_asked, wakeup = os.pipe2(os.O_NONBLOCK)
@@ -102,7 +116,11 @@ def serve(servers, world, display):
         signal.signal(number, lambda *_: None)
     controller = None
     while True:
-        ready = select.select([quit_asked, *servers, *filter(None, [controller])], [], [])[0][0]
+        # It spins while it waits for a controller's next step.
+        watched = [quit_asked, *servers, *filter(None, [controller])]
+        ready = next(iter(select.select(watched, [], [], 0 if controller else None)[0]), None)
+        if ready is None:
+            continue
         if ready == quit_asked:
             if controller:
                 with contextlib.suppress(OSError):
@@ -141,7 +159,7 @@ def main():
     port = tcp and tcp.getsockname()[1]
     folder = instance_folder(port) if BY_PORT else Path(os.environ["WEBOTS_TMP_PATH"])
     folder.mkdir(parents=True, exist_ok=True)
-    path = Path(sys.argv[-1])
+    path = WORLD
     if not path.is_file():
         sys.exit(f"webots: could not open file: '{path}'")
     text = path.read_text()
@@ -149,18 +167,26 @@ def main():
         log("ERROR", f"'{path}':1:1: error: Expected field name or '}}', found end of file.")
         log("ERROR", f"'{path}': Failed to load due to syntax error(s).")
         idle()
+    for level, message in scene.load_errors(text):
+        log(level, message)
+    for name in scene.controllers(text):
+        threading.Thread(target=run_controller, args=[name], daemon=True).start()
     robots = scene.extern_robots(text)
     if PER_USER:
         (folder / "loading").touch()
+    image = Path(f"/dev/shm/snap.webots.Camera_Image_{os.getpid()}_0")
     if BY_PORT:
         servers = {announce(folder, port, robot): robot for robot in robots}
     else:
-        address = Path(os.environ["TMPDIR"], f"webots_{os.getpid()}_{random.randrange(10**6)}")
+        address = Path(os.environ["TMPDIR"]).resolve() / f"webots_{os.getpid()}_{random.randrange(10**6)}"
+        image.touch()
         (folder / "WEBOTS_SERVER").write_text(str(address))
         servers = {listen(address): robot for robot in robots[:1]}
     (folder / "loading").unlink(missing_ok=True)
     serve(servers, scene.Scene(text), display)
     shutil.rmtree(folder, ignore_errors=True)
+    image.unlink(missing_ok=True)
+    LAYOUT.write_text(f"Webots Project File version {RELEASE}\nconsoles: Console:All:All\n")
 
 
 if __name__ == "__main__":
