@@ -76,6 +76,7 @@ def test_the_reader_gets_back_the_images_and_state_that_were_seen(daemon, datase
     for name, value in seen.items():
         np.testing.assert_allclose({**first, **first["misc"]}[name], value, rtol=1e-6, err_msg=name)
     assert last["wrist_rgb"][0, 0, 1] == int(last["joint_positions"][0] * 200) > 0
+    assert seen["front_camera_intrinsics"].diagonal().tolist() == [8, 6, 1]
     assert first["front_point_cloud"] is None and demo["random_seed"][1].dtype == np.uint32
 
 
@@ -109,9 +110,11 @@ def test_the_command_resumes_a_dataset_with_the_episodes_that_it_lost(daemon, da
     assert len(episodes(folder)) == 4 and not list(folder.glob(".simd-partial-*"))
 
 
-def test_a_dataset_never_mixes_versions(daemon, dataset):
+def test_a_dataset_never_mixes_versions_or_layouts(daemon, dataset):
     with pytest.raises(demos.BadDemoFolder, match="fork = True, not False"):
         demos.collect("standin", 1, dataset, layout="rlbench", image_size=[8, 6], **daemon.keywords)
+    with pytest.raises(demos.BadDemoFolder, match="in RLBench's own layout"):
+        demos.load(dataset / "push_button")
     with pytest.raises(ValueError, match="layout must be"):
         demos.collect("standin", 1, dataset, layout="hdf5")
 

@@ -4,17 +4,22 @@ import json
 import os
 import pty
 import resource
+import shutil
 import signal
 import subprocess
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import simd_client
 from simd_client import demos
-from tests.support.daemon import ROOT, SIMD, venv_python
+from simd_client.demos import writer
+from tests.support.daemon import ROOT, SIMD, Daemon, venv_python
 from tests.support.waiting import wait_until
+
+FORMAT_1 = Path(__file__).with_name("format1")  # As written by the release that brought the format.
 
 
 @pytest.fixture
@@ -28,6 +33,18 @@ def collect(daemon, out):
         return demos.collect(env, episodes, folder, **{**daemon.keywords, **keywords})
 
     return run
+
+
+@pytest.fixture(scope="module")
+def strict_daemon(shared_standin, tmp_path_factory):
+    """Restricted, and with small messages."""
+    closed = shared_standin.entry(task="reach_target")
+    allowed = {**closed, "allowed_methods": ["record_demo", "read_demo"], "allowed_kwargs": ["observation_mode"]}
+    big = {**allowed, "cameras": {"front": {"point_cloud": True, "image_size": 256}}}
+    envs = {"closed": closed, "open": {**allowed, "image_size": 4}, "big": big}
+    config = {"restrict": True, "server": {"max_message_size": "5MB"}, "envs": envs}
+    with Daemon(tmp_path_factory.mktemp("d"), config) as daemon:
+        yield daemon
 
 
 def placements(stored):
@@ -85,12 +102,14 @@ def test_episodes_follow_from_the_seed_whatever_the_parallelism(collect, tmp_pat
     alone = placements(collect("reach", 4, tmp_path / "a", seed=1))
     assert len({str(place) for place in alone}) == 4
     assert placements(collect("reach", 4, tmp_path / "b", seed=1, parallel=2, recycle_after_episodes=1)) == alone
-    assert placements(collect("reach", 1, tmp_path / "c")) != placements(collect("reach", 1, tmp_path / "d"))
 
 
-def test_a_demo_larger_than_a_message_is_streamed_in_order(start_daemon, standin, out):
-    entry = standin.entry(task="reach_target", cameras={"front": {"point_cloud": True, "image_size": 256}})
-    daemon = start_daemon({"server": {"max_message_size": "5MB"}, "envs": {"big": entry}})
+def test_folders_with_no_seed_given_get_different_ones(tmp_path):
+    assert len({writer.begin_or_resume(tmp_path / name, "simd-demos", {}, None) for name in "ab"}) == 2
+
+
+def test_a_demo_larger_than_a_message_is_streamed_in_order(strict_daemon, standin, out):
+    daemon = strict_daemon
     standin.inject("second_try", 3)
     (episode,) = demos.collect("big", 1, out, **daemon.keywords)
     cloud = episode["front_point_cloud"]
@@ -102,11 +121,24 @@ def test_a_demo_larger_than_a_message_is_streamed_in_order(start_daemon, standin
     np.testing.assert_array_equal(replayed["task_low_dim_state"], np.float32(episode["task_low_dim_state"][0]))
 
 
+def test_a_folder_of_format_1_opens_whole_and_is_resumed_as_it_was_begun(collect, out):
+    shutil.copytree(FORMAT_1, out)
+    (old,) = demos.load(out)
+    with np.load(old.path) as archive:
+        expected = {name: archive[name] for name in archive.files if name != "episode.json"}
+    np.testing.assert_equal(dict(old), expected)
+    facts = (old.length, old.descriptions, old.start)
+    old.path.unlink()
+    new, _ = collect("standin", 2, variation=2, cameras={"front": {"depth": True}}, image_size=4)
+    assert (new.length, new.descriptions, new.start) == facts and list(new) == list(expected)
+    np.testing.assert_array_equal(new["front_rgb"], expected["front_rgb"])
+
+
 def test_failed_crashed_and_hung_demos_are_tried_again(collect, standin, out):
     for fault in ("bad_demo", "segfault_in_demo", "hang_in_demo", "lose_scene_in_demo"):
         standin.inject(fault)
     reports = []
-    stored = collect("standin", 4, parallel=2, reset_timeout=3, progress=reports.append)
+    stored = collect("standin", 4, parallel=2, reset_timeout=1.5, progress=reports.append)
     assert len(stored) == 4 and reports[-1].done == 4 and reports[-1].failures >= 4
     problems = "\n".join(report.problem or "" for report in reports)
     for cause in ("path for waypoint", "SIGSEGV", "reset_timeout", "exited with code 70"):
@@ -173,8 +205,8 @@ def test_a_terminal_gets_a_progress_bar(daemon, out):
 
 
 def test_a_folder_never_mixes_settings_and_foreign_folders_are_left_alone(collect, out, tmp_path):
-    collect("standin", 1, seed=1)
-    with pytest.raises(demos.BadDemoFolder, match="task = 'reach_target', not 'push_button'; seed = 1, not 2"):
+    shutil.copytree(FORMAT_1, out)
+    with pytest.raises(demos.BadDemoFolder, match=r"task = 'reach_target', not 'push_button'; .*seed = 5, not 2"):
         collect("standin", 2, task="push_button", seed=2)
     with pytest.raises(demos.BadDemoFolder, match="holds other files"):
         collect("standin", 1, tmp_path)
@@ -185,10 +217,12 @@ def test_a_folder_never_mixes_settings_and_foreign_folders_are_left_alone(collec
         collect("standin", 1, parallel=0)
 
 
-def test_the_loader_names_damage_and_refuses_other_versions_and_pickles(collect, out, tmp_path):
-    stored = collect("standin", 2)
+def test_the_loader_names_damage_and_refuses_other_versions_and_pickles(out, tmp_path):
+    shutil.copytree(FORMAT_1, out)
+    shutil.copy(out / "episode-000000.npz", out / "episode-000001.npz")
+    stored = demos.load(out)
     with pytest.raises(KeyError, match="was not recorded"):
-        stored[-1]["front_rgb"]
+        stored[-1]["wrist_rgb"]
     with zipfile.ZipFile(stored[0].path, "a") as archive, archive.open("objects.npy", "w") as member:
         np.save(member, np.array([{}], object))
     with pytest.raises(demos.BadDemoFolder, match="allow_pickle"):
@@ -204,13 +238,10 @@ def test_the_loader_names_damage_and_refuses_other_versions_and_pickles(collect,
         demos.load(tmp_path)
 
 
-def test_a_restricted_daemon_must_allow_the_two_methods(start_daemon, standin, out):
-    entry = standin.entry(task="reach_target")
-    allowed = {**entry, "allowed_methods": ["record_demo", "read_demo"]}
-    daemon = start_daemon({"restrict": True, "envs": {"closed": entry, "open": allowed}})
+def test_a_restricted_daemon_must_allow_the_two_methods(strict_daemon, out):
     with pytest.raises(simd_client.RemoteError, match="restricted"):
-        demos.collect("closed", 1, out, **daemon.keywords)
-    assert len(demos.collect("open", 1, out, **daemon.keywords)) == 1
+        demos.collect("closed", 1, out / "a", **strict_daemon.keywords)
+    assert len(demos.collect("open", 1, out / "b", layout="rlbench", **strict_daemon.keywords)) == 1
 
 
 def test_a_client_on_the_oldest_python_collects_and_loads(daemon, out):

@@ -53,15 +53,20 @@ def test_kwargs_choose_cameras_their_sizes_and_the_state(daemon):
     cameras = {
         "front": {"depth": True, "mask": True, "image_size": (64, 48)},
         "overhead": {"rgb": False, "point_cloud": True},
+        "wrist": {"rgb": False, "mask": True},
     }
-    with daemon.make("reach", cameras=cameras, image_size=32, renderer="opengl", state=["gripper_matrix"]) as env:
+    more = {"state": ["gripper_matrix"], "camera_matrices": True}
+    with daemon.make("reach", cameras=cameras, image_size=32, renderer="opengl", **more) as env:
         observation, _ = env.reset()
         assert {key: value.shape for key, value in observation.items()} == {
             "gripper_matrix": (4, 4),
             "front_rgb": (48, 64, 3),
             "front_depth": (48, 64),
             "front_mask": (48, 64),
+            "wrist_mask": (32, 32),
             "overhead_point_cloud": (32, 32, 3),
+            **{f"{name}_camera_intrinsics": (3, 3) for name in cameras},
+            **{f"{name}_camera_extrinsics": (4, 4) for name in cameras},
         }
         assert observation in env.observation_space
 

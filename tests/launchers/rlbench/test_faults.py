@@ -55,9 +55,20 @@ def test_debris_in_the_shared_install_is_not_copied(daemon, standin):
 
 
 def test_a_blocked_launch_times_out_with_its_log(daemon, standin):
-    standin.inject("hang_in_launch")
-    with pytest.raises(simd_client.SpawnFailed, match=r"(?s)start_timeout.*the last run crashed"):
-        daemon.make("standin", start_timeout=10)
+    standin.inject("hang_in_launch", 2)
+    for seconds in (2, 15):  # The longer only where the machine was too busy to reach the launch.
+        with pytest.raises(simd_client.SpawnFailed, match="start_timeout") as raised:
+            daemon.make("standin", start_timeout=seconds)
+        if "the last run crashed" in str(raised.value):
+            return
+    pytest.fail(f"the log is missing from: {raised.value}")
+
+
+def test_an_argument_that_rlbench_never_reads_is_taken_with_a_warning(daemon):
+    arm = {"name": "ee_pose_ik", "collision_checking": True}
+    gripper = {"name": "joint_position", "detach_before_open": False}
+    with daemon.make("standin", arm_action_mode=arm, gripper_action_mode=gripper) as env:
+        assert "never reads collision_checking or detach_before_open" in daemon.admin.logs(env.instance_id)
 
 
 def test_a_broken_gl_fails_the_start_and_not_the_first_step(daemon, standin):

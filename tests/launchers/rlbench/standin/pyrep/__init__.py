@@ -114,7 +114,7 @@ class _Library:
         self.frames_drawn += 1
 
     def close(self):
-        time.sleep(0.05)
+        time.sleep(0.01)
         self._settings.write_text("closed")
         print("CoppeliaSim stand-in closed")
         for number in (signal.SIGTERM, signal.SIGINT):
