@@ -206,6 +206,7 @@ def test_an_instance_opens_no_port_and_sigterm_ends_it(daemon):
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_24_training_instances_and_an_evaluation_instance_each_talk_to_their_own(daemon):
+    before = set(daemon.processes())  # Another file's plain env may have left a template.
     envs = daemon.make_vec("reach", 24, task="stack_blocks")
     try:
         with daemon.make("reach", task="stack_blocks", variation=59) as evaluation:
@@ -224,7 +225,7 @@ def test_24_training_instances_and_an_evaluation_instance_each_talk_to_their_own
             workers = [psutil.Process(instance["pid"]).environ() for instance in daemon.admin.instances()]
             assert len({worker["DISPLAY"] for worker in workers}) == 25
             assert len({worker["COPPELIASIM_ROOT"] for worker in workers}) == 25
-            processes = daemon.processes()
+            processes = set(daemon.processes()) - before
     finally:
         envs.close()
     wait_until_gone(processes)

@@ -35,7 +35,7 @@ class _ArmThenGripper(action_mode.MoveArmThenGripper):  # type: ignore[misc]
         self._flags, self._clip = int(collision_flag), clip
 
     def action_shape(self, scene: Any) -> int:
-        return int(self.arm_action_mode.action_shape(scene)[0]) + 1 + self._flags
+        return int(np.prod(self.arm_action_mode.action_shape(scene))) + 1 + self._flags
 
     def action(self, scene: Any, action: Any) -> None:
         arm, gripper, flags = np.split(action, np.cumsum([len(action) - 1 - self._flags, 1]))
