@@ -35,6 +35,9 @@ RUN apt-get update \
     && install -d -m 1777 /tmp/.X11-unix
 COPY --from=build /opt/simd /opt/simd
 COPY systemd/simd.toml /etc/simd/simd.toml
+# Older NVIDIA toolkits mount the driver, but not the file by which EGL finds it.
+RUN echo '{"file_format_version": "1.0.0", "ICD": {"library_path": "libEGL_nvidia.so.0"}}' \
+    > /usr/share/glvnd/egl_vendor.d/10_nvidia.json
 
 # Without "graphics", NVIDIA's runtime leaves out EGL, and rendering falls to the CPU.
 ENV NVIDIA_DRIVER_CAPABILITIES=graphics,utility,compute \

@@ -71,9 +71,15 @@ def _gpus() -> Iterator[Finding]:
     unknown = reading.vram_of(()).why_unknown
     for gpu in reading.gpus:
         yield Finding(f"GPU {gpu.index}", "ok", f"{gpu.name}, {format_size(gpu.free)} of {format_size(gpu.total)} free")
+    for index, why in sorted(reading.withheld.items()):
+        yield Finding(f"GPU {index}", "absent", f"simd will not use it: {why}")
+    by_index = os.environ.get("CUDA_VISIBLE_DEVICES", "")[:1].isdigit()
+    if by_index and reading.withheld and reading.gpus and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
+        detail = "simd numbers the cards as nvidia-smi does, and CUDA may not if they are of different models"
+        yield Finding("GPU order", "warning", detail, "Set CUDA_DEVICE_ORDER=PCI_BUS_ID, or list UUIDs.")
     if reading.gpus and unknown:
         yield Finding("VRAM", "warning", f"it cannot be measured for each instance: {unknown}")
-    if not reading.gpus:
+    if not (reading.gpus or reading.withheld):
         remedy = "If this host has one, run: nvidia-smi. In a container, pass --gpus all."
         yield Finding("GPU", "absent", f"no NVIDIA GPU: {reading.problem or 'the driver lists none'}", remedy)
     for node in sorted(Path("/dev/dri").glob("renderD*")):

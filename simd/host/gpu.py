@@ -3,14 +3,16 @@
 import contextlib
 import os
 import re
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import psutil
 import pynvml
 
 _ROOT_PID_NAMESPACE = 0xEFFFFFFC
+_HIGHEST_PID = 2**22
+_RETRY_SECONDS = 5.0
 _DEVICE_MEMORY = re.compile(r"drm-(resident|memory)-(vram\d*|local\d+)")
 _DRM_UNITS = {"": 1, "KiB": 2**10, "MiB": 2**20}
 
@@ -41,10 +43,17 @@ class Vram:
 @dataclass
 class GpuReading:
     gpus: list[Gpu] = field(default_factory=list)
+    """Those that this process was given, and that can render."""
     problem: str | None = None
     """Why no process's VRAM can be told."""
     usage: dict[int, dict[int, int | None]] = field(default_factory=dict)
     """By pid, then by GPU."""
+    withheld: dict[int, str] = field(default_factory=dict)
+    """Why each other card is not among `gpus`, by index."""
+    unreadable: dict[int, str] = field(default_factory=dict)
+    """Why a card's processes cannot be told, by index."""
+    installed: int = 0
+    """The most cards that the driver has ever listed."""
 
     def vram_of(self, pids: Iterable[int], proc: Path = Path("/proc")) -> Vram:
         pids = list(pids)
@@ -72,37 +81,91 @@ def _in_pid_namespace() -> bool:
 
 class Nvml:
     def __init__(self) -> None:
-        self._problem: str | None = None
-        try:
-            pynvml.nvmlInit()
-        except pynvml.NVMLError as error:
-            self._problem = f"no GPU driver reports it (NVML: {error})"
+        self._problem: str | None = "it has not been started"
+        self._retry_at = 0.0
+        self._installed = 0
 
     def read(self) -> GpuReading:
-        reading = GpuReading(problem=self._problem)
-        if self._problem:
-            return reading
-        try:
-            count = pynvml.nvmlDeviceGetCount()
-        except pynvml.NVMLError as error:
-            return GpuReading(problem=f"NVML failed: {error}")
-        for index in range(count):
-            try:
-                handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-                reading.gpus.append(_describe(index, handle))
-                # OpenGL users are in one list and CUDA users in the other, each with their whole use.
-                for process in [
-                    *pynvml.nvmlDeviceGetGraphicsRunningProcesses(handle),
-                    *pynvml.nvmlDeviceGetComputeRunningProcesses(handle),
-                ]:
-                    by_gpu = reading.usage.setdefault(process.pid, {})
-                    by_gpu[index] = max(process.usedGpuMemory or 0, by_gpu.get(index) or 0) or None
-            except pynvml.NVMLError as error:
-                reading.problem = f"NVML failed on GPU {index}: {error}"
+        count = self._count()
+        self._installed = max(self._installed, count)
+        reading = GpuReading(problem=self._problem, installed=self._installed)
+        cards = [card for index in range(count) if (card := _read_card(index, reading))]
+        given = _granted(os.environ.get("CUDA_VISIBLE_DEVICES"), cards, count)
+        for card in cards:
+            if card.index not in given:
+                reading.withheld[card.index] = "it is not in the daemon's CUDA_VISIBLE_DEVICES"
+        reading.gpus = [card for card in cards if card.index not in reading.withheld]
+        if count and all(card.index in reading.unreadable for card in reading.gpus):
+            reading.problem = next(iter(reading.unreadable.values()), None)
         # A host's pid could equal one of this container's by chance, so one foreign id spoils them all.
-        if not all(0 < pid < 2**31 and psutil.pid_exists(pid) for pid in reading.usage):
+        if any(map(_is_foreign, reading.usage)):
             reading.problem = "the driver reports process ids from outside this container; try --pid=host"
         return reading
+
+    def _count(self) -> int:
+        """The driver may be loaded, or reloaded, after the daemon has started."""
+        if self._problem and time.monotonic() < self._retry_at:
+            return 0
+        try:
+            if self._problem:
+                pynvml.nvmlInit()
+            count: int = pynvml.nvmlDeviceGetCount()
+        except pynvml.NVMLError as error:
+            self._problem = f"no GPU driver reports it (NVML: {error})"
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+            with contextlib.suppress(pynvml.NVMLError):
+                pynvml.nvmlShutdown()
+            return 0
+        self._problem = None
+        return count
+
+
+def _read_card(index: int, reading: GpuReading) -> Gpu | None:
+    """Adds its processes to `reading`, or what is wrong with it."""
+    card = None
+    try:
+        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        card = _describe(index, handle)
+        with contextlib.suppress(pynvml.NVMLError):  # Most cards know nothing of MIG.
+            if pynvml.nvmlDeviceGetMigMode(handle)[0]:
+                reading.withheld[index] = "it is in MIG mode, which has no OpenGL"
+                return card
+        # OpenGL users are in one list and CUDA users in the other, each with their whole use.
+        for process in [
+            *pynvml.nvmlDeviceGetGraphicsRunningProcesses(handle),
+            *pynvml.nvmlDeviceGetComputeRunningProcesses(handle),
+        ]:
+            by_gpu = reading.usage.setdefault(process.pid, {})
+            by_gpu[index] = max(process.usedGpuMemory or 0, by_gpu.get(index) or 0) or None
+    except pynvml.NVMLError as error:
+        reading.unreadable[index] = f"NVML failed on GPU {index}: {error}"
+        if card is None:
+            reading.withheld[index] = f"NVML failed on it: {error}"
+    return card
+
+
+def _granted(visible: str | None, cards: list[Gpu], count: int) -> set[int]:
+    """As CUDA reads the variable: indices or the beginnings of UUIDs, up to the first that names no card."""
+    if visible is None:
+        return set(range(count))
+    indices: set[int] = set()
+    for entry in map(str.strip, visible.split(",")):
+        named = [card.index for card in cards if entry.startswith("GPU-") and card.uuid.startswith(entry)]
+        named += [index for index in range(count) if entry == str(index)]
+        if len(named) != 1:
+            break
+        indices.update(named)
+    return indices
+
+
+def _is_foreign(pid: int) -> bool:
+    if not 0 < pid <= _HIGHEST_PID:
+        return True
+    try:
+        os.getsid(pid)  # Unlike /proc, this sees other users' processes under ProtectProc=invisible.
+    except OSError:
+        return _in_pid_namespace()  # On the host it is one that has just ended.
+    return False
 
 
 def _describe(index: int, handle: object) -> Gpu:

@@ -80,7 +80,9 @@ async def provide(env: DisplayConfig, site: Site) -> dict[str, str]:
     threads = {"LP_NUM_THREADS": env.environment.get("LP_NUM_THREADS", str(env.threads))}
     if env.displays:
         cookie = site.environ.get("XAUTHORITY") or os.path.expanduser("~/.Xauthority")
-        return {"DISPLAY": _existing(env, site), "XAUTHORITY": cookie, **threads}
+        # NVIDIA's cards are handed out by the daemon, and an instance that was given none keeps off them.
+        driver = {"__GLX_VENDOR_LIBRARY_NAME": "mesa"} if site.gpu is None and site.gpu_count else {}
+        return {"DISPLAY": _existing(env, site), "XAUTHORITY": cookie, **threads, **driver}
     number, own_cookie = display.new_number(), site.scratch.path / "Xauthority"
     display.write_cookie(own_cookie, number)
     argv = ["Xvfb", *display.xvfb_arguments(number, own_cookie)]

@@ -51,6 +51,8 @@ async def _choose(forced: str, env: EnvConfig, site: Site, needs_mujoco: bool, p
     backends = [forced] if forced != "auto" else list(BACKENDS)
     if forced == "auto" and (env.gpu == "none" or site.environ.get("MUJOCO_GL") == "osmesa"):
         backends.reverse()
+    if forced == "auto" and requires_gpu(env):
+        backends = ["egl"]  # OSMesa is always software.
     problems = []
     for backend in backends:
         environ, found = await try_backend(backend, env, prober, site.environ, site.gpu, site.gpu_count)

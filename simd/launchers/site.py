@@ -32,6 +32,7 @@ _WITHHELD = (
     "CREDENTIALS_DIRECTORY",
     "QT_",
 )
+_MESA_EGL = "/usr/share/glvnd/egl_vendor.d/50_mesa.json"
 _OF_THIS_INTERPRETER = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
 
 
@@ -88,8 +89,10 @@ def shared_environ(env: EnvConfig, python: str, gpu: Gpu | None) -> dict[str, st
     environ.setdefault("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))
     if gpu:
         environ["CUDA_VISIBLE_DEVICES"] = gpu.uuid
-    if env.gpu == "none":  # For GLX, whichever display it is on.
+    if env.gpu == "none":  # For any library, on whichever display.
         environ.update(LIBGL_ALWAYS_SOFTWARE="1", __GLX_VENDOR_LIBRARY_NAME="mesa")
+        if os.path.exists(_MESA_EGL):
+            environ.setdefault("__EGL_VENDOR_LIBRARY_FILENAMES", _MESA_EGL)
     return {**environ, **env.environment}
 
 

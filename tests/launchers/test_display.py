@@ -104,6 +104,8 @@ def test_each_gpu_gets_its_own_display(existing):
     assert [provide(index)["DISPLAY"] for index in (0, 1)] == env.displays
     with pytest.raises(SpawnFailed, match="placed on GPU 2, but `displays` names only 2"):
         provide(2)
+    unplaced = asyncio.run(display.provide(env, SimpleNamespace(gpu=None, gpu_count=2, environ={})))
+    assert unplaced["__GLX_VENDOR_LIBRARY_NAME"] == "mesa"
 
 
 @pytest.mark.parametrize(

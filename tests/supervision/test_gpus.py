@@ -1,6 +1,9 @@
 """GPU logic against stand-ins for NVML and EGL, and against a real card where there is one."""
 
+import importlib.util
 import json
+import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -8,7 +11,8 @@ import pytest
 
 import simd_client
 from simd.host.gpu import Nvml, drm_bytes
-from tests.support.daemon import ENVS
+from simd.worker.building.egl import CHOSEN_BY_SIMD
+from tests.support.daemon import ENVS, Daemon
 from tests.support.waiting import wait_until
 
 STANDINS = Path(__file__).parent / "standins"
@@ -16,24 +20,32 @@ MB = 10**6
 REAL_GPUS = Nvml().read().gpus
 
 
-@pytest.fixture
-def nvml(tmp_path):
-    (tmp_path / "nvml").mkdir()
-    return tmp_path / "nvml"
+@pytest.fixture(scope="module")
+def machine(tmp_path_factory):
+    return tmp_path_factory.mktemp("nvml")
 
 
 @pytest.fixture
-def daemon(start_daemon, nvml):
+def nvml(machine, daemon):
+    yield machine
+    for instance in daemon.admin.instances():
+        daemon.admin.kill(instance["id"])
+    for path in filter(Path.is_file, machine.iterdir()):
+        path.unlink()
+    wait_until(lambda: [gpu["free_bytes"] for gpu in daemon.admin.status()["gpus"]] == [8000 * MB] * 2)
+
+
+def two_cards(folder, **environ):
     env = {"factory": "gpu_users:Renderer", "path": [str(ENVS), str(STANDINS)]}
-    return start_daemon(
-        {"envs": {"renderer": {**env, "python": str(STANDINS / "python-with-two-cards")}}},
-        environ={
-            "PYTHONPATH": str(STANDINS),
-            "FAKE_NVML": str(nvml),
-            "REAL_PYTHON": sys.executable,
-            "XDG_CACHE_HOME": str(nvml),
-        },
-    )
+    env["python"] = str(STANDINS / "python-with-two-cards")
+    own = {"PYTHONPATH": str(STANDINS), "FAKE_NVML": str(folder), "XDG_CACHE_HOME": str(folder / "cache")}
+    return {"config": {"envs": {"renderer": env}}, "environ": {**own, "REAL_PYTHON": sys.executable, **environ}}
+
+
+@pytest.fixture(scope="module")
+def module_daemon(tmp_path_factory, machine):
+    with Daemon(tmp_path_factory.mktemp("d"), **two_cards(machine, CUDA_VISIBLE_DEVICES="0,1")) as daemon:
+        yield daemon
 
 
 def test_a_named_gpu_maps_to_the_egl_device_of_that_card(daemon):
@@ -43,6 +55,33 @@ def test_a_named_gpu_maps_to_the_egl_device_of_that_card(daemon):
             assert daemon.admin.instance(env.instance_id)["gpu_name"] == name
     with pytest.raises(simd_client.SpawnFailed, match=r"no GPU 9.*0 \(Card A\), 1 \(Card B\)"):
         daemon.make("renderer", gpu=9)
+
+
+@pytest.mark.parametrize("library", [*filter(importlib.util.find_spec, ("mujoco", "dm_control", "robosuite"))])
+def test_each_library_opens_the_chosen_device_though_cuda_numbers_it_otherwise(library):
+    environ = {**os.environ, "CUDA_VISIBLE_DEVICES": "GPU-aaaa", "MUJOCO_EGL_DEVICE_ID": "1", CHOSEN_BY_SIMD: "1"}
+    code = f"import runpy; runpy.run_path({str(STANDINS / 'which_card.py')!r})"
+    output = subprocess.check_output([sys.executable, "-c", code, library], env=environ, text=True)
+    assert output.split()[-2:] == ["A", "GPU-aaaa"]
+
+
+def test_a_job_keeps_to_its_card_and_pays_once_for_finding_it_broken(start_daemon, tmp_path):
+    (tmp_path / "broken-1").touch()
+    daemon = start_daemon(**two_cards(tmp_path, CUDA_VISIBLE_DEVICES="0"))
+    for _ in range(2):
+        with daemon.make("renderer") as env:
+            assert (env.environ()["CUDA_VISIBLE_DEVICES"], env.environ()["MUJOCO_EGL_DEVICE_ID"]) == (
+                "GPU-aaaaaaaa",
+                "2",
+            )
+    assert (tmp_path / "draws").read_text() == "12"
+    with pytest.raises(simd_client.SpawnFailed, match=r"no GPU 1 .*choose from 0 \(Card A\)$"):
+        daemon.make("renderer", gpu=1)
+
+
+def test_gpu_none_draws_in_software_even_where_only_egl_works(daemon):
+    with daemon.make("renderer", gpu="none", lands_on=0, start_mb=0) as env:
+        assert (env.environ()["MUJOCO_EGL_DEVICE_ID"], env.environ()["LIBGL_ALWAYS_SOFTWARE"]) == ("2", "1")
 
 
 def test_instances_go_where_there_is_most_room_and_no_further(daemon, nvml):
@@ -55,9 +94,10 @@ def test_instances_go_where_there_is_most_room_and_no_further(daemon, nvml):
 
 
 def test_vram_is_learned_and_a_process_in_both_lists_counts_once(daemon):
+    before = len(daemon.admin.instances(all=True))
     with pytest.raises(simd_client.NoCapacity, match="VRAM"):
-        daemon.admin.spawn("renderer", 5, start_mb=3000)
-    assert len(daemon.admin.instances(all=True)) == 1
+        daemon.admin.spawn("renderer", 5, start_mb=3100)
+    assert len(daemon.admin.instances(all=True)) == before + 1
     (instance,) = daemon.admin.spawn("renderer", start_mb=300, lists="graphics compute")
     assert instance["vram_bytes"] == 300 * MB
 
@@ -84,7 +124,7 @@ def test_an_instance_over_its_vram_limit_is_killed_and_told_so(daemon):
 
 
 def test_foreign_pids_make_vram_unknown_and_kill_nothing(daemon, nvml):
-    (nvml / "4194000.json").write_text(json.dumps({"gpu": 0, "bytes": MB, "foreign": True}))
+    (nvml / "99999999.json").write_text(json.dumps({"gpu": 0, "bytes": MB, "foreign": True}))
     with daemon.make("renderer", start_mb=900, vram_limit="500MB") as env:
         wait_until(lambda: daemon.admin.instance(env.instance_id)["cpu_percent"] is not None)
         instance = daemon.admin.instance(env.instance_id)

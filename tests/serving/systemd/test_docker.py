@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 
 import pytest
 import trustme
@@ -36,6 +37,17 @@ def test_the_health_check_follows_the_daemon_whatever_the_proxy(start_daemon, tm
     assert subprocess.run(command, env=environ).returncode == 0
     daemon.stop()
     assert subprocess.run(command, env=environ).returncode == 1
+
+
+def test_nvidias_vendor_file_is_in_the_image_and_harmless_without_the_driver(tmp_path):
+    vendors = "/usr/share/glvnd/egl_vendor.d"
+    text, target = re.fullmatch(r"echo '(.*)' +> (\S+)", instruction("RUN")).groups()
+    assert target == f"{vendors}/10_nvidia.json"
+    (tmp_path / "10_nvidia.json").write_text(text)
+    assert json.loads(text)["ICD"]["library_path"] == "libEGL_nvidia.so.0"
+    code = "from simd.worker.building import egl; assert egl.describe_devices()"
+    environ = {**os.environ, "__EGL_VENDOR_LIBRARY_DIRS": f"{tmp_path}:{vendors}"}
+    subprocess.run([sys.executable, "-c", code], env=environ, check=True)
 
 
 def test_compose_publishes_the_images_ports_on_loopback_only():

@@ -1,5 +1,6 @@
 import os
 import signal
+import socket
 import subprocess
 
 import pytest
@@ -41,10 +42,11 @@ def test_a_reload_is_announced_and_a_failed_one_shows_in_the_status(start_daemon
         assert ("the last reload failed" in systemd.expect("READY")["STATUS"]) == failed
 
 
-def test_a_daemon_that_cannot_start_never_says_that_it_is_ready(start_daemon, systemd, tmp_path):
-    taken = start_daemon().port
-    command = [*SIMD, "serve", f"--port={taken}", f"--state-dir={tmp_path}/other"]
-    result = subprocess.run(command, env={**os.environ, **systemd.environ}, capture_output=True, text=True, timeout=60)
+def test_a_daemon_that_cannot_start_never_says_that_it_is_ready(systemd, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        command = [*SIMD, "serve", f"--port={taken.getsockname()[1]}", "--grpc-port=0", f"--state-dir={tmp_path}/state"]
+        environ = {**os.environ, **systemd.environ}
+        result = subprocess.run(command, env=environ, capture_output=True, text=True, timeout=60)
     assert result.returncode == 1 and "cannot listen" in result.stderr
     assert systemd.drain() == []
 

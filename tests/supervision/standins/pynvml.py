@@ -1,6 +1,7 @@
 """Stands in for NVML, which needs a GPU. The folder in FAKE_NVML describes the machine.
 
 It has two cards of 8 GB. Each file named PID.json there is a process: {"gpu", "bytes", "lists", "foreign"}.
+A file named no-driver, lost-N, mig-N, unlisted-N or sizeless-N gives the host, or card N, that fault.
 """
 
 import json
@@ -9,6 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 TOTAL = 8 * 10**9
+_started = []
 
 
 class NVMLError(Exception):
@@ -24,16 +26,40 @@ def _processes(gpu):
             )
 
 
+def _has(fault):
+    return Path(os.environ["FAKE_NVML"], fault).exists()
+
+
+def _fail_if(*faults):
+    if fault := next(filter(_has, faults), None):
+        raise NVMLError(fault)
+
+
 def nvmlInit():
-    pass
+    _fail_if("no-driver")
+    _started.append(True)
+
+
+def nvmlShutdown():
+    _started.clear()
 
 
 def nvmlDeviceGetCount():
+    _fail_if("no-driver")
+    if not _started:
+        raise NVMLError("Uninitialized")
     return 2
 
 
 def nvmlDeviceGetHandleByIndex(index):
+    _fail_if(f"lost-{index}")
     return index
+
+
+def nvmlDeviceGetMigMode(gpu):
+    if not _has(f"mig-{gpu}"):
+        raise NVMLError("Not Supported")
+    return [1, 1]
 
 
 def nvmlDeviceGetName(gpu):
@@ -49,10 +75,12 @@ def nvmlDeviceGetPciInfo(gpu):
 
 
 def nvmlDeviceGetMemoryInfo(gpu):
+    _fail_if(f"mig-{gpu}", f"sizeless-{gpu}")
     return SimpleNamespace(total=TOTAL, free=TOTAL - sum(process.usedGpuMemory or 0 for process in _processes(gpu)))
 
 
 def nvmlDeviceGetGraphicsRunningProcesses(gpu):
+    _fail_if(f"mig-{gpu}", f"unlisted-{gpu}")
     return [process for process in _processes(gpu) if "graphics" in process.lists]
 
 
