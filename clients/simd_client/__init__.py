@@ -17,6 +17,7 @@ from simd_client.errors import (
     NoCapacity,
     NotFound,
     RemoteError,
+    ReplayFailed,
     SimdError,
     SimdWarning,
     SimulatorCrashed,
@@ -28,6 +29,7 @@ from simd_client.version import __version__
 
 if TYPE_CHECKING:
     from simd_client.admin import Admin
+    from simd_client.checkpoints import load, save
     from simd_client.env import RemoteEnv, attach, make
     from simd_client.registry import register
     from simd_client.vector import RemoteVectorEnv, make_vec
@@ -46,6 +48,7 @@ __all__ = [
     "RemoteEnv",
     "RemoteError",
     "RemoteVectorEnv",
+    "ReplayFailed",
     "SimdError",
     "SimdWarning",
     "SimulatorCrashed",
@@ -54,9 +57,11 @@ __all__ = [
     "Unauthorized",
     "__version__",
     "attach",
+    "load",
     "make",
     "make_vec",
     "register",
+    "save",
 ]
 
 # Loaded on first use: a worker's virtualenv may lack Gymnasium, and most lack Stable-Baselines3.
@@ -66,9 +71,11 @@ _MODULE_OF = {
     "RemoteEnv": "env",
     "RemoteVectorEnv": "vector",
     "attach": "env",
+    "load": "checkpoints",
     "make": "env",
     "make_vec": "vector",
     "register": "registry",
+    "save": "checkpoints",
 }
 
 

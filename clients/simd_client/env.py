@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any, Literal
 
 import gymnasium
@@ -11,17 +10,16 @@ import numpy as np
 from simd_client.admin import instance_path
 from simd_client.core import attributes
 from simd_client.core.description import Description
-from simd_client.core.lockstep import Steps
-from simd_client.core.outcomes import tickets_of
-from simd_client.core.session import Session
-from simd_client.core.slots import Ticket, loss_note
+from simd_client.core.journal import Entry
+from simd_client.core.session import Session, delivers
 from simd_client.core.spec import spec_for
 from simd_client.errors import DaemonUnavailable, NotFound, SpawnFailed
+from simd_client.placement.lease import other_version
 from simd_client.recipe import Recipe
+from simd_client.wire import link, ops
+from simd_client.wire.columns import Block
 from simd_client.wire.encoding import encode
-from simd_client.wire.link import Table
 from simd_client.wire.packing import unpack
-from simd_client.wire.simd_pb2 import RESET, STEP
 
 # Kept on the proxy. Trainers take an `env` attribute for the sign of a wrapper, so it is not read remotely.
 _LOCAL = frozenset({"observation_space", "action_space", "metadata", "spec", "env"})
@@ -47,21 +45,23 @@ def attach(instance_id: str, **keywords: Any) -> RemoteEnv:
     for address in recipe.addresses:
         host = recipe.host(address)
         try:
-            answer = host.request("GET", instance_path(instance_id, "/description"))
+            answer = host.request("GET", instance_path(instance_id, f"/description?link={link.VERSION}"))
             break
         except (NotFound, DaemonUnavailable):
             if address == recipe.addresses[-1]:
                 raise
     host.daemon = answer["daemon"]
+    if host.daemon.get("link") != link.VERSION:
+        raise other_version(host)
     recipe.env, recipe.addresses = answer["env"], (address,)
     recipe.kwargs = {
         **answer["kwargs"],
         **{name: unpack(text) for name, text in answer["packed_kwargs"].items()},
     }
     session = Session(recipe, 1)
-    session.borrow(host, answer["id"])
+    session.instances.borrow(host, answer["id"])
     try:
-        attributes.read(session, session.slots, "render_mode")  # Claims it now, so that a rival fails here.
+        attributes.read(session, session.rows, "render_mode")  # Claims it now, so that a rival fails here.
     except AttributeError:  # A restricted env, which is claimed all the same.
         pass
     except Exception as error:
@@ -92,38 +92,31 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
     @property
     def instance_id(self) -> str | None:
         """None in a forked or copied env until its first reset."""
-        return self._simd_session.slots[0].instance_id
+        return self._simd_session.envs[0].instance_id
 
     @property
     def simd_transport(self) -> str | None:
         """Either "local" or "grpc"; None before first use."""
-        return self._simd_session.holdings.transport
+        return self._simd_session.instances.transport_name
 
+    @delivers
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        session = self._simd_ready()
-        ticket = Ticket(session.slots[0], RESET, argument={"seed": seed, "options": options})
-        with session.lock:
-            session.run((ticket,))
-            observation, info = session.value(ticket)
-        if ticket.survived:
-            info["simd"] = loss_note(ticket.survived)
-        return observation, info
+        return self._simd_run(self._simd_ready().resets((0,), (seed,), (options,)))  # type: ignore[no-any-return]
 
+    @delivers
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        session = self._simd_ready()
-        layout, data = encode(action)
-        with session.lock:
-            done = Steps(session, STEP, layout, (data,)).finish()
-            ticket = tickets_of(session, done)[0] if isinstance(done, Table) else done[0]
-            info = session.truncation_note(ticket) if ticket.error else None
-            if info:
-                return ticket.slot.observation(), 0.0, False, True, info
-            result: tuple[Any, Any, Any, Any, dict[str, Any]] = session.value(ticket)
-            return result
+        self._simd_ready()
+        return self._simd_run([Block.of(ops.STEP, 0, action)])  # type: ignore[no-any-return]
+
+    def _simd_run(self, blocks: list[Block]) -> Any:
+        call = self._simd_session.run(blocks)
+        call.raise_first_error()
+        self._simd_session.warn_of_placeholders(call.results[0].layout)
+        return call.results[0].values()[0]
 
     def render(self) -> Any:
         session = self._simd_ready()
-        return attributes.render(session, session.slots)[0]
+        return attributes.render(session, session.rows)[0]
 
     def close(self) -> None:
         self._simd_session.close()
@@ -162,22 +155,22 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
         session, lent = self._simd_session, self._simd_lent_state
         if lent is not None:
             vars(self)["_simd_lent_state"] = None
-            if session.slots[0].host and encode(self._simd_generator, lenient=True)[1] != lent:
+            if session.envs[0].worker and encode(self._simd_generator, lenient=True)[1] != lent:
                 # In place, since the env may have handed its generator to parts of itself.
                 state = self._simd_generator.bit_generator.state  # type: ignore[union-attr]
-                attributes.write(session, session.slots, "_np_random.bit_generator.state", [state])
+                attributes.write(session, session.rows, "_np_random.bit_generator.state", [state])
         return session
 
     def _simd_read(self, path: str) -> Any:
         session = self._simd_ready()
-        return attributes.read(session, session.slots, path)[0]
+        return attributes.read(session, session.rows, path)[0]
 
     def __getattr__(self, name: str) -> Any:
         if attributes.is_dunder(name) or name.startswith(_OWN_PREFIX) or name in _LOCAL:
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
         session, known = self._simd_session, self._simd_attributes
         # Wrappers probe for attributes as they are built, often just before a fork: do not connect for that.
-        unused = not (session.used and session.slots[0].host) and not session.slots[0].written
+        unused = not (session.uses and session.envs[0].worker) and not session.envs[0].journal.entries
         if session.closed or (unused and known is not None and name.partition(".")[0] not in known):
             state = "is closed, and so has" if session.closed else "has"
             raise AttributeError(f"{session.recipe.env} {state} no attribute {name!r}")
@@ -189,18 +182,29 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
             object.__setattr__(self, name, value)
             return
         session = self._simd_ready()
-        attributes.write(session, session.slots, name, [value])
+        attributes.write(session, session.rows, name, [value])
         if name == "render_mode":
             vars(self)[name] = value
+
+    def _simd_saved_view(self) -> dict[str, Any]:
+        self._simd_ready()
+        return {"kind": "env"}
+
+    @classmethod
+    def _simd_from_view(cls, session: Session, description: Description, view: dict[str, Any]) -> RemoteEnv:
+        return cls(session, description)
 
     def __getstate__(self) -> dict[str, Any]:
         """The recipe, never the connection: a copy gets an instance of its own when it is first used."""
         state = {name: value for name, value in vars(self).items() if not name.startswith(_OWN_PREFIX)}
         session = self._simd_session
-        return {**state, "_simd": (session.recipe, session.slots[0].written, self._simd_attributes)}
+        entries = list(map(tuple, session.envs[0].journal.lasting()))
+        return {**state, "_simd": (session.recipe, entries, self._simd_attributes)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        recipe, written, known = vars(self).pop("_simd")
-        vars(self).update(_simd_session=Session(recipe, 1), _simd_attributes=known)
-        self._simd_session.slots[0].written = copy.copy(written)
+        recipe, entries, known = vars(self).pop("_simd")
+        if isinstance(entries, dict):  # As release 0.1 pickled the writes.
+            entries = [(ops.SET, *write) for write in entries.values()]
+        session = Session(recipe, 1, [[Entry(*entry) for entry in entries]])
+        vars(self).update(_simd_session=session, _simd_attributes=known)

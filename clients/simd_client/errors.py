@@ -67,6 +67,8 @@ class InstanceLost(SimdError):
     code: int | None = None
     ram_bytes: int | None = None
     log_tail: str = ""
+    journal: bytes | None = None
+    """Where a replay failed: the episode, for `simd replay`."""
 
 
 class SimulatorCrashed(InstanceLost):
@@ -83,6 +85,10 @@ class MemoryLimitExceeded(InstanceLost):
 
 class DaemonLost(InstanceLost, DaemonUnavailable):
     """The daemon stopped, or the connection to it broke."""
+
+
+class ReplayFailed(SimdError):
+    """An env cannot be saved, or what was saved cannot be brought back exactly."""
 
 
 class SimdWarning(UserWarning):

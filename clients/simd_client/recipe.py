@@ -7,17 +7,12 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
+from simd_client import options
 from simd_client.daemons import tokens
 from simd_client.daemons.address import list_addresses, names_ray
 from simd_client.daemons.host import Host
 from simd_client.ray_options import RAY_KEYWORDS, parse_ray_options
-from simd_client.units import parse_duration, parse_size
 from simd_client.wire.packing import pack
-
-_DURATIONS = ("wait", "start_timeout", "reset_timeout", "step_timeout")
-_SIZES = ("memory", "memory_limit", "recycle_above", "vram", "vram_limit")
-_LIMITS = (*_DURATIONS, *_SIZES, "gpu", "recycle_after_episodes")
-_CHOICES = {"transport": ("auto", "grpc", "local"), "on_crash": ("raise", "truncate")}
 
 
 @dataclass
@@ -34,6 +29,7 @@ class Recipe:
     transport: str = "auto"
     on_crash: str = "raise"
     ray_options: dict[str, Any] = field(default_factory=dict)
+    wire_compression: str = "auto"
 
     @classmethod
     def from_keywords(cls, env: str, keywords: dict[str, Any]) -> Recipe:
@@ -51,15 +47,12 @@ class Recipe:
             ca_file=os.fspath(ca_file) if ca_file else None,
             grpc_address=rest.pop("grpc_address", None),
         )
-        for name, choices in _CHOICES.items():
-            choice = rest.pop(name, choices[0])
-            if choice not in choices:
-                raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {choice!r}")
-            setattr(recipe, name, choice)
-        for name in _LIMITS:
+        for name, choices in options.CHOICES.items():
+            setattr(recipe, name, options.parse_choice(name, rest.pop(name, choices[0])))
+        for name in options.FOR_THE_DAEMON:
             value = rest.pop(name, None)
             if value is not None:
-                recipe.limits[name] = _parse_limit(name, value)
+                recipe.limits[name] = options.parse_for_the_daemon(name, value)
         # Without Ray they do nothing, so that SIMD_ADDRESS alone can move a trainer on and off a cluster.
         recipe.ray_options = parse_ray_options({name: rest.pop(name, None) for name in RAY_KEYWORDS})
         shadowed = rest.pop("kwargs", None) or {}
@@ -73,18 +66,24 @@ class Recipe:
             "token": self.sealed_token,
             "ca_file": self.ca_file,
             "grpc_address": self.grpc_address,
-            "transport": self.transport,
-            "on_crash": self.on_crash,
+            **{name: getattr(self, name) for name in options.CHOICES},
         }
-        reserved = {*own, *_LIMITS, *RAY_KEYWORDS, "kwargs"}
-        own["kwargs"] = {name: value for name, value in self.kwargs.items() if name in reserved} or None  # type: ignore[assignment]
-        plain = {name: value for name, value in self.kwargs.items() if name not in reserved}
+        own["kwargs"] = {name: value for name, value in self.kwargs.items() if name in options.ALL} or None
+        plain = {name: value for name, value in self.kwargs.items() if name not in options.ALL}
         given = {name: value for name, value in own.items() if value is not None}
         return {**plain, **self.limits, **self.ray_options, **given}
 
     @property
     def uses_ray(self) -> bool:
         return names_ray(self.addresses[0])
+
+    @property
+    def replays(self) -> bool:
+        return self.on_crash in ("replay", "replay_or_truncate")
+
+    @property
+    def truncates(self) -> bool:
+        return self.on_crash in ("truncate", "replay_or_truncate")
 
     def host(self, address: str) -> Host:
         return Host(address, self.sealed_token, self.ca_file, self.grpc_address)
@@ -104,13 +103,6 @@ class Recipe:
             except (TypeError, ValueError) as error:
                 raise type(error)(f"keyword {name!r}: {error}") from None
         return request
-
-
-def _parse_limit(name: str, value: Any) -> Any:
-    try:
-        return parse_duration(value) if name in _DURATIONS else parse_size(value) if name in _SIZES else value
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}. If it is meant for the env, pass kwargs={{{name!r}: ...}}.") from None
 
 
 def _survives_json(value: Any, depth: int = 0) -> bool:

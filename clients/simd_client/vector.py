@@ -13,21 +13,26 @@ try:
     from gymnasium.vector import AutoresetMode, VectorEnv
 except ImportError:
     raise ImportError("simd's vector env needs Gymnasium 1.1 or later; make() works from 0.29 on") from None
-from gymnasium.vector.utils import batch_space
+from gymnasium.vector.utils import batch_space, iterate
 
-from simd_client.core import attributes
-from simd_client.core.batching import Batcher, Infos, action_rows, check_count, split_actions, table_of
+from simd_client.core import attributes, results
+from simd_client.core.calls import Call
 from simd_client.core.description import Description
-from simd_client.core.lockstep import Steps
-from simd_client.core.outcomes import outcomes_of, raise_first_error, tickets_of
-from simd_client.core.session import Session
-from simd_client.core.slots import Slot, Ticket
+from simd_client.core.first_ready import FirstReady
+from simd_client.core.journal import Entry
+from simd_client.core.session import Session, delivers
 from simd_client.errors import SimdError
 from simd_client.recipe import Recipe
-from simd_client.wire.link import Table
-from simd_client.wire.simd_pb2 import RESET, STEP, STEP_AND_RESET
+from simd_client.wire import ops
+from simd_client.wire.columns import Block, action_blocks
 
 Results = tuple[Any, Any, Any, Any, dict[str, Any]]
+
+_STEP_OPS = {
+    AutoresetMode.NEXT_STEP: ops.STEP_OR_RESET,
+    AutoresetMode.SAME_STEP: ops.STEP_AND_RESET,
+    AutoresetMode.DISABLED: ops.STEP,
+}
 
 
 def make_vec(
@@ -51,7 +56,7 @@ def _parse_mode(mode: str | AutoresetMode) -> AutoresetMode:
 
 class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
     def __init__(self, session: Session, description: Description, autoreset_mode: AutoresetMode) -> None:
-        self.num_envs = len(session.slots)
+        self.num_envs = len(session.rows)
         self.autoreset_mode = autoreset_mode
         self.metadata = {**description.metadata, "autoreset_mode": autoreset_mode}
         self.render_mode = description.render_mode
@@ -59,181 +64,117 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
         self.single_action_space = description.action_space
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
-        self._session, self._description = session, description
-        self._batcher = Batcher(self.single_observation_space)
-        self._step_op = STEP_AND_RESET if autoreset_mode == AutoresetMode.SAME_STEP else STEP
-        self._episode_over = [False] * self.num_envs
-        self._awaited: dict[int, Ticket] = {}
+        self._simd_session, self._description = session, description
+        self._op = _STEP_OPS[autoreset_mode]
+        self._first_ready = FirstReady(session)
 
     @property
     def instance_ids(self) -> list[str | None]:
-        return [slot.instance_id for slot in self._session.slots]
+        return [env.instance_id for env in self._simd_session.envs]
 
     @property
     def simd_transport(self) -> str | None:
         """Either "local" or "grpc"; None before first use."""
-        return self._session.holdings.transport
+        return self._simd_session.instances.transport_name
 
+    @delivers
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        with self._session.lock:
-            tickets = self._reset_tickets(seed, options)
-            self._session.run(tickets)
-            outcomes, infos = outcomes_of(self._session, tickets), Infos(self.num_envs)
-            for ticket, outcome in zip(tickets, outcomes):
-                self._episode_over[ticket.slot.index] = outcome.error is not None
-                infos.add(outcome.info, ticket.slot.index)
-            observations = self._observations(self._session.slots)
-            raise_first_error(tickets, outcomes, None if observations is None else (observations, infos.batch))
-            return observations, infos.batch
+        call = self._simd_session.run(self._resets(seed, options))
+        batch = results.Results(self._simd_session, call.results)
+        observations, infos = batch.observations(self.single_observation_space), batch.infos()
+        call.raise_first_error(None if observations is None else (observations, infos))
+        return observations, infos
 
+    @delivers
     def step(self, actions: Any) -> Results:
-        with self._session.lock:
-            if self._awaited:
-                raise AlreadyPendingCallError("recv() the results that are on their way, or reset()", "send")
-            encoded = None if any(self._episode_over) else action_rows(self.action_space, actions)
-            if encoded is None:
-                tickets = self._step_tickets(self._session.slots, actions)
-                self._session.run(tickets)
-                return self._results(tickets)
-            done = Steps(self._session, self._step_op, encoded[0], check_count(encoded[1], self.num_envs)).finish()
-            if not isinstance(done, Table):
-                return self._results(done)
-            results: Any = self._batcher.columns(done)
-            return tuple(results) if results else self._join(tickets_of(self._session, done))
+        if self._first_ready.awaited:
+            raise AlreadyPendingCallError("recv() the results that are on their way, or reset()", "send")
+        return self._results(self._simd_session.run(self._steps(self._simd_session.rows, actions)))
 
+    @delivers
     def async_reset(self, seed: Any = None, options: dict[str, Any] | None = None) -> None:
         """Starts resets. `recv` returns each first observation with reward 0."""
-        with self._session.lock:
-            self._start(self._reset_tickets(seed, options))
+        self._first_ready.send(self._resets(seed, options))
 
+    @delivers
     def send(self, actions: Any, ids: Any = None) -> None:
         """Starts a step in each of the envs `ids`, by default in all."""
-        indices = list(range(self.num_envs)) if ids is None else self._indices(ids)
-        with self._session.lock:
-            busy = [index for index in indices if index in self._awaited]
-            if busy:
-                raise AlreadyPendingCallError(f"envs {busy} have results that recv() has not returned", "send")
-            if indices:
-                self._start(self._step_tickets([self._session.slots[index] for index in indices], actions))
+        rows = self._simd_session.rows if ids is None else self._rows(ids)
+        busy = [row for row in rows if row in self._first_ready.awaited]
+        if busy:
+            raise AlreadyPendingCallError(f"envs {busy} have results that recv() has not returned", "send")
+        if rows:
+            self._first_ready.send(self._steps(rows, actions))
 
+    @delivers
     def recv(self, count: int | None = None) -> tuple[Any, Any, Any, Any, dict[str, Any], Any]:
         """The results of the first `count` envs to be ready, by default of all that are under way, and their ids.
 
         An env's error is raised by itself: the other results stay for the next call.
         """
-        session = self._session
-        with session.lock:
-            count = len(self._awaited) if count is None else count
-            if not 0 < count <= len(self._awaited) or session.finished is None:
-                raise NoAsyncCallError(f"recv({count}) with {len(self._awaited)} envs under way", "send")
-            session.recover()
-            while True:
-                ready = session.finished = [t for t in session.finished if self._awaited.get(t.slot.index) is t]
-                failed = [ticket for ticket in ready if ticket.error and not session.will_truncate(ticket)]
-                if failed or len(ready) >= count:
-                    break
-                session.pump()
-            tickets = failed[:1] or ready[:count]
-            for ticket in tickets:
-                del self._awaited[ticket.slot.index]
-            if not self._awaited:
-                session.finished = None
-            return (*self._results(tickets), np.array([ticket.slot.index for ticket in tickets]))
+        under_way = len(self._first_ready.awaited)
+        count = under_way if count is None else count
+        if not 0 < count <= under_way:
+            raise NoAsyncCallError(f"recv({count}) with {under_way} envs under way", "send")
+        rows, call = self._first_ready.take(count)
+        return (*self._results(call, rows), np.array(rows))
 
-    def _indices(self, ids: Any) -> list[int]:
+    def _rows(self, ids: Any) -> tuple[int, ...]:
         indices: list[int] = ids.tolist() if hasattr(ids, "tolist") else list(ids)
         if not all(type(index) is int or isinstance(index, np.integer) for index in indices):
             raise TypeError(f"ids must be whole numbers, not {indices}; for a mask, pass np.flatnonzero(mask)")
         if len(set(indices)) != len(indices) or not all(0 <= index < self.num_envs for index in indices):
             raise ValueError(f"ids must be distinct, and from 0 to {self.num_envs - 1}: {indices}")
-        return indices
+        return tuple(map(int, indices))
 
-    def _start(self, tickets: list[Ticket]) -> None:
-        if self._session.finished is None:
-            self._session.finished = []
-        self._awaited.update((ticket.slot.index, ticket) for ticket in tickets)
-        self._session.submit(tickets)
-
-    def _reset_tickets(self, seed: Any, options: dict[str, Any] | None) -> list[Ticket]:
+    def _resets(self, seed: Any, options: dict[str, Any] | None) -> list[Block]:
         if seed is None or isinstance(seed, numbers.Integral):
             seed = [None if seed is None else int(seed) + index for index in range(self.num_envs)]
         if len(seed) != self.num_envs:
             raise ValueError(f"{len(seed)} seeds were given for {self.num_envs} envs")
-        slots = self._session.slots
+        rows: Sequence[int] = self._simd_session.rows
         if options is not None and "reset_mask" in options:
             options = dict(options)
-            slots = self._masked(options.pop("reset_mask"))
-        for slot in slots:
-            self._awaited.pop(slot.index, None)
-        if not self._awaited:
-            self._session.finished = None
-        return [Ticket(slot, RESET, argument={"seed": seed[slot.index], "options": options}) for slot in slots]
+            rows = self._masked(options.pop("reset_mask"))
+        blocks = self._simd_session.resets(rows, seed, [options] * self.num_envs)
+        self._first_ready.discard(rows)
+        return blocks
 
-    def _masked(self, mask: Any) -> list[Slot]:
+    def _masked(self, mask: Any) -> list[int]:
         if not isinstance(mask, np.ndarray) or mask.dtype != bool:
             raise TypeError(f"reset_mask must be a NumPy array of bool, not {mask!r}")
         if mask.shape != (self.num_envs,) or not mask.any():
             raise ValueError(f"reset_mask must have shape ({self.num_envs},) and at least one True, not {mask}")
-        if any(slot.observed is None for slot in self._session.slots if not mask[slot.index]):
+        if any(env.observed is None for env in self._simd_session.envs if not mask[env.index]):
             raise ResetNeeded("reset every env once before using reset_mask")
-        return [slot for slot in self._session.slots if mask[slot.index]]
+        return np.flatnonzero(mask).tolist()
 
-    def _step_tickets(self, slots: Sequence[Slot], actions: Any) -> list[Ticket]:
-        over, op = self._episode_over, self._step_op
-        if self.autoreset_mode == AutoresetMode.DISABLED:
-            unreset = [slot.index for slot in slots if over[slot.index]]
-            if unreset:
-                raise _EpisodeOver(f"envs {unreset} have ended; reset them with options={{'reset_mask': ...}}")
-        encoded = action_rows(self.action_space, actions)
-        if encoded:
-            payloads = [(encoded[0], row) for row in check_count(encoded[1], len(slots))]
-        else:
-            payloads = split_actions(self.action_space, actions, len(slots))
-        return [
-            Ticket(slot, RESET) if over[slot.index] else Ticket(slot, op, layout, data)
-            for slot, (layout, data) in zip(slots, payloads)
-        ]
+    def _steps(self, rows: tuple[int, ...], actions: Any) -> list[Block]:
+        if self._op == ops.STEP and (unreset := [row for row in rows if self._simd_session.envs[row].over]):
+            raise _EpisodeOver(f"envs {unreset} have ended; reset them with options={{'reset_mask': ...}}")
+        # For a Tuple space, an array's row is one member of every action.
+        if type(actions) is not np.ndarray or not isinstance(self.action_space, results.ARRAY_SPACES):
+            actions = list(iterate(self.action_space, actions))
+        return action_blocks(self._op, rows, actions)
 
-    def _results(self, tickets: list[Ticket]) -> Results:
-        table = table_of(tickets)
-        results = table and self._batcher.columns(table)
-        if not results:
-            return self._join(tickets)
-        for ticket, over in zip(tickets, (results[2] | results[3]).tolist()):
-            self._episode_over[ticket.slot.index] = over
-        return tuple(results)
-
-    def _join(self, tickets: list[Ticket]) -> Results:
-        outcomes, rows = outcomes_of(self._session, tickets), len(tickets)
-        rewards, terminated, truncated = np.zeros(rows), np.zeros(rows, bool), np.zeros(rows, bool)
-        infos = Infos(rows)
-        for row, (ticket, outcome) in enumerate(zip(tickets, outcomes)):
-            rewards[row], terminated[row], truncated[row] = (
-                outcome.reward,
-                outcome.terminated,
-                outcome.truncated,
-            )
-            if outcome.final:
-                infos.add({"final_obs": outcome.final[0], "final_info": outcome.final[1]}, row)
-            infos.add(outcome.info, row)
-            ended = bool(terminated[row] or truncated[row]) and not outcome.final
-            self._episode_over[ticket.slot.index] = ended or (ticket.op == RESET and ticket.error is not None)
-        observations = self._observations([ticket.slot for ticket in tickets])
-        results = (observations, rewards, terminated, truncated, infos.batch)
-        raise_first_error(tickets, outcomes, None if observations is None else results)
-        return results
-
-    def _observations(self, slots: Sequence[Slot]) -> Any:
-        if any(slot.observed is None for slot in slots):
-            return None
-        return self._batcher.stack(slots)
+    def _results(self, call: Call, rows: Sequence[int] | None = None) -> Results:
+        batch = results.Results(self._simd_session, call.results, rows)
+        found = (
+            batch.observations(self.single_observation_space),
+            batch.scalars(results.REWARD, np.float64),
+            batch.scalars(results.TERMINATED, bool),
+            batch.scalars(results.TRUNCATED, bool),
+            batch.infos(),
+        )
+        call.raise_first_error(None if found[0] is None else found)
+        return found
 
     def render(self) -> tuple[Any, ...]:
-        return tuple(attributes.render(self._session, self._session.slots))
+        return tuple(attributes.render(self._simd_session, self._simd_session.rows))
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Each env's result of calling `name`, or the attribute itself if it is not callable."""
-        return tuple(attributes.call(self._session, self._session.slots, name, args, kwargs))
+        return tuple(attributes.call(self._simd_session, self._simd_session.rows, name, args, kwargs))
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
         return self.call(name)
@@ -244,7 +185,7 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
             values = [values] * self.num_envs
         if len(values) != self.num_envs:
             raise ValueError(f"{len(values)} values were given for {self.num_envs} envs")
-        attributes.write(self._session, self._session.slots, name, values)
+        attributes.write(self._simd_session, self._simd_session.rows, name, values)
 
     @property  # type: ignore[misc]
     def np_random(self) -> tuple[Any, ...]:  # type: ignore[override]
@@ -255,7 +196,7 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
         return self.get_attr("np_random_seed")
 
     def close_extras(self, **kwargs: Any) -> None:
-        self._session.close()
+        self._simd_session.close()
 
     def __enter__(self) -> RemoteVectorEnv:
         return self
@@ -263,13 +204,27 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _simd_saved_view(self) -> dict[str, Any]:
+        if self._first_ready.awaited:
+            raise AlreadyPendingCallError("recv() the results that are on their way before saving", "send")
+        return {"kind": "vector", "autoreset_mode": self.autoreset_mode.value}
+
+    @classmethod
+    def _simd_from_view(cls, session: Session, description: Description, view: dict[str, Any]) -> RemoteVectorEnv:
+        return cls(session, description, _parse_mode(view["autoreset_mode"]))
+
     def __reduce__(self) -> Any:
         """The recipe, never the connection: a copy gets instances of its own at its first reset."""
-        return _copy, (self._session.recipe, self.num_envs, self._description, self.autoreset_mode)
+        session = self._simd_session
+        journals = [list(map(tuple, env.journal.lasting())) for env in session.envs]
+        return _copy, (session.recipe, self.num_envs, self._description, self.autoreset_mode, journals)
 
 
-def _copy(recipe: Recipe, count: int, description: Description, mode: AutoresetMode) -> RemoteVectorEnv:
-    return RemoteVectorEnv(Session(recipe, count), description, mode)
+def _copy(
+    recipe: Recipe, count: int, description: Description, mode: AutoresetMode, journals: list[Any] | None = None
+) -> RemoteVectorEnv:
+    entries = [[Entry(*entry) for entry in journal] for journal in journals or [[]] * count]
+    return RemoteVectorEnv(Session(recipe, count, entries), description, mode)
 
 
 class _EpisodeOver(SimdError, ResetNeeded, AssertionError):

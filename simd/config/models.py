@@ -9,6 +9,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from simd.config.types import (
     Count,
+    EnvsPerProcess,
     FilePath,
     GpuChoice,
     ImportName,
@@ -91,6 +92,7 @@ class Defaults(Limits):
 
     stop_timeout: Timeout = 2.5
     max_restarts: Annotated[int, Field(ge=0)] = 10
+    envs_per_process: EnvsPerProcess = 1
     threads: Count = 1
     template: bool = True
     private_home: bool = True

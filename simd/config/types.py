@@ -52,6 +52,14 @@ def _gpu(value: object) -> object:
     raise ValueError(f'{value!r} is not a GPU; write an index, a UUID, "auto", "any" or "none"')
 
 
+def _envs_per_process(value: object) -> object:
+    if isinstance(value, str) and value.strip().lower() == "auto":
+        return "auto"
+    if not isinstance(value, bool) and re.fullmatch(r"[1-9][0-9]{0,8}", str(value)):
+        return int(str(value))
+    raise ValueError(f'{value!r} is not a number of envs; write a whole number from 1 up, or "auto"')
+
+
 def listed(value: Any) -> Any:
     """Lets one item stand for a list of one."""
     return value if isinstance(value, list | tuple) else [value]
@@ -72,3 +80,4 @@ Program = Annotated[str, BeforeValidator(_program)]
 """A path, or a bare name to look up in PATH."""
 ImportName = Annotated[str, AfterValidator(_import_name)]
 GpuChoice = Annotated[int | Literal["auto", "any", "none"] | str, BeforeValidator(_gpu)]
+EnvsPerProcess = Annotated[Count | Literal["auto"], BeforeValidator(_envs_per_process)]

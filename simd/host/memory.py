@@ -20,7 +20,8 @@ class Memory(NamedTuple):
 def read_memory(root: Path = Path("/")) -> Memory:
     machine = psutil.virtual_memory()
     total, available = machine.total, machine.available
-    for folder, (limit_file, usage_file, cache_keys) in _cgroups(root):
+    for folder, is_v1 in own_cgroups(root, "memory"):
+        limit_file, usage_file, cache_keys = _V1 if is_v1 else _V2
         with contextlib.suppress(OSError, ValueError):  # No such controller here, or the limit is "max".
             limit = int((folder / limit_file).read_text())
             if limit < machine.total:
@@ -30,16 +31,16 @@ def read_memory(root: Path = Path("/")) -> Memory:
     return Memory(total, max(available, 0))
 
 
-def _cgroups(root: Path) -> Iterator[tuple[Path, tuple[str, str, tuple[str, ...]]]]:
-    """This process's memory cgroup and all above it. In a container, only the top may be visible."""
+def own_cgroups(root: Path, controller: str) -> Iterator[tuple[Path, bool]]:
+    """This process's cgroup and all above it, and whether each is v1. In a container, only the top may be visible."""
     try:
         lines = (root / "proc/self/cgroup").read_text().splitlines()
     except OSError:
         return
     for line in lines:
         _, controllers, path = line.split(":", 2)
-        if controllers == "" or "memory" in controllers.split(","):
-            mount = root / "sys/fs/cgroup" / ("memory" if controllers else "")
+        if controllers == "" or controller in controllers.split(","):
+            mount = root / "sys/fs/cgroup" / (controller if controllers else "")
             own = Path(path.lstrip("/"))
             for level in (own, *own.parents):
-                yield mount / level, _V1 if controllers else _V2
+                yield mount / level, bool(controllers)

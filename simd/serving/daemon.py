@@ -22,7 +22,7 @@ from simd.serving.rest.app import create_app
 from simd.serving.rest.server import serve_api
 from simd.serving.systemd import Heartbeat
 from simd.supervision.manager import Manager
-from simd.supervision.monitor import monitor
+from simd.supervision.monitor import keep_deadlines, monitor
 from simd.supervision.services import Services
 from simd_client.daemons.address import Address, join_host_port
 
@@ -57,11 +57,12 @@ async def serve(
         start_slots = asyncio.Semaphore(config.resources.max_starting)
         manager = Manager(config, Services(folders, settings.max_message_size, start_slots, cgroups))
         await stack.enter_async_context(serve_api(create_app(manager, identity), listener, settings))
-        stack.enter_context(serve_gateway(identity, settings, grpc_port))
+        stack.enter_context(serve_gateway(identity, settings, grpc_port, manager.live))
         await stack.enter_async_context(serve_switchboard(manager, identity))
         # Instances go first, while their clients can still be told why.
         stack.push_async_callback(manager.close)
-        stack.callback(asyncio.create_task(monitor(manager)).cancel)
+        for duty in (monitor, keep_deadlines):
+            stack.callback(asyncio.create_task(duty(manager)).cancel)
         heartbeat = Heartbeat(notifier, manager, Address(identity.host, identity.port, identity.tls))
         loop.add_signal_handler(signal.SIGHUP, heartbeat.reload, read_config)
         stack.callback(loop.add_signal_handler, signal.SIGHUP, lambda: None)

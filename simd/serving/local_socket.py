@@ -8,10 +8,12 @@ from collections.abc import AsyncIterator, Sequence
 from simd.errors import SetupError
 from simd.host.control_socket import ControlSocket
 from simd.serving.identity import Identity
-from simd.supervision.instance import Instance
+from simd.supervision.losses import loss_event
 from simd.supervision.manager import Manager
+from simd.supervision.worker_group import WorkerGroup
 from simd_client.daemons import tokens
-from simd_client.wire import control
+from simd_client.wire import control, link
+from simd_client.wire.reasons import Reason
 
 _HANDSHAKE_SECONDS = 10.0
 _MOST_STRANGERS = 256
@@ -23,10 +25,14 @@ class _Caller:
     def __init__(self, sock: socket.socket, board: "_Switchboard") -> None:
         self.owner = ""
         self._board = board
-        self._instances: dict[str, Instance] = {}
+        self._groups: dict[str, WorkerGroup] = {}
+        self._rows: dict[str, list[int]] = {}
         self._loop = asyncio.get_running_loop()
         self._timer = self._loop.call_later(_HANDSHAKE_SECONDS, self.close)
         self._control = ControlSocket(sock, self._hear, self._on_close, trusted=False)
+
+    def rows(self, instance_id: str) -> list[int]:
+        return self._rows[instance_id]
 
     def send(self, message: control.Message, fds: Sequence[int] = ()) -> None:
         self._control.send(message, fds)
@@ -39,11 +45,8 @@ class _Caller:
             if self in self._board.strangers:
                 self._authenticate(message)
             elif message["op"] == "attach":
-                self._attach(str(message["instance"]), self._loop.time() + _HANDOVER_SECONDS)
-            elif message["op"] == "overdue":
-                instance = self._instances.get(message["instance"])
-                if instance and instance.client is self:
-                    instance.missed_deadline(message["generation"], str(message["call"]), float(message["seconds"]))
+                rows, generation = [int(row) for row in message.get("rows", [0])], int(message.get("generation", 0))
+                self._attach(str(message["instance"]), rows, generation, self._loop.time() + _HANDOVER_SECONDS)
             else:
                 self.send({"event": "pong"})
         except (KeyError, TypeError, ValueError):
@@ -52,7 +55,7 @@ class _Caller:
     def _authenticate(self, message: control.Message) -> None:
         identity = self._board.identity
         if "nonce" in message:
-            self.send({"proof": tokens.proof(identity.token, identity.id, message["nonce"])})
+            self.send({"proof": tokens.proof(identity.token, identity.id, message["nonce"]), "link": link.VERSION})
         elif tokens.matches(message["token"], identity.token):
             self.owner = str(message["owner"])
             self._timer.cancel()
@@ -60,30 +63,32 @@ class _Caller:
         else:
             self.close()
 
-    def _attach(self, instance_id: str, give_up: float) -> None:
+    def _attach(self, instance_id: str, rows: list[int], generation: int, give_up: float) -> None:
         if self._control.closed:
             return
         manager = self._board.manager
         instance = manager.live.get(instance_id) or manager.ended.get(instance_id)
         if instance is None:
-            self._refuse(instance_id, "unknown", f"This daemon has no instance {instance_id!r}.")
-        elif not instance.is_taken_for(self):
-            self._instances[instance_id] = instance
-            instance.attach(self)
-        elif self._loop.time() < give_up and not instance.blueprint.request.owner:
-            self._loop.call_later(0.05, self._attach, instance_id, give_up)
+            self.send(loss_event(instance_id, Reason.UNKNOWN, f"This daemon has no instance {instance_id!r}."))
+            return
+        group = instance.group
+        if instance.place or len(set(rows)) != len(group.ids):
+            problem = f"{instance} shares its process, which only the vector env that started it can drive."
+            self.send(loss_event(instance_id, Reason.BUSY, problem))
+        elif not group.is_taken_for(self):
+            self._groups[instance_id], self._rows[instance_id] = group, rows
+            group.attach(self, generation)
+        elif self._loop.time() < give_up and not group.blueprint.request.owner:
+            self._loop.call_later(0.05, self._attach, instance_id, rows, generation, give_up)
         else:
-            self._refuse(instance_id, "busy", f"{instance} is in use, and takes one client at a time.")
-
-    def _refuse(self, instance_id: str, reason: str, message: str) -> None:
-        self.send({"event": "lost", "instance": instance_id, "loss": {"reason": reason, "message": message}})
+            self.send(loss_event(instance_id, Reason.BUSY, f"{instance} is in use, and takes one client at a time."))
 
     def _on_close(self) -> None:
         self._timer.cancel()
         self._board.strangers.pop(self, None)
         self._board.callers.discard(self)
-        for instance in self._instances.values():
-            instance.detach(self)
+        for group in self._groups.values():
+            group.detach(self)
 
 
 class _Switchboard:

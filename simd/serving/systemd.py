@@ -42,9 +42,9 @@ class Heartbeat:
 
     def _status(self) -> str:
         manager, live = self._manager, self._manager.live.values()
-        states = sorted(Counter(instance.state.value for instance in live).items())
+        states = sorted(Counter(instance.group.state.value for instance in live).items())
         instances = ", ".join(f"{count} {state}" for state, count in states) or "no instances"
-        used = format_size(sum(instance.usage.ram or 0 for instance in live))
+        used = format_size(sum(group.usage.ram or 0 for group in manager.groups))
         accounting = "cgroup" if manager.services.cgroups.root else "polling"
         parts = [instances, f"RAM {used} of {format_size(manager.ledger.budget)}", f"limits kept by {accounting}"]
         if self._config_is_stale:

@@ -9,9 +9,9 @@ from simd.errors import SpawnFailed
 from simd.host.gpu import Gpu
 from simd.host.memory import read_memory
 from simd.host.sampler import Sampler
-from simd.supervision.instance import Instance
 from simd.supervision.policy.admission import GpuRoom, Need, Room
 from simd.supervision.spawn_request import Blueprint
+from simd.supervision.worker_group import WorkerGroup
 from simd_client.units import format_size
 
 # No Python worker with NumPy takes less, so an env that has never been measured reserves this.
@@ -55,45 +55,46 @@ class Ledger:
         declared = env.memory is not None and (env.vram is not None or not self.candidates(env))
         return declared or blueprint.kind in self._learned
 
-    def need(self, env: EnvConfig, kind: str) -> Need:
+    def need(self, env: EnvConfig, kind: str, envs: int) -> Need:
+        """Of a process that holds so many envs."""
         learned = self._learned.get(kind, _SMALLEST_NEED)
-        ram = min(learned.ram, env.memory_limit or learned.ram) if env.memory is None else env.memory
-        return Need(ram, learned.vram if env.vram is None else env.vram)
+        ram = min(learned.ram, env.memory_limit or learned.ram) if env.memory is None else env.memory * envs
+        return Need(ram, learned.vram if env.vram is None else env.vram * envs)
 
-    def learn(self, instance: Instance) -> None:
-        generation, usage = instance.current, instance.usage
-        if generation is None or generation.sample is None or generation.sample.is_rough:
+    def learn(self, group: WorkerGroup) -> None:
+        launch, usage = group.current, group.usage
+        if launch is None or launch.sample is None or launch.sample.is_rough:
             return
-        if usage.ram and generation.counts.resets <= _LEARNING_RESETS:
-            known = self._learned.pop(instance.kind, Need(0))
+        if usage.ram and group.counts.resets <= _LEARNING_RESETS * len(group.ids):
+            known = self._learned.pop(group.kind, Need(0))
             ram, vram = (
-                int((usage.ram + generation.expected_growth) * _HEADROOM),
+                int((usage.ram + launch.expected_growth * len(group.ids)) * _HEADROOM),
                 int((usage.vram.bytes or 0) * _HEADROOM),
             )
-            self._learned[instance.kind] = Need(max(known.ram, ram), max(known.vram, vram))
+            self._learned[group.kind] = Need(max(known.ram, ram), max(known.vram, vram))
             if len(self._learned) > _REMEMBERED_KINDS:
                 self._learned.popitem(last=False)
 
-    def reserved(self, instance: Instance) -> Need:
-        return self.need(instance.blueprint.env, instance.kind)
+    def reserved(self, group: WorkerGroup) -> Need:
+        return self.need(group.blueprint.env, group.kind, len(group.ids))
 
-    def charge(self, instance: Instance) -> Need:
+    def charge(self, group: WorkerGroup) -> Need:
         """Its reservation, or its use if that is more."""
-        reserved, usage = self.reserved(instance), instance.usage
+        reserved, usage = self.reserved(group), group.usage
         return Need(max(reserved.ram, usage.ram or 0), max(reserved.vram, usage.vram.bytes or 0))
 
     def room(
-        self, instances: Collection[Instance], credit: Collection[Instance] = (), only_budgets: bool = False
+        self, groups: Collection[WorkerGroup], credit: Collection[WorkerGroup] = (), only_budgets: bool = False
     ) -> Room:
         """What is left of the budgets, and no more than the host really has once reservations are used.
 
         What the instances in `credit` use counts as free.
         """
-        charges = {instance: self.charge(instance) for instance in instances}
+        charges = {group: self.charge(group) for group in groups}
         ram = self.budget - sum(charge.ram for charge in charges.values())
         if not only_budgets:
-            promised = sum(charge.ram - (instance.usage.ram or 0) for instance, charge in charges.items())
-            promised -= sum(instance.usage.ram or 0 for instance in credit)
+            promised = sum(charge.ram - (group.usage.ram or 0) for group, charge in charges.items())
+            promised -= sum(group.usage.ram or 0 for group in credit)
             ram = min(ram, read_memory().available - self.min_free - promised)
         gpus = {}
         for gpu in self.gpus:
@@ -105,24 +106,24 @@ class Ledger:
                 unused = [
                     c - (i.usage.vram.bytes or 0)
                     for i, c in here.items()
-                    if i.usage.vram.bytes is not None or not i.description
+                    if i.usage.vram.bytes is not None or not i.descriptions
                 ]
                 freed = [i.usage.vram.bytes or 0 for i in credit if i.gpu and i.gpu.index == gpu.index]
                 vram = min(vram, gpu.free - sum(unused) + sum(freed))
             gpus[gpu.index] = GpuRoom(vram, len(here))
-        return Room(ram, self.resources.max_instances - len(instances), gpus)
+        return Room(ram, self.resources.max_instances - sum(len(group.ids) for group in groups), gpus)
 
     def vram_budget(self, gpu: Gpu) -> int | None:
         return min(filter(None, (self.resources.vram, gpu.total)), default=None)
 
-    def holders(self, instances: Collection[Instance], resource: str) -> str:
+    def holders(self, groups: Collection[WorkerGroup], resource: str) -> str:
         """Who has the rest."""
         held: Counter[str] = Counter()
         ids: dict[str, list[str]] = {}
-        for instance in instances:
-            charge = self.charge(instance)
-            held[instance.blueprint.name] += charge.vram if resource == "vram" else charge.ram
-            ids.setdefault(instance.blueprint.name, []).append(instance.id)
+        for group in groups:
+            charge = self.charge(group)
+            held[group.blueprint.name] += charge.vram if resource == "vram" else charge.ram
+            ids.setdefault(group.blueprint.name, []).extend(group.ids)
         parts = [
             f"{format_size(size)} by {len(ids[name])} x {name} ({textwrap.shorten(', '.join(ids[name]), 40)})"
             for name, size in held.most_common(5)

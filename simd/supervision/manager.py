@@ -14,6 +14,8 @@ from simd.supervision.instance import Instance
 from simd.supervision.policy.admission import Shortfall, place
 from simd.supervision.services import Services
 from simd.supervision.spawn_request import Blueprint, SpawnRequest, resolve
+from simd.supervision.worker_group import WorkerGroup
+from simd_client.wire.reasons import Reason
 
 _REMEMBERED_ENDED = 200
 _RECHECK_SECONDS = 0.1
@@ -24,6 +26,8 @@ class Manager:
         self.config, self.services = config, services
         self.ledger = Ledger(config.resources, services.sampler)
         self.live: dict[str, Instance] = {}
+        self.groups: dict[WorkerGroup, None] = {}
+        """Of the live instances."""
         self.ended: OrderedDict[str, Instance] = OrderedDict()
         self.refusals: Counter[str] = Counter()
         self._scouting: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
@@ -31,6 +35,8 @@ class Manager:
 
     def find(self, prefix: str) -> Instance:
         for instances in (self.live, self.ended):
+            if prefix in instances:
+                return instances[prefix]
             matches = [instance for id_, instance in instances.items() if prefix and id_.startswith(prefix)]
             if len(matches) > 1:
                 raise Conflict(f"{prefix!r} could be any of {', '.join(match.id for match in matches[:8])}")
@@ -38,9 +44,9 @@ class Manager:
                 return matches[0]
         raise NotFound(f"no instance has an id that starts with {prefix[:80]!r}; `simd ps` lists them")
 
-    async def spawn(self, request: SpawnRequest) -> list[Instance]:
+    async def spawn(self, request: SpawnRequest) -> list[WorkerGroup]:
         """Returns once all are ready. On any failure, or if it is cancelled, none is left."""
-        batch: list[Instance] = []
+        batch: list[WorkerGroup] = []
         try:
             blueprint = resolve(request, self.config)
             deadline = time.monotonic() + request.wait
@@ -54,81 +60,85 @@ class Manager:
         except BaseException as error:
             if isinstance(error, Refusal):
                 self.refusals[error.code] += 1
-            await self.stop(batch, "released", "was ended, because the request that started it failed")
+            await self.stop(batch, Reason.RELEASED, "was ended, because the request that started it failed")
             raise
         return batch
 
     async def _admit(
-        self, blueprint: Blueprint, scouts: list[Instance], deadline: float, only_one: bool = False
-    ) -> list[Instance]:
-        """Starts the request's instances, less its `scouts`, once there is room for all of them."""
-        count = blueprint.request.count
+        self, blueprint: Blueprint, scouts: list[WorkerGroup], deadline: float, only_one: bool = False
+    ) -> list[WorkerGroup]:
+        """Starts the request's processes, less its `scouts`, once there is room for all of them."""
+        count, sizes = blueprint.request.count, blueprint.group_sizes
         while True:
             if self._closing:
                 raise ShuttingDown("the daemon is shutting down")
             gpus = {gpu.index: gpu for gpu in self.ledger.candidates(blueprint.env)}
-            need = self.ledger.need(blueprint.env, blueprint.kind)
-            others = [instance for instance in self.live.values() if instance not in scouts]
-            found = place(need, count, self.ledger.room(others, credit=scouts), list(gpus))
+            need = self.ledger.need(blueprint.env, blueprint.kind, sizes[0])
+            others = [group for group in self.groups if group not in scouts]
+            found = place(need, len(sizes), self.ledger.room(others, credit=scouts), list(gpus), count)
             if not isinstance(found, Shortfall):
                 for scout in scouts:
                     found.remove(scout.gpu.index if scout.gpu and scout.gpu.index in found else found[-1])
                 return [
-                    self._add(blueprint, gpus.get(i) if i is not None else None)
-                    for i in found[: 1 if only_one else None]
+                    self._add(blueprint, size, gpus.get(i) if i is not None else None)
+                    for size, i in zip(sizes[len(scouts) :], found[: 1 if only_one else None], strict=False)
                 ]
-            never = isinstance(place(need, count, self.ledger.room([], only_budgets=True), list(gpus)), Shortfall)
+            empty_host = self.ledger.room([], only_budgets=True)
+            never = isinstance(place(need, len(sizes), empty_host, list(gpus), count), Shortfall)
             # Room that is about to be freed is worth a moment even to a request that would not wait.
-            freeing = any(instance.is_leaving for instance in others) and time.monotonic() < deadline + 5
+            freeing = any(group.is_leaving for group in others) and time.monotonic() < deadline + 5
             if never or (time.monotonic() >= deadline and not freeing):
                 advice = "It would not fit on an empty host either." if never else "Pass `wait` to wait for room."
                 holders = self.ledger.holders(others, found.resource)
                 raise NoCapacity(f"no room for {count} x {blueprint.name}: {found.text}. {holders} {advice}")
             await asyncio.sleep(_RECHECK_SECONDS)
 
-    def _add(self, blueprint: Blueprint, gpu: Gpu | None) -> Instance:
-        instance = Instance(blueprint, gpu, self.services)
-        self.live[instance.id] = instance
-        instance.task.add_done_callback(lambda _: self._retire(instance))
-        return instance
+    def _add(self, blueprint: Blueprint, size: int, gpu: Gpu | None) -> WorkerGroup:
+        group = WorkerGroup(blueprint, size, gpu, self.services)
+        self.groups[group] = None
+        self.live.update((id_, Instance(group, place)) for place, id_ in enumerate(group.ids))
+        group.task.add_done_callback(lambda _: self._retire(group))
+        return group
 
-    def _retire(self, instance: Instance) -> None:
-        self.ended[instance.id] = self.live.pop(instance.id)
-        if len(self.ended) > _REMEMBERED_ENDED:
+    def _retire(self, group: WorkerGroup) -> None:
+        del self.groups[group]
+        for id_ in reversed(group.ids):  # Clients name a process by its first, so that is forgotten last.
+            self.ended[id_] = self.live.pop(id_)
+        while len(self.ended) > _REMEMBERED_ENDED:
             self.ended.popitem(last=False)
-        if not instance.task.cancelled():
-            instance.task.result()  # A bug must reach the log.
+        if not group.task.cancelled():
+            group.task.result()  # A bug must reach the log.
 
-    async def _until_measured(self, batch: list[Instance]) -> None:
-        waits = [asyncio.ensure_future(instance.until_ready()) for instance in batch]
+    async def _until_measured(self, batch: list[WorkerGroup]) -> None:
+        waits = [asyncio.ensure_future(group.until_ready()) for group in batch]
         try:
             await asyncio.gather(*waits)
         finally:
             for wait in waits:
                 wait.cancel()
-        for instance in await self.measure(batch, exact=True):
-            self.ledger.learn(instance)
+        for group in await self.measure(batch, exact=True):
+            self.ledger.learn(group)
 
-    async def measure(self, instances: Iterable[Instance], exact: bool = False) -> list[Instance]:
+    async def measure(self, groups: Iterable[WorkerGroup], exact: bool = False) -> list[WorkerGroup]:
         """Updates their usage, and returns those that have a process."""
-        running = {instance: instance.current for instance in instances if instance.current}
-        trees = {instance: generation.keepers for instance, generation in running.items()}
+        running = {group: group.current for group in groups if group.current}
+        trees = {group: launch.keepers for group, launch in running.items()}
         samples = await asyncio.to_thread(self.services.sampler.sample, trees, exact)
-        measured = [i for i, generation in running.items() if i.current is generation and not generation.verdict.done()]
-        for instance in measured:
-            sample = running[instance].take(samples[instance])
-            instance.usage.record(sample, instance.steps, time.monotonic(), time.time())
+        measured = [group for group, launch in running.items() if group.current is launch and not launch.verdict.done()]
+        for group in measured:
+            sample = running[group].take(samples[group])
+            group.usage.record(sample, group.steps, time.monotonic(), time.time())
         return measured
 
-    async def stop(self, instances: Iterable[Instance], reason: str, summary: str) -> None:
+    async def stop(self, groups: Iterable[WorkerGroup], reason: Reason, summary: str) -> None:
         tasks = []
-        for instance in instances:
-            instance.stop(reason, summary)
-            tasks.append(instance.task)
+        for group in groups:
+            group.stop(reason, summary)
+            tasks.append(group.task)
         if tasks:
             await asyncio.wait(tasks)
 
     async def close(self) -> None:
         self._closing = True
-        await self.stop(list(self.live.values()), "shutdown", "was ended, because the daemon stopped")
+        await self.stop(list(self.groups), Reason.SHUTDOWN, "was ended, because the daemon stopped")
         await self.services.templates.close()

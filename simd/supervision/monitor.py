@@ -1,19 +1,32 @@
-"""Measures every instance twice a second, and enforces the limits."""
+"""Measures every worker twice a second, and enforces the limits and the deadlines."""
 
 import asyncio
 import logging
+import time
 
 from simd.host.memory import read_memory
 from simd.launchers.gl import requires_gpu
-from simd.supervision.instance import Instance
 from simd.supervision.manager import Manager
 from simd.supervision.policy import bounds
 from simd.supervision.policy.states import SERVING, State
+from simd.supervision.worker_group import WorkerGroup
 from simd_client.units import format_size
+from simd_client.wire.reasons import Reason
 
 logger = logging.getLogger(__name__)
 
 ROUND_SECONDS = 0.5
+_DEADLINE_SECONDS = 0.1
+
+
+async def keep_deadlines(manager: Manager) -> None:
+    """Apart from measuring, which can be slow. It is the same on both transports, and whatever the client does."""
+    while True:
+        now = time.monotonic_ns()
+        for group in manager.groups:
+            if group.current:
+                group.current.keep_deadline(now)
+        await asyncio.sleep(_DEADLINE_SECONDS if manager.groups else ROUND_SECONDS)
 
 
 async def monitor(manager: Manager) -> None:
@@ -27,46 +40,46 @@ async def monitor(manager: Manager) -> None:
 
 async def _round(manager: Manager) -> None:
     manager.services.templates.retire_idle()
-    running = await manager.measure(list(manager.live.values()))
+    running = await manager.measure(list(manager.groups))
     # An estimate is not grounds for a kill.
-    suspects = [instance for instance in running if _breach(instance)]
-    for instance in await manager.measure(suspects, exact=True) if suspects else ():
-        if instance.current and (breach := _breach(instance)):
+    suspects = [group for group in running if _breach(group)]
+    for group in await manager.measure(suspects, exact=True) if suspects else ():
+        if group.current and (breach := _breach(group)):
             reason, summary = breach
-            instance.current.condemn(reason, f"{summary}, {instance.current.activity()}")
-    for instance in running:
-        if instance.state in SERVING and not _breach(instance):
-            manager.ledger.learn(instance)
-        _check_gpu(instance)
+            group.current.condemn(reason, f"{summary}, {group.current.activity()}")
+    for group in running:
+        if group.state in SERVING and not _breach(group):
+            manager.ledger.learn(group)
+        _check_gpu(group)
     _relieve_host(manager, running)
 
 
-def _breach(instance: Instance) -> tuple[str, str] | None:
-    return bounds.breach(instance.blueprint.env, instance.usage.ram, instance.usage.vram.bytes)
+def _breach(group: WorkerGroup) -> tuple[Reason, str] | None:
+    return bounds.breach(group.blueprint.env, group.usage.ram, group.usage.vram.bytes)
 
 
-def _check_gpu(instance: Instance) -> None:
-    found, meant = instance.usage.vram.gpu, instance.gpu
-    if instance.current and meant and found not in (None, meant.index) and requires_gpu(instance.blueprint.env):
-        instance.current.condemn("wrong_gpu", f"was meant for GPU {meant.index}, but runs on GPU {found}")
+def _check_gpu(group: WorkerGroup) -> None:
+    found, meant = group.usage.vram.gpu, group.gpu
+    if group.current and meant and found not in (None, meant.index) and requires_gpu(group.blueprint.env):
+        group.current.condemn(Reason.WRONG_GPU, f"was meant for GPU {meant.index}, but runs on GPU {found}")
 
 
-def _relieve_host(manager: Manager, running: list[Instance]) -> None:
+def _relieve_host(manager: Manager, running: list[WorkerGroup]) -> None:
     """Sheds one instance at a time, before the kernel picks a victim of its own."""
     available, floor = read_memory().available, manager.ledger.min_free
     if available >= floor:
         manager.services.host_has_room.set()
         return
     manager.services.host_has_room.clear()
-    running = [instance for instance in running if instance.current and instance.usage.ram]
-    if not running or any(instance.state == State.STOPPING for instance in manager.live.values()):
+    running = [group for group in running if group.current and group.usage.ram]
+    if not running or any(group.state == State.STOPPING for group in manager.groups):
         return
     tenants = [bounds.Tenant(i.usage.ram or 0, manager.ledger.reserved(i).ram, i.created) for i in running]
     chosen = bounds.choose_victim(tenants)
     victim, tenant = running[chosen].current, tenants[chosen]
     if victim:
         victim.condemn(
-            "host_memory",
+            Reason.HOST_MEMORY,
             f"was killed because the host had only {format_size(available)} of RAM left, under resources.min_free "
             f"of {format_size(floor)}; it used {format_size(tenant.ram)}, "
             f"and had reserved {format_size(tenant.reserved)}",

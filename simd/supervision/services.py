@@ -23,5 +23,7 @@ class Services:
     """Clear while the host is short of memory, so that a shed instance does not come straight back."""
     restarts: Counter[tuple[str, str]] = field(default_factory=Counter)
     """By env and reason."""
+    replays: Counter[str] = field(default_factory=Counter)
+    """By env."""
     past_counts: defaultdict[str, Counts] = field(default_factory=lambda: defaultdict(Counts))
     """By env: the sum over processes that have ended."""

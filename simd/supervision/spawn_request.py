@@ -1,6 +1,7 @@
 """A request and the config, resolved into everything that an instance needs to start."""
 
 import difflib
+import functools
 import hashlib
 import json
 from dataclasses import dataclass
@@ -10,15 +11,17 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from simd.config.models import Config, EnvConfig, Limits
-from simd.config.types import Duration
-from simd.errors import Forbidden, SpawnFailed
+from simd.config.types import Duration, EnvsPerProcess
+from simd.errors import Forbidden, Invalid, SpawnFailed
+from simd.host.cores import usable_cores
 from simd.launchers import LAUNCHERS
 from simd.launchers.base import Launcher
 from simd.launchers.gym import GymConfig
 from simd.launchers.site import find_python
-from simd.supervision.policy import bounds
+from simd.supervision.policy import bounds, packing
 
 MAX_COUNT = 4096
+_MAY_SHARE_A_PROCESS = ("gym", "mujoco")
 
 
 class SpawnRequest(Limits):
@@ -30,6 +33,8 @@ class SpawnRequest(Limits):
     prefer_rgb_array: bool = Field(False, description="Use that render mode if none is set and the env takes one.")
     lease: bool = Field(False, description="End the instances when this request's connection ends.")
     owner: str = Field("", max_length=200, description="A secret that streams must give to use the instances.")
+    link: int | None = Field(None, description="The link version of simd's own client. Other clients leave it out.")
+    envs_per_process: EnvsPerProcess | None = Field(None, description="Only simd's own client can drive several.")
     client_socket: str = Field(
         "",
         max_length=200,
@@ -48,13 +53,16 @@ class Blueprint:
     restricted: bool
     known_names: list[str]
     warnings: list[str]
+    group_sizes: list[int]
+    """How many envs each process holds, largest first."""
 
-    @property
+    @functools.cached_property
     def kind(self) -> str:
-        """Equal for instances that should need the same memory."""
+        """Equal for processes that should need the same memory."""
         request = self.request
         settings = self.env.model_dump(mode="json", exclude=set(Limits.model_fields))
         parts = [self.name, settings, request.kwargs, request.packed_kwargs, request.prefer_rgb_array]
+        parts.append(self.group_sizes[0])
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
     def worker_spec(self) -> dict[str, Any]:
@@ -85,7 +93,33 @@ def resolve(request: SpawnRequest, config: Config) -> Blueprint:
         raise SpawnFailed(f"{request.env} cannot run here: {health}")
     cwd = env.cwd or _own_folder()
     names = list(config.envs)
-    return Blueprint(request.env, env, launcher, find_python(env), cwd, request, config.restrict, names, warnings)
+    sizes = _group_sizes(request, env, warnings)
+    python = find_python(env)
+    return Blueprint(request.env, env, launcher, python, cwd, request, config.restrict, names, warnings, sizes)
+
+
+def _group_sizes(request: SpawnRequest, env: EnvConfig, warnings: list[str]) -> list[int]:
+    asked, configured = request.envs_per_process, env.envs_per_process
+    if request.link is None or not request.lease:
+        if asked not in (None, 1, "auto"):
+            raise Invalid(
+                "envs_per_process: only a vector env of simd's own client can drive several envs in a process"
+            )
+        return [1] * request.count
+    wanted = asked or configured
+    if env.simulator not in _MAY_SHARE_A_PROCESS:
+        if asked not in (None, 1, "auto"):
+            raise SpawnFailed(
+                f"{request.env} cannot have envs_per_process={asked}: {env.simulator}'s library drives one simulator "
+                'for each process. Use 1 or "auto".'
+            )
+        wanted = 1
+    sizes = packing.group_sizes(request.count, wanted, usable_cores() if wanted == "auto" else 1)
+    if "envs_per_process" in env.model_fields_set and configured != "auto" and sizes[0] > configured:
+        if asked != "auto":
+            warnings.append(f"envs_per_process={asked} is over the operator's {configured}, which stays in force")
+        return packing.group_sizes(request.count, configured, 1)
+    return sizes
 
 
 def _unlisted(name: str, config: Config) -> EnvConfig:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,7 +21,6 @@ def layers(env: Any) -> Iterator[Any]:
 class Attributes:
     def __init__(self, env: Any, allowed: dict[str, list[str]] | None) -> None:
         self._env, self._allowed = env, allowed
-        self.written: dict[str, Any] = {}
         self.altered = False
         """A client may have changed the env in a way that no reset undoes."""
 
@@ -39,12 +37,8 @@ class Attributes:
         return "value", value
 
     def set(self, path: str, value: Any) -> None:
-        owner, name = self._find(path, "attributes")
-        original = copy.deepcopy(value)
-        setattr(owner, name, value)
+        setattr(*self._find(path, "attributes"), value)
         self.altered = True
-        self.written.pop(path, None)  # The order of the writes may matter.
-        self.written[path] = original
 
     def call(self, path: str, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, dict[Any, Any]]:
         """The result, and by position or name the array arguments that the method wrote into."""
@@ -57,10 +51,6 @@ class Attributes:
         before = {key: array.tobytes() for key, array in given.items() if isinstance(array, np.ndarray)}
         result = value(*args, **kwargs)
         return result, {key: given[key] for key, raw in before.items() if given[key].tobytes() != raw}
-
-    def restore(self, written: dict[str, Any]) -> None:
-        for path, value in written.items():
-            self.set(path, value)
 
     def _permit(self, path: str, *lists: str) -> None:
         if self._allowed is not None and not any(path in self._allowed[name] for name in lists):
@@ -77,6 +67,8 @@ class Attributes:
         # Not hasattr: wrappers before Gymnasium 1.0 forward reads, but not writes.
         owners = (layer for layer in layers(self._env) if names[0] in vars(layer) or hasattr(type(layer), names[0]))
         owner = self._env.unwrapped if "np_random" in names[0] else next(owners, self._env.unwrapped)
+        if names[0] == "_np_random" and len(names) > 1:
+            names[0] = "np_random"  # Which makes one, in a process that has not been reset yet.
         for name in names[:-1]:
             owner = getattr(owner, name)
         return owner, names[-1]

@@ -16,8 +16,9 @@ def reseed() -> None:
 
 def save(env: Any) -> dict[str, Any]:
     own = {name: vars(_core(env)).get(name) for name in ("_np_random", "np_random")}
+    version, words, gaussian = random.getstate()
     return {
-        "python": random.getstate(),
+        "python": (version, np.array(words, np.uint32), gaussian),
         "numpy": np.random.get_state(),
         "seed": vars(_core(env)).get("_np_random_seed"),
         "env": {name: (generator, _state(generator)) for name, generator in own.items() if _state(generator)},
@@ -25,7 +26,8 @@ def save(env: Any) -> dict[str, Any]:
 
 
 def restore(env: Any, saved: dict[str, Any]) -> None:
-    random.setstate(saved["python"])
+    version, words, gaussian = saved["python"]
+    random.setstate((version, tuple(words.tolist()), gaussian))
     np.random.set_state(saved["numpy"])
     if saved["seed"] is not None:
         _core(env)._np_random_seed = saved["seed"]

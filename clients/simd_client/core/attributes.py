@@ -8,47 +8,51 @@ from typing import Any
 import numpy as np
 
 from simd_client.core.session import Session
-from simd_client.core.slots import Slot, Ticket
+from simd_client.wire.columns import Block
+from simd_client.wire.decoding import decode
 from simd_client.wire.encoding import encode
-from simd_client.wire.simd_pb2 import CALL, GET, RENDER, SET
+from simd_client.wire.ops import CALL, GET, RENDER, SET
 
 
-def _run(session: Session, tickets: list[Ticket]) -> list[Any]:
+def _run(session: Session, op: int, rows: Sequence[int], arguments: Sequence[tuple[bytes, bytes]]) -> list[Any]:
+    if len(set(rows)) < len(rows):
+        return [_run(session, op, [row], [argument])[0] for row, argument in zip(rows, arguments)]
     with session.lock:
-        session.run(tickets)
-        return [session.value(ticket) for ticket in tickets]
+        call = session.run([Block(op, (row,), *argument) for row, argument in zip(rows, arguments)])
+        call.raise_first_error()
+        values: dict[int, Any] = {}
+        for block in call.results:
+            session.warn_of_placeholders(block.layout)
+            values.update((row, decode(block.layout, block.data_of(row))) for row in block.rows)
+        return [values[row] for row in rows]
 
 
-def read(session: Session, slots: Sequence[Slot], path: str) -> list[Any]:
-    answers = _run(session, [Ticket(slot, GET, *encode(path)) for slot in slots])
+def read(session: Session, rows: Sequence[int], path: str) -> list[Any]:
     return [
-        _freeze(value) if kind == "value" else _HANDLES[kind](session, slot, path, value)
-        for slot, (kind, value) in zip(slots, answers)
+        _freeze(value) if kind == "value" else _HANDLES[kind](session, row, path, value)
+        for row, (kind, value) in zip(rows, _run(session, GET, rows, [encode(path)] * len(rows)))
     ]
 
 
-def write(session: Session, slots: Sequence[Slot], path: str, values: Sequence[Any]) -> None:
-    # Writing a generator's state again after a crash would repeat episodes.
-    remembered = None if "np_random" in path else path
-    _run(session, [Ticket(slot, SET, *encode((path, value)), remembered) for slot, value in zip(slots, values)])
+def write(session: Session, rows: Sequence[int], path: str, values: Sequence[Any]) -> None:
+    _run(session, SET, rows, [encode((path, value)) for value in values])
 
 
-def call(session: Session, slots: Sequence[Slot], path: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+def call(session: Session, rows: Sequence[int], path: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
     if path == "set_wrapper_attr" and len(args) == 2 and kwargs.get("force", True):
-        write(session, slots, args[0], [args[1]] * len(slots))  # So that it outlives a restart.
-        return [True] * len(slots)
+        write(session, rows, args[0], [args[1]] * len(rows))  # So that it outlives a restart.
+        return [True] * len(rows)
     if path == "render" and not args and not kwargs:
-        return render(session, slots)
-    payload = encode((path, list(args), kwargs))
-    answers = _run(session, [Ticket(slot, CALL, *payload) for slot in slots])
+        return render(session, rows)
+    answers = _run(session, CALL, rows, [encode((path, list(args), kwargs))] * len(rows))
     for _, filled in answers:  # ALE, for one, returns its screen by filling an argument.
         for key, array in filled.items():
             (args[key] if isinstance(key, int) else kwargs[key])[...] = array
     return [result for result, _ in answers]
 
 
-def render(session: Session, slots: Sequence[Slot]) -> list[Any]:
-    return _run(session, [Ticket(slot, RENDER) for slot in slots])
+def render(session: Session, rows: Sequence[int]) -> list[Any]:
+    return _run(session, RENDER, rows, [(b"", b"")] * len(rows))
 
 
 def _freeze(value: Any) -> Any:
@@ -69,24 +73,24 @@ class RemoteObject:
     """An attribute that cannot travel, such as a MuJoCo model. Its own attributes can be read and set."""
 
     __slots__ = ("_simd",)
-    _simd: tuple[Session, Slot, str, str]
+    _simd: tuple[Session, int, str, str]
 
-    def __init__(self, session: Session, slot: Slot, path: str, type_name: str) -> None:
-        object.__setattr__(self, "_simd", (session, slot, path, type_name))
+    def __init__(self, session: Session, row: int, path: str, type_name: str) -> None:
+        object.__setattr__(self, "_simd", (session, row, path, type_name))
 
     def __getattr__(self, name: str) -> Any:
         if is_dunder(name) or name == "_simd":
             raise AttributeError(name)
-        session, slot, path, _ = self._simd
-        return read(session, [slot], f"{path}.{name}")[0]
+        session, row, path, _ = self._simd
+        return read(session, [row], f"{path}.{name}")[0]
 
     def __setattr__(self, name: str, value: Any) -> None:
-        session, slot, path, _ = self._simd
-        write(session, [slot], f"{path}.{name}", [value])
+        session, row, path, _ = self._simd
+        write(session, [row], f"{path}.{name}", [value])
 
     def __repr__(self) -> str:
-        _, slot, path, type_name = self._simd
-        return f"<{type_name} at {path} in simd instance {slot.instance_id}>"
+        session, row, path, type_name = self._simd
+        return f"<{type_name} at {path} in simd instance {session.envs[row].instance_id}>"
 
     def __reduce__(self) -> Any:
         raise TypeError(f"{self!r} stays in its worker, and cannot be pickled or copied")
@@ -96,8 +100,8 @@ class RemoteCallable(RemoteObject):
     __slots__ = ()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        session, slot, path, _ = self._simd
-        return call(session, [slot], path, args, kwargs)[0]
+        session, row, path, _ = self._simd
+        return call(session, [row], path, args, kwargs)[0]
 
 
 _HANDLES = {"object": RemoteObject, "callable": RemoteCallable}

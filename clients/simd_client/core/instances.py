@@ -1,9 +1,11 @@
-"""The instances that a client holds, and the transport that reaches them."""
+"""The instances that a session holds, the workers that they run in, and the transport that reaches those."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
+import os
 import secrets
 import sys
 import time
@@ -12,16 +14,19 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from simd_client.core.description import Description
-from simd_client.core.slots import Slot
+from simd_client.core.env_state import EnvState, Worker
 from simd_client.daemons.host import Host
+from simd_client.daemons.presence import Presence, presence
 from simd_client.errors import DaemonUnavailable, SpawnFailed
 from simd_client.placement.lease import Lease, close_all
 from simd_client.placement.placer import Placer, placer_for
 from simd_client.recipe import Recipe
-from simd_client.transport.calls import Carrier
+from simd_client.transport import Transport
+from simd_client.wire import compression, ops
+from simd_client.wire.columns import Block
 
 if TYPE_CHECKING:
-    from simd_client.transport.grpc import Streams
+    from simd_client.transport.grpc import GrpcTransport
 
 _CLOSE_SECONDS = 4.0
 _DAEMON_RESTART_SECONDS = 30.0
@@ -29,39 +34,101 @@ _DAEMON_RESTART_SECONDS = 30.0
 # What a child inherited and must never finalize: gRPC's objects take locks that the fork may have frozen.
 _inherited: list[object] = []
 
+_Run = tuple[Worker, tuple[int, ...], int, int]
+"""Neighbouring rows of a block that go to one worker, and where they start and stop."""
 
-class Holdings:
-    def __init__(self, recipe: Recipe, slots: list[Slot]) -> None:
-        self._recipe, self._slots = recipe, slots
+
+class Instances:
+    def __init__(self, recipe: Recipe, envs: list[EnvState]) -> None:
+        if recipe.wire_compression == "lz4" and compression.lz4() is None:
+            raise ImportError('wire_compression="lz4" needs lz4. Run: pip install lz4')
+        self._recipe, self._envs = recipe, envs
+        self.workers: dict[str, Worker] = {}
+        self.description: Description | None = None
+        self.borrowed = False
+        """The instance is an operator's, which this session neither owns nor replaces."""
+        self.transport_name: str | None = None
+        self.flags = ops.JOURNALING if recipe.replays else 0
+        """For each request."""
         self._owner = secrets.token_hex(16)
         self._placer: Placer | None = None
         self._leases: list[Lease] = []
         self._first: tuple[str, str] | None = None
-        self._carrier: Carrier | None = None
-        self._streams: Streams | None = None
-        self.transport: str | None = None
+        self._transport: Transport | None = None
+        self._grpc: GrpcTransport | None = None
+        self._last_split: tuple[tuple[int, ...], list[_Run]] = ((), [])
 
-    def fill(self, slots: Sequence[Slot]) -> Description:
-        """Leases an instance for each of `slots`."""
-        self._placer = self._placer or placer_for(self._recipe, len(self._slots))
+    def fill(self, envs: Sequence[EnvState]) -> Description:
+        """Leases an instance for each of `envs`."""
+        self._placer = self._placer or placer_for(self._recipe, len(self._envs))
         if self._recipe.transport == "local" and not self._placer.single_host:
             raise ValueError('transport="local" needs a single daemon; several hosts, and Ray, use gRPC')
+        if not self.workers:
+            self.disconnect()  # Its daemon may be gone, and the next may be reached another way.
         self._release_unused()
-        leases = self._place(self._placer, len(slots))
+        leases = self._place(self._placer, len(envs))
         self._leases += leases
         try:
-            description = self._describe(leases)
+            description = self.description = self._describe(leases)
         except SpawnFailed:
             self._release_unused()
             raise
-        homes = [(lease, instance_id) for lease in leases for instance_id in lease.instance_ids]
-        for slot, (lease, instance_id) in zip(slots, homes):
-            slot.lease, slot.host, slot.instance_id = lease, lease.host, instance_id
-            slot.must_rewrite = bool(slot.written)
+        waiting = iter(envs)
+        for lease in leases:
             lease.on_cut = functools.partial(_sever, weakref.ref(self), lease.host)
-            if self._streams:
-                self._streams.route(instance_id, lease.host)
+            for ids, generation in lease.processes:
+                self._add(Worker(list(itertools.islice(waiting, len(ids))), ids, generation, lease.host, lease))
         return description
+
+    def borrow(self, host: Host, instance_id: str) -> None:
+        self.borrowed = True
+        self._add(Worker(self._envs, [instance_id], 0, host, None))
+
+    def _add(self, worker: Worker) -> None:
+        self.workers[worker.id], self._last_split = worker, ((), [])
+        if self._grpc:
+            self._grpc.route(worker.id, worker.rows, worker.host, worker.lease.timeout if worker.lease else 0.0)
+
+    def dissolve(self, worker: Worker) -> None:
+        """Its instances are gone for good."""
+        del self.workers[worker.id]
+        for env in worker.envs:
+            env.worker = None
+
+    def neighbours(self, worker: Worker) -> list[Worker]:
+        """The other workers of its daemon."""
+        daemon_id = worker.host.daemon["id"]
+        return [
+            other for other in self.workers.values() if other is not worker and other.host.daemon["id"] == daemon_id
+        ]
+
+    @property
+    def is_busy(self) -> bool:
+        return any(worker.queue for worker in self.workers.values())
+
+    def split(self, blocks: Sequence[Block]) -> dict[Worker, list[Block]]:
+        parts: dict[Worker, list[Block]] = {}
+        for block in blocks:
+            if block.rows != self._last_split[0]:
+                self._last_split = block.rows, self._runs(block.rows)
+            code, layout, data, size = block.code, block.layout, block.data, len(block.data) // len(block.rows)
+            for worker, rows, start, stop in self._last_split[1]:
+                parts.setdefault(worker, []).append(Block(code, rows, layout, data[start * size : stop * size]))
+        return parts
+
+    def _runs(self, rows: tuple[int, ...]) -> list[_Run]:
+        runs, start = [], 0
+        for worker, run in itertools.groupby(rows, lambda row: self._envs[row].worker):
+            own = tuple(run)
+            assert worker
+            runs.append((worker, own, start, start + len(own)))
+            start += len(own)
+        return runs
+
+    def timeout_for(self, op: int) -> float:
+        """A leased instance was given its deadlines when it was spawned."""
+        setting = "step_timeout" if op in ops.STEPPING else "reset_timeout"
+        return float(self._recipe.limits.get(setting, 0.0)) if self.borrowed else 0.0
 
     def _describe(self, leases: list[Lease]) -> Description:
         """Checks each lease's spaces against those of the first instance that this env ever had."""
@@ -78,7 +145,7 @@ class Holdings:
 
     def _place(self, placer: Placer, count: int) -> list[Lease]:
         # A run that is meant to carry on gives a restarting daemon time to come back.
-        patient = self._first and self._recipe.on_crash == "truncate"
+        patient = self._first and self._recipe.on_crash != "raise"
         give_up = time.monotonic() + (_DAEMON_RESTART_SECONDS if patient else 0)
         while True:
             try:
@@ -89,54 +156,61 @@ class Holdings:
                 time.sleep(0.5)
 
     def _release_unused(self) -> None:
-        used = {slot.instance_id for slot in self._slots if slot.lease}
+        used = {env.instance_id for env in self._envs if env.worker}
         for lease in self._leases:
             lease.instance_ids = [instance_id for instance_id in lease.instance_ids if instance_id in used]
             if not lease.instance_ids:
                 lease.close()
         self._leases = [lease for lease in self._leases if lease.instance_ids]
 
-    def carrier(self) -> Carrier:
-        if self._carrier is None:
-            self._carrier = self._connect_locally() or self._connect_by_grpc()
-        return self._carrier
+    def transport(self) -> Transport:
+        if self._transport is None:
+            self.flags &= ops.JOURNALING
+            self._transport = self._connect_locally() or self._connect_by_grpc()
+        return self._transport
 
-    def _connect_locally(self) -> Carrier | None:
-        host = next(slot.host for slot in self._slots if slot.host)
+    def flush(self, eager: bool) -> None:
+        if self._transport:
+            self._transport.flush(eager)
+
+    def _connect_locally(self) -> Transport | None:
+        host = next(iter(self.workers.values())).host
         if self._recipe.transport == "grpc":
             return None
         try:
             if sys.platform != "linux" or (self._placer and not self._placer.single_host):
                 raise DaemonUnavailable('transport="local" needs a single daemon, on this Linux host')
-            from simd_client.transport.local import Hub
+            from simd_client.transport.local import LocalTransport
 
-            hub = Hub(host.daemon["socket"], host.daemon["id"], host.token, self._owner)
+            transport = LocalTransport(host.daemon["socket"], host.daemon["id"], host.token, self._owner)
         except DaemonUnavailable:
-            if self._recipe.transport == "local":
+            # gRPC tells a daemon that has gone from one that is merely elsewhere.
+            if self._recipe.transport == "local" and presence(host).state is not Presence.GONE:
                 raise
             return None
-        self.transport = "local"
-        return hub
+        self.transport_name = "local"
+        self.flags |= ops.LINGER if len(self.workers) < len(os.sched_getaffinity(0)) else 0
+        return transport
 
-    def _connect_by_grpc(self) -> Carrier:
-        from simd_client.transport.grpc import Streams
+    def _connect_by_grpc(self) -> Transport:
+        from simd_client.transport.grpc import GrpcTransport
 
-        self._streams = Streams(self._owner)
-        for slot in self._slots:
-            if slot.host and slot.instance_id:
-                self._streams.route(slot.instance_id, slot.host)
-        self.transport = "grpc"
-        return self._streams
+        self._grpc, self.transport_name = GrpcTransport(self._owner), "grpc"
+        for worker in list(self.workers.values()):
+            self._add(worker)
+        if compression.lz4():
+            self.flags |= {"auto": ops.COMPRESS, "lz4": ops.ALWAYS_COMPRESS, "none": 0}[self._recipe.wire_compression]
+        return self._grpc
 
     @property
     def uses_grpc(self) -> bool:
-        return self._streams is not None
+        return self._grpc is not None
 
     def disconnect(self) -> None:
         """Drops the transport and every reply on its way. The instances stay."""
-        carrier, self._carrier, self._streams = self._carrier, None, None
-        if carrier:
-            carrier.close()
+        transport, self._transport, self._grpc = self._transport, None, None
+        if transport:
+            transport.close()
 
     def close(self, wait: bool) -> None:
         if sys.is_finalizing():
@@ -153,14 +227,14 @@ class Holdings:
 
     def abandon(self) -> None:
         """In a forked child: lets go of everything, and ends nothing."""
-        _inherited.append((self._streams, self._placer, self._leases))
-        if self._carrier and not self._streams:
-            self._carrier.close()
-        self._carrier, self._streams, self._placer, self._leases = None, None, None, []
+        _inherited.append((self._grpc, self._placer, self._leases))
+        if self._transport and not self._grpc:
+            self._transport.close()
+        self._transport, self._grpc, self._placer, self._leases = None, None, None, []
 
 
-def _sever(reference: weakref.ref[Holdings], host: Host) -> None:
+def _sever(reference: weakref.ref[Instances], host: Host) -> None:
     """A daemon keeps a silent lease while its instances are attached, so a client that is cut off detaches."""
-    carrier = getattr(reference(), "_carrier", None)
-    if carrier:
-        carrier.sever(host)
+    transport = getattr(reference(), "_transport", None)
+    if transport:
+        transport.sever(host)

@@ -1,282 +1,276 @@
-"""Numbered calls to a set of envs, and what to do when an instance is lost. Every kind of env uses this."""
+"""The one path from a call to its envs and back. Every kind of env is a view of this.
+
+`send` gives each worker its rows of a call, and `wait` takes the replies in. What follows a loss is `recovery`'s.
+"""
 
 from __future__ import annotations
 
+import functools
+import itertools
+import secrets
 import threading
 import warnings
-from collections.abc import Sequence
-from typing import Any, Callable
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import Any, Callable, TypeVar, cast
 
 import numpy as np
-from gymnasium.error import ClosedEnvironmentError, ResetNeeded
+from gymnasium.error import ClosedEnvironmentError
 
+from simd_client.core.calls import Call, Request, remote_error
 from simd_client.core.description import Description
-from simd_client.core.instances import Holdings
-from simd_client.core.slots import HOPELESS_REASONS, Slot, Ticket, error_for, loss_note
-from simd_client.daemons.host import Host
-from simd_client.errors import InstanceLost, SimdError, SimdWarning
+from simd_client.core.env_state import EnvState, Worker
+from simd_client.core.instances import Instances
+from simd_client.core.journal import LIMIT_BYTES, Entry, Journal
+from simd_client.core.recovery import Recovery
+from simd_client.errors import SimdError, SimdWarning
 from simd_client.recipe import Recipe
-from simd_client.transport import forks
-from simd_client.transport.calls import FINAL_REASONS, Call, Reply, Sprint
-from simd_client.wire.decoding import decode, plan_for
-from simd_client.wire.encoding import encode
+from simd_client.transport import Reply, forks
+from simd_client.wire import ops
+from simd_client.wire.columns import Block, pack_request, unpack_reply
+from simd_client.wire.decoding import plan_for
 from simd_client.wire.limits import too_large
-from simd_client.wire.ops import NEED_AN_EPISODE, OBSERVING, STEPPING
-from simd_client.wire.simd_pb2 import RESET, SET, STEP, Loss
+from simd_client.wire.ops import BEGAN, ENDED, STEPPED
 
-# The daemon's restart budget usually ends a crash loop first.
-_MOST_ATTEMPTS = 25
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def delivers(method: _Method) -> _Method:
+    """For each method of a view that takes results from its `_simd_session`, which this also locks.
+
+    A result counts as delivered only once the caller has it. Whatever cuts the method short before that, such as
+    Ctrl-C, may have lost the end of an episode, so the envs must then be reset.
+    """
+
+    @functools.wraps(method)
+    def guarded(view: Any, *args: Any, **kwargs: Any) -> Any:
+        session = view._simd_session
+        used = session.uses
+        try:
+            with session.lock:
+                return method(view, *args, **kwargs)
+        except BaseException as error:
+            was_interrupted, session.interrupted = session.interrupted, session.interrupted or session.uses != used
+            if isinstance(error, SimdError):  # Raised on purpose, with the results.
+                session.interrupted = was_interrupted
+            raise
+
+    return cast(_Method, guarded)
 
 
 class Session:
-    def __init__(self, recipe: Recipe, count: int) -> None:
+    def __init__(self, recipe: Recipe, count: int, journals: Sequence[Iterable[Entry]] | None = None) -> None:
+        """With `journals` it is a copy, which starts from those."""
         if not isinstance(count, (int, np.integer)):
             raise TypeError(f"the number of envs must be a whole number, not {count!r}")
         if count < 1:
             raise ValueError(f"the number of envs must be at least 1, not {count}")
-        self.recipe = recipe
-        self.slots = [Slot(index) for index in range(count)]
-        self.used = False
-        self._begin()
+        self.recipe, self.rows = recipe, tuple(range(count))
+        self.envs = [EnvState(row, Journal(recipe.replays, journals[row] if journals else ())) for row in self.rows]
+        self.closed = False
+        self._begin(is_copy=journals is not None)
         forks.watch(self)
 
-    def _begin(self) -> None:
+    def _begin(self, is_copy: bool) -> None:
         self.lock = threading.RLock()
-        self.holdings = Holdings(self.recipe, self.slots)
-        self.finished: list[Ticket] | None = None
-        """If it is a list, tickets join it in the order in which they finish."""
-        self._pending: dict[int, Ticket] = {}
-        self._number = 0
-        self.closed = self.interrupted = self._borrowed = False
-        self.catch_up: Callable[[], None] | None = None
-        """Set while a sprint is under way, to be called before any other call is made."""
-        self._sprint: Sprint | None = None
+        self.instances = Instances(self.recipe, self.envs)
+        self.recovery = Recovery(self.recipe, self.envs, self.instances)
+        if is_copy:
+            self.recovery.require_reset("a forked or copied env starts afresh")
+        self.uses = 0
+        """Goes up whenever a request is sent or a reply is taken."""
+        self.interrupted = self._eager = False
+        self._numbers = itertools.count(secrets.randbits(62) + 1)  # No two clients of a worker may share one.
         self._warned_of: set[str] = set()
 
     def lease(self) -> Description:
         try:
-            return self.holdings.fill(self.slots)
+            return self.instances.fill(self.envs)
         except BaseException:
-            self.holdings.close(wait=False)
+            self.instances.close(wait=False)
             raise
 
-    def borrow(self, host: Host, instance_id: str) -> None:
-        """Uses an operator's instance, which this session neither owns nor replaces."""
-        self._borrowed = True
-        self.slots[0].host, self.slots[0].instance_id = host, instance_id
+    def resets(self, rows: Sequence[int], seeds: Sequence[Any], options: Sequence[Any]) -> list[Block]:
+        blocks = [Block.of(ops.RESET, row, {"seed": seeds[row], "options": options[row]}) for row in rows]
+        for row in rows:
+            self.envs[row].note_seed(seeds[row])
+        return blocks
 
-    def run(self, tickets: Sequence[Ticket]) -> None:
-        """Sends the calls, and returns once each has a reply or an error."""
-        with self.lock:
-            self.submit(tickets)
-            self.wait(tickets)
+    def run(self, blocks: list[Block]) -> Call:
+        call = self.send(blocks)
+        self.wait(call)
+        return call
 
-    def wait(self, tickets: Sequence[Ticket]) -> None:
-        self.recover()
-        for ticket in tickets:
-            while not ticket.done:
-                self.pump()
-
-    def submit(self, tickets: Sequence[Ticket]) -> None:
-        self._settle()
-        self.send(tickets)
-
-    def send(self, tickets: Sequence[Ticket]) -> None:
-        self.used, self._sprint = True, None
+    def send(self, blocks: list[Block], arrivals: list[int] | None = None) -> Call:
+        """Starts a call. `blocks` have one op, and at most one row for each env."""
+        self._check_open()
+        if self.interrupted:
+            self.recover()
+        if self.recovery.suspects:
+            self.recovery.refuse_unready(blocks)
+        call = Call(bool(blocks) and blocks[0].code in ops.OBSERVING, arrivals)
+        self._eager = arrivals is not None or (self._eager and self.instances.is_busy)
+        self.uses += 1
         try:
-            self._send(tickets)
+            self._dispatch(Request(call, blocks))
+            self.instances.flush(self._eager)
         except BaseException:
             self.interrupted = True
             raise
+        return call
 
-    def sprint(self) -> Sprint | None:
-        """The transport's short cut to all envs, if it has one and nothing stands in its way."""
-        self._settle()
-        if self._sprint is None and self.holdings.transport and not self._pending:
-            # An attached env's own deadlines travel with each call, which a sprint does not carry.
-            plain = not (self._borrowed and self.recipe.limits)
-            if plain and all(slot.host and not (slot.loss or slot.must_rewrite or slot.adrift) for slot in self.slots):
-                self._sprint = self.holdings.carrier().sprint([slot.instance_id or "" for slot in self.slots])
-        return self._sprint
-
-    def _settle(self) -> None:
-        if self.closed:
-            raise ClosedEnvironmentError("this env is closed")
-        if self.interrupted:
-            self.recover()
-        if self.catch_up:
-            self.catch_up()
+    def wait(self, call: Call) -> None:
+        self.recover()
+        while call.unanswered:
+            self.pump()
+        self.uses += 1
 
     def pump(self) -> None:
-        """Waits for at least one reply."""
+        """Takes in the replies that come within about a second."""
+        self.uses += 1
         try:
-            retries: list[Ticket] = []
-            for reply in self.holdings.carrier().collect():
-                ticket = self._pending[reply.number] if reply.more else self._pending.pop(reply.number)
-                if reply.failure is None:
-                    self._accept(ticket, reply)
-                elif self._reject(ticket, reply):
-                    retries.append(ticket)
-            if not self._pending and not any(slot.host for slot in self.slots):
-                self.holdings.disconnect()  # Its daemon is gone, and the next may be reached another way.
-            if retries:
-                self._send(retries)
+            self._check_open()
+            again: list[Request] = []
+            for reply in self.instances.transport().collect():
+                self._take(reply, again)
+            for request in again:
+                self._dispatch(request)
+            self.instances.flush(self._eager)
         except BaseException:
             self.interrupted = True
             if self.closed:
                 raise ClosedEnvironmentError("this env was closed during the call") from None
             raise
 
+    def _check_open(self) -> None:
+        if self.closed:
+            raise ClosedEnvironmentError("this env is closed")
+
     def recover(self) -> None:
         """After Ctrl-C no bookkeeping can be trusted. A fresh transport cannot yield a stale reply."""
         if self.interrupted:
-            self.holdings.disconnect()
-            for ticket in self._pending.values():
-                self._finish(ticket, SimdError("the call was interrupted, and its result is lost"))
-            self._pending.clear()
-            for slot in self.slots:
-                slot.adrift = True
-            self.catch_up = self._sprint = None
+            self.instances.disconnect()
+            self.recovery.give_up_calls()
             self.interrupted = False
 
-    def _send(self, tickets: Sequence[Ticket]) -> None:
-        homeless = [t for t in tickets if t.slot.host is None and t.op not in NEED_AN_EPISODE]
-        if homeless:
-            try:
-                self.holdings.fill([ticket.slot for ticket in homeless])
-            except SimdError as error:
-                for ticket in homeless:
-                    self._finish(ticket, error)
-        calls: list[Call] = []
-        for ticket in tickets:
-            slot = ticket.slot
-            if ticket.done:
-                continue
-            if slot.loss is not None and ticket.op in NEED_AN_EPISODE:
-                self._finish(ticket, error_for(slot.loss, slot.instance_id))
-            elif slot.host is None:
-                self._finish(ticket, ResetNeeded("call reset() first: a forked or copied env starts afresh"))
-            elif slot.adrift and ticket.op in STEPPING:
-                self._finish(ticket, ResetNeeded("call reset() first: a call was interrupted, and its result is lost"))
+    def _dispatch(self, whole: Request) -> None:
+        """Splits a call, or what is left of one, among the workers."""
+        call, blocks = whole.call, whole.blocks
+        assert call
+        if self.recovery.suspects:
+            blocks = self.recovery.screen(call, blocks)
+        for worker, parts in self.instances.split(blocks).items():
+            call.unanswered += 1
+            worker.queue.append(Request(call, parts, whole.attempts, whole.deaths))
+            if len(worker.queue) == 1:
+                self._transmit(worker)
+
+    def _transmit(self, worker: Worker) -> None:
+        if worker.is_new:
+            worker.queue.extendleft(reversed(self.recovery.restoration(worker)))
+        while worker.exposed:
+            if block := worker.exposed.pop()():
+                block.data = bytes(block.data)
+        request, instances = worker.queue[0], self.instances
+        transport, request.number = instances.transport(), next(self._numbers)
+        flags = instances.flags if request.call else instances.flags | ops.REPLAYING
+        packed = pack_request(request.number, flags, instances.timeout_for(request.blocks[0].code), request.blocks)
+        limit = worker.host.daemon["max_message_bytes"]
+        if len(packed) <= limit or request.call is None:
+            transport.submit(worker.id, worker.generation, worker.rows, packed)
+            return
+        for block in request.blocks:
+            request.call.errors.update(dict.fromkeys(block.rows, too_large(len(packed), limit)))
+        self._finish(worker)
+
+    def _take(self, reply: Reply, again: list[Request]) -> None:
+        worker = self.instances.workers.get(reply.worker)
+        if worker is None or not worker.queue:  # It went with its daemon.
+            return
+        request, results = worker.queue[0], unpack_reply(reply.head, reply.bulk)
+        if reply.bulk:
+            worker.exposed, worker.sheltered = worker.sheltered, list(map(weakref.ref, results))
+        if request.call:
+            self._accept(request, request.call, results)
+        if reply.loss is not None:
+            again += self.recovery.lose(worker, reply.loss, results)
+            return
+        worker.generation = reply.generation
+        if request.call is None:
+            again += self.recovery.check(worker, request, results)
+        self._finish(worker)
+
+    def _finish(self, worker: Worker) -> None:
+        request = worker.queue.popleft()
+        if call := request.call:
+            call.unanswered -= 1
+            if call.arrivals is not None:
+                call.arrivals += [row for block in request.blocks for row in block.rows]
+        if worker.queue:
+            self._transmit(worker)
+
+    def _accept(self, request: Request, call: Call, results: list[Block]) -> None:
+        envs, replays = self.envs, self.recipe.replays
+        for block in results:
+            status = block.code
+            if status in (STEPPED, ENDED):
+                for row in block.rows:
+                    envs[row].observed = block
+                    envs[row].over = status == ENDED
+                call.results.append(block)
+                if replays:
+                    self._record(request, block, ops.STEP)
+            elif status == BEGAN:
+                for row in block.rows:
+                    env = envs[row]
+                    env.observed, env.over, env.loss, env.unready, env.crash_report = block, False, None, None, None
+                call.results.append(block)
+                self._record(request, block, ops.RESET)
             else:
-                self._add_calls(ticket, slot.host, calls)
-        if calls:
-            self.holdings.carrier().submit(calls, eager=self.finished is not None)
+                self._accept_other(request, call, block)
 
-    def _add_calls(self, ticket: Ticket, host: Host, calls: list[Call]) -> None:
-        slot = ticket.slot
-        if slot.must_rewrite:
-            slot.must_rewrite = False
-            for layout, data in slot.written.values():
-                self._add_calls(Ticket(slot, SET, layout, data), host, calls)
-        if ticket.op == RESET:
-            keywords = dict(ticket.argument or {})
-            keywords["seed"] = slot.seed_for_reset(keywords.get("seed"))
-            try:
-                ticket.layout, ticket.data = encode(keywords)
-            except (TypeError, ValueError) as error:
-                self._finish(ticket, error)
-                return
-        size = len(ticket.layout) + len(ticket.data)
-        if size > host.daemon["max_message_bytes"]:
-            self._finish(ticket, too_large(size, host.daemon["max_message_bytes"]))
-            return
-        self._number += 1
-        self._pending[self._number] = ticket
-        timeout = 0.0
-        if self._borrowed:  # A leased instance was given these when it was spawned.
-            timeout = self.recipe.limits.get("step_timeout" if ticket.op == STEP else "reset_timeout", 0.0)
-        calls.append(Call(slot.instance_id or "", self._number, ticket.op, ticket.layout, ticket.data, timeout))
-
-    def _accept(self, ticket: Ticket, reply: Reply) -> None:
-        if ticket.reply is None:
-            ticket.reply = reply
+    def _accept_other(self, request: Request, call: Call, block: Block) -> None:
+        if block.code == ops.VALUE:
+            call.results.append(block)
+            self._record(request, block, request.blocks[0].code)
+        elif block.code == ops.STATE:
+            for row in block.rows:
+                self.envs[row].journal.add_state(block.layout, bytes(block.data_of(row)))
+        elif block.code == ops.NOTICE:
+            for text in block.values():
+                self._warn_once(text)
         else:
-            ticket.reset = reply
-        if ticket.op in OBSERVING:
-            ticket.slot.observed = (reply.layout, reply.data)
-            if ticket.op == RESET:
-                ticket.slot.loss, ticket.slot.adrift = None, False
-        elif ticket.op == SET and ticket.argument:
-            ticket.slot.written.pop(ticket.argument, None)  # The order of the writes may matter.
-            ticket.slot.written[ticket.argument] = (ticket.layout, ticket.data)
-        if not reply.more:
-            ticket.done = True
-            if self.finished is not None:
-                self.finished.append(ticket)
+            for row, serialized in zip(block.rows, block.values()):
+                env, op = self.envs[row], request.block_for(row).code
+                op = ops.RESET if op in ops.AUTORESETTING and env.over else ops.STEP if op in ops.STEPPING else op
+                self._record(request, block.only(row), op)
+                self.recovery.fail(call, env, op, remote_error(serialized, env.instance_id))
 
-    def _reject(self, ticket: Ticket, reply: Reply) -> bool:
-        """Records a failure, and says whether to send the call again."""
-        slot, loss = ticket.slot, reply.failure
-        assert loss is not None
-        if not isinstance(loss, Loss):
-            self._finish(ticket, error_for(loss, reply.instance))
-            return False
-        self._record_loss(slot, loss)
-        resetting = ticket.op == RESET or ticket.reply is not None
-        rewrite = ticket.op == SET and not ticket.argument
-        safe = not loss.in_call and (resetting or ticket.op not in NEED_AN_EPISODE) and not rewrite
-        possible = loss.reason not in HOPELESS_REASONS and not (self._borrowed and loss.reason in FINAL_REASONS)
-        ticket.attempts += 1
-        if possible and ticket.attempts < _MOST_ATTEMPTS and (safe or (resetting and self.truncates)):
-            if resetting:
-                warnings.warn(loss.message, SimdWarning, stacklevel=2)
-                ticket.op, ticket.survived = RESET, loss
-            return True
-        self._finish(ticket, error_for(loss, reply.instance))
-        return False
+    def _record(self, request: Request, result: Block, op: int) -> None:
+        status, size = result.code, len(result.data) // len(result.rows)
+        for index, row in enumerate(result.rows):
+            asked = request.block_for(row)
+            automatic = op == ops.RESET and asked.code != op
+            layout, data = (b"", b"") if automatic else (asked.layout, bytes(asked.data_of(row)))
+            answer = result.data[index * size : (index + 1) * size]
+            if not self.envs[row].journal.record(op, layout, data, status, result.layout, answer):
+                self._warn_once(
+                    f"an episode of {self.recipe.env} has outgrown its journal's {LIMIT_BYTES // 10**6} MB, "
+                    "so such an episode cannot be replayed or saved"
+                )
 
-    def _record_loss(self, slot: Slot, loss: Loss) -> None:
-        slot.loss, slot.must_rewrite = loss, bool(slot.written)
-        if self._borrowed and loss.reason == "daemon_lost":
-            self._borrowed = False  # The operator's instance went with the daemon.
-        if loss.reason not in FINAL_REASONS or loss.reason in HOPELESS_REASONS or self._borrowed:
-            return
-        lease = slot.lease
-        for other in self.slots:
-            if other is slot or (loss.reason == "daemon_lost" and lease and other.lease is lease):
-                other.host, other.lease, other.loss = None, None, loss
+    def warn_of_placeholders(self, layout: bytes) -> None:
+        for name in plan_for(layout).placeholders:
+            self._warn_once(f"{self.recipe.env} returned a {name}, which cannot travel; a Placeholder stands for it")
 
-    def _finish(self, ticket: Ticket, error: Exception) -> None:
-        ticket.done, ticket.error = True, error
-        if self.finished is not None:
-            self.finished.append(ticket)
-
-    @property
-    def truncates(self) -> bool:
-        return self.recipe.on_crash == "truncate"
-
-    def value(self, ticket: Ticket) -> Any:
-        """The ticket's result, or its error raised."""
-        if ticket.error:
-            raise ticket.error
-        assert ticket.reply
-        self.warn_of_placeholders(ticket.reply)
-        return decode(ticket.reply.layout, ticket.reply.data)
-
-    def will_truncate(self, ticket: Ticket) -> bool:
-        """Whether this is a failed step that is to pass for a truncated one."""
-        lost = isinstance(ticket.error, InstanceLost)
-        return self.truncates and lost and ticket.op != RESET and ticket.slot.observed is not None
-
-    def truncation_note(self, ticket: Ticket) -> dict[str, Any] | None:
-        """The info of such a step. This warns too."""
-        loss = ticket.slot.loss
-        if loss is None or not self.will_truncate(ticket):
-            return None
-        warnings.warn(f"{loss.message} The episode is truncated.", SimdWarning, stacklevel=4)
-        return {"simd": loss_note(loss)}
-
-    def warn_of_placeholders(self, reply: Reply) -> None:
-        for name in plan_for(reply.layout).placeholders:
-            if name not in self._warned_of:
-                self._warned_of.add(name)
-                message = f"{self.recipe.env} returned a {name}, which cannot travel; a Placeholder stands for it"
-                warnings.warn(message, SimdWarning, stacklevel=4)
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warned_of:
+            self._warned_of.add(text)
+            warnings.warn(text, SimdWarning, stacklevel=2)
 
     def close(self, wait: bool = True) -> None:
         self.closed = True
-        self.holdings.close(wait)
+        self.instances.close(wait)
 
     def __del__(self) -> None:
         try:  # noqa: SIM105
@@ -285,23 +279,19 @@ class Session:
             pass
 
     def before_fork(self) -> bool:
-        if not self.holdings.uses_grpc:
+        if not self.instances.uses_grpc:
             return True
-        if self._borrowed or not self.lock.acquire(blocking=False):
+        if self.instances.borrowed or not self.lock.acquire(blocking=False):
             return False
         try:
             self.recover()
-            idle = not (self._pending or self.catch_up)
-            if idle:
-                self.holdings.disconnect()
-            return idle
+            if not self.instances.is_busy:
+                self.instances.disconnect()
+            return not self.instances.uses_grpc
         finally:
             self.lock.release()
 
     def after_fork_in_child(self) -> None:
-        self.holdings.abandon()
-        for slot in self.slots:
-            slot.instance_id = slot.host = slot.lease = slot.loss = slot.observed = None
-        closed = self.closed
-        self._begin()
-        self.closed = closed
+        self.instances.abandon()
+        self.envs[:] = [EnvState(env.index, Journal(self.recipe.replays, env.journal.lasting())) for env in self.envs]
+        self._begin(is_copy=True)

@@ -1,11 +1,14 @@
-"""Instances that last as long as one connection does."""
+"""Instances that last as long as their client holds a connection to the daemon, or takes it up again in time."""
 
 from __future__ import annotations
 
+import atexit
 import contextlib
+import os
 import threading
 import time
 import warnings
+import weakref
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any, Callable
@@ -13,8 +16,15 @@ from typing import Any, Callable
 from simd_client.daemons.address import socket_name
 from simd_client.daemons.host import Host
 from simd_client.daemons.rest import Connection
-from simd_client.errors import SimdError, SimdWarning, from_exception
+from simd_client.errors import DaemonUnavailable, SimdError, SimdWarning, SpawnFailed, from_exception
 from simd_client.recipe import Recipe
+from simd_client.wire import link
+
+_RETRY_SECONDS = 0.2
+_GOODBYE_SECONDS = 0.5
+
+# A daemon takes a hang-up on these for a cut, so they must be given up in so many words.
+_resumable: weakref.WeakKeyDictionary[Lease, int] = weakref.WeakKeyDictionary()
 
 
 class Lease:
@@ -22,12 +32,16 @@ class Lease:
         self.host, self.count = host, count
         self.instance_ids: list[str] = []
         """Those that are still in use."""
+        self.processes: list[tuple[list[str], int]] = []
+        """The ids in each, and its generation."""
         self.descriptions: list[str] = []
         self.reserved_ram = self.reserved_vram = 0
         """What the daemon set aside for each instance."""
+        self.timeout = 0.0
+        """How long the daemon keeps the instances for a client that is cut off."""
         self.on_cut: Callable[[], None] = lambda: None
-        """Called, on another thread, if heartbeats stop getting through."""
-        self._request = {**recipe.spawn_request(count), "lease": True, "owner": owner}
+        """Called, on another thread, if the lease has lapsed."""
+        self._request = {**recipe.spawn_request(count), "lease": True, "owner": owner, "link": link.VERSION}
         self._connection: Connection | None = None
         self._lock = threading.Lock()
         self._closed = threading.Event()
@@ -42,54 +56,106 @@ class Lease:
                 request = {**self._request, "client_socket": socket_name(connection.socket.getsockname())}
                 answer = connection.request("POST", "/v1/instances", request, self.host.health)
                 self._accept(answer)
-            except BaseException:
+            except BaseException as error:
                 connection.close()
+                if isinstance(error, SimdError) and "link: unknown field" in str(error):
+                    raise other_version(self.host) from None
                 raise
-        # On a direct connection the kernel vouches for this process, even while it holds the GIL.
-        if answer["lease"]["heartbeat"]:
-            arguments = (connection, answer["lease"]["timeout"])
-            threading.Thread(target=self._beat, args=arguments, name="simd-lease", daemon=True).start()
+        # On the daemon's own host the kernel vouches for this process, even while it holds the GIL.
+        if answer["lease_id"]:
+            _resumable[self] = os.getpid()
+            threading.Thread(target=self._keep, args=(answer["lease_id"],), name="simd-lease", daemon=True).start()
         return self
 
     def _accept(self, answer: dict[str, Any]) -> None:
         instances = answer["instances"]
-        self.host.daemon, self.descriptions = answer["daemon"], answer["descriptions"]
-        self.instance_ids = [instance["id"] for instance in instances]
+        if answer["daemon"].get("link") != link.VERSION:
+            raise other_version(self.host)
+        self.host.daemon = {**answer["daemon"], "is_direct": not answer["lease"]["heartbeat"]}
+        self.descriptions, self.timeout = answer["descriptions"], answer["lease"]["timeout"]
+        self.instance_ids, first = [instance["id"] for instance in instances], 0
+        while first < len(instances):
+            size = instances[first]["envs_in_process"]
+            self.processes.append((self.instance_ids[first : first + size], instances[first]["generation"]))
+            first += size
         self.reserved_ram, self.reserved_vram = instances[0]["reserved_ram_bytes"], instances[0]["reserved_vram_bytes"]
         for text in answer["warnings"]:
             warnings.warn(text, SimdWarning, stacklevel=2)
 
-    def _beat(self, connection: Connection, timeout: float) -> None:
-        with contextlib.suppress(OSError):
-            connection.socket.settimeout(timeout * 0.7)
-        while not self._closed.wait(timeout / 5):
-            with self._lock:
-                try:
-                    connection.request("PUT", "/v1/lease")
-                except SimdError:
-                    connection.close()
-                    break
+    def _keep(self, lease_id: str) -> None:
+        while not self._closed.wait(self.timeout / 5):
+            began = time.monotonic()
+            with self._lock, contextlib.suppress(SimdError, OSError):
+                assert self._connection
+                self._connection.socket.settimeout(self.timeout * 0.4)
+                self._connection.request("PUT", "/v1/lease")
+                continue
+            if not self._resume(lease_id, give_up=began + self.timeout):
+                break
         if not self._closed.is_set():
             self.on_cut()
+
+    def _resume(self, lease_id: str, give_up: float) -> bool:
+        while time.monotonic() < give_up and not self._closed.is_set():
+            with contextlib.ExitStack() as unused:
+                try:
+                    connection = unused.enter_context(self.host.connect(self.timeout * 0.2))
+                    connection.request("PUT", f"/v1/leases/{lease_id}")
+                except DaemonUnavailable:
+                    self._closed.wait(_RETRY_SECONDS)
+                    continue
+                except SimdError:
+                    return False
+                with self._lock:
+                    assert self._connection
+                    if self._closed.is_set():
+                        _say_goodbye(connection, 0.0)
+                        return False
+                    # Only now, because the daemon takes a hang-up on a direct connection for the client's end.
+                    self._connection.close()
+                    self._connection = connection
+                unused.pop_all()
+                return True
+        return False
 
     def close(self, wait: float = 0.0) -> None:
         """Ends the instances, and gives them `wait` seconds to be gone."""
         self._closed.set()
         self.instance_ids, connection = [], self._connection
+        resumable = _resumable.pop(self, None) is not None
         if connection is None:
             return
-        if not self._lock.acquire(timeout=wait / 4):
+        if not self._lock.acquire(timeout=max(wait / 4, _GOODBYE_SECONDS if resumable else 0.0)):
             with contextlib.suppress(OSError):
-                connection.socket.shutdown(2)  # Wakes the thread that is using it, which then closes it.
+                connection.socket.shutdown(2)  # Wakes the thread that is using it.
             return
+        connection = self._connection or connection
         try:
-            with contextlib.suppress(SimdError, OSError):
-                if wait > 0:
-                    connection.socket.settimeout(wait * 0.75)
-                    connection.request("DELETE", "/v1/lease")
+            if wait > 0 or resumable:
+                _say_goodbye(connection, wait * 0.75)
         finally:
             connection.close()
             self._lock.release()
+
+
+def _say_goodbye(connection: Connection, wait: float) -> None:
+    with contextlib.suppress(SimdError, OSError):
+        connection.socket.settimeout(wait or _GOODBYE_SECONDS)
+        connection.request("DELETE", "/v1/lease" if wait else "/v1/lease?wait=false")
+
+
+@atexit.register
+def _give_up_leases() -> None:
+    for lease, pid in list(_resumable.items()):
+        if pid == os.getpid():
+            lease.close()
+
+
+def other_version(host: Host) -> SpawnFailed:
+    return SpawnFailed(
+        f"the daemon at {host.address} runs another release of simd than this client, whose link has version "
+        f"{link.VERSION}. Upgrade the older of the two, and restart the daemon if it was upgraded while it ran."
+    )
 
 
 def open_all(leases: Sequence[Lease], tolerate: tuple[type[SimdError], ...] = ()) -> dict[Lease, SimdError]:

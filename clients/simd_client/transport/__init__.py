@@ -1,1 +1,44 @@
-"""The two ways in which calls reach workers: `local` on the same host, and `grpc` from anywhere."""
+"""The two ways in which requests reach workers: `local` on the same host, and `grpc` from anywhere.
+
+Each carries one request at a time to a worker, and answers it exactly once. Neither reads what it carries.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from simd_client.wire.encoding import Buffer
+from simd_client.wire.reasons import FOR_GOOD, Reason
+from simd_client.wire.simd_pb2 import Loss
+
+
+class Reply(NamedTuple):
+    worker: str
+    generation: int
+    head: bytes
+    """With a loss: empty, or as much of the reply as the worker left behind."""
+    bulk: Buffer
+    """A view that lasts until a later reply has had a bulk, and the request after that is sent."""
+    loss: Loss | None = None
+
+
+class Transport(Protocol):
+    def submit(self, worker: str, generation: int, rows: Sequence[int], request: bytes) -> None:
+        """If the process `generation` has ended, its loss is the answer. A later process is waited for.
+
+        A worker goes by its first instance's id. `rows` are the caller's indices for its envs.
+        """
+
+    def flush(self, eager: bool) -> None:
+        """Ends a run of `submit`. With `eager`, replies are wanted one by one."""
+
+    def collect(self) -> list[Reply]:
+        """Waits for replies, but for less than a second."""
+
+    def close(self) -> None: ...
+
+
+def daemon_lost(cause: str, in_call: bool = False) -> Loss:
+    message = f"{cause}. reset() starts a new instance once a daemon answers."
+    return Loss(reason=Reason.DAEMON_LOST.value, message=message, generation=FOR_GOOD, in_call=in_call)

@@ -1,159 +1,154 @@
-"""Drives workers through their daemons' gateways, with one stream per daemon."""
+"""Drives workers through their daemons' gateways, with one stream for each daemon.
+
+A stream that breaks is opened again, and its unanswered requests are sent again. A worker knows a request by its
+number, and answers a repeated one without running it.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import queue
-from collections.abc import Iterable, Sequence
+import struct
+from collections.abc import Sequence
 from time import monotonic
-from typing import Any, Callable
 
 from simd_client.daemons.host import Host
-from simd_client.errors import SimdError
-from simd_client.transport import forks
-from simd_client.transport.calls import Call, Reply, daemon_lost
-from simd_client.transport.stream import Stream
-from simd_client.wire import simd_pb2 as pb
-from simd_client.wire.link import Table
+from simd_client.errors import DaemonUnavailable
+from simd_client.transport import Reply, daemon_lost, forks
+from simd_client.transport.stream import Ending, Stream
+from simd_client.wire.parcels import Parcel, pack_parcels, unpack_parcels
+from simd_client.wire.reasons import FOR_GOOD
+from simd_client.wire.simd_pb2 import Loss
 
 _TICK_SECONDS = 0.5
-# Other messages may be large, and would be parsed twice.
-_TABLE_TAG = pb.Replies(table=pb.Table()).SerializeToString()[:1]
-
-_Arrival = tuple[Stream, "bytes | str"]
+_RETRY_SECONDS = 0.1
 
 
-class Streams:
-    """Opens each daemon's stream when it is first needed."""
+class _Gateway:
+    """The way to one daemon, through as many streams as it takes."""
 
+    def __init__(self, host: Host, grace_seconds: float) -> None:
+        self.host, self.grace_seconds = host, grace_seconds
+        self.stream: Stream | None = None
+        self.outbox: list[Parcel] = []
+        self.unanswered: dict[str, Parcel] = {}
+        self.cut_at: float | None = None
+        self.has_connected = self.has_sent = False
+        self.loss: Loss | None = None
+
+
+class GrpcTransport:
     def __init__(self, owner: str) -> None:
         forks.before_grpc()
         self._owner = owner
-        self._hosts: dict[str, Host] = {}
-        self._streams: dict[str, Stream] = {}
-        self._inbox: queue.SimpleQueue[_Arrival] = queue.SimpleQueue()
+        self._gateways: dict[str, _Gateway] = {}
+        self._routes: dict[str, tuple[_Gateway, bytes]] = {}
+        self._inbox: queue.SimpleQueue[tuple[Stream, bytes | Ending]] = queue.SimpleQueue()
         self._replies: list[Reply] = []
+        self._eager = False
         self._next_tick = 0.0
-        self._sprinted: tuple[Stream, _Arrival | None] | None = None
-        """The stream on which a sprint sent the next calls, and what it took from the inbox."""
 
-    def route(self, instance: str, host: Host) -> None:
-        self._hosts[instance] = host
-        stream = self._streams.get(host.daemon["id"])
-        if stream and stream.loss:
-            del self._streams[host.daemon["id"]]
+    def route(self, worker: str, rows: Sequence[int], host: Host, grace_seconds: float) -> None:
+        """`grace_seconds` is how long its daemon keeps it for a client that is cut off."""
+        gateway = self._gateways.get(host.daemon["id"])
+        if gateway is None or gateway.loss is not None:
+            gateway = self._gateways[host.daemon["id"]] = _Gateway(host, grace_seconds)
+        self._routes[worker] = gateway, struct.pack(f"<{len(rows)}I", *rows)
 
-    def submit(self, calls: Iterable[Call], eager: bool = False) -> None:
-        if self._sprinted:
-            (sprinter, arrival), self._sprinted = self._sprinted, None
-            sprinter.adopt(list(calls))
-            if arrival:
-                self._take(*arrival)
+    def submit(self, worker: str, generation: int, rows: Sequence[int], request: bytes) -> None:
+        gateway, packed_rows = self._routes[worker]
+        if gateway.loss is not None:
+            self._replies.append(Reply(worker, FOR_GOOD, b"", b"", gateway.loss))
             return
-        by_daemon: dict[str, list[Call]] = {}
-        for call in calls:
-            by_daemon.setdefault(self._hosts[call.instance].daemon["id"], []).append(call)
-        for daemon_id, batch in by_daemon.items():
-            stream = self._streams.get(daemon_id)
-            if stream and stream.ended and not (stream.unanswered or stream.loss):
-                self._streams.pop(daemon_id).close()  # No call went with it, and the lease may well stand.
-                stream = None
-            loss = stream.loss if stream else self._open(self._hosts[batch[0].instance])
-            if loss is None:
-                self._streams[daemon_id].send(batch, eager)
-            else:
-                self._replies += [Reply(call.instance, call.number, b"", b"", loss) for call in batch]
+        parcel = gateway.unanswered[worker] = (worker, generation, packed_rows, request, b"")
+        gateway.outbox.append(parcel)
 
-    def sprint(self, instances: list[str]) -> StreamSprint | None:
-        """A short cut to these instances, if they share a stream."""
-        daemon_ids = {self._hosts[instance].daemon["id"] for instance in instances}
-        stream = self._streams.get(daemon_ids.pop())
-        if stream is None or daemon_ids:
-            return None
+    def flush(self, eager: bool) -> None:
+        self._eager = eager
+        for gateway in self._gateways.values():
+            if gateway.outbox:
+                self._post(gateway)
 
-        def take_over(arrival: _Arrival | None) -> None:
-            self._sprinted = (stream, arrival)
-
-        return StreamSprint(stream, instances, self._inbox, take_over)
+    def _post(self, gateway: _Gateway, delay: float = 0.0) -> None:
+        parcels, gateway.outbox = gateway.outbox, []
+        if gateway.stream is None or gateway.stream.ended:
+            self._drop_stream(gateway)
+            gateway.stream = Stream(gateway.host, self._owner, self._inbox, gateway, delay)
+            parcels = list(gateway.unanswered.values())
+        if len(parcels) == len(gateway.unanswered):
+            gateway.stream.expect_an_answer()
+        limit, first, size = gateway.host.daemon["max_message_bytes"], 0, 0
+        for index, parcel in enumerate(parcels):
+            if size and size + len(parcel[3]) > limit:
+                gateway.stream.post(pack_parcels(parcels[first:index], self._eager))
+                first, size = index, 0
+            size += len(parcel[3])
+        gateway.stream.post(pack_parcels(parcels[first:], self._eager))
 
     def collect(self) -> list[Reply]:
-        """Waits for at least one reply."""
-        while not self._replies:
-            with contextlib.suppress(queue.Empty):
+        if not self._replies:
+            try:  # noqa: SIM105
                 self._take(*self._inbox.get(timeout=_TICK_SECONDS))
+            except queue.Empty:
+                pass
             if monotonic() >= self._next_tick and self._inbox.empty():
                 self._next_tick = monotonic() + _TICK_SECONDS
-                for stream in self._streams.values():
-                    if stream.unanswered and (silence := stream.silence()):
-                        self._lose(stream, silence)
+                self._watch_gateways()
         replies, self._replies = self._replies, []
         return replies
 
-    def _take(self, stream: Stream, message: bytes | str) -> None:
-        if isinstance(message, str):
-            if stream.unanswered:
-                self._lose(stream, message)
-        elif stream.loss is None:
-            self._replies += stream.parse(message)
+    def _take(self, stream: Stream, message: bytes | Ending) -> None:
+        gateway: _Gateway = stream.purpose
+        if stream is not gateway.stream:
+            return
+        if isinstance(message, Ending):
+            self._recover(gateway, message)
+            return
+        gateway.cut_at, gateway.has_connected = None, True
+        for worker, generation, loss, head, bulk in unpack_parcels(message)[0]:
+            del gateway.unanswered[worker]
+            self._replies.append(Reply(worker, generation, head, bulk, Loss.FromString(loss) if loss else None))
+        if not gateway.unanswered:
+            gateway.has_sent = False
 
-    def sever(self, host: Host) -> None:
-        """Ends one daemon's stream, from any thread."""
-        stream = self._streams.get(host.daemon["id"])
+    def _watch_gateways(self) -> None:
+        for gateway in list(self._gateways.values()):
+            if gateway.stream and gateway.unanswered:
+                if gateway.cut_at is not None and monotonic() > gateway.cut_at + gateway.grace_seconds + _TICK_SECONDS:
+                    self._recover(gateway, Ending("it cannot be reached"))
+                elif silence := gateway.stream.silence(gateway.grace_seconds):
+                    self._recover(gateway, Ending(f"it has been silent for {silence:.0f} s"))
+
+    def _recover(self, gateway: _Gateway, ending: Ending) -> None:
+        assert gateway.stream
+        if gateway.cut_at is None and gateway.unanswered:
+            gateway.cut_at = gateway.stream.heard_at
+        gateway.has_sent |= gateway.stream.was_open and bool(gateway.unanswered)
+        self._drop_stream(gateway)
+        if gateway.cut_at is None:  # Nothing was under way, and the next request opens a stream.
+            return
+        if ending.finds_no_gateway and not gateway.has_connected:
+            raise DaemonUnavailable(ending.cause)
+        if not ending.is_final and monotonic() < gateway.cut_at + gateway.grace_seconds:
+            self._post(gateway, _RETRY_SECONDS)
+            return
+        cause = f"The connection to the daemon at {gateway.host.address} ended ({ending.cause})"
+        gateway.loss, loss = daemon_lost(cause), daemon_lost(cause, in_call=gateway.has_sent)
+        self._replies += [Reply(worker, FOR_GOOD, b"", b"", loss) for worker in gateway.unanswered]
+        gateway.unanswered.clear()
+
+    def _drop_stream(self, gateway: _Gateway) -> None:
+        stream, gateway.stream = gateway.stream, None
         if stream:
             stream.close()
 
+    def sever(self, host: Host) -> None:
+        """From any thread: the lease on that daemon is over."""
+        gateway = self._gateways.get(host.daemon["id"])
+        if gateway:
+            gateway.grace_seconds = 0.0
+            if stream := gateway.stream:
+                stream.close()
+
     def close(self) -> None:
-        for stream in self._streams.values():
-            stream.close()
-        self._streams.clear()
-
-    def _open(self, host: Host) -> pb.Loss | None:
-        try:
-            host.confirm()
-        except SimdError as error:
-            return daemon_lost(f"The daemon that held this instance is gone ({error})")
-        self._streams[host.daemon["id"]] = Stream(host, self._owner, self._inbox)
-        return None
-
-    def _lose(self, stream: Stream, cause: str) -> None:
-        if stream.loss is None:
-            stream.loss = daemon_lost(f"The connection to the daemon at {stream.host.address} ended ({cause})")
-            self._replies += [Reply(name, n, b"", b"", stream.loss) for n, name in stream.unanswered.items()]
-            stream.unanswered.clear()
-            stream.close()
-
-
-class StreamSprint:
-    """A lockstep step as Steps, answered by a Table. If anything else comes, Streams takes the calls over."""
-
-    def __init__(
-        self,
-        stream: Stream,
-        instances: list[str],
-        inbox: queue.SimpleQueue[_Arrival],
-        take_over: Callable[[_Arrival | None], None],
-    ) -> None:
-        self._stream, self._instances, self._inbox, self._take_over = stream, instances, inbox, take_over
-        self._largest_row = stream.host.daemon["max_message_bytes"] // len(instances)
-        self._arrival: _Arrival | None = None
-
-    def start(self, op: int, layout: bytes, rows: Sequence[bytes]) -> bool:
-        if self._stream.ended or len(layout) + len(rows[0]) > self._largest_row:
-            return False
-        self._arrival = None
-        steps: Any = {"instances": self._instances, "op": op, "actions": {"layout": layout, "rows": rows}}
-        self._stream.post(pb.Calls(steps=steps))
-        return True
-
-    def finish(self) -> Table | None:
-        try:
-            stream, message = self._arrival = self._inbox.get(timeout=_TICK_SECONDS)
-        except queue.Empty:
-            return None
-        if stream is not self._stream or isinstance(message, str) or not message.startswith(_TABLE_TAG):
-            return None
-        table = pb.Replies.FromString(message).table
-        return Table(table.layout, list(table.rows), 0)
-
-    def hand_over(self) -> None:
-        self._take_over(self._arrival)
+        for gateway in self._gateways.values():
+            self._drop_stream(gateway)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from simd_client.wire.cache import LayoutCache
 from simd_client.wire.encoding import Buffer
 from simd_client.wire.limits import MAX_DEPTH, MAX_FILLED_BYTES, MAX_LAYOUT_BYTES, MAX_NODES
 from simd_client.wire.records import BUILDERS, MAY_HOLD_RANGES, Placeholder
@@ -20,12 +21,11 @@ from simd_client.wire.simd_pb2 import Layout
 
 _DTYPE = re.compile(r"[<>|][biufcSUMm][1-9]\d{0,8}(\[\w{1,8}\])?", re.ASCII)
 _NUMBERS = {
-    Layout.BOOL: struct.Struct("?"),
-    Layout.INT: struct.Struct("<q"),
-    Layout.FLOAT: struct.Struct("<d"),
+    Layout.BOOL: (struct.Struct("?"), np.dtype(bool)),
+    Layout.INT: (struct.Struct("<q"), np.dtype("<i8")),
+    Layout.FLOAT: (struct.Struct("<d"), np.dtype("<f8")),
 }
-_unpack_float = _NUMBERS[Layout.FLOAT].unpack_from
-_CACHED_PLANS, _CACHED_LAYOUT_BYTES = 512, 65536
+_unpack_float = _NUMBERS[Layout.FLOAT][0].unpack_from
 
 
 class Malformed(ValueError):
@@ -35,13 +35,23 @@ class Malformed(ValueError):
 class Node:
     __slots__ = ()
 
+    @property
+    def span(self) -> slice:
+        """A leaf's bytes."""
+        return slice(0, 0)
+
     def read(self, data: Buffer) -> Any:
         """A fresh value, which shares nothing with `data`."""
         raise NotImplementedError
 
-    def peek(self, data: Buffer) -> Any:
-        """As `read`, but arrays may be views of `data`."""
-        return self.read(data)
+    def column(self, data: Buffer, count: int, stride: int) -> Any:
+        """A view of this node in `count` values that lie end to end; None unless it is a number or an array of them."""
+        return None
+
+    def rows(self, data: Buffer, count: int, stride: int) -> list[Any]:
+        """As `read`, for each of those values."""
+        view = memoryview(data)
+        return [self.read(view[index * stride : (index + 1) * stride]) for index in range(count)]
 
 
 class Constant(Node):
@@ -55,36 +65,63 @@ class Constant(Node):
 
 
 class Number(Node):
-    __slots__ = ("format", "offset")
+    __slots__ = ("dtype", "format", "offset")
 
-    def __init__(self, format: struct.Struct, offset: int) -> None:
-        self.format, self.offset = format, offset
+    def __init__(self, format: struct.Struct, dtype: np.dtype[Any], offset: int) -> None:
+        self.format, self.dtype, self.offset = format, dtype, offset
+
+    @property
+    def span(self) -> slice:
+        return slice(self.offset, self.offset + self.format.size)
 
     def read(self, data: Buffer) -> Any:
         return self.format.unpack_from(data, self.offset)[0]
 
+    def column(self, data: Buffer, count: int, stride: int) -> Any:
+        return np.ndarray(count, self.dtype, data, self.offset, stride)
+
+    def rows(self, data: Buffer, count: int, stride: int) -> list[Any]:
+        return self.column(data, count, stride).tolist()  # type: ignore[no-any-return]
+
 
 class Blob(Node):
-    __slots__ = ("span", "text")
+    __slots__ = ("_span", "text")
 
     def __init__(self, span: slice, text: bool) -> None:
-        self.span, self.text = span, text
+        self._span, self.text = span, text
+
+    @property
+    def span(self) -> slice:
+        return self._span
 
     def read(self, data: Buffer) -> Any:
-        return str(data[self.span], "utf-8", "surrogatepass") if self.text else bytes(data[self.span])
+        return str(data[self._span], "utf-8", "surrogatepass") if self.text else bytes(data[self._span])
 
 
 class Array(Node):
-    __slots__ = ("dtype", "offset", "shape")
+    __slots__ = ("_strides", "dtype", "offset", "shape")
 
     def __init__(self, dtype: np.dtype[Any], shape: tuple[int, ...], offset: int) -> None:
         self.dtype, self.shape, self.offset = dtype, shape, offset
+        strides = tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        self._strides = strides if dtype.kind in "biufc" and 0 not in shape and len(shape) < 32 else None
+
+    @property
+    def span(self) -> slice:
+        return slice(self.offset, self.offset + math.prod(self.shape) * self.dtype.itemsize)
 
     def read(self, data: Buffer) -> Any:
         return np.ndarray(self.shape, self.dtype, data, self.offset).copy()
 
-    def peek(self, data: Buffer) -> Any:
-        return np.ndarray(self.shape, self.dtype, data, self.offset)
+    def column(self, data: Buffer, count: int, stride: int) -> Any:
+        if self._strides is None:
+            return None
+        return np.ndarray((count, *self.shape), self.dtype, data, self.offset, (stride, *self._strides))
+
+    def rows(self, data: Buffer, count: int, stride: int) -> list[Any]:
+        if self._strides is None or (type(self) is Array and not self.shape):  # A 0-d array is no scalar.
+            return super().rows(data, count, stride)
+        return list(self.column(data, count, stride).copy())
 
 
 class Scalar(Array):
@@ -92,8 +129,6 @@ class Scalar(Array):
 
     def read(self, data: Buffer) -> Any:
         return np.ndarray((), self.dtype, data, self.offset)[()]
-
-    peek = read
 
 
 class Float64(Scalar):
@@ -111,8 +146,12 @@ class FilledArray(Node):
     def __init__(self, element: Array, shape: tuple[int, ...]) -> None:
         self.element, self.shape = element, shape
 
+    @property
+    def span(self) -> slice:
+        return self.element.span
+
     def read(self, data: Buffer) -> Any:
-        return np.full(self.shape, self.element.peek(data))
+        return np.full(self.shape, self.element.read(data))
 
 
 class Sequence(Node):
@@ -124,9 +163,6 @@ class Sequence(Node):
     def read(self, data: Buffer) -> Any:
         return self.build([item.read(data) for item in self.items])
 
-    def peek(self, data: Buffer) -> Any:
-        return self.build([item.peek(data) for item in self.items])
-
 
 class Dict(Node):
     __slots__ = ("items",)
@@ -137,8 +173,11 @@ class Dict(Node):
     def read(self, data: Buffer) -> Any:
         return {key: item.read(data) for key, item in self.items.items()}
 
-    def peek(self, data: Buffer) -> Any:
-        return {key: item.peek(data) for key, item in self.items.items()}
+    def rows(self, data: Buffer, count: int, stride: int) -> list[Any]:
+        if count == 1:
+            return [self.read(data)]
+        columns = [item.rows(data, count, stride) for item in self.items.values()]
+        return [dict(zip(self.items, row)) for row in zip(*columns)] if columns else [{} for _ in range(count)]
 
 
 class Record(Node):
@@ -170,9 +209,9 @@ class Plan:
         self._nodes = self._filled_bytes = 0
         self.root = self._node(message, 1, ranges=True)
 
-    def check(self, data: Buffer) -> Node:
-        if len(data) != self.size:
-            raise Malformed(f"the layout describes {self.size} bytes, but {len(data)} came")
+    def check(self, data: Buffer, count: int = 1) -> Node:
+        if len(data) != self.size * count:
+            raise Malformed(f"the layout describes {self.size * count} bytes, but {len(data)} came")
         return self.root
 
     def _take(self, size: int) -> int:
@@ -187,7 +226,7 @@ class Plan:
         if kind == Layout.NONE:
             return Constant(None)
         if kind in _NUMBERS:
-            return Number(_NUMBERS[kind], self._take(_NUMBERS[kind].size))
+            return Number(*_NUMBERS[kind], self._take(_NUMBERS[kind][0].size))
         if kind in (Layout.TEXT, Layout.BYTES):
             return Blob(slice(self._take(layout.size), self.size), kind == Layout.TEXT)
         if kind in (Layout.ARRAY, Layout.SCALAR, Layout.FILLED):
@@ -229,18 +268,11 @@ class Plan:
         return FilledArray(Array(dtype, (), self._take(dtype.itemsize)), shape)
 
 
-_plans: dict[bytes, Plan] = {}
+_plans: LayoutCache[bytes, Plan] = LayoutCache()
 
 
 def plan_for(layout: bytes) -> Plan:
-    plan = _plans.get(layout)
-    if plan is None:
-        plan = Plan(layout)
-        if len(layout) <= _CACHED_LAYOUT_BYTES:
-            if len(_plans) >= _CACHED_PLANS:
-                _plans.clear()
-            _plans[layout] = plan
-    return plan
+    return _plans.get(layout) or _plans.keep(layout, Plan(layout), layout)
 
 
 def decode(layout: bytes, data: Buffer) -> Any:

@@ -1,121 +1,95 @@
-"""The link between a worker and its client: a packet socket, and shared memory for what is too big for it.
+"""The link between a worker and its client: a packet socket, and the worker's memory for what is too big for it.
 
-The two ends take turns, one request and then its reply, so the shared memory needs no lock. Its first half
-holds only observations. The latest one therefore stays readable, without a copy, until the next replaces it.
+The two ends take turns, one request and then its reply, so the memory needs no lock.
 """
 
 from __future__ import annotations
 
 import contextlib
-import mmap
 import os
 import select
 import socket
 import struct
-from collections.abc import Sequence
 from time import perf_counter
-from typing import NamedTuple
 
+from simd_client.wire.columns import REQUEST
 from simd_client.wire.encoding import Buffer
-from simd_client.wire.limits import too_large
+from simd_client.wire.memory import BEGUN, WILL_OFFSET, Memory
 
-# A request's code is its Op. A reply's code is one of these.
-RESULT, EPISODE_OVER, ERROR = 0, 1, 2
-# Added to an Op: there is a core for each process, so the worker may linger for the next request.
-LINGER = 128
-# From the daemon, which shares the client's end: a message waits on the worker's control socket.
-DOORBELL = 127
+VERSION = 2
+"""Of the link, the memory and the blocks. Client and daemon must agree on it."""
 
-_HEADER = struct.Struct("<BIII")  # code, layout size, data size, offset in shared memory
-_HEADER_BYTES = _HEADER.size
-_INLINE_BYTES = 16384
-PACKET_BYTES = _HEADER_BYTES + _INLINE_BYTES
-_INLINE = 0xFFFFFFFF
+PACKET_BYTES = 32768
+_REQUESTS = 0
+# Which region a message uses, the size of its bulk, and the size of its head if that lies behind the bulk.
+_ENVELOPE = struct.Struct("<III")
+_ENVELOPE_BYTES = _ENVELOPE.size
+_PLAIN = _ENVELOPE.pack(0, 0, 0)
 _LINGER_SECONDS = 0.0004
-_pack_header, _unpack_header = _HEADER.pack, _HEADER.unpack_from
-NO_SIGPIPE = int(getattr(socket, "MSG_NOSIGNAL", 0))
-
-
-def create_link(limit: int) -> tuple[int, int, int]:
-    """Descriptors for both ends' sockets, and for the memory that they share."""
-    import fcntl
-
-    # Pages are taken only as they are touched, and not from /dev/shm, which containers keep small.
-    memory = os.memfd_create("simd-link", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-    try:
-        os.ftruncate(memory, 2 * limit)
-        # Otherwise one end could shrink it, and the other would die of SIGBUS.
-        fcntl.fcntl(memory, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL)
-        one, other = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    except OSError:
-        os.close(memory)
-        raise
-    return one.detach(), other.detach(), memory
-
-
-def packet_head(code: int, layout: bytes, size: int) -> bytes | None:
-    """What comes before `size` bytes of data in a packet; None if they need the shared memory."""
-    return _pack_header(code, len(layout), size, _INLINE) + layout if len(layout) + size <= _INLINE_BYTES else None
-
-
-class Table(NamedTuple):
-    """Values of one layout: each row holds one's data, from `offset` on."""
-
-    layout: bytes
-    rows: Sequence[Buffer]
-    offset: int
+_NO_SIGPIPE = int(getattr(socket, "MSG_NOSIGNAL", 0))
+_STAMP = slice(REQUEST.size)
 
 
 def ring_doorbell(clients_end: socket.socket) -> None:
+    """From the daemon, which shares the client's end: a message waits on the worker's control socket."""
     with contextlib.suppress(OSError):  # The worker is gone, or has many rings to answer already.
-        clients_end.send(_pack_header(DOORBELL, 0, 0, _INLINE), socket.MSG_DONTWAIT | NO_SIGPIPE)
+        clients_end.send(_PLAIN, socket.MSG_DONTWAIT | _NO_SIGPIPE)
+
+
+def wrap(memory: Memory, region: int, head: bytes, bulk_size: int = 0, longest: int = PACKET_BYTES) -> bytes:
+    """The packet for a message whose bulk, if it has any, is at the start of `region`."""
+    if len(head) + _ENVELOPE_BYTES <= longest:
+        return (_ENVELOPE.pack(region, bulk_size, 0) if bulk_size else _PLAIN) + head
+    memory.region(region)[bulk_size : bulk_size + len(head)] = head
+    return _ENVELOPE.pack(region, bulk_size, len(head))
+
+
+def _unwrap(memory: Memory, packet: bytes) -> tuple[bytes, Buffer]:
+    if packet.startswith(_PLAIN):
+        return packet[_ENVELOPE_BYTES:], b""
+    if len(packet) < _ENVELOPE_BYTES:
+        raise ConnectionResetError("the other end of the link is gone")
+    index, bulk_size, head_size = _ENVELOPE.unpack_from(packet)
+    region = memory.region(index)
+    head = bytes(region[bulk_size : bulk_size + head_size]) if head_size else packet[_ENVELOPE_BYTES:]
+    return head, region[:bulk_size]
+
+
+def write_will(memory: Memory, region: int, head: bytes, bulk_size: int) -> None:
+    """Leaves the part of a reply that is ready where the client can find it, should the worker end before the rest."""
+    memory.board[WILL_OFFSET : WILL_OFFSET + _ENVELOPE_BYTES] = wrap(memory, region, head, bulk_size, longest=0)
+
+
+def read_will(memory: Memory) -> tuple[bytes, Buffer]:
+    return _unwrap(memory, memory.board[WILL_OFFSET : WILL_OFFSET + _ENVELOPE_BYTES])
 
 
 class Link:
-    """One end. It takes over both descriptors."""
+    """One end. It takes over the descriptor."""
 
-    def __init__(self, socket_fd: int, memory_fd: int) -> None:
-        self.socket = socket.socket(fileno=socket_fd)
+    def __init__(self, fd: int, memory: Memory) -> None:
+        self.socket, self._memory = socket.socket(fileno=fd), memory
         self.socket.setblocking(True)  # Also undoes socket.setdefaulttimeout().
-        self.limit = os.fstat(memory_fd).st_size // 2
-        self._memory_fd: int | None = memory_fd
-        self._memory = memoryview(b"")
         watch = select.poll()
         watch.register(self.socket, select.POLLIN)
         self._ready = watch.poll
         self._misses = self._skips = 0
 
-    def send(self, code: int, layout: bytes, data: bytes) -> None:
-        head = packet_head(code, layout, len(data))
-        if head is None:
-            self.send_parts(code, layout, (data,))
-        else:
-            self.socket.send(head + data, NO_SIGPIPE)
+    def ask(self, request: bytes) -> None:
+        """The board shows the daemon that a reply is owed, even if the worker never wakes."""
+        self._memory.board[_STAMP] = request[_STAMP]
+        self.socket.send(wrap(self._memory, _REQUESTS, request), _NO_SIGPIPE)
 
-    def send_parts(self, code: int, layout: bytes, parts: Sequence[Buffer], observation: bool = False) -> None:
-        size = sum(map(len, parts))
-        if len(layout) + size <= _INLINE_BYTES:
-            self.send(code, layout, b"".join(parts))
-            return
-        if len(layout) + size > self.limit:
-            raise too_large(len(layout) + size, self.limit)
-        memory = self._shared()
-        offset = position = 0 if observation else self.limit
-        for part in (*parts, layout):  # Data first, where it is aligned.
-            memory[position : position + len(part)] = part
-            position += len(part)
-        self.socket.send(_pack_header(code, len(layout), size, offset), NO_SIGPIPE)
+    def last_begun(self) -> int:
+        """The number of the latest request that the worker has begun."""
+        return int.from_bytes(self._memory.board[8 * BEGUN : 8 * BEGUN + 8], "little")
 
-    def parse(self, packet: bytes) -> tuple[int, bytes, Buffer]:
-        """Its code, layout and data. Large data is a view of the shared memory."""
-        if len(packet) < _HEADER_BYTES:
-            raise ConnectionResetError("the other end of the link is gone")
-        code, layout_size, size, offset = _unpack_header(packet)
-        if offset == _INLINE:
-            split = _HEADER_BYTES + layout_size
-            return code, packet[_HEADER_BYTES:split], packet[split:]
-        memory, split = self._shared(), offset + size
-        return code, bytes(memory[split : split + layout_size]), memory[offset:split]
+    def send(self, packet: bytes) -> None:
+        self.socket.send(packet, _NO_SIGPIPE)
+
+    def receive(self, flags: int = 0) -> tuple[bytes, Buffer]:
+        """A message's head, which is empty for the doorbell, and its bulk, which is a view of the memory."""
+        return _unwrap(self._memory, self.socket.recv(PACKET_BYTES, flags))
 
     def linger(self) -> None:
         """Watches for the next packet for a moment, since waking a sleeping core can cost more than a step.
@@ -137,19 +111,3 @@ class Link:
     def set_patience(self, seconds: float) -> None:
         """How long the socket blocks before it raises BlockingIOError. Python's own timeout costs a poll."""
         self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", 0, int(seconds * 1e6)))
-
-    def close(self) -> None:
-        self.socket.close()
-        self._close_memory_fd()
-        self._memory = memoryview(b"")  # The mapping ends with its last view.
-
-    def _shared(self) -> memoryview:
-        if self._memory_fd is not None:
-            self._memory = memoryview(mmap.mmap(self._memory_fd, 0))
-            self._close_memory_fd()
-        return self._memory
-
-    def _close_memory_fd(self) -> None:
-        fd, self._memory_fd = self._memory_fd, None
-        if fd is not None:
-            os.close(fd)

@@ -1,7 +1,36 @@
-"""The groups of ops that the client, the gateway and the worker treat alike."""
+"""What a request can ask of an env, and what a row of the reply can be. Plain ints, which are quick to compare."""
 
-from simd_client.wire.simd_pb2 import RENDER, RESET, STEP, STEP_AND_RESET
+from simd_client.wire.simd_pb2 import CALL, GET, RENDER, RESET, SET, STEP, STEP_AND_RESET
 
-STEPPING = (STEP, STEP_AND_RESET)
+__all__ = ["CALL", "GET", "RENDER", "RESET", "SET", "STEP", "STEP_AND_RESET"]
+
+# Ops beyond those of proto/simd.proto.
+STEP_OR_RESET = 8  # Resets an env whose episode is over, and steps any other.
+RESTORE = 9  # Takes a STATE.
+
+# The status of a row.
+STEPPED = 16
+ENDED = 17  # A step that ended its episode.
+BEGAN = 18  # A reset's result.
+VALUE = 19  # Any other result.
+RAISED = 20  # A serialized Error.
+STATE = 21  # What the env carries into the reset that follows.
+NOTICE = 22  # A warning for the trainer.
+
+# A request's flags.
+LINGER = 1  # There is a core for each process, so the worker may watch a moment for the next request.
+JOURNALING = 2  # The client can replay, and wants a STATE before each reset.
+REPLAYING = 4  # These calls were made, and counted, before.
+COMPRESS = 8  # Large rows may be compressed, where that pays.
+ALWAYS_COMPRESS = 16
+
+AUTORESETTING = (STEP_AND_RESET, STEP_OR_RESET)
+STEPPING = (STEP, *AUTORESETTING)
 OBSERVING = (*STEPPING, RESET)
 NEED_AN_EPISODE = (*STEPPING, RENDER)
+
+_NAMES = {RESET: "reset", RENDER: "render", GET: "get", SET: "set", CALL: "call", RESTORE: "restore"}
+
+
+def op_name(op: int) -> str:
+    return "step" if op in STEPPING else _NAMES.get(op, "a call")

@@ -1,7 +1,7 @@
 """The gRPC service of proto/simd.proto."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -9,12 +9,13 @@ import grpc
 
 from simd.config.models import Server
 from simd.errors import SetupError
-from simd.serving.gateway.relay import Relay, StreamFault
+from simd.serving.gateway.calls import Calls, Record
+from simd.serving.gateway.relay import Dialect, Parcels, StreamFault, relay
 from simd.serving.identity import Identity
 from simd_client.daemons import tokens
 from simd_client.daemons.address import join_host_port
 from simd_client.errors import DaemonUnavailable
-from simd_client.transport.local import Hub
+from simd_client.transport.local import LocalTransport
 from simd_client.wire import simd_pb2 as pb
 from simd_client.wire.limits import ENVELOPE_BYTES
 
@@ -22,26 +23,39 @@ MAX_STREAMS = 2048
 
 
 class _Service:
-    def __init__(self, identity: Identity, message_limit: int) -> None:
-        self._identity, self._message_limit = identity, message_limit
+    def __init__(self, identity: Identity, message_limit: int, live: Container[str]) -> None:
+        self._identity, self._message_limit, self._live = identity, message_limit, live
+        self._records: dict[str, Record] = {}
 
     def identify(self, requests: object, context: Any) -> bytes:
         return bytes(pb.Identity(daemon_id=self._identity.id).SerializeToString())
 
     def drive(self, requests: Iterator[bytes], context: Any) -> Iterator[bytes]:
+        for instance in list(self._records):
+            if instance not in self._live:
+                self._records.pop(instance, None)
+        return self._serve(
+            requests, context, lambda transport, owner: Calls(transport, owner, self._records, self._message_limit)
+        )
+
+    def relay(self, requests: Iterator[bytes], context: Any) -> Iterator[bytes]:
+        return self._serve(requests, context, lambda transport, _: Parcels(transport))
+
+    def _serve(
+        self, requests: Iterator[bytes], context: Any, dialect: Callable[[LocalTransport, str], Dialect]
+    ) -> Iterator[bytes]:
         identity, metadata = self._identity, dict(context.invocation_metadata())
         if not tokens.matches(metadata.get("authorization"), f"Bearer {identity.token}"):
             context.abort(grpc.StatusCode.UNAUTHENTICATED, "the token is missing or wrong; `simd token` prints it")
         try:
             owner = metadata.get("simd-owner", "")[:200]
-            hub = Hub(str(identity.socket), identity.id, identity.token, owner, may_linger=False)
+            transport = LocalTransport(str(identity.socket), identity.id, identity.token, owner)
         except DaemonUnavailable as error:
             context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
-        relay = Relay(hub, self._message_limit)
-        if not context.add_callback(relay.cancel):
-            relay.cancel()
+        if not context.add_callback(transport.sever):
+            transport.sever()
         try:
-            yield from relay.run(requests)
+            yield from relay(requests, dialect(transport, owner), transport)
         except StreamFault as fault:
             context.abort(fault.code, str(fault))
 
@@ -55,16 +69,17 @@ def _keep_message_buffers() -> None:
 
 
 @contextlib.contextmanager
-def serve_gateway(identity: Identity, settings: Server, port: int) -> Iterator[None]:
-    """Sets `identity.grpc_port` to the port that it got."""
+def serve_gateway(identity: Identity, settings: Server, port: int, live: Container[str]) -> Iterator[None]:
+    """Sets `identity.grpc_port` to the port that it got. `live` has the ids of the instances that have not ended."""
     _keep_message_buffers()
-    service = _Service(identity, settings.max_message_size)
+    service = _Service(identity, settings.max_message_size, live)
     # Half of the lease time between pings, and half for the answer, so that both connections lapse together.
     patience_ms = int(settings.lease_timeout * 500)
     methods: dict[str, Any] = {
         # As a stream, so that no thread waits for the message of a caller that has shown no token.
         "Identify": grpc.stream_unary_rpc_method_handler(service.identify),
         "Drive": grpc.stream_stream_rpc_method_handler(service.drive),
+        "DriveLinks": grpc.stream_stream_rpc_method_handler(service.relay),
     }
     server = grpc.server(
         ThreadPoolExecutor(MAX_STREAMS, "simd-stream"),

@@ -9,9 +9,9 @@ from typing import Any
 import h11
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
+from simd.serving.rest.leases import Lease
 from simd.serving.rest.problems import error_response
 from simd.serving.rest.strangers import Pass
-from simd.supervision.instance import Instance
 
 _STALL_SECONDS = 15.0
 _PEER_SECONDS = 60.0
@@ -24,10 +24,9 @@ class Connection(H11Protocol):
         super().__init__(**kwargs)
         self.app_state = {**self.app_state, "connection": self}
         self.lost: asyncio.Future[None] = self.loop.create_future()
-        self.leased: list[Instance] = []
+        self.lease: Lease | None = None
         self._visitor, self._trusted = visitor, False
         self._timer: asyncio.TimerHandle | None = None
-        self._silence_seconds: float | None = None
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
@@ -38,17 +37,20 @@ class Connection(H11Protocol):
         self._visitor.hand_in()
         self._set_timer(None, self.transport.abort)
         self.lost.set_result(None)
-        for instance in self.leased:
-            instance.stop("released", "was ended, because its client's connection ended")
+        if self.lease and self.lease.is_held_by(self.hang_up):
+            self.lease.connection_lost(exc)
+
+    def hang_up(self) -> None:
+        self.transport.abort()
 
     def on_response_complete(self) -> None:
         # Uvicorn's own timer stops at the next byte, and so would wait for ever for half a request.
-        if not (self.leased or self.lost.done()):
+        if not (self.lease or self.lost.done()):
             self._set_timer(_STALL_SECONDS, self.transport.abort)
         super().on_response_complete()
 
     def timeout_keep_alive_handler(self) -> None:
-        if not self.leased:
+        if not self.lease:
             self.transport.close()
 
     def send_400_response(self, msg: str) -> None:
@@ -62,8 +64,7 @@ class Connection(H11Protocol):
 
     def trust(self) -> None:
         """A request has shown the token, and may take as long as it needs."""
-        if not self.leased:
-            self._set_timer(None, self.transport.abort)
+        self._set_timer(None, self.transport.abort)
         if not self._trusted:
             self._trusted = True
             self._visitor.hand_in()
@@ -79,21 +80,6 @@ class Connection(H11Protocol):
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, interval)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, interval)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(max(timeout - interval, 1) * 1000))
-
-    def expect_heartbeats(self, timeout: float) -> None:
-        """For a peer behind a proxy, whose kernel would answer for a client that is long gone."""
-        self._silence_seconds = timeout
-        self.beat()
-
-    def beat(self) -> None:
-        self._set_timer(self._silence_seconds, self._fell_silent)
-
-    def _fell_silent(self) -> None:
-        # A client that holds the GIL sends no heartbeat, but gRPC's own threads keep its stream alive.
-        if any(instance.client for instance in self.leased):
-            self._set_timer(0.25, self._fell_silent)
-        else:
-            self.transport.abort()
 
     def _set_timer(self, seconds: float | None, action: Callable[[], None]) -> None:
         if self._timer:

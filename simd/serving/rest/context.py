@@ -9,9 +9,12 @@ from fastapi import Depends, Request
 from simd.serving.identity import Identity
 from simd.serving.rest import models, views
 from simd.serving.rest.connections import Connection
+from simd.serving.rest.leases import Lease
 from simd.supervision.instance import Instance
 from simd.supervision.manager import Manager
 from simd_client.daemons.address import Address, join_host_port
+
+_leases: dict[str, Lease] = {}
 
 
 @dataclass
@@ -19,6 +22,8 @@ class _Context:
     manager: Manager
     identity: Identity
     connection: Connection
+    leases: dict[str, Lease]
+    """Those that can be taken up again."""
     host: str
     """As this client knows it. Behind a mapped port or a tunnel, the daemon's own idea of it is no use."""
 
@@ -29,13 +34,19 @@ class _Context:
     def daemon(self) -> models.DaemonInfo:
         return views.daemon_info(self.identity, self.manager)
 
+    def daemon_for(self, link_version: int | None) -> models.DaemonInfo:
+        """A client of link 1 checks no version. It falls back to gRPC if it finds no socket, or else shows the path."""
+        advice = '(not for this client: upgrade simd-client to use transport="local")'
+        daemon = self.daemon
+        return daemon if link_version else daemon.model_copy(update={"socket": f"{daemon.socket} {advice}"})
+
 
 async def _context(request: Request) -> _Context:
     daemon, connection = request.app.state, request.state.connection
     host = connection.server[0] if connection.server else daemon.identity.host
     with contextlib.suppress(ValueError):
         host = Address.parse(request.headers.get("host", "")).host
-    return _Context(daemon.manager, daemon.identity, connection, host)
+    return _Context(daemon.manager, daemon.identity, connection, _leases, host)
 
 
 Context = Annotated[_Context, Depends(_context)]

@@ -7,14 +7,18 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Response
 from PIL import Image
 
-from simd.errors import Conflict
+from simd.errors import Conflict, NotFound
 from simd.serving.rest import models
 from simd.serving.rest.context import Context
+from simd.serving.rest.leases import Lease
 from simd.serving.rest.problems import problems
+from simd.supervision.instance import Instance
 from simd.supervision.policy.states import ENDED
 from simd.supervision.spawn_request import SpawnRequest
+from simd.supervision.worker_group import WorkerGroup
 from simd_client.daemons.address import socket_name
 from simd_client.wire.packing import unpack
+from simd_client.wire.reasons import Reason
 
 router = APIRouter(prefix="/v1", tags=["instances"], responses=problems(401))
 
@@ -34,37 +38,62 @@ async def spawn(request: SpawnRequest, context: Context) -> models.Spawned:
         spawning.cancel()
         await asyncio.wait([spawning])
         raise Conflict("the client hung up")
-    instances, lease = spawning.result(), None
+    groups, lease = spawning.result(), None
     if request.lease:
-        connection.leased += instances
-        direct = request.client_socket in ("", socket_name(connection.client or ("", 0)))
-        lease = models.LeaseInfo(timeout=timeout, heartbeat=not direct)
-        if connection.lost.done():
-            await release(context)
-        elif not direct:
-            connection.expect_heartbeats(timeout)
+        lease = _hold(groups, request, context)
     return models.Spawned(
-        instances=[context.show(instance) for instance in instances],
-        daemon=context.daemon,
-        warnings=instances[0].blueprint.warnings,
-        lease=lease,
-        descriptions=list(dict.fromkeys(instance.description for instance in instances)) if lease else [],
+        instances=[context.show(Instance(group, place)) for group in groups for place in range(len(group.ids))],
+        daemon=context.daemon_for(request.link) if request.owner else context.daemon,
+        warnings=groups[0].blueprint.warnings,
+        lease=models.LeaseInfo(timeout=timeout, heartbeat=not lease.is_direct) if lease else None,
+        lease_id=lease.id if lease else None,
+        descriptions=list(dict.fromkeys(text for group in groups for text in group.descriptions)) if lease else [],
     )
+
+
+def _hold(groups: list[WorkerGroup], request: SpawnRequest, context: Context) -> Lease:
+    connection, timeout = context.connection, context.manager.config.server.lease_timeout
+    client, server = connection.client or ("", 0), connection.server or ("", 0)
+    direct = request.client_socket in ("", socket_name(client))
+    lease = connection.lease = connection.lease or Lease(timeout, direct, connection.hang_up)
+    lease.groups += groups
+    # Nothing can cut a direct connection on this host, so its end is its client's.
+    if request.link and not (direct and (client[0] == server[0] or client[0].startswith("127."))):
+        lease.allow_resuming(context.leases)
+    lease.beat()
+    if connection.lost.done():
+        lease.end("was closed by its client")
+    return lease
 
 
 @router.put("/lease", status_code=204, response_class=Response, responses=problems(409))
 async def heartbeat(context: Context) -> None:
     """Keeps this connection's lease alive."""
-    if not context.connection.leased:
+    if not context.connection.lease:
         raise Conflict("this connection holds no lease; a proxy on the way must keep each client on one connection")
-    context.connection.beat()
+    context.connection.lease.beat()
 
 
-@router.delete("/lease", status_code=204, response_class=Response)
-async def release(context: Context) -> None:
-    """Ends this connection's leased instances, and answers once they are gone."""
-    leased, context.connection.leased = context.connection.leased, []
-    await context.manager.stop(leased, "released", "was closed by its client")
+@router.put("/leases/{id}", status_code=204, response_class=Response, responses=_BY_ID)
+async def resume(id: str, context: Context) -> None:
+    """Has this connection hold a lease whose own was cut."""
+    connection, lease = context.connection, context.leases.get(id)
+    if lease is None:
+        raise NotFound("no lease has that id; it may have lapsed")
+    if connection.lease:
+        raise Conflict("this connection holds a lease already")
+    connection.lease = lease
+    connection.watch_peer(lease.timeout)
+    lease.move_to(connection.hang_up)
+
+
+@router.delete("/lease", status_code=204, response_class=Response, responses=problems(422))
+async def release(context: Context, wait: bool = True) -> None:
+    """Ends this connection's leased instances, and with `wait` answers once they are gone."""
+    lease, context.connection.lease = context.connection.lease, None
+    groups = lease.end("was closed by its client") if lease else []
+    if groups and wait:
+        await asyncio.wait([group.task for group in groups])
 
 
 @router.get("/instances", responses=problems(422))
@@ -83,9 +112,9 @@ async def get_instance(id: str, context: Context, history: bool = False) -> mode
 
 @router.delete("/instances/{id}", responses=_BY_ID)
 async def kill(id: str, context: Context) -> models.InstanceInfo:
-    """Ends the instance, and answers once nothing of it is left."""
+    """Ends the instance and any that share its process, and answers once nothing of them is left."""
     instance = context.manager.find(id)
-    await context.manager.stop([instance], "killed", "was killed by an operator")
+    await context.manager.stop([instance.group], Reason.KILLED, "was killed by an operator")
     return context.show(instance)
 
 
@@ -93,32 +122,33 @@ async def kill(id: str, context: Context) -> models.InstanceInfo:
 async def restart(id: str, context: Context) -> models.InstanceInfo:
     """Replaces the process, and answers once the new one is ready."""
     instance = context.manager.find(id)
-    await instance.restart()
-    await context.manager.measure([instance])
+    await instance.group.restart()
+    await context.manager.measure([instance.group])
     return context.show(instance)
 
 
 @router.get("/instances/{id}/logs", responses=_BY_ID)
 async def logs(id: str, context: Context, offset: Annotated[int, Query(ge=0)] = 0) -> models.LogText:
     """What its processes printed. To follow it, pass each answer's `next_offset` as the next `offset`."""
-    log = context.manager.find(id).log
+    log = context.manager.find(id).group.log
     return models.LogText(text=log.text(offset), next_offset=log.end)
 
 
 @router.get("/instances/{id}/description", responses=_BY_ID)
-async def description(id: str, context: Context) -> models.DescriptionInfo:
-    """What a client needs in order to attach."""
+async def description(id: str, context: Context, link: int | None = None) -> models.DescriptionInfo:
+    """What a client needs in order to attach. `link` is as in a spawn."""
     instance = context.manager.find(id)
-    if instance.state in ENDED or not instance.description:
-        raise Conflict(f"{instance} is {instance.state.value}")
-    request = instance.blueprint.request
+    group = instance.group
+    if group.state in ENDED or not group.descriptions:
+        raise Conflict(f"{instance} is {group.state.value}")
+    request = group.blueprint.request
     return models.DescriptionInfo(
         id=instance.id,
         env=request.env,
         kwargs=request.kwargs,
         packed_kwargs=request.packed_kwargs,
-        description=instance.description,
-        daemon=context.daemon,
+        description=group.descriptions[instance.place],
+        daemon=context.daemon_for(link),
     )
 
 

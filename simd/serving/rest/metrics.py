@@ -49,6 +49,8 @@ class _Daemon(Collector):
         yield from _work(_counts_by_env(manager))
         restarts = manager.services.restarts.items()
         yield _counter("restarts", "Processes that were replaced.", ("env", "reason"), restarts)
+        replays = (((env,), count) for env, count in manager.services.replays.items())
+        yield _counter("replays", "Processes in which a client replayed its episodes.", ("env",), replays)
         refusals = (((code,), manager.refusals[code]) for code in sorted({*_REFUSALS, *manager.refusals}))
         yield _counter("refusals", "Spawns that failed, and REST requests without the token.", ("reason",), refusals)
 
@@ -68,9 +70,9 @@ def host_metrics(status: models.Status) -> Iterator[Metric]:
 
 def _counts_by_env(manager: Manager) -> dict[str, Counts]:
     totals = defaultdict(Counts, manager.services.past_counts)
-    for instance in manager.live.values():
-        if instance.current and instance.description:  # A name that never started gets no series.
-            totals[instance.blueprint.name] = totals[instance.blueprint.name].plus(instance.current.counts)
+    for group in manager.groups:
+        if group.current and group.descriptions:  # A name that never started gets no series.
+            totals[group.blueprint.name] = totals[group.blueprint.name].plus(group.counts)
     return totals
 
 

@@ -28,6 +28,7 @@ class DaemonInfo(BaseModel):
     grpc_port: int
     tls: bool
     socket: str
+    link: int = Field(description="The version of the link that simd's own client uses.")
     max_message_bytes: int
     uptime_seconds: float
 
@@ -48,10 +49,14 @@ class InstanceInfo(BaseModel):
     state: State
     generation: int = Field(description="How many processes it has had.")
     pid: int | None
+    envs_in_process: int = Field(description="How many instances share its pid, its limits and its fate.")
     endpoint: str = Field(description="The gateway, as host:port, at which gRPC calls name this id.")
     leased: bool
     created: float
-    ram_bytes: int | None = Field(description="Of the whole process tree, with shared pages counted once.")
+    ram_bytes: int | None = Field(
+        description="Its equal share of `process_ram_bytes`. Other sizes and rates are shares too."
+    )
+    process_ram_bytes: int | None = Field(description="Of the whole process tree, with shared pages counted once.")
     peak_ram_bytes: int | None
     reserved_ram_bytes: int
     memory_limit_bytes: int | None
@@ -90,6 +95,9 @@ class Spawned(InstanceList):
     daemon: DaemonInfo
     warnings: list[str]
     lease: LeaseInfo | None
+    lease_id: str | None = Field(
+        description="For `PUT /v1/leases/{id}`, if the client gave its `link` and may be cut off."
+    )
     descriptions: list[str] = Field(description="For a lease: each distinct description, as a base64 Value.")
 
 

@@ -4,6 +4,7 @@ import os
 import socket
 import time
 from collections import Counter
+from typing import Any
 
 from simd.config.models import EnvConfig
 from simd.host.memory import read_memory
@@ -13,6 +14,7 @@ from simd.supervision.instance import Instance
 from simd.supervision.manager import Manager
 from simd.supervision.policy.states import ENDED
 from simd_client import __version__
+from simd_client.wire import link
 
 
 def daemon_info(identity: Identity, manager: Manager) -> models.DaemonInfo:
@@ -24,47 +26,50 @@ def daemon_info(identity: Identity, manager: Manager) -> models.DaemonInfo:
         grpc_port=identity.grpc_port,
         tls=identity.tls,
         socket=str(identity.socket),
+        link=link.VERSION,
         max_message_bytes=manager.services.message_limit,
         uptime_seconds=round(time.time() - identity.started, 1),
     )
 
 
 def instance_info(instance: Instance, manager: Manager, endpoint: str, history: bool = False) -> models.InstanceInfo:
-    usage, current, ending, blueprint = (
-        instance.usage,
-        instance.current,
-        instance.last_exit,
-        instance.blueprint,
-    )
-    reserved = None if instance.state in ENDED else manager.ledger.reserved(instance)
+    group, envs = instance.group, len(instance.group.ids)
+    usage, current, ending, blueprint = group.usage, group.current, group.last_exit, group.blueprint
+    reserved = None if group.state in ENDED else manager.ledger.reserved(group)
+
+    def share(figure: Any) -> Any:
+        return figure if figure is None else figure // envs if isinstance(figure, int) else round(figure / envs, 2)
+
     seen_on = (gpu for gpu in manager.services.sampler.gpus.gpus if gpu.index == usage.vram.gpu)
-    gpu = next(seen_on, instance.gpu)
+    gpu = next(seen_on, group.gpu)
     return models.InstanceInfo(
         id=instance.id,
         env=blueprint.name,
         simulator=blueprint.env.simulator,
-        state=instance.state,
-        generation=instance.generation,
+        state=group.state,
+        generation=group.generation,
         pid=current.worker.pid if current and current.worker else None,
+        envs_in_process=envs,
         endpoint=endpoint,
         leased=blueprint.request.lease,
-        created=instance.created,
-        ram_bytes=usage.ram,
-        peak_ram_bytes=usage.peak_ram,
-        reserved_ram_bytes=reserved.ram if reserved else 0,
+        created=group.created,
+        ram_bytes=share(usage.ram),
+        process_ram_bytes=usage.ram,
+        peak_ram_bytes=share(usage.peak_ram),
+        reserved_ram_bytes=share(reserved.ram) if reserved else 0,
         memory_limit_bytes=blueprint.env.memory_limit,
-        vram_bytes=usage.vram.bytes,
+        vram_bytes=share(usage.vram.bytes),
         vram_unknown_reason=usage.vram.why_unknown,
-        peak_vram_bytes=usage.peak_vram,
-        reserved_vram_bytes=reserved.vram if reserved else 0,
+        peak_vram_bytes=share(usage.peak_vram),
+        reserved_vram_bytes=share(reserved.vram) if reserved else 0,
         gpu=gpu.index if gpu else None,
         gpu_name=gpu.name if gpu else None,
         renderer=current.renderer if current else None,
-        cpu_percent=usage.cpu_percent,
+        cpu_percent=share(usage.cpu_percent),
         steps=instance.steps,
-        steps_per_second=usage.steps_per_second,
+        steps_per_second=share(usage.steps_per_second),
         last_exit=models.ExitInfo(
-            reason=ending.reason,
+            reason=ending.reason.value,
             message=ending.summary,
             signal=ending.signal,
             code=ending.code,
@@ -73,12 +78,19 @@ def instance_info(instance: Instance, manager: Manager, endpoint: str, history: 
         )
         if ending
         else None,
-        history=[models.HistoryPoint(**point._asdict()) for point in usage.history] if history else None,
+        history=[
+            models.HistoryPoint(
+                **{**{name: share(value) for name, value in point._asdict().items()}, "time": point.time}
+            )
+            for point in usage.history
+        ]
+        if history
+        else None,
     )
 
 
 def status(identity: Identity, manager: Manager) -> models.Status:
-    ledger, live, host = manager.ledger, list(manager.live.values()), read_memory()
+    ledger, live, host = manager.ledger, list(manager.groups), read_memory()
     room = ledger.room(live)
     return models.Status(
         daemon=daemon_info(identity, manager),
@@ -90,8 +102,8 @@ def status(identity: Identity, manager: Manager) -> models.Status:
             total_bytes=host.total,
             available_bytes=host.available,
             budget_bytes=ledger.budget,
-            used_bytes=sum(instance.usage.ram or 0 for instance in live),
-            reserved_bytes=sum(ledger.charge(instance).ram for instance in live),
+            used_bytes=sum(group.usage.ram or 0 for group in live),
+            reserved_bytes=sum(ledger.charge(group).ram for group in live),
             room_bytes=max(room.ram, 0),
         ),
         gpus=[
@@ -110,7 +122,7 @@ def status(identity: Identity, manager: Manager) -> models.Status:
             if gpu.index in room.gpus
         ],
         vram_unknown_reason=manager.services.sampler.gpus.problem,
-        instances=Counter(instance.state.value for instance in live),
+        instances=Counter(instance.group.state.value for instance in manager.live.values()),
         instance_room=max(room.instances, 0),
         renderers=sorted({i.current.renderer for i in live if i.current and i.current.renderer}),
     )

@@ -8,7 +8,7 @@ from simd_client.units import format_size
 
 @dataclass(frozen=True)
 class Need:
-    """Of one instance, in bytes."""
+    """Of one process, in bytes."""
 
     ram: int
     vram: int = 0
@@ -34,9 +34,11 @@ class Shortfall:
     text: str
 
 
-def place(need: Need, count: int, room: Room, candidates: Sequence[int]) -> list[int | None] | Shortfall:
-    """A GPU for each of `count` instances, or None for each if there are no `candidates`."""
-    if count > room.instances:
+def place(
+    need: Need, count: int, room: Room, candidates: Sequence[int], instances: int = 0
+) -> list[int | None] | Shortfall:
+    """A GPU for each of `count` processes, or None for each if there are no `candidates`."""
+    if max(count, instances) > room.instances:
         return Shortfall("instances", f"resources.max_instances leaves room for {max(room.instances, 0)} more")
     if need.ram * count > room.ram:
         return Shortfall("ram", _lacking("RAM", need.ram, count, f"{format_size(max(room.ram, 0))} is free"))

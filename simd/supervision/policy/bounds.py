@@ -5,17 +5,18 @@ from typing import Any, NamedTuple
 
 from simd.config.models import Limits
 from simd_client.units import format_size
+from simd_client.wire.reasons import Reason
 
 _RESERVATIONS = ("memory", "vram")
 # Generous bounds on what a first look at an instance takes.
 _PREVIEW_BYTES, _PREVIEW_SECONDS = 400 * 10**6, 10.0
 
 
-def breach(limits: Limits, ram: int | None, vram: int | None) -> tuple[str, str] | None:
+def breach(limits: Limits, ram: int | None, vram: int | None) -> tuple[Reason, str] | None:
     """The reason, and the words for it, if a hard limit is passed. An unknown figure passes none."""
     for reason, resource, used, limit in (
-        ("memory_limit", "RAM", ram, limits.memory_limit),
-        ("vram_limit", "VRAM", vram, limits.vram_limit),
+        (Reason.MEMORY_LIMIT, "RAM", ram, limits.memory_limit),
+        (Reason.VRAM_LIMIT, "VRAM", vram, limits.vram_limit),
     ):
         if used is not None and limit is not None and used > limit:
             return (

@@ -58,7 +58,7 @@ def rejects_render_mode(error: TypeError) -> bool:
 
 def build(spec: dict[str, Any]) -> Any:
     """An adapter is a module with `make(options, kwargs)`, which returns an env in Gymnasium's style."""
-    sys.path[1:1] = spec["path"]
+    sys.path[1:1] = [folder for folder in spec["path"] if folder not in sys.path[1 : 1 + len(spec["path"])]]
     kwargs = {**spec["kwargs"], **{name: unpack(text) for name, text in spec["packed_kwargs"].items()}}
     make = importlib.import_module(spec["adapter"]).make
     if spec["pixels"]:

@@ -9,11 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
-from simd.worker.stepping import Mould
+from simd_client.wire.columns import action_blocks
 from simd_client.wire.decoding import Malformed, decode
-from simd_client.wire.encoding import encode, encode_rows
+from simd_client.wire.encoding import encode
 from simd_client.wire.limits import MAX_DEPTH
-from simd_client.wire.link import RESULT, packet_head
 from simd_client.wire.records import BUILDERS, Placeholder
 from simd_client.wire.simd_pb2 import Layout
 from tests.support.equality import assert_same
@@ -76,23 +75,9 @@ def test_a_generator_comes_back_in_the_middle_of_its_stream():
 @seeded
 @given(npst.arrays(npst.floating_dtypes() | npst.integer_dtypes() | npst.boolean_dtypes(), npst.array_shapes()))
 def test_a_batch_is_encoded_as_its_rows_would_be(batch):
-    layout, rows = encode_rows(batch) or (None, None)
-    assert not batch.dtype.isnative or [(layout, row) for row in rows] == [encode(row) for row in batch]
-
-
-flat = st.one_of(st.floats(), st.integers(), st.booleans(), arrays, npst.arrays(dtypes, ()).map(lambda a: a[()]))
-flat_dicts = st.dictionaries(st.sampled_from("ab"), flat)
-results = st.tuples(flat | flat_dicts, st.floats() | st.integers(), st.just(False), st.just(False), flat_dicts)
-
-
-@seeded
-@given(results, results)
-def test_a_mould_packs_as_the_encoder_does_or_declines(example, other):
-    mould = Mould.of(example)
-    for result in (example, other) if mould else ():
-        layout, data = encode(result)
-        packet = mould.cast(*result)
-        assert packet == packet_head(RESULT, layout, len(data)) + data or (packet is None and result is other)
+    blocks = action_blocks(2, tuple(range(len(batch))), batch)
+    assert [(block.layout, block.data_of(row)) for block in blocks for row in block.rows] == list(map(encode, batch))
+    assert_same([value for block in blocks for value in block.values()], list(batch))
 
 
 def test_what_cannot_travel_is_refused_or_becomes_a_placeholder():

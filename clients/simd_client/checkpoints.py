@@ -1,0 +1,88 @@
+"""An env's place in its episode as bytes, and back again in a new process."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+from simd_client.core import attributes
+from simd_client.core.description import Description
+from simd_client.core.journal import Journal
+from simd_client.core.saving import Saved
+from simd_client.core.session import Session
+from simd_client.env import RemoteEnv
+from simd_client.errors import ReplayFailed
+from simd_client.recipe import Recipe
+from simd_client.wire.reasons import Reason
+from simd_client.wire.simd_pb2 import Loss
+
+_VIEWS = {"env": "env:RemoteEnv", "vector": "vector:RemoteVectorEnv", "sb3": "sb3:RemoteVecEnv"}
+
+
+def save(env: Any) -> bytes:
+    """Takes an env, a vector env or an SB3 env that was made with on_crash="replay". The bytes hold no token."""
+    session: Session | None = vars(env).get("_simd_session") if hasattr(env, "__dict__") else None
+    if session is None:
+        raise TypeError(
+            f"save() takes one of simd's own envs, not a {type(env).__name__}. A wrapper in this process has state "
+            "that simd cannot see: save `env.unwrapped`, and wrap what load() returns."
+        )
+    with session.lock:
+        if not session.recipe.replays:
+            raise ReplayFailed('this env keeps no journal of its episodes; make it with on_crash="replay"')
+        session.recover()
+        view = env._simd_saved_view()
+        for state in session.envs:
+            if state.loss or state.unready or not state.journal.is_whole:
+                cause = state.unready or ("its episode was lost" if state.loss else "its episode outgrew the journal")
+                raise ReplayFailed(f"env {state.index} cannot be saved before its next reset: {cause}")
+        view["spaces"] = _spaces(session.instances.description)
+        return Saved.of(session.recipe, session.envs, view).to_bytes()
+
+
+def load(data: bytes, **keywords: Any) -> Any:
+    """An env of the kind that was saved, at the same place in the same episode.
+
+    Keywords are as for `make`, and take the place of the saved ones. The address is not among those.
+    """
+    saved = Saved.from_bytes(data)
+    session = session_for(saved, keywords)
+    description = session.lease()
+    try:
+        if saved.view.get("spaces", _spaces(description)) != _spaces(description):
+            raise ReplayFailed(
+                f"{saved.env} has changed: its spaces were {saved.view['spaces']}, and are {_spaces(description)}"
+            )
+        _replay(session, saved)
+        module, name = _VIEWS[saved.view["kind"]].split(":")
+        kind: type[RemoteEnv] = getattr(importlib.import_module(f"simd_client.{module}"), name)
+        return kind._simd_from_view(session, description, saved.view)
+    except BaseException:
+        session.close()
+        raise
+
+
+def session_for(saved: Saved, keywords: dict[str, Any]) -> Session:
+    recipe = Recipe.from_keywords(saved.env, {**saved.keywords, "kwargs": None, **keywords})
+    recipe.kwargs, recipe.prefer_rgb_array = {**saved.keywords["kwargs"], **recipe.kwargs}, saved.prefer_rgb_array
+    return Session(recipe, len(saved.journals))
+
+
+def _replay(session: Session, saved: Saved) -> None:
+    for env, state in zip(session.envs, saved.states):
+        env.journal, (env.over, env.seed, env.reseeds) = Journal(True, saved.entries(env.index)), state
+        env.replaying = Loss(reason=Reason.REFRESHED.value, message=f"env {env.index} of {saved.env} cannot be loaded.")
+    try:  # noqa: SIM105
+        attributes.read(session, session.rows, "render_mode")  # Any call has the journals run first.
+    except AttributeError:  # A restricted env, which was restored all the same.
+        pass
+    for env in session.envs:
+        if env.loss:
+            raise ReplayFailed(env.loss.message.partition(" The error's `journal`")[0])
+        if not session.recipe.replays:
+            env.journal.keeps_episodes = False
+            env.journal.forget_episode()
+
+
+def _spaces(description: Description | None) -> str:
+    return f"{description.observation_space} and {description.action_space}" if description else ""

@@ -1,0 +1,82 @@
+"""A call to any number of envs, the request that each worker gets for it, and how failures become errors."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from simd_client import errors
+from simd_client.wire.columns import Block
+from simd_client.wire.decoding import decode
+from simd_client.wire.reasons import Reason
+from simd_client.wire.simd_pb2 import Error, Loss
+
+if TYPE_CHECKING:
+    from simd_client.core.journal import Entry
+
+
+class Call:
+    __slots__ = ("arrivals", "errors", "invented", "observes", "results", "unanswered")
+
+    def __init__(self, observes: bool, arrivals: list[int] | None = None) -> None:
+        self.observes = observes
+        """It steps or resets."""
+        self.arrivals = arrivals
+        """If this is a list, each row joins it as soon as it has all its results."""
+        self.results: list[Block] = []
+        self.errors: dict[int, Exception] = {}
+        self.invented: list[int] = []
+        """The rows whose result stands in for a failure."""
+        self.unanswered = 0
+        """Requests."""
+
+    def raise_first_error(self, results: Any = None) -> None:
+        """Raises what went wrong, if anything did, with everything that went right attached."""
+        if self.errors:
+            error = self.errors[min(self.errors)]
+            if isinstance(error, errors.SimdError):
+                error.results, error.indices = results, sorted(self.errors)
+            raise error
+
+
+class Request:
+    __slots__ = ("attempts", "blocks", "call", "deaths", "entries", "number")
+
+    def __init__(self, call: Call | None, blocks: list[Block], attempts: int = 0, deaths: int = 0) -> None:
+        self.call, self.blocks, self.attempts = call, blocks, attempts
+        self.deaths = deaths
+        """How many processes have died while they ran it."""
+        self.entries: list[Entry] = []
+        """Without a call it restores envs, and these are the journals' entries that its blocks stand for."""
+        self.number = 0
+
+    def block_for(self, row: int) -> Block:
+        for block in self.blocks:
+            if row in block.rows:
+                return block
+        raise KeyError(row)
+
+
+def loss_note(loss: Loss) -> dict[str, str]:
+    """What goes in info["simd"]."""
+    return {"reason": loss.reason, "message": loss.message}
+
+
+def remote_error(serialized: bytes, instance_id: str | None) -> errors.RemoteError:
+    failure = Error.FromString(serialized)
+    name = failure.types[0].rpartition(".")[2]
+    message = f"{name} in instance {instance_id}: {failure.message}"
+    if failure.traceback:
+        message += f"\n\nIn the worker:\n{failure.traceback}"
+    args = decode(failure.args.layout, failure.args.data) or ()
+    return errors.from_exception(errors.RemoteError, failure.types, message, failure.traceback, args)
+
+
+def loss_error(loss: Loss, instance_id: str | None, journal: bytes | None = None) -> errors.SimdError:
+    tail = f"\nLast log lines:\n{loss.log_tail}" if loss.log_tail else ""
+    error = Reason(loss.reason).fate.error(loss.message + tail)
+    if isinstance(error, errors.InstanceLost):
+        error.instance_id, error.reason, error.log_tail = loss.running or instance_id, loss.reason, loss.log_tail
+        error.signal, error.journal = loss.signal or None, journal
+        error.code = loss.code if loss.HasField("code") else None
+        error.ram_bytes = loss.ram_bytes if loss.HasField("ram_bytes") else None
+    return error

@@ -1,0 +1,126 @@
+"""The ordered list of calls that brings a new process to where an env was.
+
+It always holds the attribute writes, each behind the reset that came before it, since a reset may build what is
+written to. Where the client replays, it also holds the episode: what the env carried into it, its reset, and each
+call since, with a digest of the result.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from simd_client.core import digests
+from simd_client.wire import ops
+from simd_client.wire.columns import Block
+from simd_client.wire.decoding import Sequence, plan_for
+from simd_client.wire.encoding import Buffer, encode
+
+LIMIT_BYTES = 64 * 10**6
+"""Of one env's episode."""
+_ENTRY_BYTES = 200
+
+
+class Entry(NamedTuple):
+    op: int
+    layout: bytes
+    data: bytes
+    status: int = 0
+    """Of the result; 0 if that is not to be checked."""
+    result_layout: bytes = b""
+    digest: bytes = b""
+
+    @property
+    def path(self) -> str:
+        """Of the attribute or the method."""
+        root = plan_for(self.layout).root
+        return str(root.items[0].read(self.data)) if isinstance(root, Sequence) and root.items else ""
+
+
+class Journal:
+    def __init__(self, keeps_episodes: bool = False, entries: Iterable[Entry] = ()) -> None:
+        self.keeps_episodes = keeps_episodes
+        self.entries = list(entries)
+        self.is_whole = keeps_episodes
+        """It holds every call since the episode began."""
+        self._size = sum(len(entry.data) + len(entry.digest) + _ENTRY_BYTES for entry in self.entries)
+
+    def record(self, op: int, layout: bytes, data: bytes, status: int, result_layout: bytes, result: Buffer) -> bool:
+        """Adds a call that has been answered. False if it takes the episode over the limit."""
+        if status == ops.BEGAN:
+            state = self._pending_state() if self.keeps_episodes else []
+            self.entries, self.is_whole, self._size = [*self.lasting(), *state], self.keeps_episodes, 0
+        if self.is_whole and op != ops.GET:
+            digest = b"" if status == ops.RAISED else digests.digest(result_layout, result)
+            self.entries.append(Entry(op, layout, data, status, result_layout, digest))
+            self._size += len(data) + len(digest) + _ENTRY_BYTES
+            if self._size > LIMIT_BYTES:
+                self.forget_episode()
+                return False
+        elif status == ops.BEGAN:
+            self.entries.append(Entry(op, layout, data))
+        elif op == ops.SET and status == ops.VALUE:
+            self.entries.append(Entry(op, layout, data))
+            self.forget_episode()
+        return True
+
+    def add_state(self, layout: bytes, data: bytes) -> None:
+        """What the env carries into the reset that comes next."""
+        self.entries.append(Entry(ops.RESTORE, layout, data))
+
+    def add_note(self, note: dict[str, str]) -> None:
+        """For the next reset's info["simd"]."""
+        self.add_state(*encode({"note": note}))
+
+    def forget_episode(self) -> None:
+        latest_reset = [entry for entry in self.entries if _began(entry)][-1:]
+        lasting = self.lasting()
+        if latest_reset and not any(entry[:3] == latest_reset[0][:3] for entry in lasting if entry.op == ops.RESET):
+            lasting.append(Entry(*latest_reset[0][:3]))  # A later write may need it.
+        self.entries, self.is_whole = lasting, False
+
+    @property
+    def is_between_episodes(self) -> bool:
+        return bool(self._pending_state())
+
+    def _pending_state(self) -> list[Entry]:
+        first = len(self.entries)
+        while first and self.entries[first - 1].op == ops.RESTORE:
+            first -= 1
+        return self.entries[first:]
+
+    def lasting(self) -> list[Entry]:
+        """What outlives an episode: the latest write of each attribute and, for a replay, call of each method."""
+        kept: list[Entry] = []
+        later: set[tuple[int, str]] = set()
+        for entry in reversed(self.entries):
+            if entry.op in (ops.SET, ops.CALL) and entry.status != ops.RAISED:
+                names = entry.path.split(".")
+                superseded = any((entry.op, ".".join(names[: n + 1])) in later for n in range(len(names)))
+                # Writing a generator's state again after a crash would repeat episodes.
+                if not superseded and "np_random" not in entry.path:
+                    kept.append(Entry(*entry[:3]))
+                later.add((entry.op, entry.path))
+            elif kept and kept[-1].op != ops.RESET and _began(entry):
+                kept.append(Entry(*entry[:3]))
+        return kept[::-1]
+
+    def describe(self, entry: Entry) -> str:
+        """Such as "step 412"."""
+        position = next(index for index, other in enumerate(self.entries) if other is entry)
+        steps = sum(other.op == ops.STEP for other in self.entries[: position + 1])
+        if entry.op == ops.STEP or (entry.op == ops.RESET and not steps):
+            return f"step {steps}" if steps else "the reset"
+        return f"the {ops.op_name(entry.op)} after step {steps}"
+
+    def to_restore(self, episode: bool) -> list[Entry]:
+        """What a new process is to run. Without `episode`, it is then ready for a reset."""
+        return list(self.entries) if episode else [*self.lasting(), *self._pending_state()]
+
+
+def _began(entry: Entry) -> bool:
+    return entry.op == ops.RESET and entry.status != ops.RAISED
+
+
+def as_block(entry: Entry, row: int) -> Block:
+    return Block(entry.op, (row,), entry.layout, entry.data)

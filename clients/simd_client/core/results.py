@@ -1,0 +1,226 @@
+"""A call's blocks as the arrays and infos of a vector env, exactly as SyncVectorEnv would give them.
+
+Rows of one layout are read together. A number or an array among them is copied as a column, and any other value is
+read row by row.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import VectorEnv
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+from simd_client.core.session import Session
+from simd_client.errors import SimdError
+from simd_client.wire import decoding, ops
+from simd_client.wire.columns import Block, select
+from simd_client.wire.decoding import Node
+
+ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+OBSERVATION, REWARD, TERMINATED, TRUNCATED, INFO = 0, 1, 2, 3, -1
+
+
+class _Misfit(SimdError, ValueError):
+    """An observation cannot join the batch. A ValueError too, because that is what SyncVectorEnv raises."""
+
+
+class Group:
+    """Results of one layout."""
+
+    __slots__ = ("at", "count", "data", "members", "places", "stride")
+
+    def __init__(self, blocks: list[Block], place_of: dict[int, int] | None) -> None:
+        plan = decoding.plan_for(blocks[0].layout)
+        assert isinstance(plan.root, decoding.Sequence)
+        self.members, self.stride = plan.root.items, plan.size
+        self.data = blocks[0].data if len(blocks) == 1 else b"".join([block.data for block in blocks])
+        rows = [row for block in blocks for row in block.rows]
+        self.places = rows if place_of is None else [place_of[row] for row in rows]
+        """In the batch."""
+        self.count, first = len(rows), self.places[0]
+        in_a_run = self.places == list(range(first, first + self.count))
+        self.at: Any = slice(first, first + self.count) if in_a_run else np.array(self.places)
+
+    def column(self, node: Node) -> Any:
+        return node.column(self.data, self.count, self.stride)
+
+    def values(self, node: Node) -> Iterator[tuple[int, Any]]:
+        """Each place, with a fresh value."""
+        return zip(self.places, node.rows(self.data, self.count, self.stride))
+
+
+class Results:
+    def __init__(self, session: Session, blocks: list[Block], rows: Sequence[int] | None = None) -> None:
+        """`rows` gives the order of the batch, which is by default that of all envs."""
+        self._session, self._rows = session, session.rows if rows is None else rows
+        self._place_of = None if rows is None else {row: place for place, row in enumerate(rows)}
+        self.num_envs = len(self._rows)
+        began = [block for block in blocks if block.code == ops.BEGAN]
+        steps = [block for block in blocks if block.code != ops.BEGAN] if began else blocks
+        finals: list[Block] = []
+        if began and sum([len(block.rows) for block in blocks]) > len({r for block in blocks for r in block.rows}):
+            reset = {row for block in began for row in block.rows}
+            ended = [block for block in steps if block.code == ops.ENDED]
+            finals = select(ended, reset)
+            steps = [block for block in steps if block.code != ops.ENDED] + select(ended, set(self._rows) - reset)
+        self.steps, self.resets = self._group(steps), self._group(began)
+        self.finals = self._group(finals)
+        """Steps that ended an episode, whose env was then reset in the same call."""
+
+    def _group(self, blocks: list[Block]) -> list[Group]:
+        alike: dict[object, list[Block]] = {}
+        for block in sorted(blocks, key=_first_row):
+            # Joining large rows would copy them once more.
+            alike.setdefault(block.layout if type(block.data) is bytes else block, []).append(block)
+        for first, *_ in alike.values():
+            self._session.warn_of_placeholders(first.layout)
+        return [Group(group, self._place_of) for group in alike.values()]
+
+    def observations(self, space: spaces.Space[Any]) -> Any:
+        """A fresh batch, in which an env that has no result has its latest observation; None if it has none."""
+        groups = self.steps + self.resets
+        if sum([group.count for group in groups]) < self.num_envs:
+            present = {place for group in groups for place in group.places}
+            absent = [self._session.envs[row] for place, row in enumerate(self._rows) if place not in present]
+            if any(env.observed is None for env in absent):
+                return None
+            groups += self._group([env.observed.only(env.index) for env in absent if env.observed])
+        return self._stack(space, [(group, group.members[OBSERVATION]) for group in groups], "observation")
+
+    def _stack(self, space: Any, parts: list[tuple[Group, Any]], path: str) -> Any:
+        if isinstance(space, ARRAY_SPACES):
+            shape, dtype = space.shape, space.dtype
+            batch = np.empty((self.num_envs, *shape), dtype)  # type: ignore[misc]
+            for group, node in parts:
+                column = group.column(node)
+                if column is None or column.shape[1:] != shape or not _casts(column.dtype, dtype):
+                    break
+                batch[group.at] = column
+            else:
+                return batch
+        elif isinstance(space, spaces.Dict) and all(_has_keys(node, space) for _, node in parts):
+            return {
+                key: self._stack(part, [(group, node.items[key]) for group, node in parts], f"{path}[{key!r}]")
+                for key, part in space.spaces.items()
+            }
+        return self._stack_values(space, parts, path)
+
+    def _stack_values(self, space: Any, parts: list[tuple[Group, Any]], path: str) -> Any:
+        by_place = {place: value for group, node in parts for place, value in group.values(node)}
+        values = [by_place[place] for place in range(self.num_envs)]
+        try:
+            empty: Any = create_empty_array(space, self.num_envs, np.empty)
+            return concatenate(space, values, empty)
+        except (ValueError, TypeError, KeyError, IndexError) as error:
+            causes = {row: cause for row, value in zip(self._rows, values) if (cause := _misfit(space, value, path))}
+            if not causes:
+                raise
+            misfit = _Misfit("env {}: {}".format(*next(iter(causes.items()))))
+            misfit.indices = list(causes)
+            raise misfit from error
+
+    def scalars(self, member: int, dtype: Any) -> Any:
+        """REWARD, TERMINATED or TRUNCATED; 0 for an env that was only reset."""
+        batch = np.zeros(self.num_envs, dtype)
+        for group in self.steps + self.finals:
+            column = group.column(group.members[member])
+            if column is not None and column.ndim == 1:
+                batch[group.at] = column
+            else:
+                for place, value in group.values(group.members[member]):
+                    batch[place] = value
+        return batch
+
+    def each(self, groups: list[Group], member: int, absent: Any = None) -> list[Any]:
+        """That member of each env's result, not batched. Of two results for one env, the later group's."""
+        values = [absent] * self.num_envs
+        for group in groups:
+            for place, value in group.values(group.members[member]):
+                values[place] = value
+        return values
+
+    def infos(self) -> dict[str, Any]:
+        infos: dict[str, Any] = {}
+        groups = self.finals + self.steps + self.resets
+        if len(groups) > 1:
+            groups.sort(key=lambda group: min(group.places))  # The first env that has a key sets its type.
+        for group in groups:
+            node = group.members[INFO]
+            if group in self.finals:
+                node = decoding.Dict({"final_obs": group.members[OBSERVATION], "final_info": node})
+            self._add_infos(infos, group, node)
+        return infos
+
+    def _add_infos(self, infos: dict[str, Any], group: Group, node: Node) -> dict[str, Any]:
+        if not isinstance(node, decoding.Dict):
+            for place, info in group.values(node):
+                self._add_info(infos, info or {}, place)
+            return infos
+        present = None
+        for key, item in node.items.items():
+            array, column = infos.get(key), group.column(item)
+            if isinstance(item, decoding.Dict) and key != "final_obs":
+                infos[key] = self._add_infos({} if array is None else array, group, item)
+            elif column is None or _is_special(key, item) or not (array is None or _matches(array, column)):
+                for place, value in group.values(item):
+                    self._add_info(infos, {key: value}, place)
+                continue
+            else:
+                if array is None:
+                    array = infos[key] = np.zeros((self.num_envs, *column.shape[1:]), column.dtype)
+                array[group.at] = column
+            if (mask := infos.get(f"_{key}")) is not None:
+                mask[group.at] = True
+                continue
+            if present is None:
+                present = np.zeros(self.num_envs, bool)
+                present[group.at] = True
+            infos[f"_{key}"] = present.copy()
+        return infos
+
+    _add_info: Any = VectorEnv._add_info
+    """Gymnasium's own way, which needs only `num_envs`."""
+
+
+def _first_row(block: Block) -> int:
+    return block.rows[0]
+
+
+def _has_keys(node: Node, space: spaces.Dict) -> bool:
+    return isinstance(node, decoding.Dict) and node.items.keys() >= space.spaces.keys()
+
+
+def _casts(given: Any, wanted: Any) -> bool:
+    return bool(given == wanted or np.can_cast(given, wanted, "same_kind"))
+
+
+def _matches(array: Any, column: Any) -> bool:
+    return isinstance(array, np.ndarray) and array.dtype == column.dtype and array.shape[1:] == column.shape[1:]
+
+
+def _is_special(key: str, node: Node) -> bool:
+    """Gymnasium treats each of these in a way of its own."""
+    return key == "final_obs" or (type(node) is decoding.Scalar and node.dtype.kind == "b")
+
+
+def _misfit(space: spaces.Space[Any], value: Any, path: str) -> str | None:
+    """Why `value` cannot join a batch of `space`."""
+    if isinstance(space, (spaces.Dict, spaces.Tuple)):
+        for key, part in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+            try:
+                misfit = _misfit(part, value[key], f"{path}[{key!r}]")
+            except (KeyError, IndexError, TypeError):
+                misfit = f"{path}[{key!r}] is missing"
+            if misfit:
+                return misfit
+    elif isinstance(space, ARRAY_SPACES):
+        array = np.asarray(value)
+        if array.shape != space.shape:
+            return f"{path} has shape {array.shape}, but its space says {space.shape}"
+        if not np.can_cast(array.dtype, space.dtype, "same_kind"):
+            return f"{path} has dtype {array.dtype}, which does not cast to its space's {space.dtype}"
+    return None

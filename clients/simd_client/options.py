@@ -1,0 +1,43 @@
+"""simd's own keywords, declared once. All other keywords go to the env. docs/client.md explains each."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from simd_client.ray_options import RAY_KEYWORDS
+from simd_client.units import parse_duration, parse_size
+
+
+def _as_given(value: Any) -> Any:
+    return value.item() if hasattr(value, "item") else value  # JSON takes no NumPy scalar.
+
+
+CHOICES = {
+    "transport": ("auto", "grpc", "local"),
+    "on_crash": ("raise", "truncate", "replay", "replay_or_truncate"),
+    "wire_compression": ("auto", "lz4", "none"),
+}
+"""The client acts on these. The first is the default."""
+
+FOR_THE_DAEMON: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("wait", "start_timeout", "reset_timeout", "step_timeout"), parse_duration),
+    **dict.fromkeys(("memory", "memory_limit", "recycle_above", "vram", "vram_limit"), parse_size),
+    **dict.fromkeys(("gpu", "recycle_after_episodes", "envs_per_process"), _as_given),
+}
+"""These go in the spawn request, each through its parser."""
+
+CONNECTION = ("address", "token", "ca_file", "grpc_address")
+ALL = frozenset({*CHOICES, *FOR_THE_DAEMON, *CONNECTION, *RAY_KEYWORDS, "kwargs"})
+
+
+def parse_choice(name: str, value: Any) -> str:
+    if value not in CHOICES[name]:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, CHOICES[name]))}, not {value!r}")
+    return str(value)
+
+
+def parse_for_the_daemon(name: str, value: Any) -> Any:
+    try:
+        return FOR_THE_DAEMON[name](value)
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}. If it is meant for the env, pass kwargs={{{name!r}: ...}}.") from None

@@ -1,0 +1,187 @@
+"""Requests and replies. Each is a list of blocks: rows that have one op or status, and one layout.
+
+A block's rows lie end to end, so each number or array in its layout is a strided column. A row that is unlike
+its neighbours is simply in another block, and slows no other row.
+
+    request   number, timeout, flags, first op | block...
+    reply     number | block...                and its bulk, which holds large rows
+    block     code, sizes, offset in the bulk | rows | layout | data, unless that is in the bulk
+"""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections.abc import Container, Iterable, Sequence
+from typing import Any, Callable
+
+import numpy as np
+
+from simd_client.wire import compression
+from simd_client.wire.decoding import Malformed, decode, plan_for
+from simd_client.wire.encoding import Buffer, encode, encode_parts, row_layout
+from simd_client.wire.limits import too_large
+
+REQUEST = struct.Struct("<QfBBxx")
+_REPLY = struct.Struct("<Q")
+_BLOCK = struct.Struct("<BIIII")
+_INLINE, _COMPRESSED = 0xFFFFFFFF, 0x80
+_LARGE_ROW_BYTES = 8192
+_ONE_ROW = struct.Struct(f"{_BLOCK.format}I")
+_BLOCK_BYTES = _BLOCK.size
+
+
+class Block:
+    __slots__ = ("__weakref__", "code", "data", "layout", "rows")
+
+    def __init__(self, code: int, rows: tuple[int, ...], layout: bytes = b"", data: Buffer = b"") -> None:
+        self.code, self.layout, self.data = code, layout, data
+        self.rows = rows
+        """The envs, by the client's own indices."""
+
+    @classmethod
+    def of(cls, code: int, row: int, value: Any, lenient: bool = False) -> Block:
+        return cls(code, (row,), *encode(value, lenient))
+
+    def values(self) -> Sequence[Any]:
+        count = len(self.rows)
+        if count == 1:
+            return (decode(self.layout, self.data),)
+        plan = plan_for(self.layout)
+        return plan.check(self.data, count).rows(self.data, count, plan.size)
+
+    def data_of(self, row: int) -> Buffer:
+        size = len(self.data) // len(self.rows)
+        start = self.rows.index(row) * size
+        return self.data[start : start + size]
+
+    def only(self, row: int) -> Block:
+        return self if self.rows == (row,) else Block(self.code, (row,), self.layout, self.data_of(row))
+
+
+def action_blocks(op: int, rows: tuple[int, ...], actions: Any) -> list[Block]:
+    """One block if `actions` is a numeric array, and otherwise one for each run of actions that are alike."""
+    if len(actions) != len(rows):
+        raise ValueError(f"{len(actions)} actions were given for {len(rows)} envs")
+    if type(actions) is np.ndarray and actions.dtype.kind in "biuf" and actions.dtype.isnative:
+        return [Block(op, rows, row_layout(actions), actions.tobytes())]
+    blocks = []
+    for layout, run in itertools.groupby(zip(rows, map(encode, actions)), lambda action: action[1][0]):
+        own, encoded = zip(*run)
+        blocks.append(Block(op, own, layout, b"".join([data for _, data in encoded])))
+    return blocks
+
+
+def select(blocks: Iterable[Block], wanted: Container[int]) -> list[Block]:
+    """The parts of `blocks` that are for the rows `wanted`."""
+    selected = []
+    for block in blocks:
+        rows = tuple([row for row in block.rows if row in wanted])
+        if rows == block.rows:
+            selected.append(block)
+        elif rows:
+            selected.append(Block(block.code, rows, block.layout, b"".join(map(block.data_of, rows))))
+    return selected
+
+
+def _pack(code: int, rows: Sequence[int], layout: bytes, data: Buffer) -> bytes:
+    if len(rows) == 1:
+        return _ONE_ROW.pack(code, 1, len(layout), len(data), _INLINE, rows[0]) + layout + data
+    head = struct.pack(f"{_BLOCK.format}{len(rows)}I", code, len(rows), len(layout), len(data), _INLINE, *rows)
+    return head + layout + data
+
+
+def _unpack(head: bytes, position: int, bulk: Buffer) -> list[Block]:
+    blocks: list[Block] = []
+    end = len(head)
+    try:
+        while position < end:
+            code, count, layout_size, size, offset, row = _ONE_ROW.unpack_from(head, position)
+            position += _BLOCK_BYTES
+            rows = (row,) if count == 1 else struct.unpack_from(f"<{count}I", head, position)
+            start = position + 4 * count
+            position = start + layout_size
+            layout = head[start:position]
+            if offset == _INLINE:
+                data: Buffer = head[position : position + size]
+                position += size
+            else:
+                data = bulk[offset : offset + size]
+            if position > end or len(data) != size or not count:
+                raise struct.error("a block is empty, or runs past the end")
+            if code & _COMPRESSED:
+                code, data = code ^ _COMPRESSED, compression.expand(data, plan_for(layout).size)
+            blocks.append(Block(code, rows, layout, data))
+    except struct.error as error:
+        raise Malformed(f"not a list of blocks: {error}") from None
+    return blocks
+
+
+def pack_request(number: int, flags: int, timeout: float, blocks: Sequence[Block]) -> bytes:
+    """`timeout` can only shorten the instance's own deadline; 0 leaves that as it is."""
+    packed = [_pack(block.code, block.rows, block.layout, block.data) for block in blocks]
+    return REQUEST.pack(number, timeout, flags, blocks[0].code) + b"".join(packed)
+
+
+def unpack_request(request: bytes) -> list[Block]:
+    return _unpack(request, REQUEST.size, b"")
+
+
+def number_of(message: bytes) -> int:
+    return _REPLY.unpack_from(message)[0]  # type: ignore[no-any-return]
+
+
+def unpack_reply(head: bytes, bulk: Buffer) -> list[Block]:
+    """Large rows are views of `bulk`."""
+    return _unpack(head, _REPLY.size, bulk)
+
+
+class ReplyWriter:
+    """Encodes each result at once, since an env may reuse its arrays. One writer serves reply after reply."""
+
+    def __init__(self, room: Callable[[], memoryview], limit: int) -> None:
+        """`room` gives the place for the bulk, and `limit` bounds each value."""
+        self._room, self._limit = room, limit
+        self._compressor = compression.Compressor()
+        self._open: dict[tuple[int, bytes], tuple[list[int], list[Buffer]]] = {}
+        self.begin(0, 0)
+
+    def begin(self, number: int, flags: int) -> None:
+        self._head, self._flags = [_REPLY.pack(number)], flags
+        self.bulk_size = 0
+
+    def add(self, code: int, row: int, value: Any) -> None:
+        layout, size, parts = encode_parts(value, True)
+        if size >= _LARGE_ROW_BYTES or len(layout) >= _LARGE_ROW_BYTES:
+            self._add_large(code, row, layout, size, parts)
+        elif block := self._open.get((code, layout)):
+            block[0].append(row)
+            block[1].extend(parts)
+        else:
+            self._open[code, layout] = ([row], parts)
+
+    def _add_large(self, code: int, row: int, layout: bytes, size: int, parts: Sequence[Buffer]) -> None:
+        if len(layout) + size > self._limit:
+            raise too_large(len(layout) + size, self._limit)
+        if compressed := self._compressor.shrink(parts, size, self._flags):
+            code, parts, size = code | _COMPRESSED, compressed, sum(map(len, compressed))
+        room, offset = self._room(), -(-self.bulk_size // 64) * 64
+        needed = offset + size + len(layout) + sum(map(len, self._head))
+        if needed + 2**19 > len(room):  # The small rows, and this row's error, must still fit.
+            raise too_large(needed, len(room) - 2**19)
+        position = offset
+        for part in parts:
+            room[position : position + len(part)] = part
+            position += len(part)
+        self.bulk_size = position
+        self._head.append(_ONE_ROW.pack(code, 1, len(layout), size, offset, row) + layout)
+
+    def close_blocks(self) -> None:
+        """Keeps the order of one env's results: what is added next comes after all that is there."""
+        for (code, layout), (rows, parts) in self._open.items():
+            self._head.append(_pack(code, rows, layout, b"".join(parts)))
+        self._open.clear()
+
+    def head(self) -> bytes:
+        self.close_blocks()
+        return b"".join(self._head)

@@ -1,0 +1,81 @@
+"""What a worker group's client is told of the processes that it has lost, now or when it comes back."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from typing import Protocol
+
+from simd.supervision.launch import Exit
+from simd.supervision.spawn_request import Blueprint
+from simd_client.units import format_size
+from simd_client.wire import control
+from simd_client.wire.reasons import FOR_GOOD, Reason
+
+
+class Client(Protocol):
+    owner: str
+
+    def rows(self, instance_id: str) -> list[int]:
+        """Its own indices for the envs of that instance's process."""
+
+    def send(self, message: control.Message, fds: Sequence[int] = ()) -> None: ...
+
+
+def loss_event(instance_id: str, reason: Reason, message: str, request: int = 0, **details: object) -> control.Message:
+    loss = {"reason": reason.value, "message": message, "generation": FOR_GOOD, **details}
+    return {"event": "lost", "instance": instance_id, "request": request, "loss": loss}
+
+
+class Losses:
+    """Keeps the latest loss of a process, and the instances' own."""
+
+    def __init__(self, ids: Sequence[str], blueprint: Blueprint) -> None:
+        self._ids, self._name, self._memory_limit = ids, blueprint.name, blueprint.env.memory_limit
+        self._process: control.Message | None = None
+        self._will: list[int] = []
+        self._final: control.Message | None = None
+
+    def subject(self, running: str | None = None) -> str:
+        others = f", in one process with {len(self._ids) - 1} more" if len(self._ids) > 1 else ""
+        return f"{self._name} (instance {running or self._ids[0]}{others})"
+
+    def add_process(self, ending: Exit, generation: int, will: list[int], is_last: bool) -> None:
+        """Takes over `will`, the memory in which the worker left part of its last reply."""
+        sequel = "." if is_last else ". reset() starts a new one."
+        if ending.reason in (Reason.CRASHED, Reason.TIMEOUT) and ending.ram_bytes and not is_last:
+            limit = f" of {format_size(self._memory_limit)}" if self._memory_limit else ""
+            sequel = f" (RAM {format_size(ending.ram_bytes)}{limit}){sequel}"
+        control.close_all(self._will)
+        self._process, self._will = self._event(ending, ending.reason, sequel, generation), will
+
+    def add_final(self, ending: Exit, reason: Reason) -> None:
+        control.close_all(self._will)
+        self._final, self._will = self._event(ending, reason.fate.told_as or reason, ".", FOR_GOOD), []
+
+    def _event(self, ending: Exit, reason: Reason, sequel: str, generation: int) -> control.Message:
+        return loss_event(
+            self._ids[0],
+            reason,
+            f"{self.subject(ending.running)} {ending.summary}{sequel}",
+            ending.request,
+            generation=generation,
+            running=ending.running,
+            signal=ending.signal,
+            code=ending.code,
+            ram_bytes=ending.ram_bytes,
+            log_tail=ending.log_tail,
+        )
+
+    def tell(self, client: Client, since: int) -> None:
+        """`since` is the generation that the client takes to be running, or 0 if it knows none."""
+        if self._process and 0 < since <= self._process["loss"]["generation"]:
+            will = []
+            with contextlib.suppress(OSError):
+                will = [os.dup(fd) for fd in self._will]
+            client.send(self._process, will)
+        if self._final:
+            client.send(self._final)
+
+    def tell_taken_over(self, client: Client) -> None:
+        message = f"{self.subject()} was taken over by a newer connection of the same client."
+        client.send(loss_event(self._ids[0], Reason.BUSY, message))

@@ -1,0 +1,143 @@
+"""The daemon's lines to one worker: its control socket, its memory, and its client's link. Deadlines are kept here."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import socket
+from collections.abc import Callable, Sequence
+
+from simd.host.control_socket import ControlSocket, socket_pair
+from simd.supervision.policy.deadlines import Overdue, Stopwatch
+from simd.worker.counters import Counts, read_counts
+from simd_client.wire import link, memory, ops
+from simd_client.wire.control import Message
+
+
+class WorkerChannel:
+    def __init__(self, envs: int, hear: Callable[[Message], None]) -> None:
+        self._envs, self._hear = envs, hear
+        self._control: ControlSocket | None = None
+        self._memory: int | None = None
+        self._doorbell: socket.socket | None = None
+        self._answers: dict[int, asyncio.Future[Message | None]] = {}
+        self._numbers = itertools.count()
+        self._early: list[Message] | None = []
+        """What must wait until the worker has its spec."""
+        self._stopwatch = Stopwatch()
+        self._unlinking = self._severed = False
+
+    def open(self, message_limit: int) -> socket.socket:
+        """Returns the worker's end of the control socket."""
+        self._memory = memory.create_memory(message_limit, self._envs)
+        ours, theirs = socket_pair()
+        self._control = ControlSocket(ours, self._on_message)
+        return theirs
+
+    def send_spec(self, spec: Message) -> None:
+        assert self._control and self._memory is not None
+        self._control.send(spec, [os.dup(self._memory)])
+        for message in self._early or ():
+            self._control.send(message)
+        self._early = None
+
+    def read(self) -> None:
+        """Hears what the worker has said so far."""
+        if self._control:
+            self._control.read()
+
+    def _on_message(self, message: Message) -> None:
+        if message["op"] != "answer":
+            self._hear(message)
+        elif answer := self._answers.pop(message["number"], None):
+            answer.set_result(message)
+
+    @property
+    def board(self) -> memory.Board:
+        return memory.BLANK_BOARD if self._memory is None else memory.read_board(self._memory)
+
+    def counts(self, places: range | None = None) -> Counts:
+        return Counts() if self._memory is None else read_counts(self._memory, places or range(self._envs))
+
+    def tell(self, message: Message, fds: Sequence[int] = ()) -> None:
+        assert self._control
+        self._control.send(message, fds)
+        if self._doorbell:
+            link.ring_doorbell(self._doorbell)
+
+    def warn_trainer(self, text: str) -> None:
+        (self.tell if self._early is None else self._early.append)({"op": "warn", "text": text})
+
+    async def ask(self, message: Message, timeout: float | None = None) -> Message | None:
+        """The worker's answer, which comes between calls; None if it is too late, or the worker is done for."""
+        if self._severed:
+            return None
+        number = next(self._numbers)
+        answer = self._answers[number] = asyncio.get_running_loop().create_future()
+        self.tell({**message, "number": number})
+        await asyncio.wait([answer], timeout=timeout)
+        self._answers.pop(number, None)
+        return answer.result() if answer.done() else None
+
+    def link(self, rows: Sequence[int]) -> list[int]:
+        """Gives the worker a new link, and returns the client's descriptors for it."""
+        assert self._memory is not None
+        workers_end, clients_end = socket_pair()
+        with workers_end, clients_end, contextlib.ExitStack() as unused:
+            doorbell = unused.enter_context(clients_end.dup())
+            shared = os.dup(self._memory)
+            unused.pop_all()
+            self.tell({"op": "link", "rows": rows}, [workers_end.detach()])
+            # A linked worker waits on the link alone, which saves every step a system call.
+            self._close_doorbell()
+            self._doorbell = doorbell
+            return [clients_end.detach(), shared]
+
+    async def unlink(self) -> Message | None:
+        """Waits out any call that the client left behind, which has its deadline like any other."""
+        self._unlinking = True
+        answer = await self.ask({"op": "unlink"})
+        self._unlinking = False
+        self._close_doorbell()
+        return answer
+
+    def overdue(self, now: int, step_timeout: float, reset_timeout: float) -> Overdue | None:
+        """`now` is by `time.monotonic_ns`."""
+        if self._doorbell is None:
+            return None
+        board = self.board
+        if self._unlinking and not board.op and board.asked == board.answered:
+            board = board._replace(asked=-1, asked_op=ops.RESET, timeout=0.0)
+        if self._stopwatch.is_slow_to_wake(board):
+            link.ring_doorbell(self._doorbell)  # If the client only meant to send, the worker says so.
+        return self._stopwatch.overdue(board, now, step_timeout, reset_timeout)
+
+    def will(self) -> list[int]:
+        """The memory, if the worker left part of its last reply there."""
+        board = self.board
+        with contextlib.suppress(OSError):
+            if self._memory is not None and board.will and board.will == board.begun:
+                return [os.dup(self._memory)]
+        return []
+
+    def sever(self) -> None:
+        """From here on no result gets through: it might be one that the worker's ending has cut short."""
+        self._severed = True
+        if self._doorbell:
+            with contextlib.suppress(OSError):
+                self._doorbell.shutdown(socket.SHUT_RDWR)
+        while self._answers:
+            self._answers.popitem()[1].set_result(None)
+
+    def _close_doorbell(self) -> None:
+        if self._doorbell:
+            self._doorbell.close()
+            self._doorbell = None
+
+    def close(self) -> None:
+        self._close_doorbell()
+        if self._control:
+            self._control.close()
+        if self._memory is not None:
+            os.close(self._memory)
+            self._memory = None

@@ -1,0 +1,251 @@
+"""The instances of one worker process, through all its lives. Its own task is the only writer of its state."""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from simd.errors import Conflict, SpawnFailed
+from simd.host.gpu import Gpu
+from simd.host.logs import Log
+from simd.supervision.launch import Exit, Launch
+from simd.supervision.losses import Client, Losses
+from simd.supervision.policy import restarts
+from simd.supervision.policy.states import ENDED, SERVING, TRANSITIONS, State
+from simd.supervision.services import Services
+from simd.supervision.spawn_request import Blueprint
+from simd.supervision.usage import Usage
+from simd.worker.counters import Counts
+from simd_client.wire.reasons import Reason, Sequel
+
+logger = logging.getLogger(__name__)
+
+_ENDED_LOG_BYTES = 32 * 1024
+
+
+class WorkerGroup:
+    def __init__(self, blueprint: Blueprint, size: int, gpu: Gpu | None, services: Services) -> None:
+        self.ids = [secrets.token_hex(4) for _ in range(size)]
+        """Of its instances. Clients name the process by the first."""
+        self.blueprint, self.gpu, self._services = blueprint, gpu, services
+        self.kind = blueprint.kind
+        self.state = State.QUEUED
+        self.created = time.time()
+        self.generation = 0
+        self.current: Launch | None = None
+        self.last_exit: Exit | None = None
+        self.descriptions: list[str] = []
+        """One for each instance, once a process has been ready."""
+        self.client: Client | None = None
+        self.log, self.usage = Log(), Usage()
+        self._losses = Losses(self.ids, blueprint)
+        self._earlier_steps = [0] * size
+        self._stop: Exit | None = None
+        self._changed = asyncio.Event()
+        self.task = asyncio.create_task(self._run())
+
+    def __str__(self) -> str:
+        return self._losses.subject()
+
+    @property
+    def counts(self) -> Counts:
+        """Of the present process."""
+        return self.current.channel.counts() if self.current else Counts()
+
+    @property
+    def steps(self) -> int:
+        return sum(self._earlier_steps) + self.counts.steps
+
+    def steps_of(self, place: int) -> int:
+        present = self.current.channel.counts(range(place, place + 1)).steps if self.current else 0
+        return self._earlier_steps[place] + present
+
+    @property
+    def is_leaving(self) -> bool:
+        return self._stop is not None
+
+    def stop(self, reason: Reason, summary: str) -> None:
+        """Ends the instances for good. `task` finishes when nothing of them is left."""
+        if self._stop is None:
+            self._stop = Exit(reason, summary, time=time.time())
+            if self.current:
+                self.current.condemn(reason, summary)
+            self._notify()
+
+    async def until_ready(self, after_generation: int = 0) -> None:
+        await self._until(lambda: self.state in ENDED or (self.state in SERVING and self.generation > after_generation))
+        ending = self.last_exit
+        if self.state in ENDED and ending:
+            tail = f"\nLast log lines:\n{ending.log_tail}" if ending.log_tail and not ending.exception else ""
+            raise SpawnFailed(f"{self.blueprint.name} {ending.summary}{tail}", ending.exception)
+
+    async def restart(self) -> None:
+        if self.state in ENDED or self._stop:
+            raise Conflict(f"{self} has ended; spawn a new one")
+        generation = self.generation
+        if self.state in SERVING and self.current:
+            self.current.condemn(Reason.RESTARTED, "was restarted by an operator")
+        elif self.state == State.STARTING:
+            generation -= 1
+        await self.until_ready(generation)
+
+    def is_taken_for(self, client: Client) -> bool:
+        holder = self.client if self.state not in ENDED else None
+        claim = self.blueprint.request.owner or (holder.owner if holder else None)
+        return claim is not None and not (claim and secrets.compare_digest(claim.encode(), client.owner.encode()))
+
+    def attach(self, client: Client, generation: int) -> None:
+        """`generation` is the one that the client knows, or 0. The same owner may come again, and takes over."""
+        if self.state not in ENDED:
+            if self.client:
+                self._losses.tell_taken_over(self.client)
+            self.client = client
+            self._notify()
+        self._losses.tell(client, since=generation)
+
+    def detach(self, client: Client) -> None:
+        if self.client is client:
+            self.client = None
+            self._notify()
+
+    def on_replay(self) -> None:
+        """A client has brought a new process to where the last one was."""
+        self._services.replays[self.blueprint.name] += 1
+
+    def _notify(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    async def _until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            await self._changed.wait()
+
+    def _enter(self, state: State) -> None:
+        assert state in TRANSITIONS[self.state], f"{self.state} cannot become {state}"
+        logger.debug("%s: %s -> %s", self, self.state.value, state.value)
+        self.state = state
+        self._notify()
+
+    async def _unless_stopped(self, work: Any) -> bool:
+        """Waits for `work`, and says whether it finished."""
+        task, stopped = asyncio.ensure_future(work), asyncio.ensure_future(self._until(lambda: self._stop))
+        await asyncio.wait([task, stopped], return_when=asyncio.FIRST_COMPLETED)
+        stopped.cancel()
+        task.cancel()
+        await asyncio.wait([task])
+        return not task.cancelled()
+
+    async def _run(self) -> None:
+        streak = 0
+        while True:
+            launch, served_seconds = await self._live()
+            self._enter(State.STOPPING)
+            ending = await launch.stop() if launch else self._stop
+            assert ending
+            fate, counts = ending.reason.fate, self.counts
+            if launch and not fate.orderly:
+                progressed = counts.episodes > 0 or (launch.has_replayed and counts.steps > 0)
+                streak = restarts.failure_streak(streak, served_seconds or 0, progressed)
+            final = self._conclude(ending, streak, was_serving=served_seconds is not None)
+            if launch:
+                if self.descriptions:
+                    past, name = self._services.past_counts, self.blueprint.name
+                    past[name] = past[name].plus(counts)
+                self._earlier_steps, self.current = list(map(self.steps_of, range(len(self.ids)))), None
+                await launch.clean_up()
+            self.usage.clear()
+            if final:
+                self.log.shrink(_ENDED_LOG_BYTES)
+                self._enter(final)
+                return
+            self._services.restarts[self.blueprint.name, ending.reason.value] += 1
+            self._enter(State.BACKOFF)
+            if fate.sequel is not Sequel.PROCESS_AT_ONCE:
+                await self._unless_stopped(asyncio.sleep(restarts.backoff_seconds(streak)))
+            if fate.sequel is Sequel.PROCESS_ONCE_THERE_IS_ROOM:
+                patience = asyncio.wait_for(self._services.host_has_room.wait(), self.blueprint.env.start_timeout)
+                await self._unless_stopped(_quietly(patience))
+            self._enter(State.QUEUED)
+
+    async def _live(self) -> tuple[Launch | None, float | None]:
+        """Runs one process up to its verdict. Returns it, and how long it served if it ever did."""
+        if not await self._unless_stopped(self._services.start_slots.acquire()):
+            return None, None
+        try:
+            if self._stop:
+                return None, None
+            self.generation += 1
+            self._enter(State.STARTING)
+            launch = self.current = Launch(self.ids, self.blueprint, self.gpu, self.log, self._services, self.on_replay)
+            if not await launch.start():
+                return launch, None
+        finally:
+            self._services.start_slots.release()
+        self.descriptions, ready_at = launch.descriptions, time.monotonic()
+        self._enter(State.READY)
+        logger.info("%s is ready, with pid %s", self, launch.worker and launch.worker.pid)
+        await self._serve(launch)
+        return launch, time.monotonic() - ready_at
+
+    async def _serve(self, launch: Launch) -> None:
+        launch.verdict.add_done_callback(lambda _: self._notify())
+        while True:
+            await self._until(lambda: launch.verdict.done() or self.client)
+            client = self.client
+            if launch.verdict.done() or client is None or not self._link(launch, client):
+                return
+            self._enter(State.ATTACHED)
+            await self._until(lambda: launch.verdict.done() or self.client is not client)  # noqa: B023
+            await self._unlink(launch, client)
+            if launch.verdict.done():
+                return
+            self._enter(State.READY)
+
+    def _link(self, launch: Launch, client: Client) -> bool:
+        try:
+            fds = launch.channel.link(client.rows(self.ids[0]))
+        except OSError as error:
+            launch.condemn(Reason.CRASHED, f"could not be linked to its client: {error}")
+            return False
+        client.send({"event": "attached", "instance": self.ids[0], "generation": self.generation}, fds)
+        return True
+
+    async def _unlink(self, launch: Launch, client: Client) -> None:
+        answer = None if launch.verdict.done() else await launch.channel.unlink()
+        returning = self.client and client.owner and self.client.owner == client.owner
+        if answer and answer["altered"] and not self.blueprint.request.lease and not returning:
+            launch.condemn(
+                Reason.REFRESHED, "was replaced, so that its next client gets none of the last one's changes"
+            )
+
+    def _conclude(self, ending: Exit, streak: int, was_serving: bool) -> State | None:
+        """Records an ending and tells the client. Returns the final state, if no new process is to come."""
+        final, budget, fate = None, self.blueprint.env.max_restarts, ending.reason.fate
+        if self._stop:
+            final = State.STOPPED
+        elif not self.descriptions or fate.sequel is Sequel.NOTHING:
+            final = State.FAILED
+        elif streak > budget and fate.sequel is not Sequel.PROCESS_AT_ONCE:
+            final = State.FAILED
+            spent = f"{ending.summary}. It has spent its {budget} restarts (max_restarts) without finishing an episode"
+            ending = replace(ending, summary=spent)
+        self.last_exit = ending
+        self.log.note(f"generation {self.generation} {ending.summary.splitlines()[0]}")
+        level = logging.INFO if fate.orderly else logging.WARNING
+        logger.log(level, "%s %s", self._losses.subject(ending.running), ending.summary.splitlines()[0])
+        if was_serving and self.current and not (self._stop or fate.is_final):
+            self._losses.add_process(ending, self.generation, self.current.channel.will(), is_last=bool(final))
+        if final:
+            self._losses.add_final(ending, self._stop.reason if self._stop else Reason.FAILED)
+        if self.client:
+            self._losses.tell(self.client, since=self.generation)
+        return final
+
+
+async def _quietly(work: Any) -> None:
+    with contextlib.suppress(asyncio.TimeoutError):
+        await work

@@ -1,0 +1,187 @@
+"""Runs one request's calls on the process's envs, and writes a row of the reply for each."""
+
+from __future__ import annotations
+
+import os
+import sys
+from bisect import bisect_left
+from collections.abc import Sequence
+from time import monotonic_ns
+from typing import Any, Protocol
+
+from simd.worker import carry, counters, faults, notices
+from simd.worker.attributes import Attributes
+from simd.worker.counters import EPISODES, FIRST_BUCKET, LATENCY_BOUNDS, RESETS, STEP_NANOSECONDS
+from simd.worker.preview.frames import Frames
+from simd_client.wire import ops
+from simd_client.wire.columns import Block, ReplyWriter
+from simd_client.wire.control import Message
+from simd_client.wire.memory import OP, PLACE, STARTED
+from simd_client.wire.ops import BEGAN, ENDED, RAISED, RESET, STEP, STEP_AND_RESET, STEPPED, STEPPING, VALUE
+
+_BOUNDS_NANOSECONDS = [int(bound * 1e9) for bound in LATENCY_BOUNDS]
+_UNCOUNTED = memoryview(bytearray(8 * counters.CELLS)).cast("q")
+
+
+class Process(Protocol):
+    """What the runner needs of the worker that it runs in."""
+
+    def leave_will(self) -> None:
+        """Keeps the rows so far from dying with the process."""
+
+    def recycle_cause(self) -> str | None: ...
+    def retire(self, cause: str) -> None: ...
+    def report_renderer(self) -> None: ...
+
+
+class HostedEnv:
+    def __init__(self, env: Any, place: int, spec: Message, cells: memoryview) -> None:
+        self.env, self.place = env, place
+        self.counts = counters.cells_of(cells, place)
+        self.attributes = Attributes(env, spec["allowed"])
+        self.frames = Frames(env, spec)
+        self.over = False
+        """Its episode has ended, or its reset has failed."""
+        self.note: dict[str, str] | None = None
+        """For the next reset's info["simd"]."""
+
+    def reset(self, arguments: dict[str, Any] | None) -> tuple[Any, Any]:
+        self.over = True
+        observation, info = self.env.reset(**{"seed": None, "options": None, **(arguments or {})})
+        self.over, self.frames.observation, self.frames.was_reset = False, observation, True
+        if self.note:
+            info, self.note = {**info, "simd": self.note}, None
+        return observation, info
+
+    def state(self, _: object) -> dict[str, Any]:
+        return {"carry": carry.save(self.env), "note": self.note}
+
+    def answer(self, op: int, argument: Any) -> Any:
+        if op == ops.RENDER:
+            return self.frames.render()
+        if op == ops.GET:
+            return self.attributes.get(argument)
+        if op == ops.SET:
+            return self.attributes.set(*argument)
+        if op == ops.CALL:
+            return self.attributes.call(*argument)
+        if op != ops.RESTORE:
+            raise ValueError(f"unknown op {op}")
+        self.note = argument["note"]
+        return carry.restore(self.env, argument["carry"]) if "carry" in argument else None
+
+
+class EnvRunner:
+    def __init__(self, envs: list[Any], spec: Message, cells: memoryview, reply: ReplyWriter, process: Process) -> None:
+        self.envs = [HostedEnv(env, place, spec, cells) for place, env in enumerate(envs)]
+        self._spec, self._cells, self._reply, self._process = spec, cells, reply, process
+        self._by_row: dict[int, HostedEnv] = {}
+        self._pid = os.getpid()
+
+    def name_rows(self, rows: Sequence[int]) -> None:
+        """Takes the indices by which a new client knows the envs."""
+        self._by_row = dict(zip(rows, self.envs))
+
+    def run(self, blocks: Sequence[Block], flags: int) -> None:
+        for block in blocks:
+            try:
+                calls = list(zip(block.rows, block.values()))
+            except ValueError as error:
+                for row in block.rows:
+                    self._fail(row, error)
+                continue
+            if block.code in STEPPING:
+                self._step(block.code, calls, flags)
+            elif block.code == RESET:
+                self._reset(calls, flags)
+            else:
+                op = block.code
+                self._each(op, calls, VALUE, lambda hosted, argument: hosted.answer(op, argument))  # noqa: B023
+                self._process.report_renderer()
+            self._reply.close_blocks()
+        while notices.pending:
+            self._reply.add(ops.NOTICE, blocks[0].rows[0], notices.pending.popleft())
+
+    def _step(self, op: int, calls: list[tuple[int, Any]], flags: int) -> None:
+        cells, add, envs, pid = self._cells, self._reply.add, self._by_row, self._pid
+        resets, replaying = [], flags & ops.REPLAYING
+        cells[STARTED], cells[OP] = monotonic_ns(), STEP
+        for row, action in calls:
+            hosted = envs[row]
+            if hosted.over and op != STEP:
+                resets.append((row, None))
+                continue
+            cells[PLACE] = hosted.place
+            cells[STARTED] = started = monotonic_ns()
+            try:
+                observation, reward, terminated, truncated, info = hosted.env.step(action)
+                if os.getpid() != pid:
+                    end_forked_child()
+                elapsed, counts = monotonic_ns() - started, _UNCOUNTED if replaying else hosted.counts
+                counts[STEP_NANOSECONDS] += elapsed
+                counts[FIRST_BUCKET + bisect_left(_BOUNDS_NANOSECONDS, elapsed)] += 1
+                hosted.frames.observation = observation
+                try:
+                    over = bool(terminated or truncated)
+                except ValueError:  # One flag per agent: pass it on, as a local env would.
+                    over = False
+                add(ENDED if over else STEPPED, row, (observation, reward, terminated, truncated, info))
+            except Exception as error:
+                self._fail(row, error)
+                continue
+            if over:
+                hosted.over = True
+                counts[EPISODES] += 1
+                if op == STEP_AND_RESET:
+                    resets.append((row, None))
+        if resets:
+            if op == STEP_AND_RESET:
+                self._process.leave_will()
+            self._reset(resets, flags)
+
+    def _reset(self, calls: Sequence[tuple[int, Any]], flags: int) -> None:
+        cause = None
+        # A neighbour in the middle of an episode can move to a new process only by a replay.
+        movable = len(calls) == len(self.envs) or flags & ops.JOURNALING
+        if self._spec["recycles"] and movable and not flags & ops.REPLAYING:
+            self._cells[STARTED], self._cells[OP] = monotonic_ns(), RESET
+            cause = self._process.recycle_cause()
+        if cause:
+            for row, _ in calls:
+                self._by_row[row].note = {"reason": "recycled", "message": cause}
+        if cause or flags & (ops.JOURNALING | ops.REPLAYING) == ops.JOURNALING:
+            self._each(RESET, calls, ops.STATE, HostedEnv.state)
+        if cause:
+            self._process.retire(cause)
+        self._each(RESET, calls, BEGAN, HostedEnv.reset)
+        for row, _ in () if flags & ops.REPLAYING else calls:
+            self._by_row[row].counts[RESETS] += not self._by_row[row].over
+        self._process.report_renderer()
+
+    def _each(self, op: int, calls: Sequence[tuple[int, Any]], status: int, method: Any) -> None:
+        cells = self._cells
+        self._reply.close_blocks()
+        for row, argument in calls:
+            hosted = self._by_row[row]
+            cells[STARTED], cells[PLACE], cells[OP] = monotonic_ns(), hosted.place, op
+            try:
+                result = method(hosted, argument)
+                if os.getpid() != self._pid:
+                    end_forked_child()
+                self._reply.add(status, row, result)
+            except Exception as error:
+                if status == ops.STATE:  # The reset can do without.
+                    notices.warn_trainer(f"env {row}'s state could not be saved: {faults.summarize(error, self._spec)}")
+                else:
+                    self._fail(row, error)
+
+    def _fail(self, row: int, error: Exception) -> None:
+        if os.getpid() != self._pid:
+            end_forked_child()
+        self._reply.add(RAISED, row, faults.serialize(error, self._spec))
+
+
+def end_forked_child() -> None:
+    """A child that an env forked, and let return, would answer in the worker's place."""
+    print("simd ended a process that the env forked, because it returned into the worker", file=sys.stderr)
+    os._exit(1)
