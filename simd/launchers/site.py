@@ -48,6 +48,7 @@ class Site:
     scratch: Scratch
     gpu: Gpu | None
     gpu_count: int
+    """The host's NVIDIA cards, with those that the daemon may not use."""
     known_names: list[str]
     start: Callable[[Command], Process]
     """Starts a helper. It is measured with the instance and ends with it, and its exit fails the instance."""

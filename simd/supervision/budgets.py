@@ -3,12 +3,14 @@
 import textwrap
 from collections import Counter, OrderedDict
 from collections.abc import Collection
+from dataclasses import replace
 
 from simd.config.models import EnvConfig, Resources
 from simd.errors import SpawnFailed
 from simd.host.gpu import Gpu
 from simd.host.memory import read_memory
 from simd.host.sampler import Sampler
+from simd.launchers.gl import is_software
 from simd.supervision.policy.admission import GpuRoom, Need, Room
 from simd.supervision.spawn_request import Blueprint
 from simd.supervision.worker_group import WorkerGroup
@@ -16,10 +18,18 @@ from simd_client.units import format_size
 
 # No Python worker with NumPy takes less, so an env that has never been measured reserves this.
 _SMALLEST_NEED = Need(ram=20 * 10**6)
+# For a GL context and a small scene, until one has been measured.
+_FIRST_FRAME_VRAM = 200 * 10**6
 _HEADROOM = 1.1
 _REMEMBERED_KINDS = 1024
 # Later growth is a leak, and no guide to what the next instance will need.
 _LEARNING_RESETS = 2
+
+
+def _means_to_draw(blueprint: Blueprint) -> bool:
+    """Some clients set a render mode on every env, though few of those ever draw."""
+    env, request = blueprint.env, blueprint.request
+    return not request.prefer_rgb_array or bool(env.pixels) or "render_mode" in {**env.kwargs, **request.kwargs}
 
 
 class Ledger:
@@ -47,6 +57,8 @@ class Ledger:
         if not named:
             valid = ", ".join(f"{gpu.index} ({gpu.name})" for gpu in self.gpus)
             none = 'it has no NVIDIA GPU to choose. Use gpu = "auto", or "any" for another make'
+            if why := self._sampler.gpus.withheld.get(env.gpu) if isinstance(env.gpu, int) else None:
+                raise SpawnFailed(f"GPU {env.gpu} cannot be used: {why}. The daemon has {valid or 'no other'}")
             raise SpawnFailed(f"there is no GPU {env.gpu} on this host: {f'choose from {valid}' if valid else none}")
         return named
 
@@ -65,15 +77,23 @@ class Ledger:
         launch, usage = group.current, group.usage
         if launch is None or launch.sample is None or launch.sample.is_rough:
             return
-        if usage.ram and group.counts.resets <= _LEARNING_RESETS * len(group.ids):
-            known = self._learned.pop(group.kind, Need(0))
-            ram, vram = (
-                int((usage.ram + launch.expected_growth * len(group.ids)) * _HEADROOM),
-                int((usage.vram.bytes or 0) * _HEADROOM),
-            )
-            self._learned[group.kind] = Need(max(known.ram, ram), max(known.vram, vram))
-            if len(self._learned) > _REMEMBERED_KINDS:
-                self._learned.popitem(last=False)
+        resets, young = group.counts.resets, _LEARNING_RESETS * len(group.ids)
+        # An env may draw its first frame in any episode, as for a video now and then.
+        if not usage.ram or resets > young + (launch.first_frame_resets or 0):
+            return
+        known = self._learned.pop(group.kind, Need(0))
+        ram = int((usage.ram + launch.expected_growth * len(group.ids)) * _HEADROOM) if resets <= young else 0
+        vram = int((usage.vram.bytes or 0) * _HEADROOM)
+        draws_on_card = group.gpu is not None and launch.renderer is not None and not is_software(launch.renderer)
+        if draws_on_card and vram and launch.first_frame_resets is not None:
+            new = Need(ram, vram if known.vram_is_allowance else max(known.vram, vram))
+        elif draws_on_card and not known.vram and _means_to_draw(group.blueprint):
+            new = Need(ram, vram + _FIRST_FRAME_VRAM * len(group.ids), vram_is_allowance=True)
+        else:
+            new = replace(known, vram=max(known.vram, vram))
+        self._learned[group.kind] = replace(new, ram=max(known.ram, ram or _SMALLEST_NEED.ram))
+        if len(self._learned) > _REMEMBERED_KINDS:
+            self._learned.popitem(last=False)
 
     def reserved(self, group: WorkerGroup) -> Need:
         return self.need(group.blueprint.env, group.kind, len(group.ids))

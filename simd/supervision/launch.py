@@ -12,7 +12,7 @@ from typing import Any
 
 from simd.errors import SpawnFailed
 from simd.host.cgroups import Cgroup
-from simd.host.gpu import Gpu
+from simd.host.gpu import Gpu, Vram
 from simd.host.logs import Log
 from simd.host.process import Command, Process
 from simd.host.sampler import Sample
@@ -73,6 +73,8 @@ class Launch:
         self.descriptions: list[str] = []
         self.renderer: str | None = None
         self.expected_growth = 0
+        self.first_frame_resets: int | None = None
+        """How many resets there had been when the worker first drew."""
         self.sample: Sample | None = None
         self.has_replayed = False
         self._cgroup: Cgroup | None = None
@@ -139,10 +141,11 @@ class Launch:
             cwd=blueprint.cwd,
             scratch=self._scratch,
             gpu=self._gpu,
-            gpu_count=len(self._services.sampler.gpus.gpus),
+            gpu_count=self._services.sampler.gpus.installed,
             known_names=blueprint.known_names,
             start=lambda command: self._start_helper(command, site),
             defer=self._defer,
+            templates=self._services.templates,
             warn=self.channel.warn_trainer,
         )
         plan = await blueprint.launcher.prepare(env, site)
@@ -238,11 +241,11 @@ class Launch:
 
     def _check_renderer(self, found: Message) -> None:
         self.renderer, self.expected_growth = found["renderer"], 0
+        self.first_frame_resets = self.channel.counts(range(len(self._ids))).resets
         elsewhere = self._gpu and (found["uuid"] or found["pci"]) and not self._gpu.is_card(found["uuid"], found["pci"])
-        if gl.requires_gpu(self._blueprint.env) and (elsewhere or gl.is_software(found["renderer"])):
-            self.condemn(
-                Reason.WRONG_GPU, f"asked for gpu = {self._blueprint.env.gpu!r}, but renders on {self.renderer}"
-            )
+        env, in_software = self._blueprint.env, gl.is_software(found["renderer"])
+        if (gl.requires_gpu(env) and (elsewhere or in_software)) or (env.gpu == "none" and not in_software):
+            self.condemn(Reason.WRONG_GPU, f"asked for gpu = {env.gpu!r}, but renders on {self.renderer}")
 
     async def _consider_recycling(self, resets: int) -> None:
         env, cause = self._blueprint.env, None
@@ -259,6 +262,9 @@ class Launch:
 
     def take(self, sample: Sample) -> Sample:
         """Records the sampler's figures, with the kernel's own for RAM where there is a cgroup."""
+        unreadable = self._gpu and self._services.sampler.gpus.unreadable.get(self._gpu.index)
+        if unreadable and sample.vram.bytes == 0:
+            sample = replace(sample, vram=Vram(None, unreadable))
         charged = self._cgroup.ram() if self._cgroup else None
         self.sample = replace(sample, ram=charged, is_rough=False) if charged else sample
         return self.sample

@@ -1,5 +1,6 @@
 """GPU logic against stand-ins for NVML and EGL, and against a real card where there is one."""
 
+import contextlib
 import importlib.util
 import json
 import os
@@ -39,7 +40,10 @@ def two_cards(folder, **environ):
     env = {"factory": "gpu_users:Renderer", "path": [str(ENVS), str(STANDINS)]}
     env["python"] = str(STANDINS / "python-with-two-cards")
     own = {"PYTHONPATH": str(STANDINS), "FAKE_NVML": str(folder), "XDG_CACHE_HOME": str(folder / "cache")}
-    return {"config": {"envs": {"renderer": env}}, "environ": {**own, "REAL_PYTHON": sys.executable, **environ}}
+    return {
+        "config": {"envs": {"renderer": env, "late": {**env, "factory": "gpu_users:LateRenderer"}}},
+        "environ": {**own, "REAL_PYTHON": sys.executable, **environ},
+    }
 
 
 @pytest.fixture(scope="module")
@@ -75,13 +79,44 @@ def test_a_job_keeps_to_its_card_and_pays_once_for_finding_it_broken(start_daemo
                 "2",
             )
     assert (tmp_path / "draws").read_text() == "12"
-    with pytest.raises(simd_client.SpawnFailed, match=r"no GPU 1 .*choose from 0 \(Card A\)$"):
+    with pytest.raises(
+        simd_client.SpawnFailed, match=r"GPU 1 cannot be used: .*CUDA_VISIBLE_DEVICES.* has 0 \(Card A\)"
+    ):
         daemon.make("renderer", gpu=1)
 
 
 def test_gpu_none_draws_in_software_even_where_only_egl_works(daemon):
     with daemon.make("renderer", gpu="none", lands_on=0, start_mb=0) as env:
         assert (env.environ()["MUJOCO_EGL_DEVICE_ID"], env.environ()["LIBGL_ALWAYS_SOFTWARE"]) == ("2", "1")
+
+
+def test_an_env_that_reaches_a_card_despite_gpu_none_is_ended(daemon):
+    with daemon.make("late", gpu="none", lands_on=0, render_mode="rgb_array") as env:
+        env.reset()
+        with contextlib.suppress(simd_client.SimdError):
+            env.render()
+        ending = daemon.wait_for(env.instance_id, state="failed")["last_exit"]
+        assert "asked for gpu = 'none', but renders on Card" in ending["message"]
+
+
+def test_vram_is_reserved_for_a_first_frame_and_learned_from_it_in_any_episode(daemon):
+    with daemon.make("late", render_mode="rgb_array") as env:
+        assert daemon.admin.instance(env.instance_id)["reserved_vram_bytes"] == 200 * MB
+        for _ in range(5):
+            env.reset()
+        env.render()
+        daemon.wait_for(env.instance_id, reserved_vram_bytes=550 * MB)
+
+
+def test_a_card_of_unknown_size_has_no_room_and_one_that_lists_nothing_is_not_empty(daemon, nvml):
+    for fault in ("sizeless-0", "unlisted-0"):
+        (nvml / fault).touch()
+    wait_until(lambda: daemon.admin.status()["gpus"][0]["total_bytes"] is None)
+    blind, seen = daemon.admin.spawn("renderer", gpu=0, vram=0) + daemon.admin.spawn("renderer", vram="1GB")
+    assert (seen["gpu"], seen["vram_bytes"]) == (1, 50 * MB)
+    assert blind["vram_bytes"] is None and "NVML failed on GPU 0" in blind["vram_unknown_reason"]
+    with pytest.raises(simd_client.NoCapacity, match=r"unknown on GPU 0.*resources\.vram"):
+        daemon.admin.spawn("renderer", gpu=0, vram="1GB")
 
 
 def test_instances_go_where_there_is_most_room_and_no_further(daemon, nvml):

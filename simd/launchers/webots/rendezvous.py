@@ -2,6 +2,7 @@
 
 Webots keeps its sockets in the instance's private temp folder. Whatever must be in /tmp is only a link to
 that, made with `Scratch.link_from`, which replaces nothing and is swept even after the daemon is killed.
+The one exception is in leftovers.py.
 """
 
 import asyncio

@@ -12,12 +12,14 @@ class Need:
 
     ram: int
     vram: int = 0
+    vram_is_allowance: bool = False
+    """It stands in for a first frame that has not been measured."""
 
 
 @dataclass(frozen=True)
 class GpuRoom:
     vram: int | None
-    """None if the card does not say."""
+    """None if the card does not say, which counts as no room."""
     instances: int
 
 
@@ -44,19 +46,25 @@ def place(
         return Shortfall("ram", _lacking("RAM", need.ram, count, f"{format_size(max(room.ram, 0))} is free"))
     if not candidates:
         return [None] * count
-    free = {index: float("inf") if (vram := room.gpus[index].vram) is None else vram for index in candidates}
+    free = {index: room.gpus[index].vram or 0 for index in candidates}
     load = {index: room.gpus[index].instances for index in candidates}
     chosen: list[int | None] = []
     for _ in range(count):
         # Envs that have taken no VRAM yet would all pile onto whichever card is a few bytes ahead.
         best = max(candidates, key=lambda i: (free[i], -load[i]) if need.vram else (-load[i], free[i]))
         if need.vram > max(free[best], 0):
-            rooms = ", ".join(f"{format_size(max(room.gpus[i].vram or 0, 0))} on GPU {i}" for i in candidates)
+            rooms = ", ".join(_free_on(index, room.gpus[index].vram) for index in candidates)
             return Shortfall("vram", _lacking("VRAM", need.vram, count, f"free: {rooms}"))
         free[best] -= need.vram
         load[best] += 1
         chosen.append(best)
     return chosen
+
+
+def _free_on(index: int, vram: int | None) -> str:
+    if vram is None:
+        return f"unknown on GPU {index}, which does not tell its size (set resources.vram)"
+    return f"{format_size(max(vram, 0))} on GPU {index}"
 
 
 def _lacking(resource: str, each: int, count: int, free: str) -> str:

@@ -40,6 +40,22 @@ def test_a_proto_that_cannot_be_downloaded_is_named_with_the_mend(serve, release
         serve(world=project(tmp_path, text + "Wall {\n}\n")).make("w")
 
 
+@newest
+def test_other_errors_reach_the_trainer_as_warnings(serve, release, tmp_path):
+    world = project(tmp_path, WORLD.read_text().replace('name "floor"', 'name "floor"\n  colour 1'))
+    warning = r"Webots reports: .*Skipped unknown 'colour' field"
+    with pytest.warns(simd_client.SimdWarning, match=warning), serve(world=world).make("w") as env:
+        assert env.reset(seed=0)[0].any()
+
+
+@releases("R2022a", since="R2020b", before="R2022b")
+def test_a_webots_that_would_print_nothing_is_warned_of(serve, release, tmp_path):
+    world = project(tmp_path, WORLD.read_text())
+    (tmp_path / "worlds/.beacon.wbproj").unlink()
+    with pytest.warns(simd_client.SimdWarning, match="has no console"), serve(world=world).make("w") as env:
+        env.reset(seed=0)
+
+
 def test_no_flood_or_split_hides_a_line_and_warnings_are_few():
     warnings, faults = [], []
     console = Console(SimpleNamespace(output=SimpleNamespace(own=Log()), condemn=faults.append), 1, warnings.append)
@@ -74,10 +90,14 @@ def test_an_idle_webots_is_stopped_and_any_call_wakes_it(shared, release):
     with shared.make(release, step_timeout=30) as env:
         fresh, _ = env.reset(seed=0)
         webots = simulator_of(env)
-        for call in (lambda: env.step(FORWARD), lambda: env.state_in_a_call(webots.pid)):
+
+        def once_stopped(call, *arguments):
             wait_until(lambda: webots.status() == psutil.STATUS_STOPPED)
-            result = call()
-        assert result != "T"
+            return call(*arguments)
+
+        assert once_stopped(env.step, FORWARD)[1] > 0
+        # On a busy host it may have been stopped again before the env has looked.
+        assert any(once_stopped(env.state_in_a_call, webots.pid) != "T" for _ in range(3))
         assert (env.reset(seed=0)[0] == fresh).all()
         wait_until(lambda: webots.status() == psutil.STATUS_STOPPED)
     wait_until_gone([webots])
@@ -107,6 +127,15 @@ def test_the_project_is_left_as_it_was_and_nothing_stays_in_shared_memory_or_tmp
     wait_until_gone([webots])
     wait_until(lambda: not tmp.exists() and not list(Path("/dev/shm").glob(f"snap.webots.*_{webots.pid}_*")))
     assert {path: path.read_bytes() for path in tmp_path.glob("worlds/*")} == before and len(before) == 2
+
+
+@newest
+def test_a_webots_that_logs_its_performance_quits_in_order_though_it_was_stopped(serve, release, tmp_path):
+    world, layout = project(tmp_path, WORLD.read_text()), tmp_path / "worlds/.beacon.wbproj"
+    with serve(world=world, flags=[f"--log-performance={tmp_path}/log"]).make("w") as env:
+        webots = simulator_of(env)
+        wait_until(lambda: webots.status() == psutil.STATUS_STOPPED)
+    wait_until(lambda: release in layout.read_text(), what="the sign of an orderly exit")
 
 
 def test_the_doctor_names_missing_libraries(tmp_path):

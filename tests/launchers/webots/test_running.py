@@ -122,6 +122,7 @@ def test_a_robot_is_chosen_by_a_name_that_needs_encoding_or_hashing(serve, relea
             assert env.robot_name() == robot_name
 
 
+@pytest.mark.filterwarnings("ignore:.*As root")
 @releases("R2025a", since="R2022b")
 def test_preferences_are_a_private_copy_that_admits_only_this_host_and_fixes_the_quality(serve, release, tmp_path):
     name = f"Cyberbotics/Webots-{release}.conf"

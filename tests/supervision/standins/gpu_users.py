@@ -7,6 +7,8 @@ from pathlib import Path
 
 from probes import Counter
 
+from simd.worker.building import graphics
+
 
 class Renderer(Counter):
     def __init__(self, start_mb=50, leak_mb=0, lands_on=None, lists="graphics"):
@@ -25,3 +27,19 @@ class Renderer(Counter):
         if self.leak_mb:
             self.take(self.mb + self.leak_mb)
         return super().reset(**kwargs)
+
+
+class LateRenderer(Renderer):
+    """Like a MuJoCo env, it has no GL context and no VRAM until its first frame."""
+
+    metadata = {"render_modes": ["rgb_array"]}
+
+    def __init__(self, render_mode=None, **kwargs):
+        super().__init__(**kwargs)
+        self.render_mode = render_mode
+        Path(os.environ["FAKE_NVML"], f"{self.child.pid}.json").unlink()
+        graphics.will_draw = lambda env: True
+
+    def render(self):
+        self.take(500)
+        graphics.current_renderer = lambda: {"renderer": "Card", "uuid": None, "pci": None}

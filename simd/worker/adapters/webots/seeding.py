@@ -6,6 +6,8 @@ import functools
 import zlib
 from typing import Any, Callable
 
+from simd.worker.notices import warn_trainer
+
 _SEEDS = 2**31
 
 
@@ -16,11 +18,18 @@ def seed_world_at_resets(env: Any, robot: Callable[[], Any]) -> None:
     def seeded(*args: Any, **kwargs: Any) -> Any:
         seed = kwargs.get("seed")
         number: Any = _following_seed(env) if seed is None else seed
-        if hasattr(number, "__index__") and (field := _seed_field(robot())):
+        if hasattr(number, "__index__") and (field := _seed_field(robot())) is not None:
             field.setSFInt32(int(number) % _SEEDS)
+        elif seed is not None:
+            _warn_once()
         return reset(*args, **kwargs)
 
     vars(env)["reset"] = seeded  # A wrapper would show among the env's layers.
+
+
+@functools.cache
+def _warn_once() -> None:
+    warn_trainer("The seed does not reach Webots' sensor noise or physics, because the env has no Supervisor.")
 
 
 def _following_seed(env: Any) -> int | None:
