@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Sequence
 from simd.errors import SetupError
 from simd.host.control_socket import ControlSocket
 from simd.serving.identity import Identity
+from simd.serving.strangers import Pass, accept_strangers
 from simd.supervision.losses import loss_event
 from simd.supervision.manager import Manager
 from simd.supervision.worker_group import WorkerGroup
@@ -16,15 +17,14 @@ from simd_client.wire import control, link
 from simd_client.wire.reasons import Reason
 
 _HANDSHAKE_SECONDS = 10.0
-_MOST_STRANGERS = 256
 # A client that has just closed may not have been noticed yet.
 _HANDOVER_SECONDS = 1.0
 
 
 class _Caller:
-    def __init__(self, sock: socket.socket, board: "_Switchboard") -> None:
+    def __init__(self, sock: socket.socket, visitor: Pass, board: "_Switchboard") -> None:
         self.owner = ""
-        self._board = board
+        self._board, self._visitor, self._trusted = board, visitor, False
         self._groups: dict[str, WorkerGroup] = {}
         self._rows: dict[str, list[int]] = {}
         self._loop = asyncio.get_running_loop()
@@ -42,7 +42,7 @@ class _Caller:
 
     def _hear(self, message: control.Message) -> None:
         try:
-            if self in self._board.strangers:
+            if not self._trusted:
                 self._authenticate(message)
             elif message["op"] == "attach":
                 rows, generation = [int(row) for row in message.get("rows", [0])], int(message.get("generation", 0))
@@ -59,7 +59,8 @@ class _Caller:
         elif tokens.matches(message["token"], identity.token):
             self.owner = str(message["owner"])
             self._timer.cancel()
-            del self._board.strangers[self]
+            self._trusted = True
+            self._visitor.hand_in()
         else:
             self.close()
 
@@ -85,7 +86,7 @@ class _Caller:
 
     def _on_close(self) -> None:
         self._timer.cancel()
-        self._board.strangers.pop(self, None)
+        self._visitor.hand_in()
         self._board.callers.discard(self)
         for group in self._groups.values():
             group.detach(self)
@@ -95,22 +96,9 @@ class _Switchboard:
     def __init__(self, manager: Manager, identity: Identity) -> None:
         self.manager, self.identity = manager, identity
         self.callers: set[_Caller] = set()
-        self.strangers: dict[_Caller, None] = {}
-        """Callers that have not shown the token yet, oldest first."""
 
-    async def accept(self, listener: socket.socket) -> None:
-        while True:
-            try:
-                sock, _ = await asyncio.get_running_loop().sock_accept(listener)
-            except OSError:  # Out of descriptors, for now.
-                await asyncio.sleep(0.5)
-                continue
-            if len(self.strangers) >= _MOST_STRANGERS:
-                next(iter(self.strangers)).close()
-            caller = _Caller(sock, self)
-            self.callers.add(caller)
-            self.strangers[caller] = None
-            await asyncio.sleep(0)
+    def greet(self, sock: socket.socket, visitor: Pass) -> None:
+        self.callers.add(_Caller(sock, visitor, self))
 
 
 @contextlib.asynccontextmanager
@@ -123,9 +111,8 @@ async def serve_switchboard(manager: Manager, identity: Identity) -> AsyncIterat
         except OSError as error:
             raise SetupError(f"cannot listen on {identity.socket}: {error.strerror}") from None
         listener.listen(1024)
-        listener.setblocking(False)
         board = _Switchboard(manager, identity)
-        accepting = asyncio.create_task(board.accept(listener))
+        accepting = asyncio.create_task(accept_strangers(listener, board.greet))
         try:
             yield
         finally:

@@ -11,7 +11,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from simd.serving.rest.leases import Lease
 from simd.serving.rest.problems import error_response
-from simd.serving.rest.strangers import Pass
+from simd.serving.strangers import Pass
 
 _STALL_SECONDS = 15.0
 _PEER_SECONDS = 60.0

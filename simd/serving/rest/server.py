@@ -14,7 +14,7 @@ from starlette.types import ASGIApp
 from simd.config.models import Server
 from simd.errors import SetupError
 from simd.serving.rest.connections import Connection
-from simd.serving.rest.strangers import Pass, Strangers
+from simd.serving.strangers import Pass, accept_strangers
 
 _HANDSHAKE_SECONDS = 10.0
 
@@ -33,22 +33,16 @@ class _Door:
         self._greetings: set[asyncio.Task[None]] = set()
 
     async def accept(self, listener: socket.socket) -> None:
-        loop, strangers = asyncio.get_running_loop(), Strangers()
-        listener.setblocking(False)
         try:
-            while True:
-                try:
-                    sock, _ = await loop.sock_accept(listener)
-                except OSError:  # Out of descriptors, for now.
-                    await asyncio.sleep(0.1)
-                    continue
-                greeting = asyncio.create_task(self._greet(sock, await strangers.admit(sock)))
-                self._greetings.add(greeting)
-                greeting.add_done_callback(self._greetings.discard)
-                await asyncio.sleep(0)
+            await accept_strangers(listener, self._welcome)
         finally:
             for greeting in self._greetings:
                 greeting.cancel()
+
+    def _welcome(self, sock: socket.socket, visitor: Pass) -> None:
+        greeting = asyncio.create_task(self._greet(sock, visitor))
+        self._greetings.add(greeting)
+        greeting.add_done_callback(self._greetings.discard)
 
     async def _greet(self, sock: socket.socket, visitor: Pass) -> None:
         server = self._server

@@ -5,13 +5,20 @@ import socket
 
 import pytest
 
-from simd.serving.rest.strangers import MOST_STRANGERS
+from simd.serving.strangers import MOST_STRANGERS
 from simd_client.wire import control
 from tests.serving.rest import wire
+from tests.support.daemon import Daemon
 from tests.support.waiting import wait_until
 
 COUNTER = "probes:Counter-v0"
 CROWD = MOST_STRANGERS + 150
+
+
+@pytest.fixture(scope="module")
+def secure(tmp_path_factory, certificates):
+    with Daemon(tmp_path_factory.mktemp("d"), {"server": {"tls_certificate": certificates.both}}) as daemon:
+        yield daemon
 
 
 def still_open(sockets):
@@ -26,8 +33,8 @@ def dial_unix(daemon):
 
 
 @pytest.mark.parametrize("door", ["http", "tls", "unix"])
-def test_a_crowd_of_strangers_is_bounded_and_keeps_no_client_out(start_daemon, certificates, door):
-    daemon = start_daemon({"server": {"tls_certificate": certificates.both}} if door == "tls" else {})
+def test_a_crowd_of_strangers_is_bounded_and_keeps_no_client_out(daemon, secure, certificates, door):
+    daemon = secure if door == "tls" else daemon
     half_a_greeting = {"http": b"GET /healthz HTT", "tls": b"\x16\x03\x01\x02\x00\x01", "unix": b'{"nonce": "x"}'}[door]
     with contextlib.ExitStack() as stack:
         earlier = stack.enter_context(daemon.make(COUNTER, ca_file=certificates.ca))
@@ -43,8 +50,7 @@ def test_a_crowd_of_strangers_is_bounded_and_keeps_no_client_out(start_daemon, c
         assert earlier.step(1)[1] == 1.0
 
 
-def test_stalled_connections_are_ended_on_every_port_but_an_idle_lease_is_not(start_daemon, certificates):
-    daemon, secure = start_daemon(), start_daemon({"server": {"tls_certificate": certificates.both}})
+def test_stalled_connections_are_ended_on_every_port_but_an_idle_lease_is_not(daemon, secure):
     with contextlib.ExitStack() as stack:
         idle = stack.enter_context(daemon.make(COUNTER, transport="grpc"))
         idle.reset()
