@@ -15,6 +15,7 @@ from simd_client.units import format_size
 from simd_client.wire.limits import MAX_DEPTH, MAX_NODES
 
 MAX_BODY_BYTES = 64 * 10**6
+_MOST_KEYS = 2**17
 _MOST_FIELDS = 100
 _MOST_ENTRIES = 10_000
 _STALL_SECONDS = 30.0
@@ -53,6 +54,8 @@ def _check_json(body: bytes) -> None:
     # Counted before parsing, which takes some thirty times the memory for a body of tiny values.
     if sum(map(body.count, (b",", b"[", b"{"))) > MAX_NODES:
         raise TooLarge(f"the body has over {MAX_NODES:,} values; send large arrays in packed_kwargs")
+    if body.count(b":") > _MOST_KEYS:
+        raise TooLarge(f"the body has over {_MOST_KEYS:,} keys; send large mappings in packed_kwargs")
     try:
         level = [pydantic_core.from_json(body)]
     except ValueError as error:
