@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from simd_client.daemons.address import list_addresses
 from simd_client.daemons.host import Host
@@ -55,6 +55,16 @@ class Admin:
 
     def kill(self, instance_id: str) -> Json:
         return dict(self._host.request("DELETE", instance_path(instance_id), patient=True))
+
+    def kill_trainer(self, trainer_id: str) -> list[Json]:
+        """Ends all the live instances whose `trainer` has this id, given in full."""
+        path = f"/v1/trainers/{quote(trainer_id, safe='') or '%20'}"
+        return list(self._host.request("DELETE", path, patient=True)["instances"])
+
+    def events(self, limit: int = 100, faults: bool = False, instance: str = "", trainer: str = "") -> list[Json]:
+        """Newest first, with those from before the daemon last started."""
+        query = urlencode({"limit": limit, "faults": faults, "instance": instance, "trainer": trainer})
+        return list(self._get(f"/v1/events?{query}")["events"])
 
     def logs(self, instance_id: str) -> str:
         return self.read_log(instance_id)[0]

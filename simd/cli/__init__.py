@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from simd.cli import check, demo, demos, doctor, instances, serve, service, status
+from simd.cli import check, demo, demos, doctor, events, instances, serve, service, status
 from simd.cli.common import reports_errors
 from simd_client import __version__
 
@@ -34,6 +34,7 @@ for _command in (
     status.ps,
     status.status,
     status.top,
+    events.events,
     instances.logs,
     instances.snapshot,
     instances.restart,

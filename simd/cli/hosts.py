@@ -16,6 +16,11 @@ _Answer = TypeVar("_Answer")
 ENDED = ("stopped", "failed")
 
 
+def trainer_of(instance: Json) -> Json:
+    """An older daemon names none."""
+    return instance.get("trainer") or {"id": "unknown"}
+
+
 class Hosts:
     def __init__(self, address: str | None) -> None:
         try:
@@ -43,6 +48,9 @@ class Hosts:
     def label(self, admin: Admin, instance: Json) -> Json:
         return {"host": admin.address, **instance} if self.several else instance
 
+    def joined(self, lists: dict[Admin, list[Json]]) -> list[Json]:
+        return [self.label(admin, item) for admin, items in lists.items() for item in items]
+
     def roomiest(self) -> Admin:
         if not self.several:
             return self.admins[0]
@@ -53,6 +61,15 @@ class Hosts:
         """Learns, once, which host has which instance."""
         if self.several and not self._known:
             self._known = self.ask(lambda admin: admin.instances(all=True))
+
+    def holders_of_trainer(self, trainer_id: str) -> list[Admin]:
+        if not self.several:
+            return self.admins
+        lists = self.ask(Admin.instances)
+        holders = [admin for admin, live in lists.items() if trainer_id in (trainer_of(one)["id"] for one in live)]
+        if not holders:
+            raise NotFound(f"no live instance has the trainer {trainer_id[:80]!r}; `simd ps` lists them")
+        return holders
 
     def holder_of(self, prefix: str) -> Admin:
         """The daemon with the one instance whose id starts so. As on one host, live instances come first."""

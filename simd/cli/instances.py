@@ -118,12 +118,29 @@ def restart(instance_id: InstanceArgument, address: AddressOption = None, as_jso
 
 
 def kill(
-    instance_ids: Annotated[list[str], typer.Argument(metavar="ID...", help="Ids, or the start of each.")],
+    instance_ids: Annotated[
+        list[str] | None, typer.Argument(metavar="ID...", help="Ids, or the start of each.")
+    ] = None,
+    trainer: Annotated[
+        str | None, typer.Option(metavar="ID", help="All of this trainer's, as `simd ps` names it.")
+    ] = None,
     address: AddressOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """End instances for good."""
-    hosts, killed = Hosts(address), []
+    if bool(instance_ids) == bool(trainer):
+        raise typer.BadParameter("name either instances or a --trainer")
+    hosts = Hosts(address)
+    if trainer:
+        _show(
+            hosts.joined({admin: admin.kill_trainer(trainer) for admin in hosts.holders_of_trainer(trainer)}), as_json
+        )
+    else:
+        _kill_each(hosts, instance_ids or [], as_json)
+
+
+def _kill_each(hosts: Hosts, instance_ids: list[str], as_json: bool) -> None:
+    killed = []
     hosts.take_stock()
 
     def end(instance_id: str) -> dict[str, Any]:

@@ -11,22 +11,25 @@ from rich.table import Table
 
 from simd.cli.common import AddressOption, JsonOption, console, print_json
 from simd.cli.hosts import Hosts, Json
-from simd.cli.tables import host_table, instance_table, status_table
+from simd.cli.tables import host_table, instances_by_trainer, status_table
 from simd_client.admin import Admin
+
+_ROWS_FOR_EACH = 16
 
 
 def ps(
     all: Annotated[bool, typer.Option("--all", help="Add those that ended recently.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Cut no group short. A pipe gets them all too.")] = False,
     address: AddressOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List the instances."""
+    """List the instances, by trainer."""
     hosts = Hosts(address)
-    instances = _joined(hosts, hosts.ask(lambda admin: admin.instances(all)))
+    instances = hosts.joined(hosts.ask(lambda admin: admin.instances(all)))
     if as_json:
         print_json({"instances": instances, **({"unreachable": hosts.failures} if hosts.several else {})})
     else:
-        console.print(instance_table(instances))
+        console.print(instances_by_trainer(instances, _ROWS_FOR_EACH if console.is_terminal and not full else None))
 
 
 def status(address: AddressOption = None, as_json: JsonOption = False) -> None:
@@ -59,14 +62,10 @@ def top(
 
 def _screen(hosts: Hosts) -> Group:
     answers = hosts.ask(lambda admin: (admin.instances(), admin.status()), quiet=True)
-    instances = _joined(hosts, {admin: answer[0] for admin, answer in answers.items()})
+    instances = hosts.joined({admin: answer[0] for admin, answer in answers.items()})
     instances.sort(key=lambda instance: -(instance["ram_bytes"] or 0))
     summary = _summary(hosts, {admin: answer[1] for admin, answer in answers.items()})
-    return Group(summary, "", instance_table(instances))
-
-
-def _joined(hosts: Hosts, lists: dict[Admin, list[Json]]) -> list[Json]:
-    return [hosts.label(admin, instance) for admin, instances in lists.items() for instance in instances]
+    return Group(summary, "", instances_by_trainer(instances, _ROWS_FOR_EACH if console.is_terminal else None))
 
 
 def _summary(hosts: Hosts, statuses: dict[Admin, Json]) -> Table:

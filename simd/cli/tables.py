@@ -1,17 +1,19 @@
 """Instances and hosts, for people."""
 
+import itertools
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
 
+from rich.cells import cell_len
+from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from simd.host.logs import printable
+from simd.cli.hosts import Json, trainer_of
+from simd.host.logs import one_line, printable
 from simd_client.units import format_size
 
-Json = dict[str, Any]
-
+_NONE = "No instances. Start one with `simd spawn ENV`, or from Python with simd_client.make."
 _COLOURS = {"ready": "green", "attached": "cyan", "failed": "red", "stopped": "dim"}
 _FIGURES = ("GEN", "PID", "RAM", "VRAM", "GPU", "CPU", "STEPS", "STEPS/S", "AGE")
 
@@ -31,38 +33,115 @@ def _short(address: str) -> str:
     return address.removeprefix("http://")
 
 
-def _cells(instance: Json) -> dict[str, Any]:
-    running, ending = instance["pid"] is not None, instance["last_exit"]
+def _pid(instance: Json) -> str:
+    sharers = instance.get("envs_in_process", 1)
+    return _figure(instance["pid"], f"{{}} (1/{sharers})" if sharers > 1 else "{}")
+
+
+def _exit(ending: Json | None) -> str:
+    return f"{ending['reason']} {ending['signal'] or ''}".strip() if ending else "-"
+
+
+def _cells(instance: Json) -> dict[str, str]:
+    running, ending, fault = instance["pid"] is not None, instance["last_exit"], instance.get("last_fault")
     return {
         **({"HOST": _short(instance["host"])} if "host" in instance else {}),
         "ID": instance["id"],
-        "ENV": Text(printable(instance["env"])),
-        "STATE": Text(instance["state"], _COLOURS.get(instance["state"], "yellow")),
+        "ENV": one_line(instance["env"]),
+        "STATE": instance["state"],
         "GEN": str(instance["generation"]),
-        "PID": _figure(instance["pid"], "{}"),
+        "PID": _pid(instance),
         "RAM": format_size(instance["ram_bytes"]) if running else "-",
         "VRAM": format_size(instance["vram_bytes"]) if running else "-",
         "GPU": _figure(instance["gpu"], "{}"),
         "CPU": _figure(instance["cpu_percent"], "{:.0f}%"),
         "STEPS": f"{instance['steps']:,}",
         "STEPS/S": _figure(instance["steps_per_second"], "{:,.0f}"),
-        "AGE": _age(time.time() - instance["created"]),
-        "LAST EXIT": f"{ending['reason']} {ending['signal'] or ''}".strip() if ending else "-",
+        "AGE": _age(instance.get("age_seconds", time.time() - instance["created"])),
+        "LAST EXIT": f"{_exit(fault)}, then {_exit(ending)}" if fault and fault != ending else _exit(ending),
     }
 
 
-def instance_table(instances: Sequence[Json]) -> Table | str:
-    if not instances:
-        return "No instances. Start one with `simd spawn ENV`, or from Python with simd_client.make."
+def _lines(instances: Sequence[Json]) -> list[Text]:
+    """A heading, then a line for each. Laying out a thousand rows would take Rich's Table seconds."""
     rows = [_cells(instance) for instance in instances]
     # Columns with nothing to say give way, so that the rest fits a narrow terminal.
     columns = [name for name in rows[0] if any(row[name] != "-" for row in rows)]
-    table = Table(box=None, pad_edge=False, padding=(0, 1), header_style="bold")
-    for name in columns:
-        table.add_column(name, justify="right" if name in _FIGURES else "left", no_wrap=name != "ENV", overflow="fold")
-    for row in rows:
-        table.add_row(*(row[name] for name in columns))
-    return table
+    widths = {name: max(len(name), *(cell_len(row[name]) for row in rows)) for name in columns}
+
+    def line(cells: Mapping[str, str], styles: Mapping[str, str]) -> Text:
+        parts: list[str | tuple[str, str]] = []
+        for name in columns:
+            gap, cell = " " * (widths[name] - cell_len(cells[name])), (cells[name], styles.get(name, ""))
+            parts += [gap, cell, "  "] if name in _FIGURES else [cell, gap, "  "]
+        text = Text.assemble(*parts)
+        text.rstrip()
+        return text
+
+    heading = line({name: name for name in columns}, dict.fromkeys(columns, "bold"))
+    return [heading, *(line(row, _styles(instance)) for row, instance in zip(rows, instances, strict=True))]
+
+
+def _styles(instance: Json) -> dict[str, str]:
+    return {
+        "STATE": _COLOURS.get(instance["state"], "yellow"),
+        "LAST EXIT": "red" if instance.get("last_fault") else "",
+    }
+
+
+def instance_table(instances: Sequence[Json]) -> Group | str:
+    return Group(*_lines(instances)) if instances else _NONE
+
+
+def instances_by_trainer(instances: Sequence[Json], most_of_each: int | None) -> Group | str:
+    """Where a group is cut short, its instances that have had a fault come first."""
+    if not instances:
+        return _NONE
+    groups: dict[str, list[Json]] = {}
+    for instance in instances:
+        groups.setdefault(trainer_of(instance)["id"], []).append(instance)
+    shown = [
+        sorted(group, key=lambda one: not one.get("last_fault"))[:most_of_each]
+        if most_of_each and len(group) > most_of_each
+        else group
+        for group in groups.values()
+    ]
+    rows = iter(_lines([instance for some in shown for instance in some]))
+    lines = [next(rows)]
+    for group, some in zip(groups.values(), shown, strict=True):
+        lines += [Text.assemble((trainer_name(trainer_of(group[0])), "bold"), f": {_totals(group)}")]
+        lines += itertools.islice(rows, len(some))
+        if len(some) < len(group):
+            lines.append(Text(f"and {len(group) - len(some):,} more; `simd ps --full` lists them", "dim"))
+        lines.append(Text())
+    return Group(*lines[:-1])
+
+
+def trainer_name(trainer: Json) -> str:
+    if trainer["id"] == "operator":
+        return "operator"
+    who = "@".join(filter(None, (trainer.get("user"), trainer.get("host"))))
+    known = filter(None, (trainer.get("program"), who, trainer.get("pid") and f"pid {trainer['pid']}"))
+    about = ", ".join(known)
+    return one_line(f"trainer {trainer['id']}" + (f" ({about})" if about else ""))
+
+
+def _totals(instances: Sequence[Json]) -> str:
+    """Each instance gives its share of its process, so nothing is counted twice."""
+    running = [instance for instance in instances if instance["pid"] is not None]
+    processes = len({(instance.get("host"), instance["pid"]) for instance in running})
+    parts = [f"{len(instances):,} instance{'s' * (len(instances) != 1)}"]
+    if processes < len(running):
+        parts[0] += f" in {processes:,} process{'es' * (processes != 1)}"
+    if running:
+        for name in ("RAM", "VRAM"):
+            sizes = [instance[f"{name.lower()}_bytes"] for instance in running]
+            measured = [size for size in sizes if size is not None]
+            parts.append(
+                f"{name} {'over ' * (0 < len(measured) < len(sizes))}{format_size(sum(measured) if measured else None)}"
+            )
+        parts.append(f"{sum(instance['steps_per_second'] or 0 for instance in running):,.0f} steps/s")
+    return ", ".join(parts)
 
 
 def status_table(address: str, status: Json) -> Table:

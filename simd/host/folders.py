@@ -70,6 +70,7 @@ class Folders:
     def __init__(self, state: Path, runtime: Path | None, group_access: bool) -> None:
         self.state, self.runtime = state, runtime or state / "run"
         self.socket = self.runtime / "simd.sock"
+        self.events = self.state / "events.jsonl"
         self.lent = self.state / "lent"
         """Links to simd's two packages and nothing else, for workers in other virtualenvs."""
         self.group_access = group_access

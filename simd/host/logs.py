@@ -18,9 +18,13 @@ def printable(text: str) -> str:
     return _CONTROLS.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
+def one_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
 def excerpt(text: str, most: int) -> str:
     """Printable, and without its middle if it has more than `most` characters."""
-    return printable(text if len(text) <= most else f"{text[: most // 2]}...{text[-most // 2 :]}")
+    return printable(text if len(text) <= most else f"{text[: most // 2 - 3]}...{text[-most // 2 :]}")
 
 
 class Log:

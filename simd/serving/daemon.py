@@ -56,6 +56,7 @@ async def serve(
         identity = Identity(token, token_file, folders.socket, host, settings.tls_certificate is not None, port)
         start_slots = asyncio.Semaphore(config.resources.max_starting)
         manager = Manager(config, Services(folders, settings.max_message_size, start_slots, cgroups))
+        stack.enter_context(manager.services.history.kept_in(folders.events))
         await stack.enter_async_context(serve_api(create_app(manager, identity), listener, settings))
         stack.enter_context(serve_gateway(identity, settings, grpc_port, manager.live))
         await stack.enter_async_context(serve_switchboard(manager, identity))

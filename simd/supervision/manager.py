@@ -7,13 +7,14 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterable
 
 from simd.config.models import Config
-from simd.errors import Conflict, NoCapacity, NotFound, Refusal, ShuttingDown
+from simd.errors import Conflict, NoCapacity, NotFound, Refusal, ShuttingDown, SpawnFailed
 from simd.host.gpu import Gpu
 from simd.supervision.budgets import Ledger
 from simd.supervision.instance import Instance
 from simd.supervision.policy.admission import Shortfall, place
 from simd.supervision.services import Services
 from simd.supervision.spawn_request import Blueprint, SpawnRequest, resolve
+from simd.supervision.trainers import OPERATOR, Trainer
 from simd.supervision.worker_group import WorkerGroup
 from simd_client.wire.reasons import Reason
 
@@ -44,11 +45,17 @@ class Manager:
                 return matches[0]
         raise NotFound(f"no instance has an id that starts with {prefix[:80]!r}; `simd ps` lists them")
 
-    async def spawn(self, request: SpawnRequest) -> list[WorkerGroup]:
+    def groups_of(self, trainer_id: str) -> list[WorkerGroup]:
+        if groups := [group for group in self.groups if group.blueprint.trainer.id == trainer_id]:
+            return groups
+        raise NotFound(f"no live instance has the trainer {trainer_id[:80]!r}; `simd ps` lists them")
+
+    async def spawn(self, request: SpawnRequest, trainer: Trainer = OPERATOR) -> list[WorkerGroup]:
         """Returns once all are ready. On any failure, or if it is cancelled, none is left."""
         batch: list[WorkerGroup] = []
         try:
             blueprint = resolve(request, self.config)
+            blueprint.trainer = trainer
             deadline = time.monotonic() + request.wait
             if not self.ledger.knows(blueprint):
                 async with self._scouting.setdefault(blueprint.kind, asyncio.Lock()):
@@ -60,6 +67,10 @@ class Manager:
         except BaseException as error:
             if isinstance(error, Refusal):
                 self.refusals[error.code] += 1
+                if not (batch and isinstance(error, SpawnFailed)):  # Else its process has told why.
+                    self.services.history.record(
+                        kind="refused", fault=True, env=request.env, trainer=trainer, message=str(error)
+                    )
             await self.stop(batch, Reason.RELEASED, "was ended, because the request that started it failed")
             raise
         return batch

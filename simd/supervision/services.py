@@ -8,6 +8,7 @@ from simd.host.cgroups import Cgroups
 from simd.host.folders import Folders
 from simd.host.sampler import Sampler
 from simd.host.templates import Templates
+from simd.supervision.events import History
 from simd.worker.counters import Counts
 
 
@@ -19,6 +20,7 @@ class Services:
     cgroups: Cgroups = field(default_factory=Cgroups)
     sampler: Sampler = field(default_factory=Sampler)
     templates: Templates = field(default_factory=Templates)
+    history: History = field(default_factory=History)
     host_has_room: asyncio.Event = field(default_factory=asyncio.Event)
     """Clear while the host is short of memory, so that a shed instance does not come straight back."""
     restarts: Counter[tuple[str, str]] = field(default_factory=Counter)

@@ -19,13 +19,14 @@ from simd.launchers.base import Launcher
 from simd.launchers.gym import GymConfig
 from simd.launchers.site import find_python
 from simd.supervision.policy import bounds, packing
+from simd.supervision.trainers import OPERATOR, Trainer, TrainerReport
 
 MAX_COUNT = 4096
 _MAY_SHARE_A_PROCESS = ("gym", "mujoco")
 
 
 class SpawnRequest(Limits):
-    env: Annotated[str, Field(pattern=r"^[^\x00-\x1f]{1,200}$", examples=["HalfCheetah-v5"])]
+    env: Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f-\x9f]{1,200}$", examples=["HalfCheetah-v5"])]
     kwargs: dict[str, Any] = Field({}, description="Keyword arguments for the env.")
     packed_kwargs: dict[str, str] = Field({}, description="Those that JSON would alter, each as a base64 Value.")
     count: Annotated[int, Field(ge=1, le=MAX_COUNT, strict=True)] = 1
@@ -35,6 +36,7 @@ class SpawnRequest(Limits):
     owner: str = Field("", max_length=200, description="A secret that streams must give to use the instances.")
     link: int | None = Field(None, description="The link version of simd's own client. Other clients leave it out.")
     envs_per_process: EnvsPerProcess | None = Field(None, description="Only simd's own client can drive several.")
+    trainer: TrainerReport | None = Field(None, description="Who is asking. Operators see instances grouped by it.")
     client_socket: str = Field(
         "",
         max_length=200,
@@ -42,7 +44,7 @@ class SpawnRequest(Limits):
     )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Blueprint:
     name: str
     env: EnvConfig
@@ -55,6 +57,7 @@ class Blueprint:
     warnings: list[str]
     group_sizes: list[int]
     """How many envs each process holds, largest first."""
+    trainer: Trainer = OPERATOR
 
     @functools.cached_property
     def kind(self) -> str:
@@ -64,6 +67,11 @@ class Blueprint:
         parts = [self.name, settings, request.kwargs, request.packed_kwargs, request.prefer_rgb_array]
         parts.append(self.group_sizes[0])
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+    def forget_arguments(self) -> None:
+        """For instances that have ended. Their kwargs may be megabytes."""
+        request = self.request
+        self.request = SpawnRequest.model_construct(env=request.env, lease=request.lease, owner=request.owner)
 
     def worker_spec(self) -> dict[str, Any]:
         env = self.env

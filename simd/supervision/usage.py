@@ -18,15 +18,24 @@ class Point(NamedTuple):
     steps_per_second: float | None
 
 
+class Peak(NamedTuple):
+    ram: int | None = None
+    vram: int | None = None
+
+    def including(self, sample: Sample) -> "Peak":
+        pairs = ((self.ram, sample.ram), (self.vram, sample.vram.bytes))
+        return Peak(*(old if new is None else max(new, old or 0) for old, new in pairs))
+
+
 class Usage:
     def __init__(self) -> None:
         self.history: deque[Point] = deque(maxlen=HISTORY_POINTS)
-        self.peak_ram: int | None = None
-        self.peak_vram: int | None = None
+        self.peak = Peak()
         self.clear()
 
     def clear(self) -> None:
         """There is no process just now."""
+        self.process_peak = Peak()
         self.ram: int | None = None
         self.vram = Vram(None, "no process has been measured")
         self.cpu_percent: float | None = None
@@ -35,10 +44,7 @@ class Usage:
 
     def record(self, sample: Sample, steps: int, now: float, wall_time: float) -> None:
         self.ram, self.vram = sample.ram, sample.vram
-        if sample.ram is not None:
-            self.peak_ram = max(sample.ram, self.peak_ram or 0)
-        if sample.vram.bytes is not None:
-            self.peak_vram = max(sample.vram.bytes, self.peak_vram or 0)
+        self.peak, self.process_peak = self.peak.including(sample), self.process_peak.including(sample)
         if self._previous:
             then, cpu_seconds, steps_then = self._previous
             if now - then < _POINT_SECONDS:

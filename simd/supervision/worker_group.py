@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import logging
 import secrets
 import time
@@ -12,6 +13,7 @@ from typing import Any
 from simd.errors import Conflict, SpawnFailed
 from simd.host.gpu import Gpu
 from simd.host.logs import Log
+from simd.supervision.chronicle import Chronicle
 from simd.supervision.launch import Exit, Launch
 from simd.supervision.losses import Client, Losses
 from simd.supervision.policy import restarts
@@ -31,7 +33,7 @@ class WorkerGroup:
     def __init__(self, blueprint: Blueprint, size: int, gpu: Gpu | None, services: Services) -> None:
         self.ids = [secrets.token_hex(4) for _ in range(size)]
         """Of its instances. Clients name the process by the first."""
-        self.blueprint, self.gpu, self._services = blueprint, gpu, services
+        self.blueprint, self.gpu, self._services = copy.copy(blueprint), gpu, services
         self.kind = blueprint.kind
         self.state = State.QUEUED
         self.created = time.time()
@@ -42,6 +44,7 @@ class WorkerGroup:
         """One for each instance, once a process has been ready."""
         self.client: Client | None = None
         self.log, self.usage = Log(), Usage()
+        self.chronicle = Chronicle(services.history, self.ids, blueprint)
         self._losses = Losses(self.ids, blueprint)
         self._earlier_steps = [0] * size
         self._stop: Exit | None = None
@@ -115,6 +118,7 @@ class WorkerGroup:
     def on_replay(self) -> None:
         """A client has brought a new process to where the last one was."""
         self._services.replays[self.blueprint.name] += 1
+        self.chronicle.replayed(self.generation)
 
     def _notify(self) -> None:
         self._changed.set()
@@ -160,6 +164,7 @@ class WorkerGroup:
             self.usage.clear()
             if final:
                 self.log.shrink(_ENDED_LOG_BYTES)
+                self.blueprint.forget_arguments()
                 self._enter(final)
                 return
             self._services.restarts[self.blueprint.name, ending.reason.value] += 1
@@ -187,7 +192,9 @@ class WorkerGroup:
             self._services.start_slots.release()
         self.descriptions, ready_at = launch.descriptions, time.monotonic()
         self._enter(State.READY)
-        logger.info("%s is ready, with pid %s", self, launch.worker and launch.worker.pid)
+        pid = launch.worker.pid if launch.worker else None
+        logger.info("%s is ready, with pid %s", self, pid)
+        self.chronicle.started(self.generation, pid)
         await self._serve(launch)
         return launch, time.monotonic() - ready_at
 
@@ -234,6 +241,7 @@ class WorkerGroup:
             spent = f"{ending.summary}. It has spent its {budget} restarts (max_restarts) without finishing an episode"
             ending = replace(ending, summary=spent)
         self.last_exit = ending
+        self.chronicle.ended(self.generation, ending, self.usage.process_peak)
         self.log.note(f"generation {self.generation} {ending.summary.splitlines()[0]}")
         level = logging.INFO if fate.orderly else logging.WARNING
         logger.log(level, "%s %s", self._losses.subject(ending.running), ending.summary.splitlines()[0])

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -7,29 +8,59 @@ import subprocess
 import psutil
 import pytest
 from PIL import Image
+from typer.testing import CliRunner
 
 import simd_client
+from simd.cli import app
+from simd.cli.common import console
 from tests.support.daemon import SIMD, wait_until_gone
 from tests.support.waiting import wait_until
+
+
+@pytest.fixture
+def simd(daemon, monkeypatch):
+    """Runs a command in this process, which saves a second of imports."""
+    monkeypatch.setattr(console, "width", 200)
+
+    def run(*args):
+        environ = {"SIMD_ADDRESS": daemon.address, "SIMD_TOKEN": daemon.token}
+        result = CliRunner().invoke(app, list(map(str, args)), env=environ, catch_exceptions=False)
+        return subprocess.CompletedProcess(args, result.exit_code, result.stdout, result.stderr)
+
+    return run
 
 
 def fails_in_one_line(result, message):
     assert result.returncode == 1 and len(result.stderr.splitlines()) == 1 and message in result.stderr, result.stderr
 
 
-def test_an_operator_spawns_inspects_restarts_and_kills(daemon, tmp_path):
-    spawned = daemon.cli("spawn", "Reacher-v5", "-n", 2, "-k", "width=64", "-k", "height=48", "--json")
+def test_an_operator_spawns_inspects_restarts_and_kills(simd, tmp_path):
+    spawned = simd("spawn", "Reacher-v5", "-n", 2, "-k", "width=64", "-k", "height=48", "--json")
     first, second = (instance["id"] for instance in json.loads(spawned.stdout)["instances"])
-    table = daemon.cli("ps").stdout
+    table = simd("ps").stdout
     assert first in table and "ready" in table and " MB" in table
-    assert "2 ready" in daemon.cli("status").stdout and second in daemon.cli("top").stdout
-    assert daemon.cli("snapshot", first[:6], tmp_path / "frame.jpg").returncode == 0
+    assert "2 ready" in simd("status").stdout and second in simd("top").stdout
+    assert simd("snapshot", first[:6], tmp_path / "frame.jpg").returncode == 0
     assert Image.open(tmp_path / "frame.jpg").size == (64, 48)
-    assert json.loads(daemon.cli("restart", first[:6], "--json").stdout)["instances"][0]["generation"] == 2
-    assert "restarted by an operator" in daemon.cli("logs", first).stdout
-    fails_in_one_line(daemon.cli("kill", first, "nobody", second), "nobody")
-    assert json.loads(daemon.cli("ps", "--json").stdout) == {"instances": []}
-    assert "stopped" in daemon.cli("ps", "--all").stdout
+    assert json.loads(simd("restart", first[:6], "--json").stdout)["instances"][0]["generation"] == 2
+    assert "restarted by an operator" in simd("logs", first).stdout
+    fails_in_one_line(simd("kill", first, "nobody", second), "nobody")
+    assert json.loads(simd("ps", "--json").stdout) == {"instances": []}
+    assert "stopped" in simd("ps", "--all").stdout
+
+
+def test_an_operator_finds_last_nights_crash_and_ends_a_trainer(daemon, simd):
+    with daemon.make("exhibits:Talker-v0", greeting="\x1b[2Jlast words") as env, daemon.make("CartPole-v1"):
+        with pytest.raises(simd_client.SimulatorCrashed):
+            env.crash()
+        name, trainer = env.instance_id, daemon.admin.instances()[0]["trainer"]["id"]
+        assert re.search(rf"trainer {trainer} .*pid {os.getpid()}\): 2 instances, RAM", simd("ps").stdout)
+        assert simd("kill", name, "--trainer", trainer).returncode == 2
+        assert simd("kill", "--trainer", trainer).stdout.count("stopped") == 2
+    assert "crashed SIGSEGV, then killed" in simd("ps", "--all").stdout
+    story = simd("events", "--faults", "--trainer", trainer).stdout
+    assert name in story and "peak RAM" in story and "| last words" in story and "started" not in story
+    assert json.loads(simd("events", name, "-n", 1, "--json").stdout)["events"][0]["kind"] == "killed"
 
 
 def test_logs_are_followed_until_the_instance_ends(daemon):
@@ -58,11 +89,12 @@ def test_the_token_is_printed_and_found_unaided(daemon):
         (["spawn", "CartPole-v1", "-n", 10**6], "count"),
         (["logs", "zzz"], "no instance"),
         (["ps", "--address", "host:port"], "not a daemon's address"),
-        (["serve", "--config", "/no/such.toml"], "cannot read the config file /no/such.toml"),
+        (["kill", "--trainer", "nobody"], "no live instance has the trainer 'nobody'"),
+        (["serve", "--check", "--config", "/no/such.toml"], "cannot read the config file /no/such.toml"),
     ],
 )
-def test_a_mistake_is_one_line_and_exit_code_1(daemon, args, message):
-    fails_in_one_line(daemon.cli(*args), message)
+def test_a_mistake_is_one_line_and_exit_code_1(simd, args, message):
+    fails_in_one_line(simd(*args), message)
 
 
 @pytest.mark.parametrize("flag", ["--port", "--grpc-port"])

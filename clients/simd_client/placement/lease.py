@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any, Callable
 
+from simd_client.daemons import trainer
 from simd_client.daemons.address import socket_name
 from simd_client.daemons.host import Host
 from simd_client.daemons.rest import Connection
@@ -41,7 +42,13 @@ class Lease:
         """How long the daemon keeps the instances for a client that is cut off."""
         self.on_cut: Callable[[], None] = lambda: None
         """Called, on another thread, if the lease has lapsed."""
-        self._request = {**recipe.spawn_request(count), "lease": True, "owner": owner, "link": link.VERSION}
+        self._request = {
+            **recipe.spawn_request(count),
+            "lease": True,
+            "owner": owner,
+            "trainer": trainer.describe(),
+            "link": link.VERSION,
+        }
         self._connection: Connection | None = None
         self._lock = threading.Lock()
         self._closed = threading.Event()

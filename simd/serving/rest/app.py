@@ -6,7 +6,7 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp
 
 from simd.serving.identity import Identity
-from simd.serving.rest import host_routes, instance_routes, pages
+from simd.serving.rest import event_routes, host_routes, instance_routes, pages
 from simd.serving.rest.guard import Guard
 from simd.serving.rest.problems import handle_errors
 from simd.supervision.manager import Manager
@@ -27,7 +27,7 @@ def create_app(manager: Manager, identity: Identity) -> ASGIApp:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.manager, app.state.identity = manager, identity
-    for router in (host_routes.router, instance_routes.router, pages.router()):
+    for router in (host_routes.router, instance_routes.router, event_routes.router, pages.router()):
         app.include_router(router)
     handle_errors(app)
     _declare_token(app)

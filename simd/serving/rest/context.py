@@ -1,6 +1,7 @@
 """What a route has to work with."""
 
 import contextlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -12,6 +13,7 @@ from simd.serving.rest.connections import Connection
 from simd.serving.rest.leases import Lease
 from simd.supervision.instance import Instance
 from simd.supervision.manager import Manager
+from simd.supervision.worker_group import WorkerGroup
 from simd_client.daemons.address import Address, join_host_port
 
 _leases: dict[str, Lease] = {}
@@ -27,8 +29,12 @@ class _Context:
     host: str
     """As this client knows it. Behind a mapped port or a tunnel, the daemon's own idea of it is no use."""
 
-    def show(self, instance: Instance, history: bool = False) -> models.InstanceInfo:
-        return views.instance_info(instance, self.manager, join_host_port(self.host, self.identity.grpc_port), history)
+    def show(self, instance: Instance, history: bool = False, exits: bool = True) -> models.InstanceInfo:
+        endpoint = join_host_port(self.host, self.identity.grpc_port)
+        return views.instance_info(instance, self.manager, endpoint, history, exits)
+
+    def show_all(self, groups: Iterable[WorkerGroup]) -> list[models.InstanceInfo]:
+        return [self.show(Instance(group, place), exits=False) for group in groups for place in range(len(group.ids))]
 
     @property
     def daemon(self) -> models.DaemonInfo:

@@ -12,9 +12,9 @@ from simd.serving.rest import models
 from simd.serving.rest.context import Context
 from simd.serving.rest.leases import Lease
 from simd.serving.rest.problems import problems
-from simd.supervision.instance import Instance
 from simd.supervision.policy.states import ENDED
 from simd.supervision.spawn_request import SpawnRequest
+from simd.supervision.trainers import identify
 from simd.supervision.worker_group import WorkerGroup
 from simd_client.daemons.address import socket_name
 from simd_client.wire.packing import unpack
@@ -32,7 +32,9 @@ async def spawn(request: SpawnRequest, context: Context) -> models.Spawned:
     manager, connection = context.manager, context.connection
     timeout = manager.config.server.lease_timeout
     connection.watch_peer(timeout)
-    spawning: asyncio.Future[Any] = asyncio.create_task(manager.spawn(request))
+    peer = connection.client or ("", 0)
+    trainer = identify(request.trainer, (request.owner or socket_name(peer)) if request.lease else None, peer[0])
+    spawning: asyncio.Future[Any] = asyncio.create_task(manager.spawn(request, trainer))
     await asyncio.wait([spawning, connection.lost], return_when=asyncio.FIRST_COMPLETED)
     if not spawning.done():
         spawning.cancel()
@@ -42,7 +44,7 @@ async def spawn(request: SpawnRequest, context: Context) -> models.Spawned:
     if request.lease:
         lease = _hold(groups, request, context)
     return models.Spawned(
-        instances=[context.show(Instance(group, place)) for group in groups for place in range(len(group.ids))],
+        instances=context.show_all(groups),
         daemon=context.daemon_for(request.link) if request.owner else context.daemon,
         warnings=groups[0].blueprint.warnings,
         lease=models.LeaseInfo(timeout=timeout, heartbeat=not lease.is_direct) if lease else None,
@@ -101,7 +103,7 @@ async def list_instances(context: Context, all: bool = False, history: bool = Fa
     """The live instances, and with `all` the recently ended ones too."""
     manager = context.manager
     instances = [*manager.live.values(), *(manager.ended.values() if all else ())]
-    return models.InstanceList(instances=[context.show(instance, history) for instance in instances])
+    return models.InstanceList(instances=[context.show(instance, history, exits=False) for instance in instances])
 
 
 @router.get("/instances/{id}", responses=_BY_ID)
@@ -116,6 +118,14 @@ async def kill(id: str, context: Context) -> models.InstanceInfo:
     instance = context.manager.find(id)
     await context.manager.stop([instance.group], Reason.KILLED, "was killed by an operator")
     return context.show(instance)
+
+
+@router.delete("/trainers/{id}", responses=problems(404, 422))
+async def kill_trainer(id: str, context: Context) -> models.InstanceList:
+    """Ends all the live instances of the trainer with this whole id, and answers once nothing of them is left."""
+    groups = context.manager.groups_of(id)
+    await context.manager.stop(groups, Reason.KILLED, "was killed by an operator, with all of its trainer's")
+    return models.InstanceList(instances=context.show_all(groups))
 
 
 @router.post("/instances/{id}/restart", responses=_BY_ID)

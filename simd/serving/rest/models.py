@@ -4,7 +4,9 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from simd.supervision.events import Event
 from simd.supervision.policy.states import State
+from simd.supervision.trainers import Trainer
 
 
 class Problem(BaseModel):
@@ -31,10 +33,12 @@ class DaemonInfo(BaseModel):
     link: int = Field(description="The version of the link that simd's own client uses.")
     max_message_bytes: int
     uptime_seconds: float
+    time: float = Field(description="Now, by its clock.")
 
 
 class ExitInfo(BaseModel):
     reason: str
+    fault: bool = Field(description="Nobody asked for it: a crash, a timeout, a memory kill or a failed start.")
     message: str
     signal: str | None
     code: int | None
@@ -52,7 +56,9 @@ class InstanceInfo(BaseModel):
     envs_in_process: int = Field(description="How many instances share its pid, its limits and its fate.")
     endpoint: str = Field(description="The gateway, as host:port, at which gRPC calls name this id.")
     leased: bool
+    trainer: Trainer
     created: float
+    age_seconds: float = Field(description="By the daemon's clock. It stops when the instance ends.")
     ram_bytes: int | None = Field(
         description="Its equal share of `process_ram_bytes`. Other sizes and rates are shares too."
     )
@@ -71,6 +77,8 @@ class InstanceInfo(BaseModel):
     steps: int
     steps_per_second: float | None
     last_exit: ExitInfo | None
+    last_fault: ExitInfo | None = Field(description="The latest exit that was a fault, whatever has followed it.")
+    exits: list[ExitInfo] | None = Field(description="The last ten and the last fault, newest first. Null in lists.")
     history: list["HistoryPoint"] | None = Field(None, description="About two minutes, with `?history=true`.")
 
 
@@ -84,6 +92,10 @@ class HistoryPoint(BaseModel):
 
 class InstanceList(BaseModel):
     instances: list[InstanceInfo]
+
+
+class EventList(BaseModel):
+    events: list[Event]
 
 
 class LeaseInfo(BaseModel):

@@ -7,10 +7,13 @@ from collections import Counter
 from typing import Any
 
 from simd.config.models import EnvConfig
+from simd.host.logs import excerpt
 from simd.host.memory import read_memory
 from simd.serving.identity import Identity
 from simd.serving.rest import models
+from simd.supervision.chronicle import is_fault
 from simd.supervision.instance import Instance
+from simd.supervision.launch import Exit
 from simd.supervision.manager import Manager
 from simd.supervision.policy.states import ENDED
 from simd_client import __version__
@@ -29,10 +32,25 @@ def daemon_info(identity: Identity, manager: Manager) -> models.DaemonInfo:
         link=link.VERSION,
         max_message_bytes=manager.services.message_limit,
         uptime_seconds=round(time.time() - identity.started, 1),
+        time=time.time(),
     )
 
 
-def instance_info(instance: Instance, manager: Manager, endpoint: str, history: bool = False) -> models.InstanceInfo:
+def _exit_info(ending: Exit) -> models.ExitInfo:
+    return models.ExitInfo(
+        reason=ending.reason.value,
+        fault=is_fault(ending),
+        message=excerpt(ending.summary, 20_000),
+        signal=ending.signal,
+        code=ending.code,
+        log_tail=ending.log_tail,
+        time=ending.time,
+    )
+
+
+def instance_info(
+    instance: Instance, manager: Manager, endpoint: str, history: bool = False, exits: bool = False
+) -> models.InstanceInfo:
     group, envs = instance.group, len(instance.group.ids)
     usage, current, ending, blueprint = group.usage, group.current, group.last_exit, group.blueprint
     reserved = None if group.state in ENDED else manager.ledger.reserved(group)
@@ -52,15 +70,17 @@ def instance_info(instance: Instance, manager: Manager, endpoint: str, history: 
         envs_in_process=envs,
         endpoint=endpoint,
         leased=blueprint.request.lease,
+        trainer=blueprint.trainer,
         created=group.created,
+        age_seconds=round((ending.time if ending and group.state in ENDED else time.time()) - group.created, 1),
         ram_bytes=share(usage.ram),
         process_ram_bytes=usage.ram,
-        peak_ram_bytes=share(usage.peak_ram),
+        peak_ram_bytes=share(usage.peak.ram),
         reserved_ram_bytes=share(reserved.ram) if reserved else 0,
         memory_limit_bytes=blueprint.env.memory_limit,
         vram_bytes=share(usage.vram.bytes),
         vram_unknown_reason=usage.vram.why_unknown,
-        peak_vram_bytes=share(usage.peak_vram),
+        peak_vram_bytes=share(usage.peak.vram),
         reserved_vram_bytes=share(reserved.vram) if reserved else 0,
         gpu=gpu.index if gpu else None,
         gpu_name=gpu.name if gpu else None,
@@ -68,16 +88,9 @@ def instance_info(instance: Instance, manager: Manager, endpoint: str, history: 
         cpu_percent=share(usage.cpu_percent),
         steps=instance.steps,
         steps_per_second=share(usage.steps_per_second),
-        last_exit=models.ExitInfo(
-            reason=ending.reason.value,
-            message=ending.summary,
-            signal=ending.signal,
-            code=ending.code,
-            log_tail=ending.log_tail,
-            time=ending.time,
-        )
-        if ending
-        else None,
+        last_exit=_exit_info(ending) if ending else None,
+        last_fault=_exit_info(fault) if (fault := group.chronicle.last_fault) else None,
+        exits=list(map(_exit_info, group.chronicle.exits)) if exits else None,
         history=[
             models.HistoryPoint(
                 **{**{name: share(value) for name, value in point._asdict().items()}, "time": point.time}

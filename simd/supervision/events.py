@@ -1,0 +1,142 @@
+"""What has happened on this host. Answers come from memory, and a thread keeps a copy on disk if it can."""
+
+import contextlib
+import json
+import logging
+import os
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
+
+from simd.host.logs import excerpt
+from simd.supervision.trainers import Trainer
+
+logger = logging.getLogger(__name__)
+
+KEPT_OF_EACH_SORT = 1000
+_HEADER = json.dumps({"simd_events": 1}).encode() + b"\n"
+_BATCH_SECONDS = 0.2
+_RETRY_SECONDS = 10.0
+_LAST_WRITE_SECONDS = 2.0
+
+
+class Event(BaseModel):
+    id: int = Field(description="Later events have higher ones.")
+    time: float
+    kind: str = Field(description="`started`, `replayed`, `refused`, or the reason why a process ended.")
+    fault: bool = Field(False, description="Nobody asked for it: a crash, a timeout, a memory kill or a refusal.")
+    env: Annotated[str, AfterValidator(lambda text: excerpt(text, 200))]
+    instances: list[str] = Field([], description="The ids of those in the process.")
+    generation: int | None = None
+    trainer: Trainer
+    message: Annotated[str, AfterValidator(lambda text: excerpt(text, 2000))]
+    signal: str | None = None
+    code: int | None = None
+    peak_ram_bytes: int | None = Field(None, description="Of the whole process, in this generation.")
+    peak_vram_bytes: int | None = None
+    log_tail: Annotated[str, AfterValidator(lambda text: excerpt(text, 6000))] = ""
+
+
+class History:
+    def __init__(self) -> None:
+        # Apart, so that neither a night of recycling nor a client that keeps asking pushes a crash out.
+        self._sorts: dict[tuple[bool, bool], deque[Event]] = defaultdict(lambda: deque(maxlen=KEPT_OF_EACH_SORT))
+        self._last_id = 0
+        self._lock, self._news, self._closed = threading.Lock(), threading.Event(), threading.Event()
+
+    def record(self, **fields: Any) -> None:
+        self._keep(Event(id=self._last_id + 1, time=time.time(), **fields))
+        self._news.set()
+
+    def newest_first(self) -> list[Event]:
+        with self._lock:
+            events = [event for sort in self._sorts.values() for event in sort]
+        return sorted(events, key=lambda event: -event.id)
+
+    @contextlib.contextmanager
+    def kept_in(self, path: Path) -> Iterator[None]:
+        """Reads what earlier daemons left there, and adds to it meanwhile."""
+        file = _File(path)
+        for event in file.read():
+            self._keep(event)
+        writer = threading.Thread(target=self._write_behind, args=(file,), name="simd-events", daemon=True)
+        writer.start()
+        try:
+            yield
+        finally:
+            self._closed.set()
+            self._news.set()
+            writer.join(_LAST_WRITE_SECONDS)
+
+    def _keep(self, event: Event) -> None:
+        with self._lock:
+            self._sorts[event.fault, event.kind == "refused"].append(event)
+        self._last_id = max(self._last_id, event.id)
+
+    def _write_behind(self, file: "_File") -> None:
+        last_round = False
+        while not last_round and self._news.wait():
+            self._news.clear()
+            last_round = self._closed.is_set()
+            saved = file.save(self.newest_first()[::-1])
+            if not saved:
+                self._news.set()
+            self._closed.wait(_BATCH_SECONDS if saved else _RETRY_SECONDS)
+
+
+class _File:
+    """A header, then a line of JSON for each event. It is rewritten once half of it has been forgotten."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._draft = path, path.with_suffix(".new")
+        self._is_ours, self._is_failing = True, False
+        self._last_id = 0
+        self._lines: int | None = None
+        """None while the file may end in half a line."""
+
+    def read(self) -> Iterator[Event]:
+        try:
+            with contextlib.suppress(FileNotFoundError), self._path.open("rb") as file:
+                if file.readline() not in (_HEADER, b""):
+                    raise ValueError("it has a format that this simd does not read")
+                for line in file:
+                    with contextlib.suppress(ValidationError):  # Cut short by a full disk or a power cut.
+                        yield Event.model_validate_json(line)
+        except (OSError, ValueError) as error:
+            self._is_ours = False
+            logger.warning("leaving %s alone, so events are kept in memory only: %s", self._path, error)
+
+    def save(self, events: list[Event]) -> bool:
+        """Takes all that are remembered, oldest first. False if it is worth trying again."""
+        news = [event for event in events if event.id > self._last_id]
+        if not (news and self._is_ours):
+            return True
+        try:
+            if self._lines is None or self._lines + len(news) > 2 * len(events):
+                _write(self._draft, os.O_CREAT | os.O_TRUNC, _HEADER, events)
+                self._draft.replace(self._path)
+                self._lines = len(events)
+            else:
+                _write(self._path, os.O_APPEND, b"", news)
+                self._lines += len(news)
+        except OSError as error:
+            if not self._is_failing:
+                logger.warning("cannot write %s, so events stay in memory for now: %s", self._path, error.strerror)
+            self._lines, self._is_failing = None, True
+            with contextlib.suppress(OSError):
+                self._draft.unlink()
+            return False
+        self._last_id, self._is_failing = news[-1].id, False
+        return True
+
+
+def _write(path: Path, flags: int, header: bytes, events: Iterable[Event]) -> None:
+    with open(os.open(path, os.O_WRONLY | flags, 0o600), "wb") as file:
+        file.write(header + b"".join(event.model_dump_json().encode() + b"\n" for event in events))
+        file.flush()
+        os.fsync(file.fileno())
