@@ -1,5 +1,6 @@
 import os
 import shutil
+import time
 
 from selenium import webdriver
 from selenium.webdriver.common.by import By
@@ -19,6 +20,12 @@ _FLAGS = (
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--window-size=1440,1000",
 )
+# The page rests for one to three seconds between polls, and tests need not.
+_HASTE = "{ const real = setTimeout; setTimeout = (work, ms) => real(work, ms >= 1000 && ms <= 3000 ? 300 : ms); }"
+
+
+def row(instance_id):
+    return f'#rows [data-id="{instance_id}"]'
 
 
 class Browser(webdriver.Chrome):
@@ -30,6 +37,7 @@ class Browser(webdriver.Chrome):
             options.add_argument(flag)
         options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
         super().__init__(options, webdriver.ChromeService(driver))
+        self.execute_cdp_cmd("Page.addScriptToEvaluateOnNewDocument", {"source": _HASTE})
 
     def find(self, selector):
         """Waits until it shows."""
@@ -49,6 +57,33 @@ class Browser(webdriver.Chrome):
         field = self.find(selector)
         field.clear()
         field.send_keys(text)
+
+    def press(self, *keys):
+        webdriver.ActionChains(self, duration=0).send_keys(*keys).perform()
+
+    def has_focus(self, selector):
+        return self.execute_script("return document.activeElement.matches(arguments[0])", selector)
+
+    def tap(self, selector, while_down=lambda: None):
+        script = """arguments[0].scrollIntoView({block: "center"});
+            const { x, y, width, height } = arguments[0].getBoundingClientRect();
+            return { x: x + width / 2, y: y + height / 2 };"""
+        point = self.execute_script(script, self.find(selector))
+        # Stamped, so that a slow test does not make a long press of it.
+        now = time.time()
+        self.execute_cdp_cmd(
+            "Input.dispatchTouchEvent", {"type": "touchStart", "touchPoints": [point], "timestamp": now}
+        )
+        while_down()
+        self.execute_cdp_cmd(
+            "Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": [], "timestamp": now + 0.05}
+        )
+
+    def wake(self):
+        """Has the page ask the daemon now, and waits for the answer."""
+        asked = "return performance.getEntriesByType('resource').filter((e) => e.name.includes('instances?')).length"
+        self.execute_script("performance.clearResourceTimings(); document.dispatchEvent(new Event('visibilitychange'))")
+        wait_until(lambda: self.execute_script(asked))
 
     def sign_in(self, daemon):
         self.get(daemon.address)

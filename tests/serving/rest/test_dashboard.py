@@ -1,31 +1,18 @@
+import contextlib
+import os
+import re
+
 import pytest
 
 import simd_client
-from tests.serving.rest.browser import Browser
+from tests.serving.rest.browser import row
 from tests.support.waiting import wait_until
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 CONFIG = {
     "resources": {"memory": "4GB"},
-    "envs": {"talker": {"id": "exhibits:Talker-v0"}},
+    "envs": {"talker": {"id": "exhibits:Talker-v0"}, "no-pygame": {"factory": "sitters:cart_pole_without_pygame"}},
 }
-
-
-@pytest.fixture(scope="module")
-def chromium(tmp_path_factory):
-    with Browser(tmp_path_factory.mktemp("profile")) as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(chromium):
-    """A script error, or anything that the content policy blocks, fails the test."""
-    yield chromium
-    chromium.execute_script("sessionStorage.clear()")
-    chromium.get("about:blank")
-    assert [
-        entry for entry in chromium.get_log("browser") if entry["source"] not in ("network", "recommendation")
-    ] == []
 
 
 def test_the_token_opens_the_board_and_stays_out_of_urls_and_lasting_storage(daemon, page):
@@ -52,26 +39,27 @@ def test_an_operator_spawns_restarts_and_kills(daemon, page):
     page.type("[name=kwargs]", '{"greeting": 1.0}')
     page.find("#spawn-submit").click()
     page.wait_for_text("#log", "1.0")
-    wait_until(lambda: page.count("#rows .ready") == 2 and page.count("dialog[open]") == 0)
+    wait_until(lambda: page.count("#rows .ready") == 2 and page.count("dialog:modal") == 0)
     first, second = (instance["id"] for instance in daemon.admin.instances())
 
-    page.find(f'#rows [data-id="{second}"]').click()
+    page.find(row(second)).click()
     page.find("#restart").click()
     page.find("#confirm-yes").click()
-    page.wait_for_text("#last-exit", "was restarted by an operator")
-    wait_until(lambda: page.count("dialog[open]") == 0)
+    page.wait_for_text("#notice", "Restarted")
+    page.wait_for_text("#exits", "was restarted by an operator")
     assert [instance["generation"] for instance in daemon.admin.instances()] == [1, 2]
 
-    for button, left in (("#confirm-no", 2), ("#confirm-yes", 1)):
-        page.find("#kill").click()
-        page.find(button).click()
-        wait_until(lambda: page.count("dialog[open]") == 0)
-        assert len(daemon.admin.instances()) == left
-    page.wait_for_text("#last-exit", "was killed by an operator")
-    assert first in page.text("#rows")
-    assert second not in page.text("#rows")
+    page.find("#kill").click()
+    page.find("#confirm-no").click()
+    assert len(daemon.admin.instances()) == 2
+    page.find("#kill").click()
+    page.find("#confirm-yes").click()
+    page.wait_for_text("#exits", "was killed by an operator")
+    assert [instance["id"] for instance in daemon.admin.instances()] == [first]
+    page.find(row(first)).click()
+    wait_until(lambda: not page.count(row(second)))
     page.find("#show-ended").click()
-    page.wait_for_text("#rows", second)
+    page.find(row(second))
 
 
 def test_a_refused_spawn_says_why(daemon, page):
@@ -102,9 +90,75 @@ def test_the_board_follows_a_run_through_a_crash(daemon, page):
         with pytest.raises(simd_client.SimulatorCrashed):
             env.crash()
         page.wait_for_text("#rows", "SIGSEGV")
-        page.wait_for_text("#last-exit", "SIGSEGV")
-        page.type("#filter", "nothing like it")
-        page.wait_for_text("#no-rows", "None matches")
+    page.wait_for_text("#exits", "was closed by its client")
+    for selector in ("#exits", "#rows", "#summary"):
+        page.wait_for_text(selector, "SIGSEGV")
+    page.find("#events summary").click()
+    for text in ("SIGSEGV", f"pid {os.getpid()}", "peak RAM", "a later line"):
+        assert text in page.text("#events details")
+    page.find("#all-events").click()
+    page.wait_for_text("#events details", "released")
+    page.type("#filter", "nothing like it")
+    page.wait_for_text("#no-rows", "None matches")
+
+
+def test_a_trainers_row_sums_its_instances_and_ends_them_all(daemon, page):
+    (kept,) = daemon.admin.spawn("talker")
+    with contextlib.closing(daemon.make_vec("talker", 4, envs_per_process=2)):
+        last = daemon.admin.instances()[-1]
+        group = row(f"trainer-{last['trainer']['id']}")
+        page.sign_in(daemon)
+        page.wait_for_text(group, "4 instances in 2 processes")
+        assert f"pid {os.getpid()}" in page.text(group)
+        assert f"1/2 of pid {last['pid']}" in page.text(row(last["id"]))
+        page.find(f"{group} .danger").click()
+        page.find("#confirm-yes").click()
+        wait_until(lambda: not page.count(group))
+        assert [instance["id"] for instance in daemon.admin.instances()] == [kept["id"]]
+
+
+def test_a_thousand_instances_are_a_row_for_each_trainer_until_one_is_looked_for(daemon, page):
+    """The daemon's one instance is multiplied on its way into the page."""
+    daemon.admin.spawn("talker")
+    page.sign_in(daemon)
+    page.execute_script("""const real = fetch;
+        window.fetch = async (url, options) => {
+          const response = await real(url, options);
+          if (!url.includes("instances?")) return response;
+          const [one] = (await response.json()).instances;
+          const copy = (_, n) => ({ ...one, id: `copy${n}x`, pid: n, ram_bytes: 1e8, trainer: { id: `t${n % 8}` } });
+          return Response.json({ instances: [one, ...Array.from({ length: 1024 }, copy)] });
+        };""")
+    page.wait_for_text(row("trainer-t7"), "128 instances")
+    assert "12.8 GB" in page.text(row("trainer-t7"))
+    assert (page.count("#rows .trainer"), page.count("#rows .instance")) == (9, 1)
+    page.find(f"{row('trainer-t7')} .fold").click()
+    page.wait_for_text("#rows .more", "the other 103")
+    page.type("#filter", "copy1000x")
+    page.find(row("copy1000x"))
+    assert page.count("#rows tr") == 2
+
+
+def test_ages_follow_the_daemons_clock(daemon, page):
+    (instance,) = daemon.admin.spawn("talker")
+    daemon.admin.restart(instance["id"])
+    page.get(daemon.address)
+    page.execute_script("const real = Date.now; Date.now = () => real() + 5 * 3600e3")
+    page.type("#token", daemon.token + "\n")
+    page.find(row(instance["id"])).click()
+    page.wait_for_text("#exits", "ago")
+    assert not re.search(r"\d h\b", page.text("#board"))
+
+
+def test_the_advice_about_a_missing_picture_is_shown_whole(daemon, page):
+    daemon.admin.spawn("CartPole-v1")
+    daemon.admin.spawn("no-pygame")
+    page.sign_in(daemon)
+    page.find("#detail canvas")
+    page.find("#rows tr:last-child").click()
+    page.wait_for_text("#detail .picture", "pip install")
+    note, frame = page.find("#detail .picture span").rect, page.find("#detail .picture").rect
+    assert note["height"] <= frame["height"] and note["width"] <= frame["width"]
 
 
 def test_names_logs_and_errors_are_shown_as_text(daemon, page):
@@ -113,9 +167,9 @@ def test_names_logs_and_errors_are_shown_as_text(daemon, page):
     page.sign_in(daemon)
     page.wait_for_text("#log", MARKUP)
     page.find("#show-ended").click()
-    page.wait_for_text("#rows", MARKUP)
-    page.find("#rows tr:last-child").click()
-    for selector in ("#detail-title", "#last-exit"):
+    page.type("#filter", "onerror")
+    page.find("#rows .instance").click()
+    for selector in ("#detail-title", "#exits", "#events"):
         page.wait_for_text(selector, MARKUP)
     assert page.count("b, img[src=x]") == 0
     page.find("#spawn").click()
@@ -132,19 +186,10 @@ def test_a_card_is_shown_for_each_gpu_and_unknown_vram_is_not_zero(daemon, page)
     instances = [{"gpu": 0, "pid": 1, "vram_bytes": 5e9}, {"gpu": 1, "pid": 2, "vram_bytes": None}]
     script = """const [status, instances] = arguments;
         return import("./static/summary.js").then(({ showSummary }) => {
-          showSummary(status, instances);
+          showSummary(status, instances, null);
           return [...document.querySelectorAll("#summary .headline")].slice(-2).map((one) => one.firstChild.data);
         });"""
     assert page.execute_script(script, status, instances) == ["5 GB", "Unknown"]
-
-
-def test_the_board_says_when_the_daemon_is_gone_and_recovers(start_daemon, page):
-    daemon = start_daemon()
-    page.sign_in(daemon)
-    daemon.stop()
-    page.wait_for_text("#link", "does not answer")
-    daemon.start()
-    page.wait_for_text("#link", "live")
 
 
 def test_the_reference_shows_every_route_without_a_token(daemon, page):

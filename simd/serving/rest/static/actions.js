@@ -2,38 +2,52 @@
 
 import { json } from "./api.js";
 import { byId, h } from "./dom.js";
+import { count, hasEnded, plural, trainerName } from "./format.js";
 
-// Runs `send` when the button is pressed, and keeps the dialog open to show a refusal. Closing it hangs up.
-function converse(dialog, button, problem, send) {
-  const abort = new AbortController();
-  problem.textContent = "";
-  button.disabled = false;
-  dialog.onclose = () => abort.abort();
-  dialog.showModal();
-  return async (event) => {
-    event.preventDefault();
-    problem.textContent = "";
-    button.disabled = true;
-    try {
-      await send(abort.signal);
-      dialog.close();
-    } catch (error) {
-      if (!abort.signal.aborted) problem.textContent = error.message;
-    }
-    button.disabled = false;
-  };
+const NOTICE_MS = 5000;
+
+let online = false;
+let spawning = false;
+let noticeTimer;
+
+export function allowActions(isUp) {
+  online = isUp;
+  byId("spawn").disabled = byId("confirm-yes").disabled = !online;
+  byId("spawn-submit").disabled = !online || spawning;
 }
 
+// The dialog stays open to show a refusal. Closing it hangs up, which cancels the request.
 export async function askToSpawn(onSpawned) {
-  const [dialog, form] = [byId("spawn-dialog"), byId("spawn-form")];
+  const [dialog, form, problem] = [byId("spawn-dialog"), byId("spawn-form"), byId("spawn-error")];
+  const abort = new AbortController();
+  problem.textContent = "";
   byId("spawn-cancel").onclick = () => dialog.close();
-  form.onsubmit = converse(dialog, byId("spawn-submit"), byId("spawn-error"), async (signal) => {
-    const { instances } = await json("instances", { method: "POST", body: spawnBody(new FormData(form)), signal });
-    onSpawned(instances[0].id);
-  });
+  dialog.onclose = () => abort.abort();
+  form.onsubmit = async (event) => {
+    event.preventDefault();
+    problem.textContent = "";
+    form.elements.env.focus(); // Before the button that may have it is disabled.
+    setSpawning(true);
+    try {
+      const body = spawnBody(new FormData(form));
+      const { instances } = await json("instances", { method: "POST", body, signal: abort.signal });
+      setSpawning(false);
+      dialog.close();
+      onSpawned(instances[0]);
+    } catch (error) {
+      setSpawning(false);
+      if (!abort.signal.aborted) problem.textContent = error.message;
+    }
+  };
+  dialog.showModal();
   const offered = await json("envs").catch(() => ({ envs: [], gymnasium: {} }));
   const names = [...offered.envs.map((env) => env.name), ...Object.keys(offered.gymnasium)];
   byId("env-names").replaceChildren(...names.map((name) => h("option", name)));
+}
+
+function setSpawning(isSpawning) {
+  spawning = isSpawning;
+  allowActions(online);
 }
 
 function spawnBody(fields) {
@@ -48,21 +62,55 @@ function spawnBody(fields) {
   return `{"kwargs": ${kwargs || "{}"}, ${rest.slice(1)}`;
 }
 
+const nameOf = ({ env, id }) => `${env} (${id})`;
+const inUse = ({ leased, state }) =>
+  leased || state === "attached" ? " A client is using it, and may lose its episode." : "";
+const withSharers = ({ envs_in_process: envs }) =>
+  envs > 1 ? ` So do the others in its process: ${count(envs)} instances in all.` : "";
+
 export function askToRestart(instance, onDone) {
-  const effect = "It gets a new process and keeps its id.";
-  confirm("Restart", instance, effect, { method: "POST", path: `instances/${instance.id}/restart` }, onDone);
+  const effect = `It gets a new process and keeps its id.${withSharers(instance)}${inUse(instance)}`;
+  confirm("Restart", nameOf(instance), effect, "POST", `instances/${instance.id}/restart`, onDone);
 }
 
 export function askToKill(instance, onDone) {
-  confirm("Kill", instance, "It ends for good.", { method: "DELETE", path: `instances/${instance.id}` }, onDone);
+  const effect = `It ends for good.${withSharers(instance)}${inUse(instance)}`;
+  confirm("Kill", nameOf(instance), effect, "DELETE", `instances/${instance.id}`, onDone);
 }
 
-function confirm(verb, instance, effect, { method, path }, onDone) {
+export function askToKillAll({ trainer, all, matching }, onDone) {
+  const [live, inSight] = [all, matching].map((some) => some.filter((one) => !hasEnded(one)).length);
+  const hidden = live > inSight ? `, including ${count(live - inSight)} that the filter hides` : "";
+  const effect = `This ends ${plural(live, "instance")} for good${hidden}.`;
+  confirm("Kill", `all of ${trainerName(trainer)}`, effect, "DELETE", `trainers/${trainer.id}`, onDone);
+}
+
+// Once sent, it cannot be called back. So the dialog closes at once, and a notice tells how it went.
+function confirm(verb, target, effect, method, path, onDone) {
   const [dialog, yes] = [byId("confirm-dialog"), byId("confirm-yes")];
-  const inUse = instance.leased || instance.state === "attached";
-  byId("confirm-title").textContent = `${verb} ${instance.env} (${instance.id})?`;
-  byId("confirm-text").textContent = effect + (inUse ? " A client is using it, and will lose its episode." : "");
+  byId("confirm-title").textContent = `${verb} ${target}?`;
+  byId("confirm-text").textContent = effect;
   byId("confirm-no").onclick = () => dialog.close();
   yes.textContent = verb;
-  yes.onclick = converse(dialog, yes, byId("confirm-error"), (signal) => json(path, { method, signal }).then(onDone));
+  yes.onclick = async () => {
+    dialog.close();
+    notify(`${verb}ing ${target}…`, 12 * NOTICE_MS);
+    try {
+      await json(path, { method, signal: null });
+      notify(`${verb}ed ${target}.`, NOTICE_MS);
+    } catch (error) {
+      notify(`Could not ${verb.toLowerCase()} ${target}: ${error.message.split("\n")[0]}`, 3 * NOTICE_MS);
+    }
+    onDone();
+  };
+  dialog.showModal();
+}
+
+function notify(text, milliseconds) {
+  const notice = byId("notice");
+  clearTimeout(noticeTimer);
+  notice.togglePopover(false); // Shown anew, it lies above whatever has opened since.
+  notice.togglePopover(true);
+  notice.textContent = text;
+  noticeTimer = setTimeout(() => notice.togglePopover(false), milliseconds);
 }

@@ -16,7 +16,7 @@ export class Refused extends Error {
 }
 
 // Paths are relative, so that the page also works under a prefix of a reverse proxy.
-export async function request(path, { method = "GET", body, signal = AbortSignal.timeout(10_000) } = {}) {
+export async function request(path, { method = "GET", body, signal = AbortSignal.timeout(5000) } = {}) {
   const headers = { Authorization: `Bearer ${session.token}`, "Content-Type": "application/json" };
   const response = await fetch(`v1/${path}`, { method, headers, body, signal });
   if (response.ok) return response;

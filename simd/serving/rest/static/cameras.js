@@ -5,6 +5,7 @@ import { byId, h, syncList, titled } from "./dom.js";
 import { isServing } from "./format.js";
 
 const MOST_AT_ONCE = 2;
+const MOST_TILES = 24;
 const RETRY_MS = 4000;
 
 const pictures = new Set();
@@ -25,12 +26,12 @@ export class Picture {
 
   explain(text) {
     this.canvas.hidden = true;
-    this.note.textContent = text;
+    this.note.textContent = this.element.title = text;
   }
 
   get isOnScreen() {
     const box = this.element.getBoundingClientRect();
-    const frame = this.element.closest("section, aside").getBoundingClientRect();
+    const frame = this.element.closest("section, dialog").getBoundingClientRect();
     return box.width && box.bottom > 0 && box.top < innerHeight && box.right > frame.left && box.left < frame.right;
   }
 
@@ -42,7 +43,7 @@ export class Picture {
       Object.assign(this.canvas, { width: image.width, height: image.height, hidden: false });
       this.canvas.getContext("2d").drawImage(image, 0, 0);
       image.close();
-      this.note.textContent = "";
+      this.note.textContent = this.element.title = "";
       // A slow renderer gets longer rests.
       this.due = performance.now() + Math.max(this.intervalMs, 4 * (performance.now() - started));
     } catch (error) {
@@ -63,13 +64,14 @@ setInterval(() => {
   }
 }, 100);
 
+// The keyboard reaches the same instances through the table.
 export function showWall(instances, selectedId, select) {
   const create = ({ id, env }) => {
     const picture = new Picture(id, 1000);
     const tile = titled(h("button.tile", picture.element, h("span.caption.clip", env)), `${env} ${id}`);
-    return Object.assign(tile, { picture, onclick: () => select(id) });
+    return Object.assign(tile, { picture, tabIndex: -1, onclick: () => select({ id }) });
   };
-  syncList(byId("wall"), instances, create, (tile, instance) => {
+  syncList(byId("wall"), instances.slice(0, MOST_TILES), create, (tile, instance) => {
     tile.classList.toggle("selected", instance.id === selectedId);
     tile.picture.update(instance);
   });

@@ -1,48 +1,57 @@
-// The selected instance: its picture, figures, last exit and log.
+// The selected instance: its picture, figures, exits and log. It stands beside the table, or covers a narrow screen.
 
 import { json } from "./api.js";
 import { Picture } from "./cameras.js";
 import { byId, fill, h, titled } from "./dom.js";
-import { UNKNOWN, duration, hasEnded, isFault, size } from "./format.js";
+import { UNKNOWN, ago, duration, hasEnded, size, trainerName } from "./format.js";
 
 const LOG_CHARACTERS = 100_000;
 
+const panel = byId("detail");
+const wide = matchMedia("(min-width: 1200px)");
 let shown = null;
 
-export function showDetail(instance, withPicture) {
-  byId("detail").hidden = !instance;
+export const isBeside = () => wide.matches;
+
+export function listenToDetail(deselect) {
+  byId("detail-close").onclick = panel.oncancel = wide.onchange = deselect;
+}
+
+export function showDetail(instance, withPicture, online) {
   if (instance?.id !== shown?.id) {
     shown = instance ? { id: instance.id, picture: new Picture(instance.id, 300), offset: 0, reading: false } : null;
     byId("detail-picture").replaceChildren(shown?.picture.element ?? "");
     byId("log").replaceChildren();
   }
-  if (!instance) return;
+  if (!instance) return panel.close();
+  if (isBeside()) panel.open = true; // show() would take the focus from the table.
+  else if (!panel.open) panel.showModal();
   shown.picture.update(instance);
-  byId("detail-picture").hidden = !withPicture;
-  byId("restart").disabled = byId("kill").disabled = hasEnded(instance);
+  byId("detail-picture").hidden = !withPicture || hasEnded(instance);
+  byId("restart").disabled = byId("kill").disabled = hasEnded(instance) || !online;
   fill(byId("detail-title"), h("h2.clip", instance.env), h("span.id", `${instance.id} · ${instance.state}`));
-  const fact = ([name, text]) => h("div", h("dt", name), titled(h("dd.clip", text), text));
+  const fact = ([name, text]) => h("div", h("dt", name), titled(h("dd", text), text));
   fill(byId("facts"), ...Object.entries(facts(instance)).map(fact));
-  fill(byId("last-exit"), ...lastExit(instance.last_exit));
-  followLog(shown);
+  fill(byId("exits"), ...(instance.exits ?? []).map(exitLine));
+  if (online) followLog(shown);
 }
 
 function facts(instance) {
+  const { pid, envs_in_process, process_ram_bytes, memory_limit_bytes } = instance;
+  const shared = { "Shares it": `${envs_in_process} envs, ${size(process_ram_bytes)} in all` };
   return {
     "Peak RAM": size(instance.peak_ram_bytes),
-    "Memory limit": instance.memory_limit_bytes === null ? "none" : size(instance.memory_limit_bytes),
+    "Memory limit": memory_limit_bytes === null ? "none" : size(memory_limit_bytes),
     Renderer: instance.gpu_name ?? instance.renderer?.split(" (")[0] ?? UNKNOWN,
-    Process: `${instance.pid ?? UNKNOWN} · gen ${instance.generation}`,
-    Age: duration(Date.now() / 1000 - instance.created),
-    "Held by": instance.leased ? "a client's lease" : "an operator",
+    Age: duration(instance.age_seconds),
+    Process: `${pid ?? UNKNOWN} · gen ${instance.generation}`,
+    ...(envs_in_process > 1 ? shared : {}),
+    "Held by": trainerName(instance.trainer),
   };
 }
 
-function lastExit(exit) {
-  if (!exit) return [];
-  const heading = `Last exit, ${duration(Date.now() / 1000 - exit.time)} ago: `;
-  return [h(isFault(exit) ? "span.fault" : "span.quiet", heading), h("span", `it ${exit.message}`)];
-}
+const exitLine = ({ fault, time, message }) =>
+  h("li", h(fault ? "span.fault" : "span.quiet", `${ago(time)}: `), h("span", `it ${message}`));
 
 async function followLog(view) {
   if (view.reading) return;

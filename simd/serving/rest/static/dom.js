@@ -13,14 +13,28 @@ export function h(selector, ...children) {
 
 export const titled = (element, title) => Object.assign(element, { title: title ?? "" });
 
-// Leaves what has not changed alone, and with it the user's selection, hover and half-made click.
+// Edits in place, so that the user's focus, selection and half-made click survive.
 export function fill(parent, ...children) {
   children.forEach((child, index) => {
     const present = parent.childNodes[index];
     if (!present) parent.append(child);
-    else if (!present.isEqualNode(child)) present.replaceWith(child);
+    else if (present.nodeName !== child.nodeName) present.replaceWith(child);
+    else if (!present.isEqualNode(child)) patch(present, child);
   });
   while (parent.childNodes.length > children.length) parent.lastChild.remove();
+}
+
+function patch(present, wanted) {
+  if (present instanceof Text) {
+    present.data = wanted.data;
+    return;
+  }
+  for (const name of present.getAttributeNames()) if (!wanted.hasAttribute(name)) present.removeAttribute(name);
+  for (const { name, value } of wanted.attributes) {
+    if (name === "style") present.style.cssText = value; // The content policy forbids the attribute.
+    else present.setAttribute(name, value);
+  }
+  fill(present, ...wanted.childNodes);
 }
 
 // Keeps one child of `parent` for each item, in order.

@@ -3,10 +3,22 @@ import { h } from "./dom.js";
 export const UNKNOWN = "–";
 export const hasEnded = (instance) => ["stopped", "failed"].includes(instance.state);
 export const isServing = (instance) => ["ready", "attached"].includes(instance.state);
-export const isFault = (exit) => !["recycled", "restarted", "refreshed", "killed", "released"].includes(exit.reason);
 
 export const stateLabel = (state, text = state) => h(`span.state.${state}`, text);
 export const count = (number) => (number === null ? UNKNOWN : Math.round(number).toLocaleString("en"));
+export const plural = (number, one, many = `${one}s`) => `${count(number)} ${number === 1 ? one : many}`;
+
+export function exitLabel(exit) {
+  if (!exit) return UNKNOWN;
+  return exit.reason === "crashed" ? (exit.signal ?? exit.reason) : exit.reason.replace("_", " ");
+}
+
+export function trainerParts({ id, user, host, program, pid }) {
+  if (id === "operator") return ["an operator"];
+  return [program ?? `trainer ${id}`, [user, host].filter(Boolean).join("@"), pid && `pid ${pid}`].filter(Boolean);
+}
+
+export const trainerName = (trainer) => trainerParts(trainer).join(" · ");
 
 export function size(bytes) {
   if (bytes === null) return UNKNOWN;
@@ -22,3 +34,9 @@ export function duration(seconds) {
   }
   return `${Math.max(Math.floor(seconds), 0)} s`;
 }
+
+// The daemon's clock at its last answer. The browser's may be hours out.
+let now = 0;
+
+export const setClock = (time) => (now = time);
+export const ago = (time) => `${duration(now - time)} ago`;

@@ -1,12 +1,14 @@
 // The last two minutes of each instance. The daemon's own history is fetched once, and polls add to it.
 
 const WINDOW_SECONDS = 120;
+// More would be megabytes, and keep the daemon from its work.
+const MOST_TO_BACKFILL = 64;
 const SVG = "http://www.w3.org/2000/svg";
 
 const series = new Map();
-let recordedAt = 0;
+let recordedAt = -Infinity;
 
-export const needsBackfill = () => Date.now() / 1000 - recordedAt > 10;
+export const needsBackfill = (instances) => instances <= MOST_TO_BACKFILL && Date.now() / 1000 - recordedAt > 10;
 export const pointsOf = (id) => series.get(id) ?? [];
 
 export function record(instances) {

@@ -1,16 +1,17 @@
-// The cards about the host: instances, throughput, and the RAM and VRAM budgets.
+// The cards about the host: instances, throughput, the latest fault, and the RAM and VRAM budgets.
 
 import { byId, fill, h, titled } from "./dom.js";
-import { count, size, stateLabel } from "./format.js";
+import { ago, count, exitLabel, size, stateLabel } from "./format.js";
 import { sparkline, throughput } from "./history.js";
 
-export function showSummary(status, instances) {
+export function showSummary(status, instances, lastFault) {
   const { memory, gpus } = status;
   const rate = instances.reduce((sum, instance) => sum + (instance.steps_per_second ?? 0), 0);
   fill(
     byId("summary"),
     instancesCard(Object.entries(status.instances).sort()),
     card("Throughput", count(rate), "steps/s", sparkline(throughput(), "total")),
+    faultCard(lastFault),
     budgetCard("RAM budget", memory, memory.used_bytes),
     ...gpus.map((gpu) => budgetCard(`VRAM budget · GPU ${gpu.index} · ${gpu.name}`, gpu, vramUsed(gpu, instances))),
     ...(gpus.length ? [] : [card("VRAM budget", "Unknown", "", h("span", status.vram_unknown_reason))]),
@@ -37,8 +38,14 @@ function meter(total, parts) {
 
 function instancesCard(states) {
   const total = states.reduce((sum, [, number]) => sum + number, 0);
-  const legend = states.map(([state, number]) => stateLabel(state, `${number} ${state}`));
-  return card("Instances", count(total), "live", meter(total, states), h("div.legend", !total && "None yet", ...legend));
+  const legend = total ? states.map(([state, number]) => stateLabel(state, `${number} ${state}`)) : ["None yet"];
+  return card("Instances", count(total), "live", meter(total, states), h("div.legend", ...legend));
+}
+
+function faultCard(event) {
+  if (!event) return card("Last fault", "None", "");
+  const link = h("a.fault.clip", `${exitLabel({ ...event, reason: event.kind })} · ${event.env}`);
+  return card("Last fault", ago(event.time), "", Object.assign(link, { href: "#events" }));
 }
 
 function budgetCard(title, { budget_bytes, reserved_bytes, room_bytes }, used) {

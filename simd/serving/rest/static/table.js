@@ -1,40 +1,117 @@
+// The table of trainers and their instances. It is one stop for the Tab key, and the arrow keys move within it.
+
 import { byId, fill, h, syncList, titled } from "./dom.js";
-import { UNKNOWN, count, isFault, size, stateLabel } from "./format.js";
+import { total } from "./fleet.js";
+import { UNKNOWN, count, exitLabel, hasEnded, plural, size, stateLabel, trainerParts } from "./format.js";
 import { pointsOf, sparkline } from "./history.js";
 
-export function showTable(instances, selectedId, select) {
-  const create = ({ id }) =>
-    Object.assign(h("tr"), {
-      tabIndex: 0,
-      onpointerdown: () => select(id),
-      onclick: () => select(id),
-      onkeydown: (event) => event.key === "Enter" && select(id),
-    });
-  syncList(byId("rows"), instances, create, (row, instance) => {
-    row.classList.toggle("selected", instance.id === selectedId);
-    fill(row, ...cells(instance));
+const body = byId("rows");
+const rowOf = new WeakMap();
+let current = null;
+
+// `actions` has a function for each `data-action`, which gets the row's instance or group.
+export function listenToTable(actions) {
+  body.onclick = ({ target }) => {
+    const row = target.closest("tr");
+    if (!row) return;
+    const button = target.closest("button") ?? row.querySelector("button");
+    button.focus({ preventScroll: true });
+    actions[button.dataset.action](rowOf.get(row));
+  };
+  body.addEventListener("focusin", ({ target }) => {
+    current = target.closest("tr");
+    markTabStop();
   });
+  body.onkeydown = (event) => {
+    const { nextElementSibling: ArrowDown, previousElementSibling: ArrowUp } = event.target.closest("tr");
+    const rows = { ArrowDown, ArrowUp, Home: body.firstElementChild, End: body.lastElementChild };
+    if (!(event.key in rows)) return;
+    event.preventDefault();
+    rows[event.key]?.querySelector("button").focus();
+  };
 }
 
-function cells(instance) {
-  const { env, ram_bytes, memory_limit_bytes, cpu_percent, last_exit } = instance;
-  const figure = (text) => h(text === UNKNOWN ? "td.figure.quiet" : "td.figure", text);
-  const chart = sparkline(pointsOf(instance.id), "ram_bytes");
-  chart.classList.toggle("near-limit", memory_limit_bytes !== null && ram_bytes > 0.8 * memory_limit_bytes);
+export function showTable(groups, selectedId, online) {
+  const rows = groups.flatMap((group) => [
+    { id: `trainer-${group.id}`, kind: "trainer", subject: group, cells: trainerCells(group, online) },
+    ...group.shown.map((one) => ({ id: one.id, kind: "instance", subject: one, cells: instanceCells(one) })),
+    ...(group.shown.length && group.shown.length < group.matching.length
+      ? [{ id: `more-${group.id}`, kind: "more", subject: group, cells: moreCells(group) }]
+      : []),
+  ]);
+  const place = current?.sectionRowIndex ?? 0;
+  syncList(body, rows, ({ kind }) => h(`tr.${kind}`), (row, { id, subject, cells }) => {
+    rowOf.set(row, subject);
+    row.ariaCurrent = id === selectedId ? "true" : null;
+    fill(row, ...cells);
+  });
+  if (!current?.isConnected) current = body.rows[Math.min(place, body.rows.length - 1)];
+  markTabStop();
+}
+
+export const tableTabStop = () => current?.querySelector("button");
+
+function markTabStop() {
+  for (const button of body.querySelectorAll("button")) button.tabIndex = current.contains(button) ? 0 : -1;
+}
+
+function button(selector, action, ...children) {
+  const element = h(`button.${selector}`, ...children);
+  element.dataset.action = action;
+  return element;
+}
+
+// A phone has no room for the table's heading, and shows `label` beside the figure.
+function figure(label, text) {
+  const cell = h(text === UNKNOWN ? "td.figure.unknown" : "td.figure", text);
+  cell.dataset.label = label;
+  return cell;
+}
+
+function figures(instances) {
+  const sum = (field) => total(instances, field);
   return [
-    h("td", titled(h("span.name.clip", env), env), h("span.id", instance.id)),
-    h("td", stateLabel(instance.state)),
-    h("td.trend", chart),
-    figure(size(ram_bytes)),
-    titled(figure(size(instance.vram_bytes)), instance.vram_unknown_reason),
-    figure(cpu_percent === null ? UNKNOWN : `${count(cpu_percent)}%`),
-    figure(count(instance.steps_per_second)),
-    figure(count(instance.steps)),
-    titled(h(last_exit && isFault(last_exit) ? "td.fault" : "td.quiet", exitLabel(last_exit)), last_exit?.message),
+    figure("RAM", size(sum("ram_bytes"))),
+    titled(figure("VRAM", size(sum("vram_bytes"))), instances[0].vram_unknown_reason),
+    figure("CPU", sum("cpu_percent") === null ? UNKNOWN : `${count(sum("cpu_percent"))}%`),
+    figure("Steps/s", count(sum("steps_per_second"))),
+    figure("Steps", count(sum("steps"))),
   ];
 }
 
-function exitLabel(exit) {
-  if (!exit) return UNKNOWN;
-  return exit.reason === "crashed" ? (exit.signal ?? exit.reason) : exit.reason.replace("_", " ");
+function trainerCells({ trainer, all, matching, shown }, online) {
+  const [name, ...about] = trainerParts(trainer);
+  const running = all.filter((instance) => instance.pid !== null);
+  const processes = new Set(running.map((instance) => instance.pid)).size;
+  const faults = all.filter((instance) => instance.last_fault).length;
+  const amount =
+    (matching.length < all.length ? `${count(matching.length)} of ` : "") +
+    plural(all.length, "instance") +
+    (processes < running.length ? ` in ${plural(processes, "process", "processes")}` : "");
+  const fold = button("fold.plain", "toggle", h("span.name", name), h("span.quiet", about.join(" · ")));
+  fold.ariaExpanded = shown.length > 0;
+  const kill = button("danger.small", "killAll", "Kill all");
+  Object.assign(kill, { disabled: !online || all.every(hasEnded), ariaLabel: `Kill all of ${name}` });
+  const sizes = h("div.amount", h("span", amount), faults && h("span.fault", `${count(faults)} with a fault`));
+  return [Object.assign(h("td.who", fold, sizes), { colSpan: 3 }), ...figures(all), h("td.end", kill)];
+}
+
+function instanceCells(instance) {
+  const { id, env, pid, envs_in_process, process_ram_bytes, memory_limit_bytes, last_exit, last_fault } = instance;
+  const chart = sparkline(pointsOf(id), "ram_bytes");
+  chart.classList.toggle("near-limit", memory_limit_bytes !== null && process_ram_bytes > 0.8 * memory_limit_bytes);
+  const shared = pid !== null && envs_in_process > 1 && h("span.shared", `1/${envs_in_process} of pid ${pid}`);
+  const exit = last_fault ?? last_exit;
+  return [
+    h("td.who", button("plain", "select", titled(h("span.name.clip", env), env), h("span.id", id), shared)),
+    h("td.status", stateLabel(instance.state)),
+    h("td.trend", chart),
+    ...figures([instance]),
+    titled(h(`td.end.${last_fault ? "fault" : exit ? "quiet" : "unknown"}`, exitLabel(exit)), exit?.message),
+  ];
+}
+
+function moreCells({ matching, shown }) {
+  const more = button("plain", "showMore", `Show more of the other ${count(matching.length - shown.length)}`);
+  return [Object.assign(h("td", more), { colSpan: 9 })];
 }
