@@ -17,6 +17,7 @@ SMALL = {"width": 64, "height": 48}
 CONFIG = {
     "envs": {
         "osmesa": {"id": "Reacher-v5", "gl": "osmesa"},
+        "hasty": {"factory": "sitters:reacher_with_a_hasty_camera", "kwargs": SMALL},
         "no-gl": {"id": "Reacher-v5", "gl": "none"},
         "pixels": {"id": "Reacher-v5", "pixels": "with_state", "kwargs": SMALL},
         "fetch": {"id": "gymnasium_robotics:FetchPush-v4", "python": venv_python("fetch")},
@@ -71,7 +72,7 @@ def test_frames_drawn_while_the_client_steps_and_renders_change_neither(daemon):
 
 
 def test_the_camera_gives_its_memory_back_and_can_open_again(daemon):
-    (instance,) = daemon.admin.spawn("Reacher-v5")
+    (instance,) = daemon.admin.spawn("hasty")
     worker, first = psutil.Process(instance["pid"]), look(daemon, instance["id"])
     while_open = worker.memory_info().rss
     wait_until(lambda: worker.memory_info().rss < while_open - 10**7)

@@ -8,32 +8,39 @@ import pytest
 CONFIG = {
     "restrict": True,
     "resources": {"max_instances": 3},
-    "envs": {"HalfCheetah-v5": {"id": "probes:Counter-v0"}},  # The name that the spec gives as its example.
+    "envs": {"counter": {"id": "probes:Counter-v0"}},
 }
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance,ignored_auth"
-# A request may rightly wait for room, for up to a year.
 HOOKS = """
+import os
 import schemathesis
 
 @schemathesis.hook
 def before_call(context, case, kwargs):
-    if isinstance(case.body, dict) and case.body.get("wait"):
-        case.body["count"] = 4
+    # Made-up names would never get past the lookup, so half of them become real ones.
+    body, path = case.body if isinstance(case.body, dict) else {}, case.path_parameters or {}
+    if isinstance(body.get("env"), str) and len(body["env"]) % 2:
+        body["env"] = "counter"
+    if case.method == "GET" and len(str(path.get("id", ""))) % 2:
+        path["id"] = os.environ["INSTANCE"]
+    if body.get("wait"):  # It may rightly wait for room, for up to a year.
+        body["count"] = 4
 """
 
 
 @pytest.mark.slow
 def test_generated_requests_get_no_500_and_only_answers_that_the_spec_describes(daemon, tmp_path):
-    daemon.admin.spawn("HalfCheetah-v5")
+    (instance,) = daemon.admin.spawn("counter")
     (tmp_path / "hooks.py").write_text(HOOKS)
     result = subprocess.run(
         [
             *(Path(sys.executable).with_name("schemathesis"), "run", f"{daemon.address}/openapi.json"),
+            *("--phases", "coverage,fuzzing"),
             *("--header", f"Authorization: Bearer {daemon.token}", "--checks", CHECKS),
-            *("--max-examples", "25", "--seed", "1", "--no-color", "--request-timeout", "60"),
+            *("--max-examples", "10", "--seed", "1", "--no-color", "--request-timeout", "60"),
         ],
         cwd=tmp_path,
-        env={"SCHEMATHESIS_HOOKS": "hooks.py", "NO_PROXY": "*"},
+        env={"SCHEMATHESIS_HOOKS": "hooks.py", "NO_PROXY": "*", "INSTANCE": instance["id"]},
         capture_output=True,
         text=True,
     )

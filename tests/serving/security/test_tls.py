@@ -9,6 +9,9 @@ import tomli_w
 from cryptography.hazmat.primitives import serialization
 
 import simd_client
+from simd.config.models import Server
+from simd.errors import SetupError
+from simd.serving.rest.server import _tls_context
 from simd_client.daemons import rest
 from simd_client.daemons.host import Host
 from tests.serving.security.servers import Forwarder
@@ -112,17 +115,23 @@ def test_one_file_can_hold_both_and_a_stop_waits_for_no_silent_peer(start_daemon
         (None, "key", "server.tls_certificate is not"),
     ],
 )
-def test_bad_tls_files_stop_the_daemon_with_one_line(tmp_path, certificates, certificate, key, cause):
+def test_bad_tls_files_are_refused_with_the_cause(tmp_path, certificates, certificate, key, cause):
     private = serialization.load_pem_private_key(Path(certificates.key).read_bytes(), None)
     form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.BestAvailableEncryption(b"x")
     (tmp_path / "locked.pem").write_bytes(private.private_bytes(*form))
     names = {"tls_certificate": certificate, "tls_key": key}
-    server = {setting: getattr(certificates, name, f"{name}.pem") for setting, name in names.items() if name}
-    (tmp_path / "simd.toml").write_text(tomli_w.dumps({"server": {**server, "port": 0, "state_dir": "state"}}))
+    files = {setting: getattr(certificates, name, tmp_path / f"{name}.pem") for setting, name in names.items() if name}
+    with pytest.raises(SetupError, match=cause):
+        _tls_context(Server(**files))
+
+
+def test_a_bad_tls_file_stops_the_daemon_with_one_line(tmp_path):
+    server = {"tls_certificate": "missing.pem", "port": 0, "state_dir": "state"}
+    (tmp_path / "simd.toml").write_text(tomli_w.dumps({"server": server}))
     result = subprocess.run([*SIMD, "serve", "-c", tmp_path / "simd.toml"], capture_output=True, text=True, timeout=90)
     assert result.returncode == 1
     (line,) = result.stderr.splitlines()
-    assert cause in line
+    assert "missing.pem: No such file" in line
 
 
 @pytest.mark.parametrize("tls", [False, True])
