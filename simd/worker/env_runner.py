@@ -7,7 +7,7 @@ import sys
 from bisect import bisect_left
 from collections.abc import Sequence
 from time import monotonic_ns
-from typing import Any, Protocol
+from typing import Any, Callable, Protocol
 
 from simd.worker import carry, counters, faults, notices
 from simd.worker.attributes import Attributes
@@ -25,6 +25,8 @@ _UNCOUNTED = memoryview(bytearray(8 * counters.CELLS)).cast("q")
 
 class Process(Protocol):
     """What the runner needs of the worker that it runs in."""
+
+    switch_gl: Callable[[int], None] | None
 
     def leave_will(self) -> None:
         """Keeps the rows so far from dying with the process."""
@@ -104,7 +106,7 @@ class EnvRunner:
 
     def _step(self, op: int, calls: list[tuple[int, Any]], flags: int) -> None:
         cells, add, envs, pid = self._cells, self._reply.add, self._by_row, self._pid
-        resets, replaying = [], flags & ops.REPLAYING
+        resets, replaying, switch_gl = [], flags & ops.REPLAYING, self._process.switch_gl
         cells[STARTED], cells[OP] = monotonic_ns(), STEP
         for row, action in calls:
             hosted = envs[row]
@@ -112,6 +114,8 @@ class EnvRunner:
                 resets.append((row, None))
                 continue
             cells[PLACE] = hosted.place
+            if switch_gl:
+                switch_gl(hosted.place)
             cells[STARTED] = started = monotonic_ns()
             try:
                 observation, reward, terminated, truncated, info = hosted.env.step(action)
@@ -164,6 +168,8 @@ class EnvRunner:
         for row, argument in calls:
             hosted = self._by_row[row]
             cells[STARTED], cells[PLACE], cells[OP] = monotonic_ns(), hosted.place, op
+            if self._process.switch_gl:
+                self._process.switch_gl(hosted.place)
             try:
                 result = method(hosted, argument)
                 if os.getpid() != self._pid:

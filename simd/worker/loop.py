@@ -10,13 +10,13 @@ import signal
 import socket
 import sys
 import traceback
-from typing import Any, NoReturn
+from typing import Any, Callable, NoReturn
 
-from simd.worker import faults, notices, randomness
+from simd.worker import faults, gl_contexts, notices, randomness
 from simd.worker.building import graphics
 from simd.worker.building.build import build, describe
 from simd.worker.counters import RESETS
-from simd.worker.env_runner import EnvRunner, end_forked_child
+from simd.worker.env_runner import EnvRunner, HostedEnv, end_forked_child
 from simd_client.wire import control, link, memory, ops
 from simd_client.wire.columns import REQUEST, ReplyWriter, unpack_request
 from simd_client.wire.memory import ANSWERED, ASKED, BEGUN, OP, PLACE, WILL
@@ -30,13 +30,15 @@ def main(fd: str) -> None:
     daemon.set_inheritable(False)
     spec, (memory_fd,) = control.receive(daemon)
     randomness.reseed()
-    pid, envs = os.getpid(), []
+    pid, envs, switch_gl = os.getpid(), [], gl_contexts.switcher(spec["envs"])
     try:
-        for _ in range(spec["envs"]):
+        for place in range(spec["envs"]):
+            if switch_gl:
+                switch_gl(place)
             envs.append(build(spec))
             if os.getpid() != pid:
                 end_forked_child()
-        worker = Worker(daemon, envs, spec, memory_fd)
+        worker = Worker(daemon, envs, spec, memory_fd, switch_gl)
         descriptions = [pack(describe(env, spec), lenient=True) for env in envs]
     except Exception as error:
         traceback.print_exc()
@@ -62,8 +64,15 @@ def _yield_to_trainer() -> None:
 
 
 class Worker:
-    def __init__(self, daemon: socket.socket, envs: list[Any], spec: control.Message, memory_fd: int) -> None:
-        self._daemon, self._pid = daemon, os.getpid()
+    def __init__(
+        self,
+        daemon: socket.socket,
+        envs: list[Any],
+        spec: control.Message,
+        memory_fd: int,
+        switch_gl: Callable[[int], None] | None,
+    ) -> None:
+        self._daemon, self._pid, self.switch_gl = daemon, os.getpid(), switch_gl
         self._memory, self._cells = memory.Memory(memory_fd), memory.map_cells(memory_fd)
         self._region = 1
         self._reply = ReplyWriter(lambda: self._memory.region(self._region), spec["message_limit"])
@@ -154,9 +163,8 @@ class Worker:
             os._exit(1)
         if message["op"] == "close":
             for hosted in self._runner.envs:
-                self._cells[PLACE] = hosted.place
                 try:
-                    hosted.env.close()
+                    self._turn_to(hosted.place).env.close()
                 except Exception:
                     traceback.print_exc()
             sys.exit(0)
@@ -175,11 +183,17 @@ class Worker:
         elif op == "warn":
             notices.warn_trainer(message["text"])
         elif op == "frame":
-            frames = self._runner.envs[message["place"]].frames
+            frames = self._turn_to(message["place"]).frames
             frames.answer(message, lambda found: control.send(self._daemon, {**answer, **found}))
             if os.getpid() != self._pid:
                 end_forked_child()
             self.report_renderer()
+
+    def _turn_to(self, place: int) -> HostedEnv:
+        self._cells[PLACE] = place
+        if self.switch_gl:
+            self.switch_gl(place)
+        return self._runner.envs[place]
 
     def _drop_link(self) -> None:
         client, self._link = self._link, None

@@ -3,10 +3,8 @@
 import contextlib
 import os
 import signal
-import socket
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import psutil
@@ -16,6 +14,7 @@ from misbehaving import EXIT, FINE, FLOOD, HOLD_GIL
 import simd_client
 from tests.support.daemon import is_running, wait_until_gone
 from tests.support.mounts import in_own_mounts
+from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 
 ENV = "misbehaving:Misbehaving-v0"
@@ -124,36 +123,6 @@ def trainer(daemon, transport, **environ):
             yield process, process.stdout.readline().strip()
         finally:
             process.kill()
-
-
-class Proxy:
-    """Forwards a loopback port, until it is told to stop: then it keeps its connections open, and idle."""
-
-    def __init__(self, port):
-        self.listener, self.forwarding, self.sockets = socket.create_server(("127.0.0.1", 0)), True, []
-        self.address = f"127.0.0.1:{self.listener.getsockname()[1]}"
-        threading.Thread(target=self.accept, args=(port,), daemon=True).start()
-
-    def accept(self, port):
-        with contextlib.suppress(OSError):
-            while True:
-                ends = self.listener.accept()[0], socket.create_connection(("127.0.0.1", port))
-                self.sockets += ends
-                for pair in (ends, ends[::-1]):
-                    threading.Thread(target=self.copy, args=pair, daemon=True).start()
-
-    def copy(self, source, sink):
-        with contextlib.suppress(OSError):
-            while (data := source.recv(65536)) and self.forwarding:
-                sink.sendall(data)
-            if self.forwarding:
-                sink.shutdown(socket.SHUT_WR)
-
-    def close(self):
-        for sock in (self.listener, *self.sockets):
-            with contextlib.suppress(OSError):
-                sock.shutdown(socket.SHUT_RDWR)
-            sock.close()
 
 
 @pytest.fixture

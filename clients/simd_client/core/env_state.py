@@ -49,6 +49,8 @@ class EnvState:
         """Why there is no episode, until the next reset."""
         self.replaying: Loss | None = None
         """The loss that a replay is about to make good."""
+        self.replayed: Block | None = None
+        """The latest observation of that replay."""
         self.failed_replays = 0
         self.crash_report: bytes | None = None
         self.unready: str | None = None

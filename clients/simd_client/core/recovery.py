@@ -287,13 +287,15 @@ class Recovery:
             why = f"The env did not repeat its episode: {where} differed in {difference}."
             self._give_up_episode(env, env.replaying, why)
         elif entry.op in ops.OBSERVING and not raised:
-            env.observed = result
+            env.replayed = result
 
     def _announce_replays(self, worker: Worker) -> None:
         replayed = [env for env in worker.envs if env.replaying]
         cause = replayed[0].replaying if replayed else None
         for env in replayed:
-            env.replaying, env.failed_replays = None, 0
+            env.observed, env.replaying, env.failed_replays = env.observed or env.replayed, None, 0
+        for env in worker.envs:
+            env.replayed = None
         if cause and Reason(cause.reason).fate.episode is not Episode.UNTOUCHED:
             what = cause.message.partition(" reset() starts")[0]
             rows = f"env {replayed[0].index}" if len(replayed) == 1 else f"envs {[env.index for env in replayed]}"

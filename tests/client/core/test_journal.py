@@ -1,0 +1,94 @@
+"""What a journal keeps, with no process."""
+
+import numpy as np
+import pytest
+
+from simd_client.core import digests
+from simd_client.core.journal import Journal
+from simd_client.wire import ops
+from simd_client.wire.decoding import decode
+from simd_client.wire.encoding import encode
+
+STATUS = {ops.RESET: ops.BEGAN, ops.STEP: ops.STEPPED}
+
+
+def journal_of(calls, keeps_episodes=False):
+    journal = Journal(keeps_episodes)
+    for op, argument in calls:
+        if op == ops.RESTORE:
+            journal.add_state(*encode(argument))
+        else:
+            journal.record(op, *encode(argument), STATUS.get(op, ops.VALUE), *encode(None))
+    return journal
+
+
+def restored(journal, episode=False):
+    return [(entry.op, decode(entry.layout, entry.data)) for entry in journal.to_restore(episode)]
+
+
+def reset(seed):
+    return ops.RESET, {"seed": seed}
+
+
+def write(path, value):
+    return ops.SET, (path, value)
+
+
+STEP, STATE, CALL = (ops.STEP, 0), (ops.RESTORE, "state"), (ops.CALL, ("set_task", [3], {}))
+
+
+@pytest.mark.parametrize(
+    ("calls", "kept"),
+    [
+        ([reset(0), STEP, CALL, reset(1)], []),
+        ([write("a", 1), reset(0), STEP, reset(1)], [write("a", 1)]),
+        ([reset(0), reset(1), STEP, write("a.b", 1), reset(2)], [reset(1), write("a.b", 1)]),
+        ([write("a", 1), write("b", 1), write("a", 2)], [write("b", 1), write("a", 2)]),
+        ([reset(0), write("a", 1), reset(1), write("a", 2), reset(2)], [reset(1), write("a", 2)]),
+        ([write("a", 1), write("a.b", 2), write("ab", 3), write("a", 4)], [write("ab", 3), write("a", 4)]),
+        ([reset(0), write("_np_random.bit_generator.state", 1), STATE], [STATE]),
+        ([reset(0), write("a", 1), STATE, reset(1)], [reset(0), write("a", 1)]),
+        ([reset(0), write("np_random", 1), write("a", 1)], [reset(0), write("a", 1)]),
+        (
+            [reset(0), write("a", 1), reset(1), reset(0), write("b", 1)],
+            [reset(0), write("a", 1), reset(0), write("b", 1)],
+        ),
+    ],
+)
+def test_writes_last_each_behind_the_reset_that_came_before_it(calls, kept):
+    assert restored(journal_of(calls)) == kept
+
+
+def test_for_a_replay_it_holds_the_episode_and_each_methods_latest_call():
+    calls = [CALL, STATE, reset(0), STEP, CALL, STATE, reset(1), STEP, (ops.GET, "a"), write("a", 1), STEP]
+    episode = [STATE, reset(1), STEP, write("a", 1), STEP]
+    assert restored(journal_of(calls, True), episode=True) == [reset(0), CALL, *episode]
+
+
+def test_it_does_not_grow_with_the_number_of_episodes_or_writes():
+    for keeps_episodes in (False, True):
+        episode = [STATE, reset(None), STEP, write("a", 1), write("np_random", 1), CALL, STEP]
+        assert len(journal_of(episode * 100, keeps_episodes).entries) == len(
+            journal_of(episode * 2, keeps_episodes).entries
+        )
+
+
+@pytest.mark.parametrize("size", [2, 1000])
+@pytest.mark.parametrize(
+    ("change", "path"),
+    [
+        (lambda result: None, None),
+        (lambda result: result[0]["b"].__setitem__(-1, -0.0), "observation['b']"),
+        (lambda result: result[0].update(a=np.zeros(1, "i8")), "observation['a']"),
+        (lambda result: result[4].update(word="longer"), "info['word']"),
+        (lambda result: result[4].update(more=1), "info['more']"),
+        (lambda result: result[4]["episode"].update(t=2.0), None),
+    ],
+)
+def test_a_digest_names_the_first_value_that_differs(size, change, path):
+    def result():
+        return {"a": np.zeros(1), "b": np.zeros(size)}, 1.0, False, False, {"word": "a", "episode": {"t": 1.0}}
+
+    (layout, data), changed = encode(result()), result()
+    change(changed)
+    assert digests.first_difference(ops.STEPPED, layout, digests.digest(layout, data), *encode(changed)) == path

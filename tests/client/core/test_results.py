@@ -1,0 +1,92 @@
+"""The worker's rows and the client's batches, with no process between them, against SyncVectorEnv."""
+
+import copy
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from simd.worker.env_runner import EnvRunner
+from simd_client.core import results
+from simd_client.core.session import Session
+from simd_client.recipe import Recipe
+from simd_client.wire import ops
+from simd_client.wire.columns import ReplyWriter, action_blocks, pack_request, unpack_reply, unpack_request
+from tests.client.wire.test_values import seeded
+from tests.support.equality import assert_same
+
+SPACE = spaces.Dict(small=spaces.Box(0, 9, (2,), np.float32), large=spaces.Box(0, 9, (2000,), np.float64))
+VALUES = [1, 2.5, True, np.float32(1), np.int8(3), np.bool_(True), np.ones(2), np.array(4.0), "a", "bc", None, (1, 2)]
+infos = st.recursive(
+    st.dictionaries(st.sampled_from(["a", "b", 7]), st.sampled_from(VALUES), max_size=3),
+    lambda inner: st.tuples(inner, inner).map(lambda pair: {**pair[0], "nested": pair[1]}),
+    max_leaves=2,
+)
+turns = st.tuples(
+    st.sampled_from([0, 1.5, np.float32(2), True]), st.booleans(), infos, infos, st.sampled_from(["f4", "f8"])
+)
+scripts = st.lists(st.lists(turns, min_size=2, max_size=2), min_size=1, max_size=4)
+
+
+class Actor(gymnasium.Env):
+    observation_space, action_space = SPACE, spaces.Discrete(9)
+
+    def __init__(self, script):
+        self.script, self.first_info = copy.deepcopy(script), {}
+
+    def reset(self, *, seed=None, options=None):
+        return {"large": np.zeros(2000), "small": np.zeros(2, "f4")}, self.first_info
+
+    def step(self, action):
+        reward, over, info, self.first_info, dtype = self.script.pop()
+        return {"large": np.full(2000, action + 0.5), "small": np.full(2, action, dtype)}, reward, over, False, info
+
+
+class Process:
+    """A worker, as far as its envs and its reply go."""
+
+    switch_gl = None
+    leave_will = report_renderer = staticmethod(lambda: None)
+
+    def __init__(self, envs, rows):
+        self.room = memoryview(bytearray(2**20))
+        self.reply = ReplyWriter(lambda: self.room, 10**6)
+        spec, cells = {"allowed": None, "recycles": False}, memoryview(bytearray(2**14)).cast("q")
+        self.runner = EnvRunner(envs, spec, cells, self.reply, self)
+        self.runner.name_rows(rows)
+
+    def run(self, blocks):
+        self.reply.begin(1, 0)
+        self.runner.run(unpack_request(pack_request(1, 0, 0.0, blocks)), 0)
+        return unpack_reply(self.reply.head(), self.room[: self.reply.bulk_size])
+
+
+@seeded
+@given(scripts, st.sampled_from([("NextStep", ops.STEP_OR_RESET), ("SameStep", ops.STEP_AND_RESET)]))
+def test_any_mix_of_rows_is_batched_as_sync_vector_env_does(scripts, mode):
+    rows = tuple(range(len(scripts)))
+    local = SyncVectorEnv([lambda script=script: Actor(script) for script in scripts], autoreset_mode=mode[0])
+    process, session = Process(list(map(Actor, scripts)), rows), Session(Recipe("", ("",)), len(rows))
+    local.reset()
+    for actions in (np.array(rows), [row + 1 for row in rows]):
+        try:
+            expected = local.step(actions)
+        except (TypeError, ValueError):  # Gymnasium cannot batch these infos.
+            assume(False)
+        batch = results.Results(session, process.run(action_blocks(mode[1], rows, actions)))
+        flags = [batch.scalars(member, bool) for member in (results.TERMINATED, results.TRUNCATED)]
+        assert_same((batch.observations(SPACE), batch.scalars(results.REWARD, float), *flags, batch.infos()), expected)
+
+
+def test_an_odd_row_leaves_the_others_in_one_block():
+    scripts = [[(1.0, row == 3, {"word": "odd"} if row == 5 else {}, {}, "f4")] for row in range(8)]
+    envs = [gymnasium.wrappers.FilterObservation(Actor(script), ["small"]) for script in scripts]
+    blocks = Process(envs, range(8)).run(action_blocks(ops.STEP, tuple(range(8)), np.zeros(8, int)))
+    assert [(block.code, block.rows) for block in blocks] == [
+        (ops.STEPPED, (0, 1, 2, 4, 6, 7)),
+        (ops.ENDED, (3,)),
+        (ops.STEPPED, (5,)),
+    ]

@@ -1,0 +1,223 @@
+"""With on_crash="replay", a lost process costs no transition. An env that does not repeat is never passed as exact."""
+
+import os
+import signal
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.vector import SyncVectorEnv
+from gymnasium.wrappers import RecordEpisodeStatistics
+
+import simd_client
+from simd_client import ReplayFailed, SimdWarning
+from simd_client.core import journal
+from simd_client.core.saving import Saved
+from simd_client.wire.ops import RESET, RESTORE, STEP
+from tests.support.daemon import ROOT, wait_until_gone
+from tests.support.equality import assert_same
+
+WORKSHOP, TREACHEROUS = "stateful:Workshop-v0", "stateful:Treacherous-v0"
+CONFIG = {
+    "envs": {
+        "pixels": {"id": "Reacher-v5", "pixels": True, "kwargs": {"width": 64, "height": 64}},
+        "timed": {"id": WORKSHOP, "wrappers": f"gymnasium.wrappers:{RecordEpisodeStatistics.__name__}"},
+    }
+}
+
+pytestmark = pytest.mark.filterwarnings("ignore::simd_client.SimdWarning")
+
+
+def rollout(env, steps, harm=lambda step: None, seed=3):
+    env.action_space.seed(0)
+    record = [env.reset(seed=seed)]
+    for step in range(steps):
+        harm(step)
+        record.append(env.step(env.action_space.sample()))
+        if isinstance(env, gymnasium.Env) and any(record[-1][2:4]):
+            record.append(env.reset())
+    return record
+
+
+def kill(daemon, instance_id, number=signal.SIGKILL):
+    os.kill(daemon.admin.instance(instance_id)["pid"], number)
+
+
+def fuse(tmp_path, times):
+    (tmp_path / "fuse").write_bytes(bytes(times))
+    return tmp_path / "fuse"
+
+
+@pytest.mark.parametrize("fault", ["crash", "timeout", "restart"])
+def test_a_run_with_faults_equals_one_without(daemon, transport, fault):
+    def harm(step):
+        if step in (7, 90):
+            if fault == "restart":
+                daemon.admin.restart(env.instance_id)
+            else:
+                kill(daemon, env.instance_id, signal.SIGKILL if fault == "crash" else signal.SIGSTOP)
+
+    with daemon.make("Hopper-v5", on_crash="replay", step_timeout=0.5, transport=transport) as env:
+        with pytest.warns(SimdWarning, match="replayed env 0 exactly"):
+            assert_same(rollout(env, 150, harm), rollout(gymnasium.make("Hopper-v5"), 150))
+        instance = daemon.admin.instance(env.instance_id)
+        assert (instance["generation"], instance["steps"]) == (3, 150)
+    assert 'simd_replays_total{env="Hopper-v5"}' in daemon.http("GET", "/metrics").text
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+@pytest.mark.parametrize("envs_per_process", [1, 2])
+def test_a_vector_env_with_faults_equals_sync_vector_env(daemon, transport, mode, envs_per_process):
+    keywords = {"autoreset_mode": mode, "envs_per_process": envs_per_process, "transport": transport}
+    with daemon.make_vec("CartPole-v1", 4, on_crash="replay", **keywords) as envs:
+        record = rollout(envs, 100, lambda step: step % 17 == 5 and kill(daemon, envs.instance_ids[step % 4]))
+    assert_same(record, rollout(SyncVectorEnv([lambda: gymnasium.make("CartPole-v1")] * 4, autoreset_mode=mode), 100))
+
+
+def test_an_unseeded_episode_and_its_frames_are_replayed(daemon):
+    with daemon.make("pixels", on_crash="replay") as env:
+        rollout(env, 3, seed=None)
+        with simd_client.load(simd_client.save(env), **daemon.keywords) as twin:
+            kill(daemon, env.instance_id)
+            assert_same(env.step(np.ones(2)), twin.step(np.ones(2)))
+
+
+def test_a_call_that_kills_the_new_process_too_is_not_tried_a_third_time(daemon, transport, tmp_path):
+    keywords = {"fuse": fuse(tmp_path, 5), "diary": tmp_path / "diary", "transport": transport}
+    with daemon.make(TREACHEROUS, on_crash="replay", **keywords) as env:
+        with pytest.raises(simd_client.SimulatorCrashed, match="ended two processes") as caught:
+            rollout(env, 3)
+        assert (tmp_path / "diary").read_text().count("step 3") == 2 and env.reset()
+    entries = Saved.from_bytes(caught.value.journal).entries(0)
+    assert [entry.op for entry in entries] == [RESTORE, RESET, STEP, STEP, STEP]
+
+
+def test_a_neighbour_of_the_env_that_keeps_crashing_loses_nothing(daemon, tmp_path):
+    with daemon.make_vec(TREACHEROUS, 2, on_crash="replay_or_truncate", envs_per_process=2) as envs:
+        envs.set_attr("fuse", [None, str(fuse(tmp_path, 2))])
+        record = rollout(envs, 5)
+    local = rollout(SyncVectorEnv([lambda: gymnasium.make(TREACHEROUS)] * 2), 5)
+    assert_same(*([result[0]["state"][0] for result in run] for run in (record, local)))
+    assert record[3][3].tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("env_id", "difference"),
+    [("Clocked", r"step 3 differed in observation\['state'\]"), ("Curriculum", "the reset differed in observation")],
+)
+def test_an_env_that_does_not_repeat_is_lost_with_the_first_difference(daemon, transport, env_id, difference):
+    with daemon.make(f"stateful:{env_id}-v0", length=99, side=100, on_crash="replay", transport=transport) as env:
+        env.reset()
+        rollout(env, 5)
+        kill(daemon, env.instance_id)
+        with pytest.raises(simd_client.SimulatorCrashed, match=f"(?s)SIGKILL.*{difference}") as caught:
+            env.step(0)
+        assert caught.value.journal and env.reset()
+
+
+def test_truncation_can_be_the_fallback(daemon):
+    with daemon.make("stateful:Clocked-v0", length=99, on_crash="replay_or_truncate") as env:
+        last = rollout(env, 5)[-1][0]
+        kill(daemon, env.instance_id)
+        assert_same(env.step(0)[:4], (last, 0.0, False, True))
+
+
+def test_hooks_carry_state_across_episodes(daemon):
+    with daemon.make("stateful:CurriculumWithHooks-v0", on_crash="replay") as env:
+        record = rollout(env, 40, lambda step: step % 10 == 9 and kill(daemon, env.instance_id))
+    assert_same(record, rollout(gymnasium.make("stateful:CurriculumWithHooks-v0"), 40))
+
+
+def test_a_methods_other_result_is_reported_and_the_wall_clock_in_statistics_is_not(daemon):
+    with daemon.make("timed", length=2, on_crash="replay") as env:
+        env.reset()
+        env.step(0), env.step(0)
+        os.kill(env.pid(), signal.SIGKILL)
+        with pytest.warns(SimdWarning) as caught:
+            assert "simd" not in env.reset()[1]
+    assert ["pid gave another result" in str(warning.message) for warning in caught] == [True, False]
+
+
+def test_past_its_limit_the_journal_gives_up_that_episode_with_one_warning(daemon, monkeypatch):
+    monkeypatch.setattr(journal, "LIMIT_BYTES", 3000)
+    with daemon.make(WORKSHOP, length=99, on_crash="replay") as env:
+        with pytest.warns(SimdWarning, match="outgrown") as caught:
+            rollout(env, 30)
+        kill(daemon, env.instance_id)
+        with pytest.raises(simd_client.SimulatorCrashed):
+            env.step(0)
+        assert len(caught) == 1
+        assert_same(
+            rollout(env, 3, lambda step: step == 2 and kill(daemon, env.instance_id)),
+            rollout(gymnasium.make(WORKSHOP, length=99), 3),
+        )
+
+
+@pytest.mark.parametrize("ending", ["stop", "kill"])
+def test_a_restart_of_the_daemon_is_only_a_pause(start_daemon, ending):
+    daemon = start_daemon()
+    keywords = {"on_crash": "replay", "envs_per_process": 2}
+    vectors = [daemon.make_vec(WORKSHOP, 3, transport=transport, **keywords) for transport in ("local", "grpc")]
+    locals_ = [SyncVectorEnv([lambda: gymnasium.make(WORKSHOP)] * 3) for _ in vectors]
+    for envs in (*vectors, *locals_):
+        rollout(envs, 9)
+    getattr(daemon, ending)()
+    wait_until_gone(daemon.processes())
+    daemon.start()
+    for envs, local in zip(vectors, locals_):
+        with envs:
+            assert_same(*([one.step(np.ones(3, int)) for _ in range(9)] for one in (envs, local)))
+
+
+def test_loading_twice_gives_two_envs_that_go_on_as_the_saved_one(daemon, transport):
+    with daemon.make_vec("Hopper-v5", 2, on_crash="replay", autoreset_mode="same_step") as envs:
+        rollout(envs, 70)
+        data = simd_client.save(envs)
+        twins = [simd_client.load(data, transport=transport, **daemon.keywords) for _ in range(2)]
+        runs = [[one.step(np.ones((2, 3))) for _ in range(60)] for one in (envs, *twins)]
+    assert_same(runs[1:], [runs[0]] * 2)
+    assert not set(twins[0].instance_ids) & set(twins[1].instance_ids)
+
+
+def test_an_sb3_env_is_replayed_and_saved_with_its_episode_statistics(daemon):
+    def run(venv):
+        results = [venv.step(np.ones(2, int)) for _ in range(20)]
+        venv.close()
+        return [(*result[:3], [info.get("episode", {}).get("l") for info in result[3]]) for result in results]
+
+    venv = simd_client.sb3.make_vec_env("CartPole-v1", 2, seed=0, on_crash="replay", **daemon.keywords)
+    venv.reset()
+    venv.step(np.ones(2, int))
+    twin = simd_client.load(simd_client.save(venv), **daemon.keywords)
+    kill(daemon, venv.instance_ids[0])
+    assert_same(run(twin), run(venv))
+
+
+def test_saved_data_of_format_1_opens(daemon):
+    with simd_client.load((ROOT / "tests/client/saved/taxi-format-1.journal").read_bytes(), **daemon.keywords) as env:
+        local = gymnasium.make("Taxi-v4")
+        local.reset(seed=0)
+        for action in (0, 2, 1):
+            local.step(action)
+        assert_same([env.step(3), env.reset()], [local.step(3), local.reset()])
+
+
+def test_what_cannot_be_saved_or_loaded_says_why(daemon):
+    with daemon.make(WORKSHOP) as env:
+        with pytest.raises(ReplayFailed, match='on_crash="replay"'):
+            simd_client.save(env)
+        with pytest.raises(TypeError, match=r"env\.unwrapped"):
+            simd_client.save(gymnasium.Wrapper(env))
+    with daemon.make(WORKSHOP, length=9, on_crash="replay") as env:
+        rollout(env, 5)
+        data = simd_client.save(env)
+    newer = data[:13] + b"\2" + data[14:]
+    for damaged, cause in [(b"", "not data"), (data[:20], "truncated"), (data[:-1], "truncated"), (newer, "format 2")]:
+        with pytest.raises(ReplayFailed, match=cause):
+            simd_client.load(damaged, **daemon.keywords)
+    with pytest.raises(ReplayFailed, match="damaged"):
+        simd_client.load(data[:-9] + bytes(9), **daemon.keywords)
+    for change, cause in [({"side": 3}, "has changed: its spaces"), ({"length": 2}, "step 2 differed in terminated")]:
+        with pytest.raises(ReplayFailed, match=cause):
+            simd_client.load(data, **change, **daemon.keywords)
+    assert daemon.admin.instances() == [] and daemon.token not in repr(Saved.from_bytes(data))

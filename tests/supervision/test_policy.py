@@ -1,0 +1,55 @@
+"""Deadlines and the table of reasons, with no process."""
+
+import re
+
+import pytest
+
+from simd.supervision.policy.deadlines import Stopwatch
+from simd_client import InstanceLost
+from simd_client.wire import ops
+from simd_client.wire.memory import BLANK_BOARD
+from simd_client.wire.reasons import Episode, Reason, Sequel
+from tests.support.daemon import ROOT
+
+SECOND = 10**9
+
+
+def verdicts(*sights):
+    """Of a worker whose steps may take 2 s, and its other calls 5 s."""
+    watch = Stopwatch()
+    found = (watch.overdue(BLANK_BOARD._replace(**board), now * SECOND, 2.0, 5.0) for now, board in sights)
+    return [overdue and (overdue.setting, overdue.seconds) for overdue in found]
+
+
+def test_a_call_is_timed_from_its_own_start():
+    step, reset = {"asked": 1, "op": ops.STEP}, {"asked": 1, "op": ops.RESET, "started": 4 * SECOND}
+    assert verdicts((1, step), (3, step), (8, reset), (10, reset)) == [
+        None,
+        ("step_timeout", 2),
+        None,
+        ("reset_timeout", 5),
+    ]
+
+
+def test_a_request_that_is_never_begun_is_timed_from_when_it_was_seen():
+    first, second = ({"asked": number, "asked_op": ops.STEP_OR_RESET} for number in (1, 2))
+    assert verdicts((50, first), (53, second), (54, second), (56, second)) == [None, None, None, ("step_timeout", 2)]
+
+
+def test_an_idle_worker_is_never_overdue():
+    assert verdicts((0, {"asked": 1}), (99, {"asked": 1, "answered": 1})) == [None, None]
+
+
+@pytest.mark.parametrize(("timeout", "verdict"), [(0.5, ("step_timeout", 0.5)), (9.0, ("step_timeout", 2))])
+def test_a_request_can_only_shorten_its_deadline(timeout, verdict):
+    assert verdicts((3, {"op": ops.STEP, "timeout": timeout})) == [verdict]
+
+
+@pytest.mark.parametrize("reason", Reason)
+def test_each_reason_has_a_fate_that_holds_together(reason):
+    fate, told = reason.fate, reason.fate.told_as or reason
+    assert told.fate[:3] == fate[:3]
+    assert issubclass(fate.error, InstanceLost) == (fate.sequel is not Sequel.NOTHING)
+    assert fate.episode is not Episode.UNTOUCHED or (fate.orderly and fate.sequel is Sequel.PROCESS_AT_ONCE)
+    documented = re.search(r"message Loss \{(.*?)string reason", (ROOT / "proto/simd.proto").read_text(), re.S)[1]
+    assert told.value in documented or fate.episode is Episode.UNTOUCHED or reason is Reason.START_FAILED
