@@ -1,7 +1,9 @@
 """The state folder, the runtime folder, and each process's private folder."""
 
 import contextlib
+import errno
 import fcntl
+import hashlib
 import os
 import secrets
 import shutil
@@ -15,6 +17,8 @@ from simd.errors import SetupError
 
 FORMAT_VERSION = 1
 _OUTSIDE = "outside"
+_MEMORY = Path("/dev/shm")
+_DISK_TROUBLE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 
 
 def remove_tree(path: Path) -> None:
@@ -33,12 +37,31 @@ def remove_tree(path: Path) -> None:
 class Scratch:
     """One process's private folder. Its name is short, because simulators put Unix sockets in it."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.tmp, self.home = path / "tmp", path / "home"
+    def __init__(self, path: Path, spare: Path | None = None) -> None:
+        """It moves to `spare` if the disk cannot take it, so that a run still gets its next process."""
+        self.path, self._spare = path, spare
+
+    @property
+    def tmp(self) -> Path:
+        return self.path / "tmp"
+
+    @property
+    def home(self) -> Path:
+        return self.path / "home"
 
     def create(self, private_home: bool) -> None:
-        self.tmp.mkdir(0o700, parents=True)
+        try:
+            self._create(private_home)
+        except OSError as error:
+            if error.errno not in _DISK_TROUBLE or not self._spare:
+                raise
+            remove_tree(self.path)
+            self.path = self._spare
+            self._create(private_home)
+
+    def _create(self, private_home: bool) -> None:
+        self.path.mkdir(0o700, parents=True)
+        self.tmp.mkdir(0o700)
         if private_home:
             # What the user has stays in reach, while what a simulator adds goes with this folder.
             self.home.mkdir(0o700)
@@ -75,6 +98,7 @@ class Folders:
         """Links to simd's two packages and nothing else, for workers in other virtualenvs."""
         self.group_access = group_access
         self._scratch = self.state / "scratch"
+        self._spare_prefix = f"simd-{hashlib.sha256(bytes(state)).hexdigest()[:8]}-"
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
@@ -111,12 +135,18 @@ class Folders:
     def _sweep(self) -> None:
         for path in self._scratch.glob("*"):
             Scratch(path).remove()
+        for path in _MEMORY.glob(f"{self._spare_prefix}*"):
+            with contextlib.suppress(OSError):
+                if path.lstat().st_uid == os.getuid():  # Anyone can write there.
+                    Scratch(path).remove()
         remove_tree(self._scratch)
         remove_tree(self.lent)
-        self.socket.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # The disk may have become read-only.
+            self.socket.unlink()
 
     def new_scratch(self) -> Scratch:
-        return Scratch(self._scratch / secrets.token_hex(4))
+        name = secrets.token_hex(4)
+        return Scratch(self._scratch / name, _MEMORY / f"{self._spare_prefix}{name}")
 
     def load_token(self) -> tuple[str, Path]:
         """The daemon's own token, made on first use, and the file in which its clients find it."""

@@ -5,15 +5,20 @@ import getpass
 import json
 import os
 import socket
+import subprocess
 
 import numpy as np
 import psutil
 import pytest
 
 import simd_client
+from simd.host.folders import Folders
 from simd.supervision.chronicle import KEPT_EXITS
+from simd.supervision.events import History
+from simd.supervision.trainers import OPERATOR
 from tests.serving.rest import wire
 from tests.support.daemon import Daemon
+from tests.support.mounts import in_own_mounts
 from tests.support.waiting import wait_until
 
 CONFIG = {"resources": {"max_instances": 8}, "envs": {"talker": {"id": "exhibits:Talker-v0"}}}
@@ -89,18 +94,36 @@ def test_a_spawn_that_fails_is_one_event(daemon, keywords, kind, cause):
     assert cause in event["message"]
 
 
-def test_a_first_releases_state_folder_opens_and_a_history_that_cannot_be_written_stops_nothing(start_daemon, tmp_path):
-    state = tmp_path / "d0/state"
-    (state / "events.new").mkdir(parents=True)  # In the way even for root, who may write anywhere.
-    (state / "format").write_text("1\n")
-    (state / "token").write_text("the-old-token\n")
-    daemon = start_daemon(CONFIG)
-    with daemon.make("talker", token="the-old-token") as env:
-        wait_until(lambda: "cannot write" in daemon.log())
+def test_a_state_folder_of_the_first_release_opens_with_its_token(tmp_path):
+    (tmp_path / "format").write_text("1\n")
+    (tmp_path / "token").write_text("the-old-token\n")
+    folders, history = Folders(tmp_path, None, False), History()
+    with folders.claim(), history.kept_in(folders.events):
+        history.record(kind="started", env="talker", trainer=OPERATOR, message="")
+        assert folders.load_token()[0] == "the-old-token"
+    assert folders.events.exists() and (tmp_path / "format").read_text() == "1\n"
+
+
+def test_neither_a_read_only_nor_a_full_disk_stops_a_run_or_hides_its_crashes(start_daemon, tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    prefix = in_own_mounts(f"mount -t tmpfs tmpfs /dev/shm; mount -t tmpfs -o size=20m tmpfs {disk}")
+    daemon = start_daemon(CONFIG, prefix=prefix, args=[f"--state-dir={disk}"], token="a-token")
+    inside = ["nsenter", "--mount", f"--target={daemon.pid}", "sh", "-c"]
+    with daemon.make("talker") as env:
+        subprocess.run([*inside, f"mount --bind -o ro {disk} {disk}"], check=True)
         crash(env)
         env.reset()
-        assert "crashed" in kinds(daemon, env.instance_id)
-    assert (state / "format").read_text() == "1\n"
+        assert os.listdir(f"/proc/{daemon.pid}/root/dev/shm")
+        wait_until(lambda: "Read-only file system" in daemon.log())
+        filled = subprocess.run(
+            [*inside, f"umount -l {disk}; head -c 21M /dev/zero > {disk}/filler"], capture_output=True
+        )
+        assert b"No space" in filled.stderr
+        crash(env)
+        env.reset()
+        assert kinds(daemon, env.instance_id).count("crashed") == 2
+    wait_until(lambda: not os.listdir(f"/proc/{daemon.pid}/root/dev/shm"))
 
 
 def test_a_trainers_instances_are_one_group_that_one_request_ends(daemon):
