@@ -12,7 +12,7 @@ from typing import Any
 
 from simd.errors import Conflict, SpawnFailed
 from simd.host.gpu import Gpu
-from simd.host.logs import Log
+from simd.host.logs import Log, excerpt
 from simd.supervision.chronicle import Chronicle
 from simd.supervision.launch import Exit, Launch
 from simd.supervision.losses import Client, Losses
@@ -27,6 +27,7 @@ from simd_client.wire.reasons import Reason, Sequel
 logger = logging.getLogger(__name__)
 
 _ENDED_LOG_BYTES = 32 * 1024
+_SUMMARY_CHARACTERS = 20_000
 
 
 class WorkerGroup:
@@ -232,6 +233,7 @@ class WorkerGroup:
     def _conclude(self, ending: Exit, streak: int, was_serving: bool) -> State | None:
         """Records an ending and tells the client. Returns the final state, if no new process is to come."""
         final, budget, fate = None, self.blueprint.env.max_restarts, ending.reason.fate
+        ending = replace(ending, summary=excerpt(ending.summary, _SUMMARY_CHARACTERS))  # It may quote the env.
         if self._stop:
             final = State.STOPPED
         elif not self.descriptions or fate.sequel is Sequel.NOTHING:

@@ -52,7 +52,8 @@ async def _refused(request: Request, error: Refusal) -> Response:
     raised = error.exception if isinstance(error, SpawnFailed) else None
     if not raised:
         return error_response(error.status, error.code, str(error))
-    exception = {"types": raised["types"], "traceback": excerpt(raised["traceback"], _MOST_CHARACTERS)}
+    types = [excerpt(name, 200) for name in raised["types"]]
+    exception = {"types": types, "traceback": excerpt(raised["traceback"], _MOST_CHARACTERS)}
     return error_response(error.status, error.code, str(error), exception=exception)
 
 

@@ -7,7 +7,6 @@ from collections import Counter
 from typing import Any
 
 from simd.config.models import EnvConfig
-from simd.host.logs import excerpt
 from simd.host.memory import read_memory
 from simd.serving.identity import Identity
 from simd.serving.rest import models
@@ -40,7 +39,7 @@ def _exit_info(ending: Exit) -> models.ExitInfo:
     return models.ExitInfo(
         reason=ending.reason.value,
         fault=is_fault(ending),
-        message=excerpt(ending.summary, 20_000),
+        message=ending.summary,
         signal=ending.signal,
         code=ending.code,
         log_tail=ending.log_tail,

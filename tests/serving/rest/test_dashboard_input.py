@@ -22,7 +22,14 @@ def test_a_tap_kills_the_row_under_the_finger_though_one_above_it_goes_meanwhile
     first, second, third = spawn(daemon, 3)
     phone.sign_in(daemon)
     assert not phone.count("#detail[open]")
-    phone.tap(row(second), while_down=lambda: (daemon.admin.kill(first), phone.wake()))
+
+    def lose_the_first():
+        daemon.admin.kill(first)
+        for _ in range(2):
+            phone.wake()
+        assert phone.count(row(first)), "the rows moved under the finger"
+
+    phone.tap(row(second), while_down=lose_the_first)
     phone.wait_for_text("#detail-title", second)
     phone.tap("#kill")
     phone.wait_for_text("#confirm-title", second)

@@ -38,7 +38,7 @@ export function showDetail(instance, withPicture, online) {
 
 function facts(instance) {
   const { pid, envs_in_process, process_ram_bytes, memory_limit_bytes } = instance;
-  const shared = { "Shares it": `${envs_in_process} envs, ${size(process_ram_bytes)} in all` };
+  const shared = { "In that process": `${envs_in_process} envs, ${size(process_ram_bytes)}` };
   return {
     "Peak RAM": size(instance.peak_ram_bytes),
     "Memory limit": memory_limit_bytes === null ? "none" : size(memory_limit_bytes),

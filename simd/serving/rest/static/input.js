@@ -1,6 +1,6 @@
 // Keeps a page that redraws itself from pulling things out from under a finger or the keyboard's focus.
 
-const LONGEST_PRESS_MS = 3000;
+const LONGEST_PRESS_MS = 10_000;
 const UNTIL_CLICK_MS = 200;
 
 let stillUntil = 0;

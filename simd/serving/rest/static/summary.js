@@ -38,7 +38,8 @@ function meter(total, parts) {
 
 function instancesCard(states) {
   const total = states.reduce((sum, [, number]) => sum + number, 0);
-  const legend = total ? states.map(([state, number]) => stateLabel(state, `${number} ${state}`)) : ["None yet"];
+  const legend = states.map(([state, number]) => stateLabel(state, `${count(number)} ${state}`));
+  if (!total) legend.push("None yet");
   return card("Instances", count(total), "live", meter(total, states), h("div.legend", ...legend));
 }
 
