@@ -80,8 +80,8 @@ _MODULE_OF = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "sb3":
-        return importlib.import_module("simd_client.sb3")
+    if name in ("dm", "dreamer", "pettingzoo", "sb3"):
+        return importlib.import_module(f"simd_client.{name}")
     if name in _MODULE_OF:
         return getattr(importlib.import_module(f"simd_client.{_MODULE_OF[name]}"), name)
     raise AttributeError(f"module 'simd_client' has no attribute {name!r}")

@@ -11,6 +11,9 @@ import numpy as np
 from simd.worker.attributes import layers
 from simd.worker.building import graphics, wrappers
 from simd.worker.building.compat import LegacyEnv, is_modern
+from simd.worker.building.from_dm_env import FromDmEnv
+from simd.worker.building.from_dreamer import FromDreamer
+from simd.worker.building.from_pettingzoo import FromPettingZoo
 from simd.worker.faults import Unbuildable
 from simd_client.wire.packing import unpack
 
@@ -27,7 +30,7 @@ def load(name: str) -> Any:
 
 
 def construct(factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
-    """Calls a factory as `gymnasium.make` would, and adapts what it returns if that is of an older style."""
+    """Calls a factory as `gymnasium.make` would, and adapts what it returns if that has an older or another API."""
     kwargs = dict(kwargs)
     limit, render_mode = kwargs.pop("max_episode_steps", None), kwargs.get("render_mode")
     if limit is not None and not (isinstance(limit, (int, np.integer)) and (limit == -1 or limit > 0)):
@@ -42,6 +45,10 @@ def construct(factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
         env = factory(**kwargs)
         if is_modern(env) and env.render_mode not in (None, render_mode):
             raise
+    for form in (FromDmEnv, FromDreamer, FromPettingZoo):
+        if form.fits(env):
+            env = form(env, render_mode)
+            break
     if not all(hasattr(env, name) for name in ("reset", "step", "observation_space", "action_space")):
         raise Unbuildable(f"the factory returned a {type(env).__name__}, which lacks reset, step or the spaces")
     if not is_modern(env):

@@ -25,7 +25,7 @@ __all__ = ["Env", "LegacyEnv", "Wrapper", "gym", "is_modern"]
 
 
 def is_modern(env: object) -> bool:
-    if isinstance(env, LegacyEnv):
+    if isinstance(env, LegacyEnv) or hasattr(type(env), "is_foreign"):
         return True
     if not (gym.__name__ == "gymnasium" and isinstance(env, gym.Env)):
         return False
