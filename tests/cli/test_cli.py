@@ -13,6 +13,8 @@ from typer.testing import CliRunner
 import simd_client
 from simd.cli import app
 from simd.cli.common import console
+from simd.errors import SetupError
+from simd.host.folders import Folders
 from tests.support.daemon import SIMD, wait_until_gone
 from tests.support.waiting import wait_until
 
@@ -35,22 +37,23 @@ def fails_in_one_line(result, message):
 
 
 def test_an_operator_spawns_inspects_restarts_and_kills(simd, tmp_path):
-    spawned = simd("spawn", "Reacher-v5", "-n", 2, "-k", "width=64", "-k", "height=48", "--json")
+    spawned = simd("spawn", "exhibits:Talker-v0", "-n", 2, "-k", "greeting=[1,2]", "--json")
     first, second = (instance["id"] for instance in json.loads(spawned.stdout)["instances"])
     table = simd("ps").stdout
     assert first in table and "ready" in table and " MB" in table
     assert "2 ready" in simd("status").stdout and second in simd("top").stdout
     assert simd("snapshot", first[:6], tmp_path / "frame.jpg").returncode == 0
-    assert Image.open(tmp_path / "frame.jpg").size == (64, 48)
+    assert Image.open(tmp_path / "frame.jpg").size == (16, 16)
     assert json.loads(simd("restart", first[:6], "--json").stdout)["instances"][0]["generation"] == 2
-    assert "restarted by an operator" in simd("logs", first).stdout
+    log = simd("logs", first).stdout
+    assert log.startswith("[1, 2]\n") and "restarted by an operator" in log
     fails_in_one_line(simd("kill", first, "nobody", second), "nobody")
     assert json.loads(simd("ps", "--json").stdout) == {"instances": []}
     assert "stopped" in simd("ps", "--all").stdout
 
 
 def test_an_operator_finds_last_nights_crash_and_ends_a_trainer(daemon, simd):
-    with daemon.make("exhibits:Talker-v0", greeting="\x1b[2Jlast words") as env, daemon.make("CartPole-v1"):
+    with daemon.make("exhibits:Talker-v0", greeting="\x1b[2Jlast words") as env, daemon.make("exhibits:Talker-v0"):
         with pytest.raises(simd_client.SimulatorCrashed):
             env.crash()
         name, trainer = env.instance_id, daemon.admin.instances()[0]["trainer"]["id"]
@@ -110,9 +113,11 @@ def test_a_second_daemon_on_one_state_folder_is_a_one_line_error(daemon):
         assert env.reset()[0].shape == (4,) and env.simd_transport == "local"
 
 
-def test_a_state_folder_of_a_later_format_is_left_alone(daemon, tmp_path):
+def test_a_state_folder_of_a_later_format_is_left_alone(tmp_path):
     (tmp_path / "format").write_text("2\n")
-    fails_in_one_line(daemon.cli("serve", "--state-dir", tmp_path, "--port=0"), "has format '2'")
+    with pytest.raises(SetupError, match="has format '2'"), Folders(tmp_path, None, False).claim():
+        pass
+    assert (tmp_path / "format").read_text() == "2\n"
 
 
 def test_ctrl_c_ends_a_daemon_that_is_still_starting(tmp_path):
