@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from simd.cli import check, demo, demos, doctor, events, instances, serve, service, status
+from simd.cli import check, demo, demos, doctor, events, instances, replay, serve, service, status
 from simd.cli.common import reports_errors
 from simd_client import __version__
 
@@ -29,6 +29,7 @@ for _command in (
     demo.demo,
     doctor.doctor,
     check.check,
+    replay.replay,
     serve.token,
     instances.spawn,
     status.ps,

@@ -1,1 +1,1 @@
-"""What `simd doctor` and `simd check` find out. Both try things for real, on a private daemon."""
+"""What `simd doctor`, `simd check` and `simd replay` find out. All try things for real."""

@@ -36,6 +36,12 @@ class Entry(NamedTuple):
         root = plan_for(self.layout).root
         return str(root.items[0].read(self.data)) if isinstance(root, Sequence) and root.items else ""
 
+    def difference_from(self, result: Block) -> str | None:
+        """What is first unlike the recorded result in that of a replay."""
+        if ops.RAISED in (result.code, self.status):
+            return None if result.code == self.status else "whether it raised an exception"
+        return digests.first_difference(self.status, self.result_layout, self.digest, result.layout, result.data)
+
 
 class Journal:
     def __init__(self, keeps_episodes: bool = False, entries: Iterable[Entry] = ()) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from gymnasium.error import ResetNeeded
 
-from simd_client.core import digests, saving
+from simd_client.core import saving
 from simd_client.core.calls import Call, Request, loss_error, loss_note, remote_error
 from simd_client.core.env_state import EnvState, Worker
 from simd_client.core.instances import Instances
@@ -272,12 +272,7 @@ class Recovery:
             return
         if env.replaying is None:
             return
-        if raised or entry.status == ops.RAISED:
-            difference = None if result.code == entry.status else "whether it raised an exception"
-        else:
-            difference = digests.first_difference(
-                entry.status, entry.result_layout, entry.digest, result.layout, result.data
-            )
+        difference = entry.difference_from(result)
         if difference and entry.op == ops.CALL and not raised:  # Such as its pid. The steps show if that matters.
             warnings.warn(
                 f"env {env.index}'s {entry.path} gave another result in the replay", SimdWarning, stacklevel=2

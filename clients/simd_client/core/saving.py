@@ -13,6 +13,7 @@ from simd_client.core.env_state import EnvState
 from simd_client.core.journal import Entry
 from simd_client.errors import ReplayFailed
 from simd_client.recipe import Recipe
+from simd_client.wire import ops
 from simd_client.wire.columns import Block
 from simd_client.wire.decoding import Malformed, decode
 from simd_client.wire.encoding import encode
@@ -44,6 +45,11 @@ class Saved:
         journals = [_pack_entries([*env.journal.entries, *last]) for env in envs]
         states = [(env.over, env.seed, env.reseeds) for env in envs]
         return cls(recipe.env, keywords, recipe.prefer_rgb_array, journals, states, view)
+
+    def only(self, index: int) -> Saved:
+        """One env of a vector env, as if it had been saved alone."""
+        view = self.view if self.view["kind"] == "env" else {"kind": "env"}
+        return dataclasses.replace(self, journals=[self.journals[index]], states=[self.states[index]], view=view)
 
     def entries(self, index: int) -> list[Entry]:
         try:
@@ -81,8 +87,13 @@ class Saved:
 
 def crash_report(recipe: Recipe, env: EnvState, fatal: Sequence[Block]) -> bytes:
     """One env's journal, and after it the call that it could not get past."""
-    last = [Entry(block.code, block.layout, bytes(block.data)) for block in fatal]
-    return Saved.of(recipe, [env], {"kind": "env"}, last).to_bytes()
+    last = [
+        Entry(ops.RESET, b"", b"")
+        if block.code in ops.AUTORESETTING and env.over
+        else Entry(ops.STEP if block.code in ops.STEPPING else block.code, block.layout, bytes(block.data))
+        for block in fatal
+    ]
+    return Saved.of(recipe, [env], {"kind": "env", "ends_in_fatal_call": bool(last)}, last).to_bytes()
 
 
 def _pack_entries(entries: Iterable[Entry]) -> bytes:

@@ -1,0 +1,1 @@
+"""`simd replay`: a journal run again, call by call."""

@@ -1,0 +1,99 @@
+"""The two places where a journal's calls can run. Each raises what a call raises."""
+
+import asyncio
+import faulthandler
+import os
+import sys
+from pathlib import Path
+from typing import Any, NoReturn
+
+import simd
+from simd.config.models import Config
+from simd.errors import SetupError
+from simd.host.folders import Scratch
+from simd.host.gpu import Nvml
+from simd.launchers.base import WorkerPlan
+from simd.launchers.gym import GymLauncher
+from simd.launchers.site import Site, shared_environ
+from simd.supervision.spawn_request import Blueprint, SpawnRequest, resolve
+from simd.worker import counters
+from simd_client.core.journal import Entry, as_block
+from simd_client.core.session import Session
+from simd_client.recipe import Recipe
+from simd_client.wire import ops
+from simd_client.wire.columns import Block
+from simd_client.wire.memory import COUNTERS_OFFSET
+
+
+class InWorker:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.metadata: dict[str, Any] = session.lease().metadata
+
+    def run(self, entry: Entry) -> Block:
+        call = self._session.run([as_block(entry, 0)])
+        call.raise_first_error()
+        return call.results[0]
+
+    def close(self) -> None:
+        self._session.close()
+
+
+class InThisProcess:
+    """Builds the env as a worker would, but with no deadline, no limit and the user's own folders."""
+
+    def __init__(self, recipe: Recipe, config: Config) -> None:
+        request = SpawnRequest.model_validate({**recipe.spawn_request(1), "envs_per_process": None})
+        blueprint = resolve(request, config.model_copy(update={"restrict": False}))
+        plan = _plan(blueprint)
+        os.environ.update(plan.environ)
+        os.chdir(blueprint.cwd)
+        del sys.argv[1:]  # Some envs parse the command line as they are imported.
+        faulthandler.enable()
+        # Only now, because simulators read the variables as they are imported.
+        from simd.worker.building.build import build
+        from simd.worker.env_runner import HostedEnv
+
+        spec = {**blueprint.worker_spec(), "adapter": plan.adapter, "options": plan.options}
+        cells = memoryview(bytearray(COUNTERS_OFFSET + 8 * counters.CELLS)).cast("q")
+        self._hosted = HostedEnv(build(spec), 0, spec, cells)
+        self.metadata: dict[str, Any] = self._hosted.env.metadata
+
+    def run(self, entry: Entry) -> Block:
+        (argument,) = as_block(entry, 0).values()
+        if entry.op == ops.STEP:
+            return Block.of(ops.STEPPED, 0, tuple(self._hosted.env.step(argument)), lenient=True)
+        if entry.op == ops.RESET:
+            return Block.of(ops.BEGAN, 0, self._hosted.reset(argument), lenient=True)
+        return Block.of(ops.VALUE, 0, self._hosted.answer(entry.op, argument), lenient=True)
+
+    def close(self) -> None:
+        self._hosted.env.close()
+
+
+def _plan(blueprint: Blueprint) -> WorkerPlan:
+    env, python = blueprint.env, blueprint.python
+
+    def refuse(*_: object) -> NoReturn:
+        raise SetupError(f"{blueprint.name} needs {env.simulator}'s processes beside it; leave out --foreground")
+
+    if not isinstance(blueprint.launcher, GymLauncher):
+        refuse()
+    if Path(python).absolute().parent != Path(sys.executable).parent:
+        raise SetupError(f"{blueprint.name} has its own interpreter. Install simd there, and run: {python} -m simd")
+    cards = Nvml().read()
+    gpu = None if env.gpu == "none" else next(iter(cards.gpus), None)
+    site = Site(
+        python=python,
+        lent=Path(simd.__path__[0]).parent,
+        environ=shared_environ(env, python, gpu),
+        own_environ={},
+        cwd=blueprint.cwd,
+        scratch=Scratch(Path(os.devnull)),
+        gpu=gpu,
+        gpu_count=cards.installed,
+        known_names=blueprint.known_names,
+        start=refuse,
+        defer=refuse,
+    )
+    return asyncio.run(blueprint.launcher.prepare(env, site))
