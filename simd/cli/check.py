@@ -19,14 +19,18 @@ def check(
     steps: Annotated[int, typer.Option(min=1, max=10_000, help="How many random steps to take.")] = 50,
     as_json: JsonOption = False,
 ) -> None:
-    """Run one instance on a private daemon, compare it with a direct run, and say how many would fit."""
+    """Try an env on a private daemon: its data, replay, recovery and cleanup, and how many would fit."""
     from pydantic import ValidationError
 
-    from simd.diagnostics.trial import Trial
+    from simd.diagnostics.check.trial import Trial
 
     settings, kwargs = load_config(config), parse_kwargs(kwarg)
     try:
         trial = Trial(env, settings, kwargs, steps)
     except ValidationError:
         raise SetupError(f"{env!r} is not the name of an env") from None
-    report(trial.run(), as_json, lambda: dataclasses.asdict(trial.figures))
+    try:
+        report(trial.run(), as_json, lambda: {**dataclasses.asdict(trial.figures), "report": trial.bug_report()})
+    finally:
+        if not as_json:
+            print(f"\nTo report a bug, paste this. It holds no token.\n\n{trial.bug_report()}")

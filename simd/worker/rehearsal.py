@@ -17,15 +17,15 @@ Watcher = Callable[[str, Any], None]
 
 OPAQUE = "opaque"
 _RESET_PARTS = ("observation", "info")
-_STEP_PARTS = ("observation", "reward", "terminated", "truncated", "info")
+STEP_PARTS = ("observation", "reward", "terminated", "truncated", "info")
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
 
 
-def play(env: Any, seed: int, actions: Sequence[Any], watch: Watcher | None = None) -> list[tuple[str, Prints]]:
+def play(env: Any, seed: int | None, actions: Sequence[Any], watch: Watcher | None = None) -> list[tuple[str, Prints]]:
     """Each call's name, and the prints of its result."""
     record = [("reset", fingerprint(dict(zip(_RESET_PARTS, env.reset(seed=seed))), watch))]
     for number, action in enumerate(actions, 1):
-        result = dict(zip(_STEP_PARTS, env.step(action)))
+        result = dict(zip(STEP_PARTS, env.step(action)))
         record.append((f"step {number}", fingerprint(result, watch)))
         if np.any(result["terminated"]) or np.any(result["truncated"]):
             record.append((f"the reset after step {number}", fingerprint(dict(zip(_RESET_PARTS, env.reset())), watch)))
@@ -47,7 +47,7 @@ def _parts(path: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield f"{path}.keys()", repr([key for key in value if type(key) in _PLAIN])
         for key, item in value.items():
             yield from _parts(f"{path}[{key!r}]", item)
-    elif isinstance(value, (list, tuple)):
+    elif isinstance(value, (list, tuple)) or (isinstance(value, np.ndarray) and value.dtype == object and value.ndim):
         yield f"{path}.__len__()", len(value)
         for index, item in enumerate(value):
             yield from _parts(f"{path}[{index}]", item)

@@ -1,81 +1,164 @@
+"""The whole command runs twice. Each of its parts meets its patients on one shared daemon."""
+
 import json
-import os
-import subprocess
 
 import pytest
 import tomli_w
+from typer.testing import CliRunner
 
-from simd.diagnostics.comparison import compare
-from simd.diagnostics.trial import _fit
-from tests.support.daemon import ENVS, SIMD
+import simd_client
+from simd.cli import app
+from simd.config.models import Config
+from simd.diagnostics.check import recovery, sharing
+from simd.diagnostics.check.comparison import compare
+from simd.diagnostics.check.subject import SEED, Subject
+from simd.diagnostics.check.trial import Trial, _card, _fit, as_a_script
+from simd.launchers.gym import GymConfig
+from simd.worker import rehearsal
+from tests.support.daemon import ENVS
+
+PATIENTS = [
+    *(f"patients:{name}" for name in ("Unseeded", "DarkAndTimed", "HomeSensitive")),
+    *(f"outpatients:{name}" for name in ("SeedsTheGlobalGenerator", "Sleeper", "LaggingCamera")),
+    *(f"stateful:{name}" for name in ("Clocked", "Curriculum", "CurriculumWithHooks")),
+    "probes:Counter",
+]
+DIRECT = as_a_script(GymConfig(factory="patients:HomeSensitive"), 5).model_dump(mode="json", exclude_unset=True)
+CONFIG = {
+    "defaults": {"gl": "none"},
+    "envs": {"direct": DIRECT, **{factory.split(":")[1]: {"factory": factory} for factory in PATIENTS}},
+}
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*Placeholder")
 
 
 @pytest.fixture
 def check(tmp_path):
-    def run(*args, config=None):
+    def run(*args, config=None, **environ):
         (tmp_path / "simd.toml").write_text(tomli_w.dumps({"defaults": {"path": str(ENVS)}, **(config or {})}))
-        environ = {**os.environ, "XDG_STATE_HOME": str(tmp_path / "state"), "COPPELIASIM_ROOT": ""}
-        command = [*SIMD, "check", *args, "--config", str(tmp_path / "simd.toml")]
-        result = subprocess.run(command, env=environ, capture_output=True, text=True, cwd=tmp_path)
-        assert "Traceback" not in result.stderr and not list(tmp_path.glob("state/simd/*"))
+        environ.update(XDG_STATE_HOME=str(tmp_path / "state"), COPPELIASIM_ROOT="")
+        result = CliRunner().invoke(app, ["check", *args, "--config", str(tmp_path / "simd.toml")], env=environ)
+        assert result.exit_code == 0 or isinstance(result.exception, SystemExit), result.exception
+        assert not list(tmp_path.glob("state/simd/*"))
         return result
 
     return run
 
 
 @pytest.fixture
-def diagnose(check):
-    def run(name):
-        result = check("patient", "--json", config={"envs": {"patient": {"factory": f"patients:{name}"}}})
-        report = json.loads(result.stdout)
-        assert result.returncode == (0 if report["ok"] else 1)
-        return {finding["subject"]: (finding["verdict"], finding["detail"]) for finding in report["findings"]}
-
-    return run
+def patient(daemon):
+    return lambda name, **kwargs: Subject(name, {**daemon.keywords, "kwargs": kwargs}, [1, 0, 1, 1])
 
 
-def test_a_mujoco_env_equals_its_direct_run_and_is_measured(check):
+def test_a_mujoco_env_passes_every_check_and_is_measured(check):
     config = {"restrict": True, "resources": {"memory": "2GB"}}
     result = check("Reacher-v5", "-k", "width=48", "-k", "height=32", "--steps", "60", "--json", config=config)
     report = json.loads(result.stdout)
     findings = {finding["subject"]: finding["detail"] for finding in report["findings"]}
-    assert result.returncode == 0 and report["ok"]
+    passed = {finding["subject"] for finding in report["findings"] if finding["verdict"] == "ok"}
+    assert result.exit_code == 0 and report["ok"] and report["replays_exactly"]
+    assert passed >= {"first frame", "parallel starts", "envs_per_process"} and "cleanup" in findings
     assert findings["render"] == "a frame of 32 x 48 x 3" and "black frames" not in findings
     assert findings["same as direct"] == "all 63 results equal a direct run's, bit for bit"
+    assert "went on with the episode" in findings["recovery"] and findings["card"] in report["report"]
     assert report["start_seconds"] > 0 and report["ram_bytes"] > 10**7
     assert 1 <= report["fit"] <= 2 * 10**9 // report["ram_bytes"] + 1
 
 
-def test_an_env_that_is_not_deterministic_is_not_blamed_on_simd(diagnose):
-    verdict, detail = diagnose("Unseeded")["same as direct"]
-    assert verdict == "warning" and "not deterministic" in detail and "at reset, in observation" in detail
-
-
-def test_a_change_that_simd_causes_is_owned_up_to(diagnose):
-    verdict, detail = diagnose("HomeSensitive")["same as direct"]
-    assert verdict == "failed" and "simd changed it" in detail and "at step 3, in reward" in detail
-
-
-def test_black_frames_are_warned_of_but_a_clock_or_a_lock_in_info_is_not(diagnose):
-    found = diagnose("DarkAndTimed")
-    assert found["black frames"] == ("warning", "frame was all black, every time")
-    verdict, detail = found["same as direct"]
-    assert verdict == "ok" and "but for info['clock']," in detail
-
-
-def test_an_env_that_raises_fails_with_its_own_message(diagnose):
-    verdict, detail = diagnose("Fragile")["run"]
-    assert verdict == "failed" and "the gripper fell off" in detail
-
-
-def test_a_misspelt_env_gets_a_suggestion(check):
-    result = check("CartPol-v1")
-    assert result.returncode == 1 and "Did you mean CartPole-v1" in result.stdout
+def test_an_env_that_raises_fails_with_its_own_message_in_a_report_that_holds_no_secret(check):
+    config = {"envs": {"patient": {"factory": "outpatients:Blabbing", "gl": "none"}}}
+    result = check("patient", "-k", "password=opensesame", config=config, SIMD_TOKEN="a-token", LEAKED="a-token")
+    _, report, after = result.stdout.split("\n````")
+    assert result.exit_code == 1 and "a-token" not in result.output and "opensesame" not in result.output
+    assert "failed  run: " in report and "the gripper fell off ``` [token]" in report and not after.strip()
+    assert f"simd {simd_client.__version__}" in report and "arguments: password" in report
 
 
 def test_a_missing_simulator_gets_install_advice(check):
     result = check("rlbench/reach_target-state-v0")
-    assert result.returncode == 1 and "CoppeliaSim" in result.stderr and "pip install" in result.stderr
+    assert result.exit_code == 1 and "CoppeliaSim" in result.stderr and "pip install" in result.stderr
+
+
+def test_a_misspelt_env_gets_a_suggestion(patient):
+    with pytest.raises(simd_client.SpawnFailed, match="Did you mean CartPole-v1"):
+        patient("CartPol-v1").make()
+
+
+def served(subject, watch=None):
+    with subject.make() as env:
+        return rehearsal.play(env, SEED, subject.actions, watch)
+
+
+def test_an_env_that_is_not_deterministic_is_not_blamed_on_simd(patient):
+    found = compare(served(patient("Unseeded")), lambda: served(patient("Unseeded")))
+    assert found.verdict == "warning" and "not deterministic" in found.detail
+    assert "at reset, in observation" in found.detail
+
+
+def test_a_change_that_simd_causes_is_owned_up_to(patient):
+    subject = patient("HomeSensitive")
+    with patient("direct").make() as direct:
+        found = compare(served(subject), lambda: direct.rehearse(SEED, subject.actions, False))
+    assert found.verdict == "failed" and "simd changed it" in found.detail and "at step 3, in reward" in found.detail
+
+
+def test_black_frames_are_warned_of_but_a_clock_or_a_lock_in_info_is_not(patient):
+    subject = patient("DarkAndTimed")
+    findings = Trial("CartPole-v1", Config(), {}, 4)._run(subject, lambda: None)
+    black = next(finding for finding in findings if finding.subject == "black frames")
+    findings.close()
+    assert (black.verdict, black.detail) == ("warning", "frame was all black, every time")
+    found = compare(served(subject), lambda: served(subject))
+    assert found.verdict == "ok" and "but for info['clock']," in found.detail
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict", "detail", "recovers"),
+    [
+        ("CurriculumWithHooks", "ok", "exact in a later episode", "went on with the episode"),
+        ("Curriculum", "warning", "first episode only", "began a new episode"),
+        ("Clocked", "warning", "not exact: step 3 differed in observation['state']", "went on with the episode"),
+        ("Sleeper", "warning", "would pass for exact", "began a new episode"),
+    ],
+)
+def test_replay_is_judged_in_a_later_episode_and_beyond(patient, name, verdict, detail, recovers):
+    subject = patient(name, length=9)
+    with subject.make() as env:
+        subject.play_a_little(env, SEED)
+        replay = recovery.Replay(subject, env)
+        assert recovers in recovery.kill(subject, env).detail
+    found = replay.judge()
+    assert found.verdict == verdict and detail in found.detail
+
+
+@pytest.mark.parametrize(
+    ("name", "seconds_alone", "verdict", "setting"),
+    [
+        ("DarkAndTimed", 9.0, "ok", "auto"),
+        ("Counter", 0.0, "ok", 1),
+        ("SeedsTheGlobalGenerator", 9.0, "warning", 1),
+        ("Unseeded", 9.0, "warning", 1),
+        ("Clocked", 9.0, "absent", None),
+    ],
+)
+def test_sharing_a_process_is_advised_where_it_pays_and_changes_nothing(patient, name, seconds_alone, verdict, setting):
+    subject = patient(name, length=9)
+    with subject.make_vec(2) as envs:
+        shared = sharing.Sharing(subject, envs)
+    assert (shared.judge(seconds_alone).verdict, shared.setting) == (verdict, setting)
+
+
+def test_a_frame_from_before_the_reset_is_noticed(patient):
+    subject = patient("LaggingCamera")
+    with subject.make() as env:
+        subject.play_a_little(env, SEED)
+        assert recovery.first_frame(env, renders=True).detail == "after a reset, frame still shows the episode before"
+
+
+def test_the_card_is_named_and_so_is_software_rendering_beside_it():
+    instance = {"gpu": 1, "gpu_name": "A100", "renderer": "NVIDIA A100"}
+    assert _card(instance, {}).detail == "GPU 1, A100"
+    assert _card({**instance, "renderer": "llvmpipe"}, {}).verdict == "warning"
 
 
 def test_two_direct_runs_that_agree_by_chance_do_not_convict_simd():

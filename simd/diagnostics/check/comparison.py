@@ -14,12 +14,12 @@ _SUBJECT = "same as direct"
 
 def compare(served: Record, run_directly: Callable[[], Record]) -> Finding:
     direct = run_directly()
-    changed = list(_differences(direct, served))
+    changed = list(differences(direct, served))
     if not changed:
         return Finding(_SUBJECT, "ok", f"all {len(direct)} results equal a direct run's, bit for bit")
     noisy: set[str] = set()
     for _ in range(_MOST_DIRECT_RUNS - 1):
-        for call, path in _differences(direct, run_directly()):
+        for call, path in differences(direct, run_directly()):
             if not path.startswith("info"):
                 return Finding(
                     _SUBJECT,
@@ -41,7 +41,7 @@ def compare(served: Record, run_directly: Callable[[], Record]) -> Finding:
     )
 
 
-def _differences(reference: Record, other: Record) -> Iterator[tuple[str, str]]:
+def differences(reference: Record, other: Record) -> Iterator[tuple[str, str]]:
     """Runs that differ in length have differed before that, in when an episode ended."""
     for (call, expected), (_, found) in zip(reference, other, strict=False):
         for path, digest in expected.items():

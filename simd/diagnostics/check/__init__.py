@@ -1,0 +1,1 @@
+"""`simd check`: one env, put through its paces on a private daemon."""

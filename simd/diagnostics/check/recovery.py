@@ -1,0 +1,99 @@
+"""Whether an env comes back: from a reset, from a kill, and exactly, by replay."""
+
+import time
+from typing import Any
+
+import numpy as np
+import psutil
+
+import simd_client
+from simd.diagnostics.check.comparison import Record, differences
+from simd.diagnostics.check.subject import SEED, Subject, expecting_a_replay
+from simd.diagnostics.findings import Finding
+from simd.worker import rehearsal
+from simd_client.env import RemoteEnv
+
+_EPISODES_AHEAD = 4
+_SMALLEST_IMAGE_SIDE = 8
+_HOOKS = "Give the env, or the wrapper that keeps the state, simd_get_state() and simd_set_state(state)."
+
+
+def is_image(value: Any) -> bool:
+    is_array = isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim == 3
+    return is_array and value.size > 0 and sorted(value.shape)[1] >= _SMALLEST_IMAGE_SIDE
+
+
+def first_frame(env: RemoteEnv, renders: bool) -> Finding:
+    """Takes an env that has stepped. A camera that lags shows those steps after one reset, but not after another."""
+    images: set[str] = set()
+
+    def look() -> rehearsal.Prints:
+        seen = {"observation": env.reset(seed=SEED)[0], "frame": env.render() if renders else None}
+        return rehearsal.fingerprint(seen, lambda path, value: images.add(path) if is_image(value) else None)
+
+    first, second, third = look(), look(), look()
+    if not images:
+        return Finding("first frame", "absent", "this env has no pictures")
+    changed = {path for path in first if first[path] != second.get(path)}
+    if not changed:
+        return Finding("first frame", "ok", "after a reset it shows nothing of the episode before")
+    if second != third or changed - images:
+        return Finding("first frame", "absent", "it cannot be told, since resets with one seed differ")
+    detail = f"after a reset, {min(changed)} still shows the episode before"
+    return Finding("first frame", "warning", detail, "Have reset() advance or redraw the cameras before it reads them.")
+
+
+class Replay:
+    """Takes an env that has had an episode, so that what it keeps from one to the next can show."""
+
+    def __init__(self, subject: Subject, env: RemoteEnv) -> None:
+        self._subject = subject
+        subject.play_a_little(env, None)
+        self._saved = simd_client.save(env)
+        self._future = self._play_on(env)
+
+    def _play_on(self, env: RemoteEnv) -> Record:
+        return [call for _ in range(_EPISODES_AHEAD) for call in self._subject.play_a_little(env, None)]
+
+    def judge(self) -> Finding:
+        """Starts instances, so the env should be closed by now."""
+        try:
+            with self._subject.load(self._saved) as twin:
+                difference = next(differences(self._future, self._play_on(twin)), None)
+        except simd_client.ReplayFailed as error:
+            return self._explain(error)
+        if difference:
+            detail = f"a replay would pass for exact, but a later episode then differs, in {difference[1]}"
+            return Finding("replay", "warning", detail, _HOOKS)
+        return Finding("replay", "ok", f"exact in a later episode, and so are the {_EPISODES_AHEAD} that follow it")
+
+    def _explain(self, later: Exception) -> Finding:
+        with self._subject.make() as env:
+            self._subject.play_a_little(env, SEED)
+            saved = simd_client.save(env)
+        try:
+            self._subject.load(saved).close()
+        except simd_client.ReplayFailed as error:
+            remedy = 'Keep clocks out of its results, or use on_crash="replay_or_truncate".'
+            return Finding("replay", "warning", f"not exact: {_cause(error)}", remedy)
+        detail = f"exact in the first episode only, so it keeps state between them. In a later one, {_cause(later)}"
+        return Finding("replay", "warning", detail, _HOOKS)
+
+
+def _cause(error: Exception) -> str:
+    return str(error).rpartition("did not repeat its episode: ")[2].rstrip(".")
+
+
+def kill(subject: Subject, env: RemoteEnv) -> Finding:
+    env.reset(seed=SEED)
+    before, began = subject.admin.instance(str(env.instance_id)), time.monotonic()
+    worker = psutil.Process(before["pid"])
+    worker.kill()
+    try:
+        with expecting_a_replay():
+            env.step(subject.actions[0])
+        outcome = "went on with the episode"
+    except simd_client.SimulatorCrashed:
+        subject.play_a_little(env, SEED)
+        outcome = "began a new episode"
+    return Finding("recovery", "ok", f"after SIGKILL, a new process {outcome} in {time.monotonic() - began:.1f} s")

@@ -1,0 +1,193 @@
+"""The order of the checks, and the measurements of one instance."""
+
+import dataclasses
+import os
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+import simd_client
+from simd.config.models import Config, EnvConfig, WrapperConfig
+from simd.diagnostics import sandbox
+from simd.diagnostics.check import bug_report, comparison, recovery, sharing
+from simd.diagnostics.check.leftovers import Leftovers
+from simd.diagnostics.check.subject import SEED, Subject
+from simd.diagnostics.findings import Finding
+from simd.launchers.gl import is_software
+from simd.supervision import spawn_request
+from simd.supervision.monitor import ROUND_SECONDS
+from simd.worker import rehearsal
+from simd_client.env import RemoteEnv
+from simd_client.units import format_size
+
+_SIDE_BY_SIDE = 3
+
+
+@dataclasses.dataclass
+class Figures:
+    start_seconds: float | None = None
+    steps_per_second: float | None = None
+    ram_bytes: int | None = None
+    vram_bytes: int | None = None
+    fit: int | None = None
+    replays_exactly: bool | None = None
+    envs_per_process: int | str | None = None
+
+
+class Trial:
+    def __init__(self, name: str, config: Config, kwargs: dict[str, Any], steps: int) -> None:
+        """Raises a Refusal if the env cannot run here."""
+        request = spawn_request.SpawnRequest.model_validate({"env": name})
+        self._env = spawn_request.resolve(request, config.model_copy(update={"restrict": False})).env
+        self._name, self._config, self._kwargs, self._steps = name, config, kwargs, steps
+        self._brightest: dict[str, int] = {}
+        self._findings: list[Finding] = []
+        self._doing = "start"
+        self.figures = Figures()
+
+    def run(self) -> Iterator[Finding]:
+        """Goes on until something fails."""
+        # An operator's bound on envs_per_process would keep the check from trying more.
+        unbound = self._env.model_copy(update={"envs_per_process": "auto"})
+        envs = {self._name: unbound, "simd.direct-run": as_a_script(self._env, self._steps)}
+        with sandbox.start(self._config, {**self._config.envs, **envs}) as daemon:
+            keywords = {"address": daemon.address, "token": daemon.token, "kwargs": self._kwargs}
+            subject = Subject(self._name, {**keywords, "wait": self._env.stop_timeout + 10})
+            leftovers = Leftovers(daemon)
+            try:
+                for finding in self._run(subject, leftovers.note_processes):
+                    yield self._keep(finding, daemon.token)
+            except simd_client.SimdError as error:
+                yield self._keep(Finding(self._doing, "failed", str(error)), daemon.token)
+            yield self._keep(leftovers.stop_the_daemon(), daemon.token)
+
+    def _keep(self, finding: Finding, token: str) -> Finding:
+        for secret in filter(None, (token, os.environ.get("SIMD_TOKEN", "").strip())):
+            finding = dataclasses.replace(finding, detail=finding.detail.replace(secret, "[token]"))
+        self._findings.append(finding)
+        return finding
+
+    def bug_report(self) -> str:
+        return bug_report.write(self._name, self._env, self._kwargs, self._findings)
+
+    def _run(self, subject: Subject, note_processes: Callable[[], None]) -> Iterator[Finding]:
+        began = time.monotonic()
+        with subject.make() as env:
+            self.figures.start_seconds = time.monotonic() - began
+            yield Finding("start", "ok", f"ready in {self.figures.start_seconds:.1f} s")
+            self._doing = "run"
+            env.action_space.seed(SEED)
+            subject.actions = [env.action_space.sample() for _ in range(self._steps)]
+            began = time.monotonic()
+            served = rehearsal.play(env, SEED, subject.actions, self._watch)
+            self.figures.steps_per_second = rate = self._steps / (time.monotonic() - began)
+            yield Finding("run", "ok", f"{self._steps} random steps, {rate:.0f} a second with their resets")
+            rendering, drew = self._render(env, served)
+            measured_at = time.monotonic() + 3 * ROUND_SECONDS  # One of the daemon's rounds must begin after that.
+            yield rendering
+            for path in (path for path, level in self._brightest.items() if level == 0):
+                remedy = "Check the lights and the camera, and that it is enabled a step before it is read."
+                yield Finding("black frames", "warning", f"{path} was all black, every time", remedy)
+            yield recovery.first_frame(env, drew)
+            seconds_alone = sharing.step_seconds(lambda: any(env.step(subject.actions[0])[2:4]) and env.reset())
+            replay = recovery.Replay(subject, env)
+            time.sleep(max(measured_at - time.monotonic(), 0))
+            yield from self._measure(subject.admin, str(env.instance_id))
+            self._doing = "recovery"
+            note_processes()
+            yield recovery.kill(subject, env)
+            note_processes()
+        self._doing = "replay"
+        yield (replayed := replay.judge())
+        self.figures.replays_exactly = replayed.verdict == "ok"
+        yield from self._side_by_side(subject, seconds_alone, note_processes)
+        self._doing = "same as direct"
+
+        def run_directly() -> comparison.Record:
+            with dataclasses.replace(subject, name="simd.direct-run").make() as direct:
+                return list(direct.rehearse(SEED, subject.actions, drew))
+
+        yield comparison.compare(served, run_directly)
+
+    def _side_by_side(self, subject: Subject, seconds: float, note_processes: Callable[[], None]) -> Iterator[Finding]:
+        self._doing, count, began = "parallel starts", min(_SIDE_BY_SIDE, self.figures.fit or 1), time.monotonic()
+        if count < 2:
+            yield Finding(self._doing, "absent", "not tried, nor is envs_per_process: there is room for only one")
+            return
+        with subject.make_vec(count) as envs:
+            detail = f"{count} were ready in {time.monotonic() - began:.1f} s, and stepped side by side"
+            shared = sharing.Sharing(subject, envs)
+            note_processes()
+        yield Finding(self._doing, "ok", detail)
+        self._doing = sharing.SUBJECT
+        yield shared.judge(seconds)
+        self.figures.envs_per_process = shared.setting
+
+    def _watch(self, path: str, value: Any) -> None:
+        if recovery.is_image(value):
+            colours = value[..., :3] if value.shape[2] == 4 else value
+            self._brightest[path] = max(self._brightest.get(path, 0), int(colours.max()))
+
+    def _render(self, env: RemoteEnv, record: list[tuple[str, rehearsal.Prints]]) -> tuple[Finding, bool]:
+        try:
+            frame = env.render() if env.render_mode == "rgb_array" else None
+        except NotImplementedError:
+            frame = None
+        except simd_client.RemoteError as error:
+            return Finding("render", "warning", f"it failed: {error}"), False
+        if frame is None:
+            return Finding("render", "absent", "this env renders no rgb_array frames"), False
+        record.append(("render", rehearsal.fingerprint({"frame": frame}, self._watch)))
+        return Finding("render", "ok", f"a frame of {' x '.join(map(str, np.shape(frame)))}"), True
+
+    def _measure(self, admin: simd_client.Admin, instance_id: str) -> Iterator[Finding]:
+        instance, status = admin.instance(instance_id), admin.status()
+        figures = self.figures
+        figures.ram_bytes, figures.vram_bytes = instance["peak_ram_bytes"], instance["peak_vram_bytes"]
+        if instance["renderer"]:
+            yield Finding("renderer", "ok", instance["renderer"])
+        yield _card(instance, status)
+        yield Finding("RAM", "ok", f"{format_size(figures.ram_bytes)} at its peak, with all its processes")
+        if figures.vram_bytes is None:
+            yield Finding("VRAM", "absent", f"unknown: {instance['vram_unknown_reason']}")
+        else:
+            yield Finding("VRAM", "ok", format_size(figures.vram_bytes))
+        figures.fit, bound = _fit(instance, status)
+        yield Finding("room", "ok", f"{figures.fit} would fit now, by {bound}; this host has {status['cpus']} CPUs")
+
+
+def as_a_script(env: EnvConfig, steps: int) -> EnvConfig:
+    """For the direct run: a fresh interpreter, with the user's home and every core, and no wire."""
+    return env.model_copy(
+        update={
+            "template": False,
+            "private_home": False,
+            "threads": len(os.sched_getaffinity(0)),
+            "wrappers": [*env.wrappers, WrapperConfig(name="simd.worker.rehearsal:Rehearsal")],
+            # The whole run is one call.
+            "step_timeout": min(env.reset_timeout + steps * env.step_timeout, 86400.0),
+        }
+    )
+
+
+def _card(instance: dict[str, Any], status: dict[str, Any]) -> Finding:
+    if instance["gpu"] is None:
+        return Finding("card", "absent", "it was given none" if status["gpus"] else "there is no NVIDIA GPU to use")
+    card = f"GPU {instance['gpu']}, {instance['gpu_name']}"
+    if is_software(instance["renderer"] or ""):
+        return Finding("card", "warning", f"it has {card}, but renders in software", "Run: simd doctor")
+    return Finding("card", "ok", card)
+
+
+def _fit(instance: dict[str, Any], status: dict[str, Any]) -> tuple[int, str]:
+    """How many the daemon would admit, this one included, and what sets that bound."""
+    more = {"resources.max_instances": status["instance_room"]}
+    if ram := max(instance["reserved_ram_bytes"], instance["ram_bytes"] or 0):
+        more[f"RAM at {format_size(ram)} each"] = status["memory"]["room_bytes"] // ram
+    rooms = [gpu["room_bytes"] for gpu in status["gpus"] if gpu["room_bytes"] is not None]
+    if rooms and (vram := max(instance["reserved_vram_bytes"], instance["vram_bytes"] or 0)):
+        more[f"VRAM at {format_size(vram)} each"] = sum(room // vram for room in rooms)
+    bound = min(more, key=more.__getitem__)
+    return more[bound] + 1, bound
