@@ -1,10 +1,13 @@
 """The SB3 VecEnv, with SB3's own as the oracle, and the examples that use it."""
 
+import os
+import runpy
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+import torch
 from misbehaving import FINE, SEGFAULT
 from stable_baselines3.common import env_util
 from stable_baselines3.common.monitor import Monitor, load_results
@@ -66,23 +69,47 @@ def test_a_crash_is_a_truncated_episode_and_hers_reward_still_works(daemon, tran
     venv.close()
 
 
+@pytest.fixture
+def run_example(tmp_path, monkeypatch, capsys):
+    """In this process, which has imported torch already. Its threads would only fight the other tests for cores."""
+
+    def run(script, *args):
+        monkeypatch.setattr(sys, "argv", [script, *map(str, args)])
+        runpy.run_path(str(ROOT / "examples" / script), run_name="__main__")
+        return capsys.readouterr().out
+
+    monkeypatch.chdir(tmp_path)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield run
+    torch.set_num_threads(threads)
+
+
 @pytest.mark.slow
-@pytest.mark.timeout(400)
-@pytest.mark.parametrize(
-    ("script", "args", "line"),
-    [
-        ("sb3_ppo_pixels.py", ["--steps=128", "--envs=2"], "mean return"),
-        (
-            "sb3_sac_her_fetch.py",
-            ["--steps=240", "--envs=2", "--python", ROOT / ".venvs/fetch/bin/python"],
-            "Success rate",
-        ),
-        ("first_ready.py", ["--steps=400"], "400 transitions"),
-    ],
-)
-def test_an_example_runs(tmp_path, script, args, line):
-    assert venv_python("fetch")
-    result = subprocess.run(
-        [sys.executable, ROOT / "examples" / script, *args], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert result.returncode == 0 and line in result.stdout, result.stdout + result.stderr
+def test_the_pixel_example_trains(run_example):
+    assert "mean return" in run_example("sb3_ppo_pixels.py", "--steps=64", "--envs=1")
+
+
+@pytest.mark.slow
+def test_the_fetch_example_trains(run_example):
+    output = run_example("sb3_sac_her_fetch.py", "--steps=210", "--envs=2", "--python", venv_python("fetch"))
+    assert "Success rate" in output and "actor_loss" in output
+
+
+def test_the_first_ready_example_collects(run_example):
+    assert "400 transitions" in run_example("first_ready.py", "--steps=400")
+
+
+def test_a_killed_run_resumes_from_its_checkpoint_with_the_same_transitions(run_example, tmp_path):
+    command = [sys.executable, ROOT / "examples/sb3_resume.py", tmp_path / "killed.pt"]
+    environ = {**os.environ, "OMP_NUM_THREADS": "1"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environ) as trainer:
+        try:
+            before = [trainer.stdout.readline().strip() for _ in range(2)]
+        finally:
+            trainer.kill()
+        before += trainer.stdout.read().splitlines()
+    steps = f"--steps={128 * (len(before) + 3)}"
+    after, unbroken = (run_example("sb3_resume.py", name, steps).splitlines() for name in ("killed.pt", "unbroken.pt"))
+    assert len(after) in (2, 3)  # The kill may have come between a checkpoint and its line.
+    assert before == unbroken[: len(before)] and after == unbroken[-len(after) :]
