@@ -3,16 +3,21 @@
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import gymnasium
 import pytest
+from gymnasium.vector import SyncVectorEnv
 
 import simd_client
 from simd_client import DaemonUnavailable, NoCapacity, SimdWarning, SpawnFailed, Unauthorized
 from tests.client.placement.checks import COUNTER, spread_of, step
+from tests.client.test_replay import rollout
+from tests.support.equality import assert_same
 from tests.support.waiting import wait_until
 
 
 def config(budget, **envs):
-    return {"resources": {"memory": budget}, "envs": {"counter": {"id": COUNTER, "memory": "200MB"}, **envs}}
+    sized = {"counter": {"id": COUNTER, "memory": "200MB"}, "small": {"id": COUNTER, "memory": "80MB"}}
+    return {"resources": {"memory": budget}, "envs": {**sized, **envs}}
 
 
 CONFIGS = [
@@ -155,3 +160,22 @@ def test_dropping_the_env_frees_every_host(fleet):
 def test_bad_lists_are_refused_with_the_cause(fleet, keywords, message):
     with pytest.raises((ValueError, TypeError), match=message):
         simd_client.make_vec("counter", 2, **{**fleet.keywords, **keywords})
+
+
+@pytest.mark.parametrize("envs_per_process", [1, 2])
+def test_a_lost_hosts_envs_are_replayed_on_the_others(fleet, envs_per_process):
+    def harm(step):
+        if step == 7:
+            assert spread_of(envs, fleet)[1]
+            fleet[1].kill()
+
+    keywords = {"on_crash": "replay", "envs_per_process": envs_per_process, **fleet.keywords}
+    try:
+        with simd_client.make_vec("small", 4, **keywords) as envs, pytest.warns(SimdWarning) as caught:
+            record = rollout(envs, 20, harm)
+            assert sum(spread_of(envs, [fleet[0], fleet[2]])) == 4
+    finally:
+        fleet[1].kill()
+        fleet[1].start()
+    assert_same(record, rollout(SyncVectorEnv([lambda: gymnasium.make(COUNTER)] * 4), 20))
+    assert any("has replayed" in str(warning.message) for warning in caught)
