@@ -1,101 +1,242 @@
-"""25 instances under random kills, stops and leaks: python -m benchmarks.soak
+"""Vector envs under seeded faults, each transition compared with a run that had none: python -m benchmarks.soak
 
-It fails on a wrong transition, a hang, a leftover, or a daemon that grows.
+It fails on a transition that is lost or wrong, a hang, a leftover, or a daemon that grows.
 """
 
 import argparse
 import collections
 import contextlib
 import faulthandler
+import itertools
 import random
 import signal
+import tempfile
+import threading
 import time
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import psutil
+from gymnasium.vector import SyncVectorEnv
 
-import simd
 import simd_client
+from benchmarks.soak_env import LEAK_SIGNAL, Tally
+from tests.support.daemon import ROOT, Daemon, is_running
+from tests.support.proxy import Proxy
+from tests.support.waiting import wait_until
 
-LEDGER = {
-    "id": "benchmarks.envs:Ledger-v0",
-    "step_timeout": 2,
-    "reset_timeout": 2,
-    "recycle_above": "60MB",
-    "memory_limit": "120MB",
+# Of a thousand faults. A stop takes a whole step_timeout, and a new daemon over a second.
+SHARES = {
+    "kill": 430,
+    "keeper kill": 150,
+    "operator restart": 150,
+    "cut": 232,
+    "leak": 20,
+    "stop": 15,
+    "daemon restart": 1,
+    "daemon kill": 2,
 }
-LONGEST_STEP_SECONDS = 60
+SIGNALS = {"kill": signal.SIGKILL, "stop": signal.SIGSTOP, "leak": LEAK_SIGNAL}
+TALLY = {"factory": "benchmarks.soak_env:make", "step_timeout": 2, "reset_timeout": 2, "memory_limit": "90MB"}
+CONFIG = {
+    "defaults": {"path": str(ROOT), "gl": "none"},
+    "envs": {"tally": TALLY, "recycled": {**TALLY, "recycle_above": "55MB"}},
+}
+ENVS_IN_A_LANE = 3
+HANG_SECONDS = 60
 
 
-def train(envs, until, tally):
-    """Checks every transition against what the actions imply."""
-    generator, count = np.random.default_rng(0), envs.num_envs
-    expected, over = envs.reset()[0], np.zeros(count, bool)
-    while time.monotonic() < until:
-        actions, started = generator.integers(1000, size=count), time.monotonic()
-        observations, rewards, terminated, truncated, infos = envs.step(actions)
-        assert time.monotonic() - started < LONGEST_STEP_SECONDS
-        stepped = ~over & ~truncated
-        expected[over] = 0
-        expected[stepped] += np.stack([np.ones(count), actions], 1)[stepped]
-        assert (observations == expected).all() and (rewards == actions * stepped).all(), (observations, expected)
-        assert (terminated == (stepped & (expected[:, 0] >= 40))).all()
-        over = terminated | truncated
-        tally.update(filter(None, infos.get("simd", {}).get("reason", [])))
-        tally["transitions"] += int(stepped.sum())
+class Lane(threading.Thread):
+    """One vector env, the same envs run locally, and the faults that it is to suffer."""
+
+    def __init__(self, daemon, restarting, seed, transport, envs_per_process, first_ready):
+        super().__init__(daemon=True)
+        self.host, self.restarting, self.seed, self.first_ready = daemon, restarting, seed, first_ready
+        self.random, self.plan, self.tally = random.Random(seed), [], collections.Counter()
+        self.error, self.progressed_at, self.doomed = None, time.monotonic(), set()
+        mode, env = self.random.choice(["NextStep", "SameStep"]), "recycled" if seed % 3 == 0 else "tally"
+        keywords = {"transport": transport, "envs_per_process": envs_per_process, "autoreset_mode": mode}
+        self.name = f"{env} {keywords}{' first-ready' * first_ready}"
+        self.proxies = [Proxy(daemon.port), Proxy(daemon.grpc_port)] if transport == "grpc" else []
+        keywords.update(zip(("address", "grpc_address"), (proxy.address for proxy in self.proxies)))
+        self.envs = daemon.make_vec(env, ENVS_IN_A_LANE, on_crash="replay", **keywords)
+        self.oracles = [SyncVectorEnv([Tally], autoreset_mode=mode) for _ in range(ENVS_IN_A_LANE)]
+        self.expected = {}
+
+    def can_suffer(self, fault):
+        return self.restarting if fault.startswith("daemon") else self.proxies if fault == "cut" else True
+
+    def run(self):
+        try:
+            firsts = [oracle.reset(seed=self.seed + row)[0][0] for row, oracle in enumerate(self.oracles)]
+            assert np.array_equal(self.envs.reset(seed=self.seed)[0], firsts)
+            for fault in self.plan:
+                while not self.suffer(fault):
+                    assert time.monotonic() < self.progressed_at + HANG_SECONDS, f"found no victim for a {fault}"
+                self.tally[fault] += 1
+                self.progressed_at = time.monotonic()
+            wait_until(lambda: self.advance() or not any(map(is_running, self.doomed)), what="each fault to tell")
+            self.advance()
+        except BaseException as error:
+            self.error = error
+
+    def suffer(self, fault):
+        """Says whether the fault struck, which it does at a random moment of the next steps."""
+        instance_id, worker = self.random.choice(self.envs.instance_ids), None
+        with contextlib.suppress(simd_client.SimdError, psutil.Error):  # Its daemon may be restarting.
+            pid = self.host.admin.instance(instance_id)["pid"]
+            worker = pid and psutil.Process(pid)
+        # A call that two processes died in is not tried again, so each process makes a step before its one fault.
+        self.advance()
+        self.doomed = set(filter(is_running, self.doomed))
+        if not worker or worker in self.doomed:
+            time.sleep(0.01)
+            return False
+        struck = []
+        timer = threading.Timer(self.random.uniform(0, 0.002), self.strike, (fault, instance_id, worker, struck))
+        timer.start()
+        self.advance()
+        timer.join()
+        self.advance()
+        if struck and isinstance(struck[0], BaseException):
+            raise struck[0]
+        return bool(struck)
+
+    def strike(self, fault, instance_id, worker, struck):
+        try:
+            if fault == "cut":
+                for proxy in self.proxies[self.random.randrange(2) :]:
+                    proxy.cut()
+            elif fault.startswith("daemon"):
+                with self.restarting:
+                    self.host.kill() if fault == "daemon kill" else self.host.stop()
+                    assert "Traceback" not in self.host.log(), self.host.log()
+                    self.host.start()
+            else:
+                if fault == "operator restart":
+                    self.host.admin.restart(instance_id)
+                elif fault == "keeper kill":
+                    keeper = worker.parent()
+                    if not self.started(keeper):
+                        return
+                    keeper.kill()
+                else:
+                    worker.send_signal(SIGNALS[fault])
+                self.doomed.add(worker)
+            struck.append(fault)
+        except (simd_client.SimdError, psutil.Error):  # It went with its daemon.
+            pass
+        except BaseException as error:
+            struck.append(error)
+
+    def started(self, process):
+        """An orphan's parent is somebody else's process."""
+        return self.host.pid in [parent.pid for parent in process.parents()]
+
+    def advance(self):
+        """Until every env has answered two more calls, of which at most one is a reset."""
+        answers = np.zeros(ENVS_IN_A_LANE, int)
+        while answers.min() < 2:
+            rows = [row for row in range(ENVS_IN_A_LANE) if row not in self.expected and answers[row] < 2]
+            actions = np.array([self.random.randrange(1000) for _ in rows], int)
+            for row, action in zip(rows, actions):
+                self.expected[row] = self.oracles[row].step(action[None])
+            if self.first_ready:
+                self.envs.send(actions, rows)
+                *batch, rows = self.envs.recv(min(2, len(self.expected)))
+            else:
+                batch = self.envs.step(actions)
+            for position, row in enumerate(rows):
+                found, expected = transition(batch, position), transition(self.expected.pop(row), 0)
+                assert found == expected, f"env {row} gave {found}, and not {expected}"
+            answers[rows] += 1
+            self.tally["transitions"] += len(rows)
+
+    def close(self):
+        self.envs.close()
+        for proxy in self.proxies:
+            proxy.close()
 
 
-def do_harm(admin, choose):
-    instance = choose([instance for instance in admin.instances() if instance["state"] == "attached"] or [None])
-    with contextlib.suppress(psutil.Error, OSError, TypeError):  # It may have just ended.
-        worker, harm = psutil.Process(instance["pid"]), choose(["kill", "kill the keeper", "stop", "leak", "leak"])
-        if harm == "leak":
-            for folder in Path(admin.status()["daemon"]["socket"]).parents[1].glob("scratch/*/tmp"):
-                if choose(range(25)) == 0:
-                    (folder / "leak").touch()
-        elif harm == "kill the keeper":
-            worker.parent().kill()
-        else:
-            worker.send_signal(signal.SIGKILL if harm == "kill" else signal.SIGSTOP)
+def transition(batch, position):
+    *columns, infos = batch
+    columns += [infos["total"], infos["_total"]]
+    final = infos["final_obs"][position] if "final_obs" in infos else None
+    return [np.asarray(value).tolist() for value in (*(column[position] for column in columns), final)]
+
+
+def plan(faults, generator):
+    """Every kind at least once, and the rest by their shares."""
+    kinds = [*SHARES, *generator.choices(list(SHARES), SHARES.values(), k=faults)][:faults]
+    generator.shuffle(kinds)
+    return kinds
+
+
+def watch(lanes, process):
+    """Waits for the lanes. Returns the daemon's sizes, from the time when all of them were at work."""
+    sizes = []
+    while any(lane.is_alive() for lane in lanes):
+        time.sleep(0.2)
+        if all(lane.is_alive() for lane in lanes):
+            sizes.append((process.memory_info().rss / 1e6, process.num_threads(), process.num_fds()))
+        for lane in lanes:
+            if lane.error:
+                raise AssertionError(f"{lane.name} failed after {dict(lane.tally)}") from lane.error
+            if lane.is_alive() and time.monotonic() > lane.progressed_at + 2 * HANG_SECONDS:
+                faulthandler.dump_traceback()
+                raise AssertionError(f"{lane.name} hangs after {dict(lane.tally)}")
+    return sizes
+
+
+def check_growth(sizes):
+    if len(sizes) < 100:
+        print("daemon: the run was too short to tell whether it grows")
+        return
+    _, early, _, late = (np.median(part, axis=0) for part in np.array_split(sizes, 4))
+    for name, before, after in zip(("MB", "threads", "descriptors"), early, late):
+        print(f"daemon {name}: {before:.0f} in the second quarter, {after:.0f} in the last")
+        assert after <= before * 1.05 + 3, "the daemon grows"
+
+
+def soak(faults, seed, folder):
+    """Returns how many faults of each kind struck, and how many transitions were compared."""
+    generator, styles = random.Random(seed), list(itertools.product(("local", "grpc"), (1, 2), (False, True)))
+    with contextlib.ExitStack() as stack:
+        # A restart would hide growth, so one daemon is spared those. Each checks for leftovers as it stops.
+        steady, restarted = (stack.enter_context(Daemon(folder / name, CONFIG)) for name in ("steady", "restarted"))
+        lock, lanes = threading.Lock(), []
+        for place, style in enumerate([*styles, *(styles[index] for index in (0, 3, 5, 6))]):
+            daemon, restarting = (steady, None) if place < len(styles) else (restarted, lock)
+            lanes.append(stack.enter_context(contextlib.closing(Lane(daemon, restarting, 100 * seed + place, *style))))
+        for fault in plan(faults, generator):
+            able = [lane for lane in lanes if lane.can_suffer(fault)]
+            min(generator.sample(able, 2), key=lambda lane: len(lane.plan)).plan.append(fault)
+        for lane in lanes:
+            lane.start()
+        check_growth(watch(lanes, psutil.Process(steady.pid)))
+        for lane in lanes:
+            lane.close()
+        for daemon in (steady, restarted):
+            wait_until(lambda daemon=daemon: not daemon.admin.instances(), what="the instances to end")
+            wait_until(lambda daemon=daemon: not list(daemon.state_dir.glob("scratch/*")), what="folders to go")
+    return sum((lane.tally for lane in lanes), collections.Counter())
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=300)
-    seconds = parser.parse_args().seconds
-    faulthandler.dump_traceback_later(seconds + 2 * LONGEST_STEP_SECONDS, exit=True)
+    parser.add_argument("--faults", type=int, default=10_000)
+    parser.add_argument("--seed", type=int, default=0)
+    args, began = parser.parse_args(), time.monotonic()
     warnings.simplefilter("ignore", simd_client.SimdWarning)
-    choose, tallies, sizes, seen = random.Random(0).choice, [collections.Counter() for _ in range(2)], [], set()
-    with simd.local({"envs": {"ledger": LEDGER}}) as daemon:
-        admin, process = simd_client.Admin(daemon.address), psutil.Process(daemon.pid)
-        options = {"address": daemon.address, "on_crash": "truncate"}
-        vectors = [simd_client.make_vec("ledger", n, transport=t, **options) for n, t in ((13, "local"), (12, "grpc"))]
-        until = time.monotonic() + seconds
-        with ThreadPoolExecutor(2) as pool:
-            trainers = [pool.submit(train, envs, until, tally) for envs, tally in zip(vectors, tallies)]
-            while not any(trainer.done() for trainer in trainers):
-                time.sleep(1)
-                sizes.append((process.memory_info().rss / 1e6, process.num_threads(), process.num_fds()))
-                seen.update(process.children(recursive=True))
-                do_harm(admin, choose)
-        for trainer, envs in zip(trainers, vectors):
-            trainer.result()
-            envs.close()
-        folder, give_up = daemon.log_file.parent, time.monotonic() + 5
-        while list(folder.glob("scratch/*")):  # A worker that was stopped last uses up its stop_timeout.
-            assert time.monotonic() < give_up, "a private folder was left behind"
-            time.sleep(0.1)
-        _, failed, traceback = daemon.log_file.read_text().partition("Traceback")
-        assert not failed, traceback[:3000]
-    assert not folder.exists() and not psutil.wait_procs(seen, 5)[1], "something was left behind"
-    print(dict(tallies[0] + tallies[1]))
-    _, early, _, late = (np.median(part, axis=0) for part in np.array_split(sizes, 4))
-    for name, before, after in zip(("MB", "threads", "descriptors"), early, late):
-        print(f"daemon {name}: {before:.0f} in the second quarter, {after:.0f} in the last")
-        assert after <= before * 1.05 + 3
+    with tempfile.TemporaryDirectory(prefix="soak") as folder:
+        tally = soak(args.faults, args.seed, Path(folder))
+    transitions = tally.pop("transitions")
+    print(", ".join(f"{count} x {fault}" for fault, count in tally.most_common()))
+    print(
+        f"{sum(tally.values())} faults and {transitions} transitions in {time.monotonic() - began:.0f} s: "
+        "none lost, none wrong, no hang, nothing left"
+    )
 
 
 if __name__ == "__main__":
