@@ -20,8 +20,10 @@ from simd_client.wire import link, ops
 from simd_client.wire.columns import Block
 from simd_client.wire.encoding import encode
 from simd_client.wire.packing import unpack
+from simd_client.wire.space_watch import SpaceWatch
 
-# Kept on the proxy. Trainers take an `env` attribute for the sign of a wrapper, so it is not read remotely.
+# Kept on the proxy; the session keeps the spaces like the env's. Trainers take an `env` attribute for the
+# sign of a wrapper, so it is not read remotely.
 _LOCAL = frozenset({"observation_space", "action_space", "metadata", "spec", "env"})
 _OWN_PREFIX = "_simd_"
 
@@ -88,6 +90,7 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
             render_mode=description.render_mode,
             spec=spec_for(session.recipe, description.spec),
         )
+        session.watch_spaces(self, SpaceWatch(self))
 
     @property
     def instance_id(self) -> str | None:
@@ -187,7 +190,7 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
             vars(self)[name] = value
 
     def _simd_saved_view(self) -> dict[str, Any]:
-        self._simd_ready()
+        self._simd_ready().note_spaces(closely=True)
         return {"kind": "env"}
 
     @classmethod
@@ -198,6 +201,8 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
         """The recipe, never the connection: a copy gets an instance of its own when it is first used."""
         state = {name: value for name, value in vars(self).items() if not name.startswith(_OWN_PREFIX)}
         session = self._simd_session
+        with session.lock:
+            session.note_spaces(closely=True)
         entries = list(map(tuple, session.envs[0].journal.lasting()))
         return {**state, "_simd": (session.recipe, entries, self._simd_attributes)}
 
@@ -208,3 +213,5 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
             entries = [(ops.SET, *write) for write in entries.values()]
         session = Session(recipe, 1, [[Entry(*entry) for entry in entries]])
         vars(self).update(_simd_session=session, _simd_attributes=known)
+        session.watch_spaces(self, watch := SpaceWatch(self))
+        watch.forget_generators()

@@ -65,6 +65,7 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self._simd_session, self._description = session, description
+        session.instances.description = description
         self._op = _STEP_OPS[autoreset_mode]
         self._first_ready = FirstReady(session)
 

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from simd.config.models import FORMAT_VERSION, Config, Defaults, EnvConfig, Resources, Server, WrapperConfig
+from simd.config.types import folded
 from simd.errors import SetupError
 
 if sys.version_info >= (3, 11):
@@ -88,10 +89,10 @@ def _parse_env(
         problems.append(f"envs.{name}: a name holds only letters, digits, '-', '_' and '.'")
     elif not isinstance(entry, dict):
         problems.append(f"envs.{name}: write each env as a table of its own, such as [envs.my-env]")
-    elif not isinstance(simulator := entry.get("simulator", "gym"), str) or simulator not in env_types:
-        problems.append(f"envs.{name}.simulator: {simulator!r} is not one of {', '.join(env_types)}")
+    elif not isinstance(simulator := folded(entry.get("simulator", "gym")), str) or simulator not in env_types:
+        problems.append(f"envs.{name}.simulator: {entry['simulator']!r} is not one of {', '.join(env_types)}")
     else:
-        merged = {**shared, **entry}
+        merged = {**shared, **entry, "simulator": simulator}
         if isinstance(entry.get("environment"), dict):
             merged["environment"] = {**shared.get("environment", {}), **entry["environment"]}
         return _validate(env_types[simulator], merged, ("envs", name), folder, problems)

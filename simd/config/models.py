@@ -18,6 +18,7 @@ from simd.config.types import (
     Section,
     Size,
     Timeout,
+    folded,
     listed,
 )
 from simd_client.daemons.address import DEFAULT_PORT
@@ -90,13 +91,13 @@ def _text(value: object) -> object:
 class Defaults(Limits):
     """What `[defaults]` can set for every env, Gymnasium ids included."""
 
-    stop_timeout: Timeout = 2.5
+    stop_timeout: Timeout = 60.0
     max_restarts: Annotated[int, Field(ge=0)] = 10
     envs_per_process: EnvsPerProcess = 1
     threads: Count = 1
     template: bool = True
     private_home: bool = True
-    gl: Literal["auto", "egl", "osmesa", "none"] = "auto"
+    gl: Annotated[Literal["auto", "egl", "osmesa", "none"], BeforeValidator(folded)] = "auto"
     path: Annotated[list[FilePath], BeforeValidator(listed)] = []
     environment: dict[str, Annotated[str, BeforeValidator(_text)]] = {}
 
@@ -117,9 +118,9 @@ class EnvConfig(Defaults):
     cwd: FilePath | None = None
     kwargs: dict[str, JsonValue] = {}
     wrappers: Annotated[list[WrapperConfig], BeforeValidator(listed)] = []
-    pixels: bool | Literal["with_state"] = False
+    pixels: Annotated[bool | Literal["with_state"], BeforeValidator(folded)] = False
     action_repeat: Count = 1
-    render_quality: Literal["full", "fast"] = "full"
+    render_quality: Annotated[Literal["full", "fast"], BeforeValidator(folded)] = "full"
     allowed_kwargs: Names = []
     allowed_attributes: Names = []
     allowed_methods: Names = []

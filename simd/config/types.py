@@ -40,6 +40,11 @@ def _import_name(value: str) -> str:
     return value
 
 
+def folded(value: object) -> object:
+    """For a choice among words, which means the same in any letter case."""
+    return value.strip().lower() if isinstance(value, str) else value
+
+
 def _gpu(value: object) -> object:
     if isinstance(value, bool):
         return "any" if value else "none"
@@ -47,13 +52,15 @@ def _gpu(value: object) -> object:
         return int(value)
     if isinstance(value, int) and value >= 0:
         return value
-    if isinstance(value, str) and re.fullmatch(r"auto|any|none|GPU-[0-9a-fA-F-]+", value):
+    if folded(value) in ("auto", "any", "none"):
+        return folded(value)
+    if isinstance(value, str) and re.fullmatch(r"GPU-[0-9a-fA-F-]+", value):
         return value
     raise ValueError(f'{value!r} is not a GPU; write an index, a UUID, "auto", "any" or "none"')
 
 
 def _envs_per_process(value: object) -> object:
-    if isinstance(value, str) and value.strip().lower() == "auto":
+    if folded(value) == "auto":
         return "auto"
     if not isinstance(value, bool) and re.fullmatch(r"[1-9][0-9]{0,8}", str(value)):
         return int(str(value))

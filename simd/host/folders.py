@@ -11,9 +11,8 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-import simd
-import simd_client
 from simd.errors import SetupError
+from simd.host import lending
 
 FORMAT_VERSION = 1
 _OUTSIDE = "outside"
@@ -95,7 +94,7 @@ class Folders:
         self.socket = self.runtime / "simd.sock"
         self.events = self.state / "events.jsonl"
         self.lent = self.state / "lent"
-        """Links to simd's two packages and nothing else, for workers in other virtualenvs."""
+        """simd's two packages and nothing else, for workers in other virtualenvs."""
         self.group_access = group_access
         self._scratch = self.state / "scratch"
         self._spare_prefix = f"simd-{hashlib.sha256(bytes(state)).hexdigest()[:8]}-"
@@ -114,9 +113,7 @@ class Folders:
                 self._sweep()
                 stack.callback(self._sweep)
                 self._scratch.mkdir(0o700)
-                self.lent.mkdir(0o700)
-                for package in (simd, simd_client):
-                    (self.lent / package.__name__).symlink_to(Path(package.__path__[0]).absolute())
+                lending.lend(self.lent)
             except OSError as error:
                 raise SetupError(f"cannot use {error.filename or self.state}: {error.strerror}") from None
             yield

@@ -15,10 +15,9 @@ from typing import Any
 
 import psutil
 
-from simd.host import children
+from simd.host import children, lending
 from simd.host.control_socket import socket_pair
 from simd.host.logs import Log, OutputPipe
-from simd.worker.bootstrap import keeper
 
 _KEEPER_PATIENCE_SECONDS = 2.0
 
@@ -87,7 +86,7 @@ class Process:
         self._socket.send(json.dumps({**settings, "fds": list(fds)}).encode())
         to_daemon = self._keeper_socket.fileno()
         self._popen = children.spawn(
-            [sys.executable, "-I", "-S", keeper.__file__, str(to_daemon)],
+            [sys.executable, "-I", "-S", str(lending.keeper_script), str(to_daemon)],
             pass_fds=[to_daemon, *fds],
             stdout=self.output.write_fd,
             stderr=self.output.write_fd,

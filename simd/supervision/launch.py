@@ -13,7 +13,7 @@ from typing import Any
 from simd.errors import SpawnFailed
 from simd.host.cgroups import Cgroup
 from simd.host.gpu import Gpu, Vram
-from simd.host.logs import Log
+from simd.host.logs import Log, printable
 from simd.host.process import Command, Process
 from simd.host.sampler import Sample
 from simd.launchers import gl
@@ -25,13 +25,15 @@ from simd.supervision.spawn_request import Blueprint
 from simd.supervision.worker_channel import WorkerChannel
 from simd_client.units import format_size
 from simd_client.wire.control import Message
-from simd_client.wire.ops import STEPPING, op_name
+from simd_client.wire.ops import CLOSE, STEPPING, op_name
 from simd_client.wire.reasons import Reason
 
 logger = logging.getLogger(__name__)
 
 _FORK_SECONDS = 10.0
 _TERM_SECONDS = 0.5
+_EXIT_SECONDS = 2.5
+"""For a worker to begin closing its envs, and again to exit once it has."""
 # How long to look for a better explanation: a helper that died first, or a hung worker's stack.
 _INQUEST_SECONDS = 0.1
 
@@ -50,6 +52,8 @@ class Exit:
     ram_bytes: int | None = None
     log_tail: str = ""
     exception: dict[str, Any] | None = None
+    close_fault: str | None = None
+    """What went wrong in the env's close(), if anything did."""
     time: float = 0.0
 
 
@@ -68,7 +72,7 @@ class Launch:
         self._loop = asyncio.get_running_loop()
         self.verdict: asyncio.Future[Exit] = self._loop.create_future()
         """Why this life is over. The first cause stands."""
-        self.channel = WorkerChannel(len(ids), self._hear_worker)
+        self.channel = WorkerChannel(len(ids), self._hear_worker, lambda: self._spawn(self._miss_worker()))
         self.worker: Process | None = None
         self.descriptions: list[str] = []
         self.renderer: str | None = None
@@ -77,6 +81,9 @@ class Launch:
         """How many resets there had been when the worker first drew."""
         self.sample: Sample | None = None
         self.has_replayed = False
+        self.code: dict[str, Any] | None = None
+        """The versions and files that the worker runs."""
+        self._close_fault: str | None = None
         self._cgroup: Cgroup | None = None
         self._helpers: list[Process] = []
         self._scratch = services.folders.new_scratch()
@@ -220,10 +227,20 @@ class Launch:
         summary = f"{what} {self.activity()}"
         self.condemn(Reason(reason or Reason.CRASHED), summary, signal=status.signal, code=status.code)
 
+    async def _miss_worker(self) -> None:
+        """Its control socket has closed. Usually its exit follows at once, and says more."""
+        await asyncio.wait([self.verdict], timeout=_EXIT_SECONDS)
+        self.condemn(Reason.CRASHED, f"replaced its own process, or closed simd's descriptors, {self.activity()}")
+
     def _hear_worker(self, message: Message) -> None:
         op = message["op"]
         if op == "ready":
+            self.code = message["code"]
             self._built.set_result(message)
+        elif op == "code":
+            self.code = message["code"]
+        elif op == "close_raised":
+            self._close_fault = f"its close() raised {printable(message['summary'])}"
         elif op == "failed":
             details = f"\n\nIn the worker:\n{message['traceback']}" if message["traceback"] else ""
             self.condemn(
@@ -273,9 +290,8 @@ class Launch:
         """Ends every process. There must be a verdict, which comes back with what the ending added."""
         ending, worker = self.verdict.result(), self.worker
         orderly = ending.reason.fate.orderly and self._built.done()
-        if worker and orderly and not ending.running:
-            self.channel.tell({"op": "close"})
-            await worker.wait(self._blueprint.env.stop_timeout)
+        if worker and orderly:
+            await self._close_envs(worker, _TERM_SECONDS / 2 if ending.running else _EXIT_SECONDS)
         elif worker and ending.reason is Reason.TIMEOUT:
             worker.send_signal(signal.SIGUSR1)
             await worker.wait(_INQUEST_SECONDS)
@@ -290,9 +306,31 @@ class Launch:
                 ending = replace(ending, signal=status.signal, code=status.code)
         for helper in reversed(self._helpers):
             await helper.stop(grace)
+        if self._close_fault:
+            ending = replace(
+                ending, summary=f"{ending.summary}, and {self._close_fault}", close_fault=self._close_fault
+            )
         return replace(
             ending, request=ending.request or self.channel.board.begun, log_tail=self._log.tail(self._log_start)
         )
+
+    async def _close_envs(self, worker: Process, seconds_to_begin: float) -> None:
+        patience, asked = self._blueprint.env.stop_timeout, time.monotonic_ns()
+        self.channel.tell({"op": "close"})
+        began = False
+        while not await worker.wait(_INQUEST_SECONDS):
+            board, now = self.channel.board, time.monotonic_ns()
+            began |= board.op == CLOSE or (not board.op and board.started > asked)
+            # After close(), `started` says when that ended.
+            since, seconds = (board.started, _EXIT_SECONDS) if began else (asked, seconds_to_begin)
+            if now - asked > patience * 1e9 or (board.op != CLOSE and now - since > seconds * 1e9):
+                break
+        self.channel.read()
+        if self.channel.board.op == CLOSE:
+            how = (
+                worker.exited.result() if worker.exited.done() else f"was killed at its stop_timeout of {patience:g} s"
+            )
+            self._close_fault = f"its process {how} in close(), so what that writes may be incomplete"
 
     async def clean_up(self) -> None:
         self.channel.close()

@@ -15,8 +15,8 @@ from simd_client.wire.control import Message
 
 
 class WorkerChannel:
-    def __init__(self, envs: int, hear: Callable[[Message], None]) -> None:
-        self._envs, self._hear = envs, hear
+    def __init__(self, envs: int, hear: Callable[[Message], None], on_hang_up: Callable[[], None]) -> None:
+        self._envs, self._hear, self._on_hang_up = envs, hear, on_hang_up
         self._control: ControlSocket | None = None
         self._memory: int | None = None
         self._doorbell: socket.socket | None = None
@@ -31,7 +31,7 @@ class WorkerChannel:
         """Returns the worker's end of the control socket."""
         self._memory = memory.create_memory(message_limit, self._envs)
         ours, theirs = socket_pair()
-        self._control = ControlSocket(ours, self._on_message)
+        self._control = ControlSocket(ours, self._on_message, lambda: None if self._severed else self._on_hang_up())
         return theirs
 
     def send_spec(self, spec: Message) -> None:

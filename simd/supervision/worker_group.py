@@ -43,6 +43,7 @@ class WorkerGroup:
         self.last_exit: Exit | None = None
         self.descriptions: list[str] = []
         """One for each instance, once a process has been ready."""
+        self._last_code: dict[str, Any] | None = None
         self.client: Client | None = None
         self.log, self.usage = Log(), Usage()
         self.chronicle = Chronicle(services.history, self.ids, blueprint)
@@ -59,6 +60,11 @@ class WorkerGroup:
     def counts(self) -> Counts:
         """Of the present process."""
         return self.current.channel.counts() if self.current else Counts()
+
+    @property
+    def code(self) -> dict[str, Any] | None:
+        """The versions and files that its latest process runs, or ran."""
+        return (self.current and self.current.code) or self._last_code
 
     @property
     def steps(self) -> int:
@@ -160,6 +166,7 @@ class WorkerGroup:
                 if self.descriptions:
                     past, name = self._services.past_counts, self.blueprint.name
                     past[name] = past[name].plus(counts)
+                self._last_code = self.code
                 self._earlier_steps, self.current = list(map(self.steps_of, range(len(self.ids)))), None
                 await launch.clean_up()
             self.usage.clear()
@@ -245,7 +252,7 @@ class WorkerGroup:
         self.last_exit = ending
         self.chronicle.ended(self.generation, ending, self.usage.process_peak)
         self.log.note(f"generation {self.generation} {ending.summary.splitlines()[0]}")
-        level = logging.INFO if fate.orderly else logging.WARNING
+        level = logging.INFO if fate.orderly and not ending.close_fault else logging.WARNING
         logger.log(level, "%s %s", self._losses.subject(ending.running), ending.summary.splitlines()[0])
         if was_serving and self.current and not (self._stop or fate.is_final):
             self._losses.add_process(ending, self.generation, self.current.channel.will(), is_last=bool(final))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from simd_client.wire import space_watch
 from simd_client.wire.encoding import encode_parts, type_name
 
 
@@ -18,9 +19,20 @@ def layers(env: Any) -> Iterator[Any]:
     yield env
 
 
+def outermost(env: Any) -> Any:
+    """Whose spaces the client sees. An old gym env's adapter has only copies of them."""
+    return vars(env).get("legacy_env", env)
+
+
+def _owner_of_space(env: Any, name: str) -> Any:
+    stack = list(map(outermost, layers(env)))
+    return next((layer for layer in stack if vars(layer).get(f"_{name}", vars(layer).get(name)) is not None), stack[-1])
+
+
 class Attributes:
     def __init__(self, env: Any, allowed: dict[str, list[str]] | None) -> None:
         self._env, self._allowed = env, allowed
+        self.space_watch = space_watch.SpaceWatch()
         self.altered = False
         """A client may have changed the env in a way that no reset undoes."""
 
@@ -37,7 +49,18 @@ class Attributes:
         return "value", value
 
     def set(self, path: str, value: Any) -> None:
-        setattr(*self._find(path, "attributes"), value)
+        if not (
+            isinstance(path, str)
+            and path in space_watch.PATHS
+            and isinstance(value, str) != (path in space_watch.NAMES)
+        ):
+            setattr(*self._find(path, "attributes"), value)
+        elif path not in space_watch.NAMES:
+            self.space_watch.apply(outermost(self._env), path, value)
+            return
+        else:
+            self._permit(path, "attributes")
+            setattr(_owner_of_space(self._env, path), path, value)
         self.altered = True
 
     def call(self, path: str, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, dict[Any, Any]]:

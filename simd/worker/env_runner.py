@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from bisect import bisect_left
@@ -10,7 +11,7 @@ from time import monotonic_ns
 from typing import Any, Callable, Protocol
 
 from simd.worker import carry, counters, faults, notices
-from simd.worker.attributes import Attributes
+from simd.worker.attributes import Attributes, outermost
 from simd.worker.counters import EPISODES, FIRST_BUCKET, LATENCY_BOUNDS, RESETS, STEP_NANOSECONDS
 from simd.worker.preview.frames import Frames
 from simd_client.wire import ops
@@ -18,6 +19,7 @@ from simd_client.wire.columns import Block, ReplyWriter
 from simd_client.wire.control import Message
 from simd_client.wire.memory import OP, PLACE, STARTED
 from simd_client.wire.ops import BEGAN, ENDED, RAISED, RESET, STEP, STEP_AND_RESET, STEPPED, STEPPING, VALUE
+from simd_client.wire.space_watch import SpaceWatch
 
 _BOUNDS_NANOSECONDS = [int(bound * 1e9) for bound in LATENCY_BOUNDS]
 _UNCOUNTED = memoryview(bytearray(8 * counters.CELLS)).cast("q")
@@ -33,7 +35,8 @@ class Process(Protocol):
 
     def recycle_cause(self) -> str | None: ...
     def retire(self, cause: str) -> None: ...
-    def report_renderer(self) -> None: ...
+    def report(self) -> None:
+        """Tells what a call may have brought to light: the renderer, and the code that it imported."""
 
 
 class HostedEnv:
@@ -83,6 +86,7 @@ class EnvRunner:
     def name_rows(self, rows: Sequence[int]) -> None:
         """Takes the indices by which a new client knows the envs."""
         self._by_row = dict(zip(rows, self.envs))
+        self.envs[0].attributes.space_watch = SpaceWatch()
 
     def run(self, blocks: Sequence[Block], flags: int) -> None:
         for block in blocks:
@@ -96,13 +100,28 @@ class EnvRunner:
                 self._step(block.code, calls, flags)
             elif block.code == RESET:
                 self._reset(calls, flags)
+            elif block.code == ops.QUIET_SET:
+                with contextlib.suppress(Exception):  # Such as a restricted env's refusal.
+                    self._by_row[calls[0][0]].attributes.set(*calls[0][1])
             else:
                 op = block.code
                 self._each(op, calls, VALUE, lambda hosted, argument: hosted.answer(op, argument))  # noqa: B023
-                self._process.report_renderer()
+                self._process.report()
             self._reply.close_blocks()
-        while notices.pending:
+        if flags & ops.WATCH_SPACES:
+            self._watch_spaces(closely=blocks[-1].code in (RESET, ops.SET, ops.CALL))
+        while notices.pending and not flags & ops.REPLAYING:
             self._reply.add(ops.NOTICE, blocks[0].rows[0], notices.pending.popleft())
+            self._reply.close_blocks()
+
+    def _watch_spaces(self, closely: bool) -> None:
+        hosted = self.envs[0]
+        try:
+            changes = hosted.attributes.space_watch.changes(outermost(hosted.env), closely)
+        except Exception as error:
+            notices.warn_trainer(f"the env's spaces cannot be read: {faults.summarize(error, self._spec)}")
+        else:
+            notices.pending.extend(("space", change) for change in changes)
 
     def _step(self, op: int, calls: list[tuple[int, Any]], flags: int) -> None:
         cells, add, envs, pid = self._cells, self._reply.add, self._by_row, self._pid
@@ -160,7 +179,7 @@ class EnvRunner:
         self._each(RESET, calls, BEGAN, HostedEnv.reset)
         for row, _ in () if flags & ops.REPLAYING else calls:
             self._by_row[row].counts[RESETS] += not self._by_row[row].over
-        self._process.report_renderer()
+        self._process.report()
 
     def _each(self, op: int, calls: Sequence[tuple[int, Any]], status: int, method: Any) -> None:
         cells = self._cells

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 import traceback
@@ -12,6 +13,7 @@ from simd_client.wire.simd_pb2 import Error, Value
 
 _LONGEST_TEXT = 20_000
 _GL_SYMPTOMS = re.compile(r"MUJOCO_GL|OpenGL|opengl_context|GLContext|gladLoadGL")
+_MISSING_FILE = re.compile(r"Error opening file '[^/]|File [^/]\S* does not exist")
 _PACKAGES = {
     "ale_py": "ale-py",
     "Box2D": "'gymnasium[box2d]'",
@@ -46,9 +48,23 @@ def _message(error: BaseException, spec: dict[str, Any]) -> str:
             f"\nIf {module} is a package, run: {sys.executable} -m pip install {_PACKAGES.get(module, module)}"
             "\nIf it is your own code, list its folder under `path` in the config."
         )
+    if _may_miss_a_relative_file(error):
+        message += f"\nThe worker's folder is {_working_folder()}. Give a full path, or set `cwd` in the config."
     if spec["gl_problem"] and _GL_SYMPTOMS.search(message):
         message += f"\n{spec['gl_problem']}"
     return message
+
+
+def _may_miss_a_relative_file(error: BaseException) -> bool:
+    if isinstance(error, FileNotFoundError) and isinstance(error.filename, (str, os.PathLike)):
+        return not os.path.isabs(error.filename)
+    # MuJoCo and Gymnasium say so in words, with other types.
+    in_words = isinstance(error, (OSError, ValueError)) and _MISSING_FILE.search(str(error.args[:1]))
+    return isinstance(error, FileNotFoundError) or bool(in_words)
+
+
+def _working_folder() -> str:
+    return os.readlink("/proc/self/cwd")  # Unlike os.getcwd(), also once it has been deleted.
 
 
 def summarize(error: BaseException, spec: dict[str, Any]) -> str:

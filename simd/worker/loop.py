@@ -9,27 +9,50 @@ import select
 import signal
 import socket
 import sys
+import time
 import traceback
 from typing import Any, Callable, NoReturn
 
 from simd.worker import faults, gl_contexts, notices, randomness
+from simd.worker.attributes import outermost
 from simd.worker.building import graphics
 from simd.worker.building.build import build, describe
 from simd.worker.counters import RESETS
 from simd.worker.env_runner import EnvRunner, HostedEnv, end_forked_child
+from simd.worker.provenance import Provenance
 from simd_client.wire import control, link, memory, ops
 from simd_client.wire.columns import REQUEST, ReplyWriter, unpack_request
-from simd_client.wire.memory import ANSWERED, ASKED, BEGUN, OP, PLACE, WILL
+from simd_client.wire.memory import ANSWERED, ASKED, BEGUN, OP, PLACE, STARTED, WILL
 from simd_client.wire.packing import pack
 
 
 def main(fd: str) -> None:
+    try:
+        _work(fd)
+    except _Closed:
+        return
+    except SystemExit as ending:
+        code = ending.code if isinstance(ending.code, int) else int(ending.code is not None)
+        if not isinstance(ending.code, (int, type(None))):
+            print(ending.code, file=sys.stderr)
+    except BaseException:
+        traceback.print_exc()
+        code = 1
+    os._exit(code & 0xFF)  # The interpreter's own exit would wait for the env's threads, and the trainer with it.
+
+
+class _Closed(BaseException):
+    """The envs have been closed as the daemon asked."""
+
+
+def _work(fd: str) -> NoReturn:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # The daemon asks where a worker hangs before it kills it.
     daemon = socket.socket(fileno=int(fd))
     daemon.set_inheritable(False)
     spec, (memory_fd,) = control.receive(daemon)
     randomness.reseed()
+    code = Provenance()
     pid, envs, switch_gl = os.getpid(), [], gl_contexts.switcher(spec["envs"])
     try:
         for place in range(spec["envs"]):
@@ -38,8 +61,9 @@ def main(fd: str) -> None:
             envs.append(build(spec))
             if os.getpid() != pid:
                 end_forked_child()
-        worker = Worker(daemon, envs, spec, memory_fd, switch_gl)
-        descriptions = [pack(describe(env, spec), lenient=True) for env in envs]
+        worker = Worker(daemon, envs, spec, memory_fd, switch_gl, code)
+        code.update(envs)
+        descriptions = [pack(_describe(env, spec, code), lenient=True) for env in envs]
     except Exception as error:
         traceback.print_exc()
         if os.getpid() != pid:
@@ -51,10 +75,18 @@ def main(fd: str) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.SIG_DFL)
     _yield_to_trainer()
-    worker.report_renderer()
-    control.send(daemon, {"op": "ready", "descriptions": descriptions, "draws": graphics.will_draw(envs[0])})
+    worker.report()
+    control.send(
+        daemon,
+        {"op": "ready", "descriptions": descriptions, "draws": graphics.will_draw(envs[0]), "code": code.as_data()},
+    )
     del descriptions
     worker.serve()
+
+
+def _describe(env: Any, spec: control.Message, code: Provenance) -> dict[str, Any]:
+    has_one_space = outermost(env).observation_space is outermost(env).action_space
+    return {**describe(env, spec), "code": code.as_data(), "has_one_space": has_one_space}
 
 
 def _yield_to_trainer() -> None:
@@ -71,10 +103,12 @@ class Worker:
         spec: control.Message,
         memory_fd: int,
         switch_gl: Callable[[int], None] | None,
+        code: Provenance,
     ) -> None:
         self._daemon, self._pid, self.switch_gl = daemon, os.getpid(), switch_gl
         self._memory, self._cells = memory.Memory(memory_fd), memory.map_cells(memory_fd)
         self._region = 1
+        self._code, self._modules = code, len(sys.modules)
         self._reply = ReplyWriter(lambda: self._memory.region(self._region), spec["message_limit"])
         self._runner = EnvRunner(envs, spec, self._cells, self._reply, self)
         self._link: link.Link | None = None
@@ -114,8 +148,9 @@ class Worker:
                 self._last_reply = link.wrap(self._memory, self._region, reply.head(), reply.bulk_size)
                 if reply.bulk_size:
                     self._region = 3 - self._region
+            cells[OP] = 0
             client.send(self._last_reply)
-            cells[ANSWERED], cells[OP] = number, 0
+            cells[ANSWERED] = number
             if flags & ops.LINGER:
                 client.linger()
 
@@ -148,7 +183,12 @@ class Worker:
         while True:
             control.close_all(self._hear_daemon()[1])
 
-    def report_renderer(self) -> None:
+    def report(self) -> None:
+        if len(sys.modules) != self._modules:
+            self._modules = len(sys.modules)
+            if self._code.update([]):
+                control.send(self._daemon, {"op": "code", "code": self._code.as_data()})
+                notices.pending.append(("code", self._code.as_data()))
         if not self._renderer_known:
             with contextlib.suppress(Exception):  # A status field is no reason to fail a call.
                 renderer = graphics.current_renderer()
@@ -162,13 +202,19 @@ class Worker:
         except ConnectionError:
             os._exit(1)
         if message["op"] == "close":
-            for hosted in self._runner.envs:
-                try:
-                    self._turn_to(hosted.place).env.close()
-                except Exception:
-                    traceback.print_exc()
-            sys.exit(0)
+            self._close_envs()
         return message, fds
+
+    def _close_envs(self) -> NoReturn:
+        self._cells[OP] = ops.CLOSE
+        for hosted in self._runner.envs:
+            try:
+                self._turn_to(hosted.place).env.close()
+            except Exception as error:
+                traceback.print_exc()
+                control.send(self._daemon, {"op": "close_raised", "summary": f"{type(error).__name__}: {error}"[:500]})
+        self._cells[STARTED], self._cells[OP] = time.monotonic_ns(), 0
+        raise _Closed
 
     def _obey(self, message: control.Message, fds: list[int]) -> None:
         op, answer = message["op"], {"op": "answer", "number": message.get("number")}
@@ -176,6 +222,7 @@ class Worker:
             self._drop_link()
             self._link = link.Link(fds[0], self._memory)
             self._runner.name_rows(message["rows"])
+            notices.pending.append(("code", self._code.as_data()))
         elif op == "unlink":
             self._drop_link()
             altered = any(hosted.attributes.altered for hosted in self._runner.envs)
@@ -187,7 +234,7 @@ class Worker:
             frames.answer(message, lambda found: control.send(self._daemon, {**answer, **found}))
             if os.getpid() != self._pid:
                 end_forked_child()
-            self.report_renderer()
+            self.report()
 
     def _turn_to(self, place: int) -> HostedEnv:
         self._cells[PLACE] = place

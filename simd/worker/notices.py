@@ -1,11 +1,13 @@
-"""Warnings for the trainer. Each goes with the next reply, and arrives as a SimdWarning."""
+"""News for the trainer, which goes with the next reply."""
 
 from __future__ import annotations
 
 from collections import deque
+from typing import Any
 
-pending: deque[str] = deque(maxlen=20)
+pending: deque[tuple[str, Any]] = deque(maxlen=100)
 
 
 def warn_trainer(text: str) -> None:
-    pending.append(text[:4000])
+    """It arrives as a SimdWarning."""
+    pending.append(("warning", text[:4000]))

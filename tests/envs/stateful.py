@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+import threading
 import time
 import types
 
@@ -112,5 +113,56 @@ class CurriculumWithHooks(Curriculum):
         self.level = state
 
 
-for env_class in (Workshop, Treacherous, Clocked, Curriculum, CurriculumWithHooks):
+class Shapeshifter(gymnasium.Env):
+    """Changes its action space, and draws from it."""
+
+    def __init__(self):
+        self.observation_space, self.action_space = spaces.Discrete(10**6), spaces.Discrete(1000, seed=7)
+
+    def reset(self, *, seed=None, options=None):
+        if options:
+            self.action_space = spaces.Discrete(options["task"], seed=1)
+        return int(self.action_space.n), {}
+
+    def step(self, action):
+        if action == -1:
+            self.action_space = spaces.Discrete(4, seed=2)
+        return int(self.action_space.sample()), 0.0, False, False, {}
+
+    def widen(self):
+        self.action_space.n += 1
+
+
+class Bare(spaces.Space):
+    def __init__(self):
+        pass
+
+
+class Unusual(gymnasium.Env):
+    """Has a space of its own, and may take its time to close, or end its process in its own way."""
+
+    observation_space = action_space = Bare()
+
+    def __init__(self, close_seconds=0.0, farewell=None):
+        self.close_seconds, self.farewell = close_seconds, farewell
+
+    def reset(self, *, seed=None, options=None):
+        return "start", {}
+
+    def step(self, action):
+        threading.Thread(target=time.sleep, args=(600,)).start()
+        if action == "exec":
+            os.execvp("sleep", ["sleep", "600"])
+        if action in ("exit", "interrupt"):
+            raise SystemExit(3) if action == "exit" else KeyboardInterrupt
+        return action, 0.0, False, False, {}
+
+    def close(self):
+        time.sleep(self.close_seconds)
+        if self.farewell:
+            with open(self.farewell, "w") as file:
+                file.write("written in close()")
+
+
+for env_class in (Shapeshifter, Unusual, Workshop, Treacherous, Clocked, Curriculum, CurriculumWithHooks):
     gymnasium.register(f"{env_class.__name__}-v0", env_class, disable_env_checker=True)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import secrets
+import ssl
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +18,7 @@ from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).parents[2]
 ENVS = ROOT / "tests/envs"
+_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # httpx would load every CA for each request.
 SIMD = [sys.executable, "-m", "simd"]
 
 
@@ -87,7 +89,7 @@ class Daemon:
 
     def http(self, method, path, **options):
         options.setdefault("headers", {"Authorization": f"Bearer {self.token}"})
-        return httpx.request(method, self.address + path, trust_env=False, timeout=120, **options)
+        return httpx.request(method, self.address + path, trust_env=False, timeout=120, **{"verify": _TLS, **options})
 
     @property
     def client_environ(self):

@@ -1,5 +1,7 @@
 """Workers and clients in other people's virtualenvs."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -85,3 +87,14 @@ def test_old_envs_can_have_pixel_observations(daemon):
 def test_workers_load_none_of_the_daemons_libraries(daemon):
     code = "import sys, simd.worker.bootstrap.template, simd.worker.adapters.gym; print(*sys.modules)"
     assert not {"grpc", "fastapi", "pydantic", "psutil"} & set(daemon.python(code).split())
+
+
+def test_an_upgrade_of_simd_does_not_change_a_running_daemons_workers(start_daemon, tmp_path):
+    site = tmp_path / "site"
+    for package in (ROOT / "simd", ROOT / "clients/simd_client"):
+        shutil.copytree(package, site / package.name)
+    daemon = start_daemon({"defaults": {"template": False, "gl": "none"}}, environ={"PYTHONPATH": str(site)})
+    for file in (*site.glob("simd/worker/**/*.py"), *site.glob("simd_client/**/*.py")):
+        file.write_text("raise SystemExit('the next release')")
+    with daemon.make("CartPole-v1") as env:
+        assert env.reset()[0].shape == (4,)

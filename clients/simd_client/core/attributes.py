@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from simd_client.core.session import Session
+from simd_client.core.spec import spec_for
 from simd_client.wire.columns import Block
 from simd_client.wire.decoding import decode
 from simd_client.wire.encoding import encode
@@ -28,6 +29,8 @@ def _run(session: Session, op: int, rows: Sequence[int], arguments: Sequence[tup
 
 
 def read(session: Session, rows: Sequence[int], path: str) -> list[Any]:
+    if path == "spec" and (description := session.instances.description):  # The env's own holds code, not data.
+        return [spec_for(session.recipe, description.spec) for _ in rows]
     return [
         _freeze(value) if kind == "value" else _HANDLES[kind](session, row, path, value)
         for row, (kind, value) in zip(rows, _run(session, GET, rows, [encode(path)] * len(rows)))
@@ -42,6 +45,8 @@ def call(session: Session, rows: Sequence[int], path: str, args: Sequence[Any], 
     if path == "set_wrapper_attr" and len(args) == 2 and kwargs.get("force", True):
         write(session, rows, args[0], [args[1]] * len(rows))  # So that it outlives a restart.
         return [True] * len(rows)
+    if path == "spec" or (path == "get_wrapper_attr" and list(args) == ["spec"]):
+        return read(session, rows, "spec")
     if path == "render" and not args and not kwargs:
         return render(session, rows)
     answers = _run(session, CALL, rows, [encode((path, list(args), kwargs))] * len(rows))

@@ -21,6 +21,10 @@ class Description:
     wrappers: list[str]
     attributes: list[str] | None
     """The env's attribute names, or None if it makes them up as they are asked for."""
+    code: dict[str, Any] | None = None
+    """The versions and files that it runs."""
+    has_one_space: bool | None = None
+    """Its two spaces are one object."""
 
     @classmethod
     def shared_by(cls, packed: Sequence[str], env: str) -> Description:
@@ -35,4 +39,6 @@ class Description:
                 one, another = getattr(first, name), getattr(other, name)
                 if one != another or repr(one) != repr(another):  # Equality overlooks a Dict's key order.
                     raise SpawnFailed(f"instances of {env} differ in their {name}: {one} and {another}")
+        if first.has_one_space:
+            first.action_space = first.observation_space
         return first

@@ -9,6 +9,7 @@ import os
 import secrets
 import sys
 import time
+import warnings
 import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -17,7 +18,7 @@ from simd_client.core.description import Description
 from simd_client.core.env_state import EnvState, Worker
 from simd_client.daemons.host import Host
 from simd_client.daemons.presence import Presence, presence
-from simd_client.errors import DaemonUnavailable, SpawnFailed
+from simd_client.errors import DaemonUnavailable, SimdWarning, SpawnFailed
 from simd_client.placement.lease import Lease, close_all
 from simd_client.placement.placer import Placer, placer_for
 from simd_client.recipe import Recipe
@@ -216,14 +217,16 @@ class Instances:
         if sys.is_finalizing():
             # Other threads are frozen by now, perhaps with one of gRPC's locks. The exit itself ends the leases.
             return
-        give_up = time.monotonic() + (_CLOSE_SECONDS if wait else 0)
+        patience = _CLOSE_SECONDS if wait else 0.0
         with contextlib.suppress(Exception):
             self.disconnect()
         leases, self._leases = self._leases, []
-        close_all(leases, max(give_up - time.monotonic(), 0))
+        close_all(leases, patience)
         placer, self._placer = self._placer, None
         if placer:
-            placer.close(max(give_up - time.monotonic(), 0))
+            placer.close(patience)
+        for fault in (fault for lease in leases for fault in lease.close_faults):
+            warnings.warn(fault, SimdWarning, stacklevel=2)
 
     def abandon(self) -> None:
         """In a forked child: lets go of everything, and ends nothing."""

@@ -18,6 +18,7 @@ import numpy as np
 from gymnasium.error import ClosedEnvironmentError
 
 from simd_client.core.calls import Call, Request, remote_error
+from simd_client.core.code_check import CodeCheck
 from simd_client.core.description import Description
 from simd_client.core.env_state import EnvState, Worker
 from simd_client.core.instances import Instances
@@ -29,8 +30,10 @@ from simd_client.transport import Reply, forks
 from simd_client.wire import ops
 from simd_client.wire.columns import Block, pack_request, unpack_reply
 from simd_client.wire.decoding import plan_for
+from simd_client.wire.encoding import encode
 from simd_client.wire.limits import too_large
 from simd_client.wire.ops import BEGAN, ENDED, STEPPED
+from simd_client.wire.space_watch import NAMES, SpaceWatch
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
@@ -68,6 +71,8 @@ class Session:
         self.recipe, self.rows = recipe, tuple(range(count))
         self.envs = [EnvState(row, Journal(recipe.replays, journals[row] if journals else ())) for row in self.rows]
         self.closed = False
+        self._code_check = CodeCheck(recipe.env)
+        self._watched: tuple[weakref.ref[Any], SpaceWatch] | None = None
         self._begin(is_copy=journals is not None)
         forks.watch(self)
 
@@ -82,13 +87,32 @@ class Session:
         self.interrupted = self._eager = False
         self._numbers = itertools.count(secrets.randbits(62) + 1)  # No two clients of a worker may share one.
         self._warned_of: set[str] = set()
+        self._riders: list[Block] = []
+        if self._watched:
+            self._watched[1].forget_generators()
 
     def lease(self) -> Description:
         try:
-            return self.instances.fill(self.envs)
+            description = self.instances.fill(self.envs)
+            if description.code:
+                self._hear("code", description.code)
+            return description
         except BaseException:
             self.instances.close(wait=False)
             raise
+
+    def watch_spaces(self, owner: Any, watch: SpaceWatch) -> None:
+        """For a single env, whose spaces are the env's own."""
+        self._watched = weakref.ref(owner), watch
+
+    def note_spaces(self, closely: bool) -> None:
+        """Has what changed in them ride with the next request."""
+        owner = self._watched and self._watched[0]()
+        for change in self._watched[1].changes(owner, closely) if self._watched and owner is not None else ():
+            layout, data = encode(change, lenient=True)
+            self._riders.append(Block(ops.QUIET_SET, (0,), layout, data))
+            if change[0] in NAMES or self.recipe.replays:
+                self.envs[0].journal.record(ops.SET, layout, data, ops.VALUE, *encode(None))
 
     def resets(self, rows: Sequence[int], seeds: Sequence[Any], options: Sequence[Any]) -> list[Block]:
         blocks = [Block.of(ops.RESET, row, {"seed": seeds[row], "options": options[row]}) for row in rows]
@@ -108,6 +132,8 @@ class Session:
             self.recover()
         if self.recovery.suspects:
             self.recovery.refuse_unready(blocks)
+        if self._watched and blocks:
+            self.note_spaces(closely=blocks[0].code not in ops.NEED_AN_EPISODE)
         call = Call(bool(blocks) and blocks[0].code in ops.OBSERVING, arrivals)
         self._eager = arrivals is not None or (self._eager and self.instances.is_busy)
         self.uses += 1
@@ -173,8 +199,10 @@ class Session:
                 block.data = bytes(block.data)
         request, instances = worker.queue[0], self.instances
         transport, request.number = instances.transport(), next(self._numbers)
-        flags = instances.flags if request.call else instances.flags | ops.REPLAYING
-        packed = pack_request(request.number, flags, instances.timeout_for(request.blocks[0].code), request.blocks)
+        flags, blocks = instances.flags if request.call else instances.flags | ops.REPLAYING, request.blocks
+        if self._watched and request.call:
+            flags, blocks, self._riders = flags | ops.WATCH_SPACES, self._riders + blocks, []
+        packed = pack_request(request.number, flags, instances.timeout_for(blocks[-1].code), blocks)
         limit = worker.host.daemon["max_message_bytes"]
         if len(packed) <= limit or request.call is None:
             transport.submit(worker.id, worker.generation, worker.rows, packed)
@@ -237,14 +265,21 @@ class Session:
             for row in block.rows:
                 self.envs[row].journal.add_state(block.layout, bytes(block.data_of(row)))
         elif block.code == ops.NOTICE:
-            for text in block.values():
-                self._warn_once(text)
+            for kind, news in block.values():
+                self._hear(kind, news)
         else:
             for row, serialized in zip(block.rows, block.values()):
                 env, op = self.envs[row], request.block_for(row).code
                 op = ops.RESET if op in ops.AUTORESETTING and env.over else ops.STEP if op in ops.STEPPING else op
                 self._record(request, block.only(row), op)
                 self.recovery.fail(call, env, op, remote_error(serialized, env.instance_id))
+
+    def _hear(self, kind: str, news: Any) -> None:
+        if kind != "space":
+            for text in self._code_check.warnings_for(news) if kind == "code" else [news]:
+                self._warn_once(text)
+        elif self._watched and (owner := self._watched[0]()) is not None:
+            self._watched[1].apply(owner, *news)
 
     def _record(self, request: Request, result: Block, op: int) -> None:
         status, size = result.code, len(result.data) // len(result.rows)

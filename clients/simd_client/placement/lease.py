@@ -40,6 +40,7 @@ class Lease:
         """What the daemon set aside for each instance."""
         self.timeout = 0.0
         """How long the daemon keeps the instances for a client that is cut off."""
+        self.close_faults: list[str] = []
         self.on_cut: Callable[[], None] = lambda: None
         """Called, on another thread, if the lease has lapsed."""
         self._request = {
@@ -116,7 +117,7 @@ class Lease:
                 with self._lock:
                     assert self._connection
                     if self._closed.is_set():
-                        _say_goodbye(connection, 0.0)
+                        self._say_goodbye(connection, 0.0)
                         return False
                     # Only now, because the daemon takes a hang-up on a direct connection for the client's end.
                     self._connection.close()
@@ -126,7 +127,7 @@ class Lease:
         return False
 
     def close(self, wait: float = 0.0) -> None:
-        """Ends the instances, and gives them `wait` seconds to be gone."""
+        """Ends the instances. With `wait` it waits until they are gone, unless the daemon is silent for that long."""
         self._closed.set()
         self.instance_ids, connection = [], self._connection
         resumable = _resumable.pop(self, None) is not None
@@ -139,16 +140,22 @@ class Lease:
         connection = self._connection or connection
         try:
             if wait > 0 or resumable:
-                _say_goodbye(connection, wait * 0.75)
+                self._say_goodbye(connection, wait)
         finally:
             connection.close()
             self._lock.release()
 
+    def _say_goodbye(self, connection: Connection, wait: float) -> None:
+        def check_daemon() -> None:
+            with Connection(self.host.address, self.host.ca_file, wait / 2) as other:
+                other.request("GET", "/healthz")
 
-def _say_goodbye(connection: Connection, wait: float) -> None:
-    with contextlib.suppress(SimdError, OSError):
-        connection.socket.settimeout(wait or _GOODBYE_SECONDS)
-        connection.request("DELETE", "/v1/lease" if wait else "/v1/lease?wait=false")
+        with contextlib.suppress(SimdError, OSError):
+            connection.socket.settimeout(wait / 2 or _GOODBYE_SECONDS)
+            answer = connection.request(
+                "DELETE", *(("/v1/lease", None, check_daemon) if wait else ("/v1/lease?wait=false",))
+            )
+            self.close_faults = answer["warnings"] if answer else []
 
 
 @atexit.register
@@ -195,7 +202,7 @@ def _naming(host: Host, error: SimdError) -> SimdError:
 
 def close_all(leases: Sequence[Lease], wait: float = 0.0) -> None:
     """Side by side, so that a silent host does not use up the others' time."""
-    give_up, threads = time.monotonic() + wait, []
+    threads = []
     for lease in leases:
         if wait > 0 and len(leases) > 1:
             with contextlib.suppress(RuntimeError):  # From Python 3.12, none starts in an atexit handler.
@@ -203,6 +210,6 @@ def close_all(leases: Sequence[Lease], wait: float = 0.0) -> None:
                 thread.start()
                 threads.append(thread)
                 continue
-        lease.close(max(give_up - time.monotonic(), 0))
+        lease.close(wait)
     for thread in threads:
-        thread.join(max(give_up - time.monotonic(), 0))
+        thread.join()

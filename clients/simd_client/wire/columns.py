@@ -3,7 +3,7 @@
 A block's rows lie end to end, so each number or array in its layout is a strided column. A row that is unlike
 its neighbours is simply in another block, and slows no other row.
 
-    request   number, timeout, flags, first op | block...
+    request   number, timeout, flags, last op | block...
     reply     number | block...                and its bulk, which holds large rows
     block     code, sizes, offset in the bulk | rows | layout | data, unless that is in the bulk
 """
@@ -120,7 +120,7 @@ def _unpack(head: bytes, position: int, bulk: Buffer) -> list[Block]:
 def pack_request(number: int, flags: int, timeout: float, blocks: Sequence[Block]) -> bytes:
     """`timeout` can only shorten the instance's own deadline; 0 leaves that as it is."""
     packed = [_pack(block.code, block.rows, block.layout, block.data) for block in blocks]
-    return REQUEST.pack(number, timeout, flags, blocks[0].code) + b"".join(packed)
+    return REQUEST.pack(number, timeout, flags, blocks[-1].code) + b"".join(packed)
 
 
 def unpack_request(request: bytes) -> list[Block]:

@@ -18,6 +18,7 @@ from simd_client.wire.encoding import Buffer
 from simd_client.wire.limits import MAX_DEPTH, MAX_FILLED_BYTES, MAX_LAYOUT_BYTES, MAX_NODES
 from simd_client.wire.records import BUILDERS, MAY_HOLD_RANGES, Placeholder
 from simd_client.wire.simd_pb2 import Layout
+from simd_client.wire.spaces import SPACE_BUILDERS, add_details
 
 _DTYPE = re.compile(r"[<>|][biufcSUMm][1-9]\d{0,8}(\[\w{1,8}\])?", re.ASCII)
 _NUMBERS = {
@@ -181,15 +182,18 @@ class Dict(Node):
 
 
 class Record(Node):
-    __slots__ = ("items", "name")
+    __slots__ = ("details", "items", "name")
 
-    def __init__(self, name: str, items: list[Node]) -> None:
-        self.name, self.items = name, items
+    def __init__(self, name: str, items: list[Node], details: str) -> None:
+        self.name, self.items, self.details = name, items, details
 
     def read(self, data: Buffer) -> Any:
         items = [item.read(data) for item in self.items]
         try:
-            return BUILDERS[self.name](*items)
+            built = BUILDERS[self.name](*items)
+            return add_details(built, self.name, self.details) if self.details else built
+        except Warning:  # The user has made it an error.
+            raise
         except Exception as error:  # The builders are other libraries' constructors.
             raise Malformed(f"cannot build a {self.name} here: {error}") from error
 
@@ -240,7 +244,7 @@ class Plan:
             ranges = ranges and layout.name in MAY_HOLD_RANGES
         items = [self._node(item, depth + 1, ranges) for item in layout.items]
         if kind == Layout.RECORD:
-            return Record(layout.name, items)
+            return Record(layout.name, items, layout.keys[0] if layout.keys and layout.name in SPACE_BUILDERS else "")
         if kind in (Layout.LIST, Layout.TUPLE):
             return Sequence(list if kind == Layout.LIST else tuple, items)
         if kind == Layout.DICT and len(layout.keys) == len(items):

@@ -18,7 +18,7 @@ from simd_client.wire.cache import LayoutCache
 from simd_client.wire.limits import MAX_DEPTH, MAX_LAYOUT_BYTES
 from simd_client.wire.records import Placeholder, split_record
 from simd_client.wire.simd_pb2 import Layout
-from simd_client.wire.spaces import Filled
+from simd_client.wire.spaces import Filled, space_details
 
 Buffer = Union[bytes, memoryview]
 Signature = list[Any]
@@ -118,7 +118,7 @@ def _walk_rare(value: Any, signature: Signature, parts: list[Buffer], depth: int
     elif kind is Placeholder:
         signature.append((Layout.OPAQUE, value.type_name))
     elif record := split_record(value):
-        signature.append((Layout.RECORD, len(record[1]), record[0]))
+        signature.append((Layout.RECORD, len(record[1]), record[0], space_details(value, record[0])))
         _walk(record[1], signature, parts, depth + 1, lenient)
     elif (plain := _plainer(value)) is not value:
         _walk((plain,), signature, parts, depth, lenient)
@@ -195,7 +195,8 @@ def _describe(tokens: Iterator[Any], node: Layout) -> None:
     elif kind == Layout.OPAQUE:
         node.name = details[0]
     elif kind == Layout.RECORD:
-        items, node.name = details
+        items, node.name, state = details
+        node.keys.extend([state] if state else [])
     elif kind == _DICT:
         items = len(details)
         node.keys.extend(details)

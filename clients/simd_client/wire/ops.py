@@ -7,6 +7,8 @@ __all__ = ["CALL", "GET", "RENDER", "RESET", "SET", "STEP", "STEP_AND_RESET"]
 # Ops beyond those of proto/simd.proto.
 STEP_OR_RESET = 8  # Resets an env whose episode is over, and steps any other.
 RESTORE = 9  # Takes a STATE.
+QUIET_SET = 10  # A SET that rides with another call, and gets no row of its own.
+CLOSE = 11  # Only on the board: the daemon has asked for it.
 
 # The status of a row.
 STEPPED = 16
@@ -15,7 +17,7 @@ BEGAN = 18  # A reset's result.
 VALUE = 19  # Any other result.
 RAISED = 20  # A serialized Error.
 STATE = 21  # What the env carries into the reset that follows.
-NOTICE = 22  # A warning for the trainer.
+NOTICE = 22  # News that is no call's result: ("warning", text), ("space", change) or ("code", what it runs).
 
 # A request's flags.
 LINGER = 1  # There is a core for each process, so the worker may watch a moment for the next request.
@@ -23,13 +25,14 @@ JOURNALING = 2  # The client can replay, and wants a STATE before each reset.
 REPLAYING = 4  # These calls were made, and counted, before.
 COMPRESS = 8  # Large rows may be compressed, where that pays.
 ALWAYS_COMPRESS = 16
+WATCH_SPACES = 32
 
 AUTORESETTING = (STEP_AND_RESET, STEP_OR_RESET)
 STEPPING = (STEP, *AUTORESETTING)
 OBSERVING = (*STEPPING, RESET)
 NEED_AN_EPISODE = (*STEPPING, RENDER)
 
-_NAMES = {RESET: "reset", RENDER: "render", GET: "get", SET: "set", CALL: "call", RESTORE: "restore"}
+_NAMES = {RESET: "reset", RENDER: "render", GET: "get", SET: "set", CALL: "call", RESTORE: "restore", CLOSE: "close"}
 
 
 def op_name(op: int) -> str:

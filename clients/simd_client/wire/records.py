@@ -8,10 +8,11 @@ from typing import Any, Callable
 
 import numpy as np
 
+from simd_client.wire.space_state import new_generator
 from simd_client.wire.spaces import SPACE_BUILDERS, split_space
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Placeholder:
     """Stands in for an object that cannot travel."""
 
@@ -19,6 +20,21 @@ class Placeholder:
 
     def __repr__(self) -> str:
         return f"<simd placeholder for {self.type_name}>"
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(name if name.startswith("__") or name == "type_name" else self._advice("read", name))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "type_name" or name in vars(self):
+            raise AttributeError(self._advice("set", name))
+        vars(self)[name] = value
+
+    def _advice(self, verb: str, name: str) -> str:
+        return (
+            f"cannot {verb} {name!r}: this only stands for a {self.type_name} that a call returned in the worker. "
+            "Go through attributes, which do reach the simulator: `mass = env.model.body_mass.copy()`, edit it, and "
+            "`env.model.body_mass = mass`. Or give the env a method that does it, and call that."
+        )
 
 
 def split_record(value: Any) -> tuple[str, tuple[Any, ...]] | None:
@@ -70,15 +86,6 @@ def _structured(descr: list[Any], shape: tuple[int, ...] | None, raw: bytes) -> 
     return array[0] if shape is None else array.reshape(shape)
 
 
-def _generator(state: dict[str, Any]) -> Any:
-    name = state["bit_generator"]
-    if name not in ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64"):
-        raise ValueError(f"unknown bit generator {name!r}")
-    bits = getattr(np.random, name)(0)
-    bits.state = state
-    return np.random.Generator(bits)
-
-
 def _random_state(state: tuple[Any, ...]) -> Any:
     generator = np.random.RandomState(0)
     generator.set_state(state)
@@ -100,7 +107,7 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "str_": lambda text: np.str_("" + text),
     "objects": _objects,
     "structured": _structured,
-    "Generator": _generator,
+    "Generator": new_generator,
     "RandomState": _random_state,
     **SPACE_BUILDERS,
 }

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
+import json
+import warnings
 from collections import OrderedDict
 from typing import Any, Callable, NamedTuple
 
 import numpy as np
+
+from simd_client.errors import SimdWarning
+from simd_client.wire import space_state
 
 
 class Filled(NamedTuple):
@@ -28,7 +34,8 @@ def _bound(array: Any) -> Any:
 
 
 def _dtype(space: Any) -> str | None:
-    return None if space.dtype is None else np.dtype(space.dtype).str
+    dtype = getattr(space, "dtype", None)  # A subclass may have skipped the base constructor.
+    return None if dtype is None else np.dtype(dtype).str
 
 
 _SPLIT: dict[str, Callable[[Any], tuple[Any, ...]]] = {
@@ -42,7 +49,7 @@ _SPLIT: dict[str, Callable[[Any], tuple[Any, ...]]] = {
     "OneOf": lambda s: (list(s.spaces),),
     "Sequence": lambda s: (s.feature_space, getattr(s, "stack", False)),
     "Graph": lambda s: (s.node_space, s.edge_space),
-    "Space": lambda s: (s.shape, _dtype(s)),
+    "Space": lambda s: (getattr(s, "shape", None), _dtype(s)),
     "GraphInstance": tuple,
 }
 
@@ -53,6 +60,97 @@ def split_space(value: object) -> tuple[str, tuple[Any, ...]] | None:
         if base.__name__ in _SPLIT and base.__module__.startswith(("gymnasium.spaces", "gym.spaces")):
             return base.__name__, _SPLIT[base.__name__](value)
     return None
+
+
+def outline(value: Any) -> Any:
+    """Plain data that is equal for spaces that are, whatever their generators."""
+    record = split_space(value)
+    if record:
+        return record[0], outline(list(record[1])), _traits(value, record[0], with_class=False)
+    return list(map(outline, value)) if isinstance(value, list) else value
+
+
+def _traits(space: Any, name: str, with_class: bool = True) -> dict[str, Any]:
+    """What the record's items leave out."""
+    traits: dict[str, Any] = {}
+    if name == "Dict" and hasattr(space, "sort_keys"):
+        traits["sort_keys"] = bool(space.sort_keys)
+    if name == "Box" and space.dtype != space.low.dtype:
+        traits["dtype"] = _dtype(space)
+    for side in ("bounded_below", "bounded_above") if name == "Box" and space.low.dtype.kind != "f" else ():
+        if not np.all(flags := getattr(space, side)):  # Integers have no infinity to show it.
+            traits[side] = np.packbits(flags).tobytes().hex() if np.any(flags) else ""
+    kind = type(space)
+    if with_class and name == "Space":
+        traits["class"] = getattr(space, "class_name", None) or f"{kind.__module__}.{kind.__qualname__}"
+    elif with_class and not all(
+        getattr(kind, method).__module__.startswith(("gymnasium.", "gym.")) for method in ("sample", "contains")
+    ):
+        traits["class"] = f"{kind.__module__}.{kind.__qualname__}"
+    return traits
+
+
+def space_details(space: Any, name: str) -> str:
+    """As JSON, or empty: all of a space's state that its record's items leave out."""
+    if name not in _SPLIT or name == "GraphInstance":
+        return ""
+    parts = dict(space_state.parts_of(space))
+    details = {"generators": space_state.generator_states(parts), "twins": space_state.twins(parts)}
+    details = {**{key: value for key, value in details.items() if value}, **_traits(space, name)}
+    return json.dumps(details) if details else ""
+
+
+def add_details(space: Any, name: str, text: str) -> Any:
+    details = json.loads(text)
+    if "class" in details and name == "Space":
+        space = _stand_in(details["class"], space.shape, space.dtype)
+    elif "class" in details:
+        message = f"the space {details['class']} arrives as a plain {name}, without its own sample() and contains(). "
+        warnings.warn(message + _WAY_OUT, SimdWarning, stacklevel=2)
+    if "sort_keys" in details and hasattr(space, "sort_keys"):
+        space.sort_keys = bool(details["sort_keys"])
+    if "dtype" in details:
+        space.dtype = np.dtype(str(details["dtype"]))
+    for side in {"bounded_below", "bounded_above"} & details.keys():
+        bits = np.unpackbits(np.frombuffer(bytes.fromhex(details[side]) or b"\0", np.uint8)).astype(bool)
+        setattr(space, side, np.resize(bits, space.shape))
+    space_state.join_twins(space, details.get("twins", {}))
+    space_state.set_generator_states(dict(space_state.parts_of(space)), details.get("generators", ""))
+    return space
+
+
+_WAY_OUT = "Give simd the env as a callable, as in make(lambda: MyEnv()), and its classes cross whole."
+
+
+def _stand_in(class_name: str, shape: Any, dtype: Any) -> Any:
+    space = _stand_in_class()(shape, dtype)
+    space.class_name = str(class_name)
+    return space
+
+
+@functools.cache
+def _stand_in_class() -> Any:
+    class CustomSpace(_spaces().Space):  # type: ignore[misc]
+        class_name = ""
+
+        def sample(self, *args: Any, **kwargs: Any) -> Any:
+            raise NotImplementedError(f"the space {self.class_name} is a class that only the worker has. {_WAY_OUT}")
+
+        contains = sample
+
+        def __repr__(self) -> str:
+            return f"<simd stand-in for the space {self.class_name}>"
+
+        def __eq__(self, other: object) -> bool:
+            return type(other) is type(self) and (repr(other), other.shape) == (repr(self), self.shape)
+
+        def __hash__(self) -> int:
+            return hash(self.class_name)
+
+        def __reduce__(self) -> Any:
+            return _stand_in, (self.class_name, self.shape, self.dtype), vars(self)
+
+    return CustomSpace
 
 
 def _box(low: Any, high: Any) -> Any:

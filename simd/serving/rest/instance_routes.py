@@ -5,6 +5,7 @@ import io
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
+from fastapi.responses import JSONResponse
 from PIL import Image
 
 from simd.errors import Conflict, NotFound
@@ -23,6 +24,9 @@ from simd_client.wire.reasons import Reason
 router = APIRouter(prefix="/v1", tags=["instances"], responses=problems(401))
 
 _BY_ID = problems(404, 409, 422)
+_WARNINGS: dict[int | str, dict[str, Any]] = {
+    200: {"description": "An env's close() did not finish; `warnings` says why.", "content": {"application/json": {}}}
+}
 _PICTURE = {200: {"content": {"image/png": {}, "image/jpeg": {}}}, **_BY_ID}
 
 
@@ -89,13 +93,17 @@ async def resume(id: str, context: Context) -> None:
     lease.move_to(connection.hang_up)
 
 
-@router.delete("/lease", status_code=204, response_class=Response, responses=problems(422))
-async def release(context: Context, wait: bool = True) -> None:
+@router.delete("/lease", status_code=204, response_class=Response, responses={**_WARNINGS, **problems(422)})
+async def release(context: Context, wait: bool = True) -> Response:
     """Ends this connection's leased instances, and with `wait` answers once they are gone."""
     lease, context.connection.lease = context.connection.lease, None
     groups = lease.end("was closed by its client") if lease else []
     if groups and wait:
         await asyncio.wait([group.task for group in groups])
+    faults = [
+        f"{group}: {group.last_exit.close_fault}" for group in groups if group.last_exit and group.last_exit.close_fault
+    ]
+    return JSONResponse({"warnings": faults}) if faults else Response(status_code=204)
 
 
 @router.get("/instances", responses=problems(422))
@@ -109,7 +117,8 @@ async def list_instances(context: Context, all: bool = False, history: bool = Fa
 @router.get("/instances/{id}", responses=_BY_ID)
 async def get_instance(id: str, context: Context, history: bool = False) -> models.InstanceInfo:
     """Here and below, a unique prefix of the id will do."""
-    return context.show(context.manager.find(id), history)
+    instance = context.manager.find(id)
+    return context.show(instance, history).model_copy(update={"code": instance.group.code})
 
 
 @router.delete("/instances/{id}", responses=_BY_ID)

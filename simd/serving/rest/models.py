@@ -76,6 +76,7 @@ class InstanceInfo(BaseModel):
     cpu_percent: float | None
     steps: int
     steps_per_second: float | None
+    code: dict[str, Any] | None = Field(None, description="For one instance: the `packages` and `files` that it runs.")
     last_exit: ExitInfo | None
     last_fault: ExitInfo | None = Field(description="The latest exit that was a fault, whatever has followed it.")
     exits: list[ExitInfo] | None = Field(description="The last ten and the last fault, newest first. Null in lists.")

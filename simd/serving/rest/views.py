@@ -71,6 +71,7 @@ def instance_info(
         leased=blueprint.request.lease,
         trainer=blueprint.trainer,
         created=group.created,
+        code=None,
         age_seconds=round((ending.time if ending and group.state in ENDED else time.time()) - group.created, 1),
         ram_bytes=share(usage.ram),
         process_ram_bytes=usage.ram,

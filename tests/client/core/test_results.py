@@ -49,7 +49,7 @@ class Process:
     """A worker, as far as its envs and its reply go."""
 
     switch_gl = None
-    leave_will = report_renderer = staticmethod(lambda: None)
+    leave_will = report = staticmethod(lambda: None)
 
     def __init__(self, envs, rows):
         self.room = memoryview(bytearray(2**20))

@@ -1,0 +1,33 @@
+"""simd's own code, for workers in any virtualenv. They run a copy, which no `pip install -U` can change."""
+
+import shutil
+from pathlib import Path
+
+import simd
+import simd_client
+
+_RUN_BY_WORKERS = {
+    simd: ("__init__.py", "worker"),
+    simd_client: ("__init__.py", "_moved.py", "errors.py", "units.py", "version.py", "wire"),
+}
+
+keeper_script = Path(simd.__path__[0], "worker/bootstrap/keeper.py")
+"""The copy's, once there is one."""
+
+
+def lend(folder: Path) -> None:
+    """The rest of both packages is linked to, for an env's own code that imports it."""
+    global keeper_script
+    folder.mkdir(0o700)
+    for package, copied in _RUN_BY_WORKERS.items():
+        source, target = Path(package.__path__[0]).absolute(), folder / package.__name__
+        (target / "__pycache__").mkdir(parents=True)
+        for entry in source.iterdir():
+            if entry.name not in (*copied, "__pycache__"):
+                (target / entry.name).symlink_to(entry)
+            elif entry.name in copied and entry.is_dir():
+                shutil.copytree(entry, target / entry.name)  # With their times, so that compiled files still hold.
+            elif entry.name in copied:
+                for file in (entry, *source.glob(f"__pycache__/{entry.stem}.*.pyc")):
+                    shutil.copy2(file, target / file.relative_to(source))
+    keeper_script = folder / "simd/worker/bootstrap/keeper.py"

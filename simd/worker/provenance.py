@@ -1,0 +1,80 @@
+"""Which code a worker runs, so that a result can be traced and a change can be told."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import itertools
+import os
+import platform
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from simd.worker.attributes import layers
+
+_ALWAYS = ("numpy", "gymnasium", "gym", "mujoco")
+_INSTALLED = ("/site-packages/", "/dist-packages/")
+_MOST_FILES = 500
+
+
+class Provenance:
+    """Made before any env is. Each module counts as it was when it was first seen, which is as it runs."""
+
+    def __init__(self) -> None:
+        self.packages: dict[str, str] = {"python": platform.python_version()}
+        self.files: dict[str, dict[str, str]] = {}
+        """By module: the path and SHA-256 of each that no package installed, and of the envs' own classes."""
+        self._modules_seen = len(sys.modules)
+        self._standard = os.path.dirname(os.__file__) + os.sep
+
+    def as_data(self) -> dict[str, Any]:
+        return {"packages": self.packages, "files": self.files}
+
+    def update(self, envs: Iterable[Any]) -> bool:
+        """Says whether there is anything new."""
+        known = len(self.packages) + len(self.files)
+        # Only the new ones, since looking at a template's modules would unshare their pages.
+        new = list(itertools.islice(reversed(sys.modules), max(len(sys.modules) - self._modules_seen, 0)))
+        self._modules_seen = len(sys.modules)
+        cores = [vars(layer).get("legacy_core", layer) for env in envs for layer in layers(env)]
+        own = {type(core).__module__ for core in cores}
+        for name in dict.fromkeys([*_ALWAYS, *sorted(own), *new]):
+            path, package = _file_of(name), name.partition(".")[0]
+            is_installed = any(folder in path for folder in _INSTALLED)
+            if not path or package in ("simd", "simd_client") or (path.startswith(self._standard) and not is_installed):
+                continue
+            if (is_installed or name in _ALWAYS) and package not in self.packages:
+                self._add_package(package, path)
+            if name in own or not is_installed:
+                self._add_file(name, path)
+        for path in {vars(core).get("fullpath") for core in cores if isinstance(vars(core).get("fullpath"), str)}:
+            self._add_file(os.path.basename(str(path)), str(path))  # A MuJoCo env's model.
+        return len(self.packages) + len(self.files) > known
+
+    def _add_package(self, package: str, path: str) -> None:
+        version = getattr(sys.modules.get(package), "__dict__", {}).get("__version__")
+        if not isinstance(version, str):
+            site = next((path[: path.rindex(folder) + len(folder)] for folder in _INSTALLED if folder in path), "")
+            names = (name.removesuffix(".dist-info") for name in _listing(site) if name.endswith(".dist-info"))
+            version = next(
+                (name.partition("-")[2] for name in names if name.lower().startswith(f"{package.lower()}-")), ""
+            )
+        if version:
+            self.packages[package] = version
+
+    def _add_file(self, name: str, path: str) -> None:
+        if name not in self.files and len(self.files) < _MOST_FILES:
+            with contextlib.suppress(OSError), open(path, "rb") as file:
+                self.files[name] = {"path": path, "sha256": hashlib.sha256(file.read()).hexdigest()}
+
+
+def _file_of(module: str) -> str:
+    path = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")  # Not getattr: lazy modules would load.
+    return os.path.abspath(path) if isinstance(path, str) else ""
+
+
+def _listing(folder: str) -> list[str]:
+    with contextlib.suppress(OSError):
+        return os.listdir(folder)
+    return []
