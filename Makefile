@@ -30,6 +30,7 @@ proto: .venvs/protoc/installed
 
 bench: .venv/dev-installed
 	scripts/install-packages demo
+	$(UV) pip install --quiet --python $(BIN)/python --group bench
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 # Tests start hundreds of processes, and with PYTHONDONTWRITEBYTECODE each would compile simd anew.

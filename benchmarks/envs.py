@@ -24,6 +24,36 @@ class Cameras(gymnasium.Env):
         return self.frames, 0.0, False, False, {}
 
 
+class Footage(gymnasium.Env):
+    """Plays frames that MuJoCo rendered beforehand, so that they compress as real ones do and cost nothing."""
+
+    action_space = spaces.Box(-1, 1, (4,))
+
+    def __init__(self, path):
+        self.frames, self.position = np.load(path, mmap_mode="r"), 0
+        self.observation_space = spaces.Box(0, 255, self.frames.shape[1:], np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        return np.asarray(self.frames[0]), {}
+
+    def step(self, action):
+        self.position = (self.position + 1) % len(self.frames)
+        return np.asarray(self.frames[self.position]), 0.0, False, False, {}
+
+
+class Chatty(gymnasium.Wrapper):
+    """HalfCheetah with an info of many keys, or one that changes its form at every step."""
+
+    def __init__(self, keys=0, changing=False):
+        super().__init__(gymnasium.make("HalfCheetah-v5"))
+        self.extra, self.changing = {f"key{index}": float(index) for index in range(keys)}, changing
+
+    def step(self, action):
+        *result, info = self.env.step(action)
+        odd = {"note": "x" * int(self.np_random.integers(100))} if self.changing else {}
+        return *result, {**info, **self.extra, **odd}
+
+
 class Uneven(gymnasium.Env):
     """Waits 1 ms in a step, and 20 ms in one step of twenty, as for an external simulator."""
 
@@ -58,5 +88,6 @@ class Ledger(gymnasium.Env):
         return self.state, float(action), bool(self.state[0] >= 40), False, {}
 
 
-for env_class in (Cameras, Uneven, Ledger):
+for env_class in (Cameras, Footage, Uneven, Ledger):
     gymnasium.register(f"{env_class.__name__}-v0", env_class, disable_env_checker=True)
+gymnasium.register("Chatty-v0", lambda **kwargs: Chatty(**kwargs), disable_env_checker=True, order_enforce=False)

@@ -1,11 +1,16 @@
 """Interleaved rounds, and how their results are printed."""
 
+import json
 import os
 import platform
 import time
 from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
+
+RESULTS = Path(__file__).with_name("results")
+"""Each comparison's rounds, for the chart."""
 
 
 def describe_machine():
@@ -28,14 +33,15 @@ def rate(step, seconds):
 def stepper(envs):
     """Steps a Gymnasium or SB3 vector env with random actions that were drawn beforehand."""
     space = getattr(envs, "single_action_space", envs.action_space)
+    count = len(envs) if hasattr(envs, "__len__") else envs.num_envs
     space.seed(0)
-    batches = [np.array([space.sample() for _ in range(envs.num_envs)]) for _ in range(64)]
+    batches = [np.array([space.sample() for _ in range(count)]) for _ in range(64)]
     envs.reset()
 
     def step():
         batches.append(batches.pop(0))
         envs.step(batches[0])
-        return envs.num_envs
+        return count
 
     return step
 
@@ -44,13 +50,15 @@ def compare(title, unit, measures, rounds):
     """Takes each measure once a round, in turn. Ratios are to the first measure in the same round."""
     names = list(measures)
     table = np.array([[measure() for measure in measures.values()] for _ in range(rounds)])
-    print(f"\n{title}\n  {'':34}{unit:>10}  {'quartiles':>18}{'ratio':>8}  quartiles")
+    RESULTS.mkdir(exist_ok=True)
+    (RESULTS / f"{title.replace('/', ' ')}.json").write_text(json.dumps(dict(zip(names, table.T.tolist()))))
+    print(f"\n{title}\n  {'':40}{unit:>10}  {'quartiles':>18}{'ratio':>8}  quartiles")
     for name, values, ratios in zip(names, table.T, (table / table[:, :1]).T):
         (low, median, high), spread = np.percentile(values, [25, 50, 75]), np.percentile(ratios, [25, 50, 75])
         form = ",.0f" if median >= 100 else ".2f"
         quartiles = f"{low:{form}} - {high:{form}}"
         print(
-            f"  {name:34}{median:>10{form}}  {quartiles:>18}{spread[1]:>8.2f}  {spread[0]:.2f} - {spread[2]:.2f}",
+            f"  {name:40}{median:>10{form}}  {quartiles:>18}{spread[1]:>8.2f}  {spread[0]:.2f} - {spread[2]:.2f}",
             flush=True,
         )
 

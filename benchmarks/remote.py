@@ -1,0 +1,123 @@
+"""Frames through the gateway: against a bare gRPC stream, and over a slow link with and without compression."""
+
+import contextlib
+import functools
+import os
+import queue
+import secrets
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import gymnasium
+import numpy as np
+
+import simd_client
+from benchmarks.bench import CHEETAH
+from benchmarks.measuring import compare, race, rate, stepper
+
+CAMERAS, ROW_BYTES, ENVS = "benchmarks.envs:Cameras-v0", 4 * 640 * 480 * 3, 8
+_OPTIONS = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
+_DAEMON_IP, _TRAINER_IP = "10.78.0.1", "10.78.0.2"
+_SHAPING = "qdisc add dev eth0 root tbf rate 1gbit burst 512kb latency 50ms\n"
+
+
+def _program(function, *arguments):
+    code = f"import sys, benchmarks.remote; benchmarks.remote.{function.__name__}(*sys.argv[1:])"
+    return [sys.executable, "-c", code, *map(str, arguments)]
+
+
+def serve_bare():
+    """Answers each message with a message of noise for each env, which it has ready."""
+    row = os.urandom(ROW_BYTES)
+    handler = grpc.stream_stream_rpc_method_handler(lambda requests, _: (row for _ in requests for _ in range(ENVS)))
+    server = grpc.server(ThreadPoolExecutor(1), [grpc.method_handlers_generic_handler("bare", {"Frames": handler})])
+    print(server.add_insecure_port("127.0.0.1:0"), flush=True)
+    server.start()
+    sys.stdin.read()
+
+
+def gateway(bench):
+    pipe, outbox = subprocess.PIPE, queue.SimpleQueue()
+    with (
+        subprocess.Popen(_program(serve_bare), stdin=pipe, stdout=pipe) as server,
+        grpc.insecure_channel(f"127.0.0.1:{int(server.stdout.readline())}", _OPTIONS) as channel,
+        bench.remote(CAMERAS, ENVS, "grpc") as envs,
+    ):
+        replies = channel.stream_stream("/bare/Frames")(iter(outbox.get, None))
+
+        def step_bare():
+            outbox.put(b"step")
+            return len([next(replies) for _ in range(ENVS)])
+
+        steps = {"a bare gRPC stream": step_bare, "simd": stepper(envs)}
+        measures = {name: lambda s=step: rate(s, bench.seconds) * ROW_BYTES / 1e6 for name, step in steps.items()}
+        compare(f"{ENVS} envs with four 640 x 480 cameras of noise, over gRPC", "MB/s", measures, bench.rounds)
+        outbox.put(None)
+        load, latencies = threading.Thread(target=rate, args=(steps["simd"], 4)), []
+        admin = simd_client.Admin(bench.daemon.address)
+        load.start()
+        while load.is_alive():
+            started = time.perf_counter()
+            admin.status()
+            latencies.append(time.perf_counter() - started)
+            time.sleep(0.005)
+        print(f"  GET /v1/status meanwhile: p99 {np.percentile(latencies, 99) * 1e3:.0f} ms of {len(latencies)}")
+
+
+def _film(path, env_id, frames=20):
+    os.environ.setdefault("MUJOCO_GL", "egl")
+    with gymnasium.make(env_id, render_mode="rgb_array", width=640, height=480) as env:
+        env.reset(seed=0)
+        np.save(path, [(env.step(env.action_space.sample()), env.render())[1] for _ in range(int(frames))])
+
+
+def _race_over_the_link(path, env_id, rounds, seconds):
+    make = functools.partial(
+        simd_client.make_vec, "benchmarks.envs:Footage-v0", ENVS, path=path, transport="grpc", wait=60
+    )
+    contenders = {f'wire_compression="{name}"': make(wire_compression=name) for name in ("none", "auto")}
+    race(f"{ENVS} x 640 x 480 frames of {env_id} over 1 Gbit/s", contenders, int(rounds), float(seconds))
+
+
+@contextlib.contextmanager
+def _two_hosts():
+    """The commands that run a program on each. Nothing leads out of their network namespaces."""
+    names = [f"simd-{secrets.token_hex(4)}" for _ in range(2)]
+    run = functools.partial(subprocess.run, check=True)
+    with contextlib.ExitStack() as stack:
+        for name in names:
+            run(["ip", "netns", "add", name])
+            stack.callback(run, ["ip", "netns", "delete", name])
+        run(
+            ["ip", "-netns", names[0], "link", "add", "eth0", "type", "veth", "peer", "name", "eth0", "netns", names[1]]
+        )
+        for name, address in zip(names, (_DAEMON_IP, _TRAINER_IP)):
+            commands = f"address add {address}/24 dev eth0\nlink set eth0 up\nlink set lo up"
+            run(["ip", "-netns", name, "-batch", "-"], input=commands, text=True)
+            run(["tc", "-netns", name, "-batch", "-"], input=_SHAPING, text=True)
+        yield [["ip", "netns", "exec", name] for name in names]
+
+
+def slow_link(bench):
+    if os.geteuid():
+        print("\nThe link of 1 Gbit/s is left out: making network namespaces needs root")
+        return
+    environ = {**os.environ, "SIMD_TOKEN": secrets.token_hex(), "SIMD_ADDRESS": _DAEMON_IP, "SIMD_REGISTER": "0"}
+    with tempfile.TemporaryDirectory() as folder, _two_hosts() as (there, here):
+        serve = [sys.executable, "-m", "simd", "serve", f"--host={_DAEMON_IP}", f"--state-dir={folder}/state"]
+        with subprocess.Popen([*there, *serve], env=environ) as daemon:
+            try:
+                for env_id in (CHEETAH, "Pusher-v5"):
+                    subprocess.run(_program(_film, path := f"{folder}/{env_id}.npy", env_id), check=True)
+                    trainer = _program(_race_over_the_link, path, env_id, min(bench.rounds, 5), bench.seconds)
+                    subprocess.run([*here, *trainer], env=environ, check=True)
+            finally:
+                daemon.terminate()
+
+
+WORKS = (gateway, slow_link)

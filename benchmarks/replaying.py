@@ -1,0 +1,66 @@
+"""What keeping a journal costs, and what a recovery does."""
+
+import os
+import signal
+import time
+import warnings
+
+import gymnasium
+import psutil
+
+import simd_client
+from benchmarks.bench import CHEETAH
+from benchmarks.measuring import compare, stepper
+
+
+def journal(bench):
+    for env, count, packing in ((CHEETAH, 8, 1), (CHEETAH, 8, "auto"), (CHEETAH, 64, "auto"), ("reacher", 4, 1)):
+        modes = ("raise", "replay")
+        contenders = {f'on_crash="{m}"': bench.remote(env, count, envs_per_process=packing, on_crash=m) for m in modes}
+        bench.race(f"The journal, {count} x {env}, envs_per_process={packing}", contenders)
+
+
+def journal_memory(bench):
+    with bench.remote(CHEETAH, 50, envs_per_process="auto", on_crash="replay") as envs:
+        step, sizes = stepper(envs), []
+        for _ in range(20):
+            for _ in range(1000):
+                step()
+            sizes.append(psutil.Process().memory_info().rss / 1e6)
+    print(
+        f"\nWith journals the trainer holds {sizes[1]:.0f} MB after 100,000 steps, and {sizes[-1]:.0f} after a million"
+    )
+
+
+def recovery(bench):
+    warnings.simplefilter("ignore", simd_client.SimdWarning)
+    local, admin = gymnasium.make(CHEETAH), simd_client.Admin(bench.daemon.address)
+    actions = [local.action_space.sample() for _ in range(999)]
+
+    def play(env):
+        env.reset(seed=0)
+        for action in actions:
+            env.step(action)
+
+    def timed(work):
+        started = time.perf_counter()
+        work()
+        return time.perf_counter() - started
+
+    def recover():
+        with simd_client.make(CHEETAH, address=bench.daemon.address, on_crash="replay") as env:
+            play(env)
+            os.kill(admin.instance(env.instance_id)["pid"], signal.SIGKILL)
+            return timed(lambda: env.step(actions[0]))
+
+    def start():
+        started = time.perf_counter()
+        with simd_client.make(CHEETAH, address=bench.daemon.address) as env:
+            env.reset()
+            return time.perf_counter() - started
+
+    measures = {"a local loop": lambda: timed(lambda: play(local)) * 1e3, "a start": lambda: start() * 1e3}
+    compare(f"Recovery at step 999 of {CHEETAH}", "ms", {**measures, "the recovery": lambda: recover() * 1e3}, 5)
+
+
+WORKS = (journal, journal_memory, recovery)
