@@ -3,32 +3,36 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from time import monotonic_ns
-from typing import Any, Callable, Protocol
+from typing import Any, Protocol
 
 from simd.worker import carry, counters, faults, notices
 from simd.worker.attributes import Attributes, outermost
 from simd.worker.counters import EPISODES, FIRST_BUCKET, LATENCY_BOUNDS, RESETS, STEP_NANOSECONDS
+from simd.worker.gl_contexts import GlSwitch
 from simd.worker.preview.frames import Frames
 from simd_client.wire import ops
-from simd_client.wire.columns import Block, ReplyWriter
+from simd_client.wire.columns import Block
 from simd_client.wire.control import Message
 from simd_client.wire.memory import OP, PLACE, STARTED
 from simd_client.wire.ops import BEGAN, ENDED, RAISED, RESET, STEP, STEP_AND_RESET, STEPPED, STEPPING, VALUE
+from simd_client.wire.reply_writer import ReplyWriter
 from simd_client.wire.space_watch import SpaceWatch
 
-_BOUNDS_NANOSECONDS = [int(bound * 1e9) for bound in LATENCY_BOUNDS]
+_BOUNDS = [int(bound * 1e9) for bound in LATENCY_BOUNDS]
+_QUICK = _BOUNDS[0]
 _UNCOUNTED = memoryview(bytearray(8 * counters.CELLS)).cast("q")
 
 
 class Process(Protocol):
     """What the runner needs of the worker that it runs in."""
 
-    switch_gl: Callable[[int], None] | None
+    switch_gl: GlSwitch | None
 
     def leave_will(self) -> None:
         """Keeps the rows so far from dying with the process."""
@@ -61,7 +65,7 @@ class HostedEnv:
     def state(self, _: object) -> dict[str, Any]:
         return {"carry": carry.save(self.env), "note": self.note}
 
-    def answer(self, op: int, argument: Any) -> Any:
+    def answer(self, argument: Any, op: int) -> Any:
         if op == ops.RENDER:
             return self.frames.render()
         if op == ops.GET:
@@ -81,7 +85,9 @@ class EnvRunner:
         self.envs = [HostedEnv(env, place, spec, cells) for place, env in enumerate(envs)]
         self._spec, self._cells, self._reply, self._process = spec, cells, reply, process
         self._by_row: dict[int, HostedEnv] = {}
-        self._pid = os.getpid()
+        self._pid, self._forked = os.getpid(), False
+        os.register_at_fork(after_in_child=functools.partial(setattr, self, "_forked", True))
+        self._may_draw = any(getattr(env, "render_mode", None) for env in envs)
 
     def name_rows(self, rows: Sequence[int]) -> None:
         """Takes the indices by which a new client knows the envs."""
@@ -90,24 +96,27 @@ class EnvRunner:
 
     def run(self, blocks: Sequence[Block], flags: int) -> None:
         for block in blocks:
+            op = block.code
             try:
-                calls = list(zip(block.rows, block.values()))
+                calls = zip(block.rows, block.values())
             except ValueError as error:
                 for row in block.rows:
                     self._fail(row, error)
                 continue
-            if block.code in STEPPING:
-                self._step(block.code, calls, flags)
-            elif block.code == RESET:
-                self._reset(calls, flags)
-            elif block.code == ops.QUIET_SET:
-                with contextlib.suppress(Exception):  # Such as a restricted env's refusal.
-                    self._by_row[calls[0][0]].attributes.set(*calls[0][1])
+            if op in STEPPING:
+                self._step(op, calls, flags)
+            elif op == RESET:
+                self._reset(list(calls), flags)
+            elif op == ops.QUIET_SET:
+                for row, change in calls:
+                    with contextlib.suppress(Exception):  # Such as a restricted env's refusal.
+                        self._by_row[row].attributes.set(*change)
             else:
-                op = block.code
-                self._each(op, calls, VALUE, lambda hosted, argument: hosted.answer(op, argument))  # noqa: B023
+                self._each(op, list(calls), VALUE, functools.partial(HostedEnv.answer, op=op))
                 self._process.report()
             self._reply.close_blocks()
+        if os.getpid() != self._pid:  # Native code can fork without Python's knowing.
+            end_forked_child()
         if flags & ops.WATCH_SPACES:
             self._watch_spaces(closely=blocks[-1].code in (RESET, ops.SET, ops.CALL))
         while notices.pending and not flags & ops.REPLAYING:
@@ -123,10 +132,13 @@ class EnvRunner:
         else:
             notices.pending.extend(("space", change) for change in changes)
 
-    def _step(self, op: int, calls: list[tuple[int, Any]], flags: int) -> None:
-        cells, add, envs, pid = self._cells, self._reply.add, self._by_row, self._pid
-        resets, replaying, switch_gl = [], flags & ops.REPLAYING, self._process.switch_gl
-        cells[STARTED], cells[OP] = monotonic_ns(), STEP
+    def _step(self, op: int, calls: Iterable[tuple[int, Any]], flags: int) -> None:
+        cells, add, envs = self._cells, self._reply.add, self._by_row
+        resets, replaying = [], flags & ops.REPLAYING
+        gl = self._process.switch_gl
+        switch_gl = gl if gl and gl.watches_steps(self._may_draw) else None
+        cells[STARTED] = started = monotonic_ns()
+        cells[OP] = STEP
         for row, action in calls:
             hosted = envs[row]
             if hosted.over and op != STEP:
@@ -135,28 +147,29 @@ class EnvRunner:
             cells[PLACE] = hosted.place
             if switch_gl:
                 switch_gl(hosted.place)
-            cells[STARTED] = started = monotonic_ns()
             try:
                 observation, reward, terminated, truncated, info = hosted.env.step(action)
-                if os.getpid() != pid:
+                if self._forked:
                     end_forked_child()
-                elapsed, counts = monotonic_ns() - started, _UNCOUNTED if replaying else hosted.counts
+                cells[STARTED] = now = monotonic_ns()
+                elapsed, started = now - started, now
+                counts = _UNCOUNTED if replaying else hosted.counts
                 counts[STEP_NANOSECONDS] += elapsed
-                counts[FIRST_BUCKET + bisect_left(_BOUNDS_NANOSECONDS, elapsed)] += 1
+                counts[FIRST_BUCKET if elapsed <= _QUICK else FIRST_BUCKET + bisect_left(_BOUNDS, elapsed)] += 1
                 hosted.frames.observation = observation
-                try:
-                    over = bool(terminated or truncated)
-                except ValueError:  # One flag per agent: pass it on, as a local env would.
-                    over = False
+                over = (terminated is not False or truncated is not False) and _ends(terminated, truncated)
                 add(ENDED if over else STEPPED, row, (observation, reward, terminated, truncated, info))
             except Exception as error:
                 self._fail(row, error)
+                cells[STARTED] = started = monotonic_ns()
                 continue
             if over:
                 hosted.over = True
                 counts[EPISODES] += 1
                 if op == STEP_AND_RESET:
                     resets.append((row, None))
+        if gl and not switch_gl:
+            gl.check_unwatched_steps()
         if resets:
             if op == STEP_AND_RESET:
                 self._process.leave_will()
@@ -191,7 +204,7 @@ class EnvRunner:
                 self._process.switch_gl(hosted.place)
             try:
                 result = method(hosted, argument)
-                if os.getpid() != self._pid:
+                if self._forked:
                     end_forked_child()
                 self._reply.add(status, row, result)
             except Exception as error:
@@ -201,9 +214,16 @@ class EnvRunner:
                     self._fail(row, error)
 
     def _fail(self, row: int, error: Exception) -> None:
-        if os.getpid() != self._pid:
+        if self._forked:
             end_forked_child()
         self._reply.add(RAISED, row, faults.serialize(error, self._spec))
+
+
+def _ends(terminated: Any, truncated: Any) -> bool:
+    try:
+        return bool(terminated or truncated)
+    except ValueError:  # One flag per agent: pass it on, as a local env would.
+        return False
 
 
 def end_forked_child() -> None:

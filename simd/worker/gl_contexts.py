@@ -11,7 +11,9 @@ import gc
 import os
 import sys
 from ctypes import byref, c_int, c_void_p
-from typing import Any, Callable
+from typing import Any
+
+from simd.worker.notices import warn_trainer
 
 _EGL_DRAW, _EGL_READ = 0x3059, 0x305A
 _GL_FLOAT = 0x1406  # How MuJoCo and dm_control both lay out OSMesa's buffer.
@@ -52,13 +54,13 @@ class _OsMesa:
         self._make_current(*(saved or (None, None, _GL_FLOAT, 0, 0)))
 
 
-class _Switch:
+class GlSwitch:
     def __init__(self) -> None:
         self._gl: _Egl | _OsMesa | None = None
         self._saved: dict[int, tuple[Any, ...]] = {}
-        self._place, self._context = 0, None
+        self._place, self._context, self._first_steps = 0, None, 20
 
-    def to(self, place: int) -> None:
+    def __call__(self, place: int) -> None:
         """Before each call to the env at `place`."""
         left, self._place = self._place, place
         gl = self._gl or self._find_gl()
@@ -73,6 +75,22 @@ class _Switch:
         gl.restore(self._saved.get(place))
         self._context = gl.current()
 
+    def watches_steps(self, may_draw: bool) -> bool:
+        """Asking GL costs a tenth of a cheap step, so it stops for envs that show no sign of drawing."""
+        self._first_steps -= 1
+        return may_draw or self._first_steps > 0 or self._is_in_use()
+
+    def check_unwatched_steps(self) -> None:
+        if self._is_in_use():
+            warn_trainer(
+                "an env with no render_mode first drew in a late step, in a process that it shares, so its frames may "
+                "be wrong. Give it a render_mode, or use envs_per_process=1."
+            )
+
+    def _is_in_use(self) -> bool:
+        gl = self._gl or self._find_gl()
+        return bool(self._saved or (gl and gl.current()))
+
     def _find_gl(self) -> _Egl | _OsMesa | None:
         platform = getattr(sys.modules.get("OpenGL.platform"), "PLATFORM", None)
         if platform:
@@ -80,6 +98,6 @@ class _Switch:
         return self._gl
 
 
-def switcher(envs: int) -> Callable[[int], None] | None:
+def switcher(envs: int) -> GlSwitch | None:
     """What to call with an env's place before each call to it, if anything."""
-    return _Switch().to if envs > 1 and os.environ.get("MUJOCO_GL") in ("egl", "osmesa") else None
+    return GlSwitch() if envs > 1 and os.environ.get("MUJOCO_GL") in ("egl", "osmesa") else None

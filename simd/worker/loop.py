@@ -11,7 +11,7 @@ import socket
 import sys
 import time
 import traceback
-from typing import Any, Callable, NoReturn
+from typing import Any, NoReturn
 
 from simd.worker import faults, gl_contexts, notices, randomness
 from simd.worker.attributes import outermost
@@ -21,9 +21,10 @@ from simd.worker.counters import RESETS
 from simd.worker.env_runner import EnvRunner, HostedEnv, end_forked_child
 from simd.worker.provenance import Provenance
 from simd_client.wire import control, link, memory, ops
-from simd_client.wire.columns import REQUEST, ReplyWriter, unpack_request
+from simd_client.wire.columns import REQUEST, unpack_request
 from simd_client.wire.memory import ANSWERED, ASKED, BEGUN, OP, PLACE, STARTED, WILL
 from simd_client.wire.packing import pack
+from simd_client.wire.reply_writer import ReplyWriter
 
 
 def main(fd: str) -> None:
@@ -102,7 +103,7 @@ class Worker:
         envs: list[Any],
         spec: control.Message,
         memory_fd: int,
-        switch_gl: Callable[[int], None] | None,
+        switch_gl: gl_contexts.GlSwitch | None,
         code: Provenance,
     ) -> None:
         self._daemon, self._pid, self.switch_gl = daemon, os.getpid(), switch_gl

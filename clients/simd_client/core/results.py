@@ -7,6 +7,8 @@ read row by row.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,7 @@ from simd_client.wire.decoding import Node
 
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 OBSERVATION, REWARD, TERMINATED, TRUNCATED, INFO = 0, 1, 2, 3, -1
+_ROWS, _DATA = attrgetter("rows"), attrgetter("data")
 
 
 class _Misfit(SimdError, ValueError):
@@ -33,17 +36,17 @@ class Group:
 
     __slots__ = ("at", "count", "data", "members", "places", "stride")
 
-    def __init__(self, blocks: list[Block], place_of: dict[int, int] | None) -> None:
-        plan = decoding.plan_for(blocks[0].layout)
-        assert isinstance(plan.root, decoding.Sequence)
+    def __init__(self, plan: Any, blocks: list[Block], place_of: dict[int, int] | None) -> None:
         self.members, self.stride = plan.root.items, plan.size
-        self.data = blocks[0].data if len(blocks) == 1 else b"".join([block.data for block in blocks])
-        rows = [row for block in blocks for row in block.rows]
-        self.places = rows if place_of is None else [place_of[row] for row in rows]
+        rows, self.data = blocks[0].rows, blocks[0].data
+        if len(blocks) > 1:
+            rows, self.data = tuple(chain.from_iterable(map(_ROWS, blocks))), b"".join(map(_DATA, blocks))
+        self.places = rows if place_of is None else tuple(map(place_of.__getitem__, rows))
         """In the batch."""
         self.count, first = len(rows), self.places[0]
-        in_a_run = self.places == list(range(first, first + self.count))
-        self.at: Any = slice(first, first + self.count) if in_a_run else np.array(self.places)
+        stop = first + self.count
+        in_a_run = self.places[-1] == stop - 1 and self.places == tuple(range(first, stop))
+        self.at: Any = slice(first, stop) if in_a_run else np.fromiter(self.places, np.intp, self.count)
 
     def column(self, node: Node) -> Any:
         return node.column(self.data, self.count, self.stride)
@@ -59,26 +62,35 @@ class Results:
         self._session, self._rows = session, session.rows if rows is None else rows
         self._place_of = None if rows is None else {row: place for place, row in enumerate(rows)}
         self.num_envs = len(self._rows)
-        began = [block for block in blocks if block.code == ops.BEGAN]
-        steps = [block for block in blocks if block.code != ops.BEGAN] if began else blocks
+        began: list[Block] = []
+        steps: list[Block] = []
         finals: list[Block] = []
-        if began and sum([len(block.rows) for block in blocks]) > len({r for block in blocks for r in block.rows}):
-            reset = {row for block in began for row in block.rows}
+        for block in sorted(blocks, key=_ROWS):
+            (began if block.code == ops.BEGAN else steps).append(block)
+        if began and sum(map(len, map(_ROWS, blocks))) > self.num_envs:
+            reset = set(chain.from_iterable(map(_ROWS, began)))
             ended = [block for block in steps if block.code == ops.ENDED]
             finals = select(ended, reset)
-            steps = [block for block in steps if block.code != ops.ENDED] + select(ended, set(self._rows) - reset)
-        self.steps, self.resets = self._group(steps), self._group(began)
-        self.finals = self._group(finals)
+            steps = [block for block in steps if block.code != ops.ENDED]
+            if sum(map(len, map(_ROWS, ended))) > sum(map(len, map(_ROWS, finals))):
+                steps += select(ended, set(self._rows) - reset)
+        self.steps = self._group(steps) if steps else []
+        self.resets = self._group(began) if began else []
+        self.finals = self._group(finals) if finals else []
         """Steps that ended an episode, whose env was then reset in the same call."""
 
     def _group(self, blocks: list[Block]) -> list[Group]:
         alike: dict[object, list[Block]] = {}
-        for block in sorted(blocks, key=_first_row):
+        for block in blocks:
             # Joining large rows would copy them once more.
             alike.setdefault(block.layout if type(block.data) is bytes else block, []).append(block)
-        for first, *_ in alike.values():
-            self._session.warn_of_placeholders(first.layout)
-        return [Group(group, self._place_of) for group in alike.values()]
+        groups = []
+        for same in alike.values():
+            plan = decoding.plan_for(same[0].layout)
+            if plan.placeholders:
+                self._session.warn_of_placeholders(same[0].layout)
+            groups.append(Group(plan, same, self._place_of))
+        return groups
 
     def observations(self, space: spaces.Space[Any]) -> Any:
         """A fresh batch, in which an env that has no result has its latest observation; None if it has none."""
@@ -145,7 +157,7 @@ class Results:
 
     def infos(self) -> dict[str, Any]:
         infos: dict[str, Any] = {}
-        groups = self.finals + self.steps + self.resets
+        groups = self.finals + [group for group in self.steps + self.resets if not _is_empty(group.members[INFO])]
         if len(groups) > 1:
             groups.sort(key=lambda group: min(group.places))  # The first env that has a key sets its type.
         for group in groups:
@@ -186,12 +198,12 @@ class Results:
     """Gymnasium's own way, which needs only `num_envs`."""
 
 
-def _first_row(block: Block) -> int:
-    return block.rows[0]
-
-
 def _has_keys(node: Node, space: spaces.Dict) -> bool:
     return isinstance(node, decoding.Dict) and node.items.keys() >= space.spaces.keys()
+
+
+def _is_empty(node: Node) -> bool:
+    return isinstance(node, decoding.Dict) and not node.items
 
 
 def _casts(given: Any, wanted: Any) -> bool:

@@ -13,20 +13,18 @@ from __future__ import annotations
 import itertools
 import struct
 from collections.abc import Container, Iterable, Sequence
-from typing import Any, Callable
+from typing import Any
 
 import numpy as np
 
 from simd_client.wire import compression
 from simd_client.wire.decoding import Malformed, decode, plan_for
-from simd_client.wire.encoding import Buffer, encode, encode_parts, row_layout
-from simd_client.wire.limits import too_large
+from simd_client.wire.encoding import Buffer, encode, row_layout
 
 REQUEST = struct.Struct("<QfBBxx")
-_REPLY = struct.Struct("<Q")
+REPLY = struct.Struct("<Q")
 _BLOCK = struct.Struct("<BIIII")
 _INLINE, _COMPRESSED = 0xFFFFFFFF, 0x80
-_LARGE_ROW_BYTES = 8192
 _ONE_ROW = struct.Struct(f"{_BLOCK.format}I")
 _BLOCK_BYTES = _BLOCK.size
 
@@ -84,11 +82,15 @@ def select(blocks: Iterable[Block], wanted: Container[int]) -> list[Block]:
     return selected
 
 
-def _pack(code: int, rows: Sequence[int], layout: bytes, data: Buffer) -> bytes:
+def pack_block(code: int, rows: Sequence[int], layout: bytes, data: Buffer) -> bytes:
     if len(rows) == 1:
         return _ONE_ROW.pack(code, 1, len(layout), len(data), _INLINE, rows[0]) + layout + data
     head = struct.pack(f"{_BLOCK.format}{len(rows)}I", code, len(rows), len(layout), len(data), _INLINE, *rows)
     return head + layout + data
+
+
+def pack_bulk_row(code: int, row: int, layout: bytes, size: int, offset: int, compressed: bool) -> bytes:
+    return _ONE_ROW.pack(code | _COMPRESSED if compressed else code, 1, len(layout), size, offset, row) + layout
 
 
 def _unpack(head: bytes, position: int, bulk: Buffer) -> list[Block]:
@@ -119,8 +121,10 @@ def _unpack(head: bytes, position: int, bulk: Buffer) -> list[Block]:
 
 def pack_request(number: int, flags: int, timeout: float, blocks: Sequence[Block]) -> bytes:
     """`timeout` can only shorten the instance's own deadline; 0 leaves that as it is."""
-    packed = [_pack(block.code, block.rows, block.layout, block.data) for block in blocks]
-    return REQUEST.pack(number, timeout, flags, blocks[-1].code) + b"".join(packed)
+    parts = [REQUEST.pack(number, timeout, flags, blocks[-1].code)]
+    for block in blocks:
+        parts.append(pack_block(block.code, block.rows, block.layout, block.data))
+    return b"".join(parts)
 
 
 def unpack_request(request: bytes) -> list[Block]:
@@ -128,60 +132,9 @@ def unpack_request(request: bytes) -> list[Block]:
 
 
 def number_of(message: bytes) -> int:
-    return _REPLY.unpack_from(message)[0]  # type: ignore[no-any-return]
+    return REPLY.unpack_from(message)[0]  # type: ignore[no-any-return]
 
 
 def unpack_reply(head: bytes, bulk: Buffer) -> list[Block]:
     """Large rows are views of `bulk`."""
-    return _unpack(head, _REPLY.size, bulk)
-
-
-class ReplyWriter:
-    """Encodes each result at once, since an env may reuse its arrays. One writer serves reply after reply."""
-
-    def __init__(self, room: Callable[[], memoryview], limit: int) -> None:
-        """`room` gives the place for the bulk, and `limit` bounds each value."""
-        self._room, self._limit = room, limit
-        self._compressor = compression.Compressor()
-        self._open: dict[tuple[int, bytes], tuple[list[int], list[Buffer]]] = {}
-        self.begin(0, 0)
-
-    def begin(self, number: int, flags: int) -> None:
-        self._head, self._flags = [_REPLY.pack(number)], flags
-        self.bulk_size = 0
-
-    def add(self, code: int, row: int, value: Any) -> None:
-        layout, size, parts = encode_parts(value, True)
-        if size >= _LARGE_ROW_BYTES or len(layout) >= _LARGE_ROW_BYTES:
-            self._add_large(code, row, layout, size, parts)
-        elif block := self._open.get((code, layout)):
-            block[0].append(row)
-            block[1].extend(parts)
-        else:
-            self._open[code, layout] = ([row], parts)
-
-    def _add_large(self, code: int, row: int, layout: bytes, size: int, parts: Sequence[Buffer]) -> None:
-        if len(layout) + size > self._limit:
-            raise too_large(len(layout) + size, self._limit)
-        if compressed := self._compressor.shrink(parts, size, self._flags):
-            code, parts, size = code | _COMPRESSED, compressed, sum(map(len, compressed))
-        room, offset = self._room(), -(-self.bulk_size // 64) * 64
-        needed = offset + size + len(layout) + sum(map(len, self._head))
-        if needed + 2**19 > len(room):  # The small rows, and this row's error, must still fit.
-            raise too_large(needed, len(room) - 2**19)
-        position = offset
-        for part in parts:
-            room[position : position + len(part)] = part
-            position += len(part)
-        self.bulk_size = position
-        self._head.append(_ONE_ROW.pack(code, 1, len(layout), size, offset, row) + layout)
-
-    def close_blocks(self) -> None:
-        """Keeps the order of one env's results: what is added next comes after all that is there."""
-        for (code, layout), (rows, parts) in self._open.items():
-            self._head.append(_pack(code, rows, layout, b"".join(parts)))
-        self._open.clear()
-
-    def head(self) -> bytes:
-        self.close_blocks()
-        return b"".join(self._head)
+    return _unpack(head, REPLY.size, bulk)

@@ -14,7 +14,8 @@ from simd_client.core import results
 from simd_client.core.session import Session
 from simd_client.recipe import Recipe
 from simd_client.wire import ops
-from simd_client.wire.columns import ReplyWriter, action_blocks, pack_request, unpack_reply, unpack_request
+from simd_client.wire.columns import action_blocks, pack_request, unpack_reply, unpack_request
+from simd_client.wire.reply_writer import ReplyWriter
 from tests.client.wire.test_values import seeded
 from tests.support.equality import assert_same
 

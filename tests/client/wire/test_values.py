@@ -14,6 +14,7 @@ from simd_client.wire.decoding import Malformed, decode
 from simd_client.wire.encoding import encode
 from simd_client.wire.limits import MAX_DEPTH
 from simd_client.wire.records import BUILDERS, Placeholder
+from simd_client.wire.row_packer import compile_packer
 from simd_client.wire.simd_pb2 import Layout
 from tests.support.equality import assert_same
 
@@ -78,6 +79,20 @@ def test_a_batch_is_encoded_as_its_rows_would_be(batch):
     blocks = action_blocks(2, tuple(range(len(batch))), batch)
     assert [(block.layout, block.data_of(row)) for block in blocks for row in block.rows] == list(map(encode, batch))
     assert_same([value for block in blocks for value in block.values()], list(batch))
+
+
+flat = st.one_of(st.floats(), st.integers(), st.booleans(), arrays, npst.arrays(dtypes, ()).map(lambda a: a[()]))
+flat_dicts = st.dictionaries(st.sampled_from(["a", "b", "'\n"]), flat)
+results = st.tuples(flat | flat_dicts | st.lists(flat, max_size=2), st.floats() | st.integers(), flat_dicts)
+
+
+@seeded
+@given(results, results)
+def test_a_compiled_packer_gives_the_encoders_bytes_or_declines_another_layout(example, other):
+    layout = encode(example)[0]
+    packer = compile_packer(layout)
+    for result in (example, other, (example[0], other[1], example[2])) if packer else ():
+        assert packer(result) == (encode(result)[1] if encode(result)[0] == layout else None)
 
 
 def test_what_cannot_travel_is_refused_or_becomes_a_placeholder():

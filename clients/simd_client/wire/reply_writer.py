@@ -1,0 +1,99 @@
+"""Results to the blocks of a reply. Each is encoded at once, since an env may reuse its arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Callable
+
+from simd_client.wire import compression
+from simd_client.wire.cache import LayoutCache
+from simd_client.wire.columns import REPLY, pack_block, pack_bulk_row
+from simd_client.wire.encoding import Buffer, encode_parts
+from simd_client.wire.limits import too_large
+from simd_client.wire.row_packer import Packer, compile_packer
+
+_LARGE_ROW_BYTES = 8192
+# Compiling takes about as long as it saves on so many rows.
+_ROWS_BEFORE_COMPILING = 100
+
+
+class _Form:
+    """The rows so far that have one status and one layout."""
+
+    __slots__ = ("code", "layout", "packer", "parts", "rows", "seen")
+
+    def __init__(self, code: int, layout: bytes) -> None:
+        self.code, self.layout, self.seen = code, layout, 0
+        self.packer: Packer | None = None
+        self.rows: list[int] = []
+        self.parts: list[Buffer] = []
+
+
+class ReplyWriter:
+    """One writer serves reply after reply."""
+
+    def __init__(self, room: Callable[[], memoryview], limit: int) -> None:
+        """`room` gives the place for the bulk, and `limit` bounds each value."""
+        self._room, self._limit = room, limit
+        self._compressor = compression.Compressor()
+        self._forms: LayoutCache[tuple[int, bytes], _Form] = LayoutCache()
+        self._usual: dict[int, _Form] = {}
+        """By status: the latest form that has a packer."""
+        self._open: list[_Form] = []
+        self.begin(0, 0)
+
+    def begin(self, number: int, flags: int) -> None:
+        self._head, self._flags = [REPLY.pack(number)], flags
+        self.bulk_size = 0
+
+    def add(self, code: int, row: int, value: Any) -> None:
+        form = self._usual.get(code)
+        if form is not None and (data := form.packer(value)) is not None:  # type: ignore[misc]
+            form.parts.append(data)
+        else:
+            layout, size, parts = encode_parts(value, True)
+            if size >= _LARGE_ROW_BYTES or len(layout) >= _LARGE_ROW_BYTES:
+                self._add_large(code, row, layout, size, parts)
+                return
+            form = self._form(code, layout)
+            form.parts += parts
+        if not form.rows:
+            self._open.append(form)
+        form.rows.append(row)
+
+    def _form(self, code: int, layout: bytes) -> _Form:
+        form = self._forms.get((code, layout)) or self._forms.keep((code, layout), _Form(code, layout), layout)
+        form.seen += 1
+        if form.seen == _ROWS_BEFORE_COMPILING:
+            form.packer = compile_packer(layout)
+        if form.packer:
+            self._usual[code] = form
+        return form
+
+    def _add_large(self, code: int, row: int, layout: bytes, size: int, parts: Sequence[Buffer]) -> None:
+        if len(layout) + size > self._limit:
+            raise too_large(len(layout) + size, self._limit)
+        if compressed := self._compressor.shrink(parts, size, self._flags):
+            parts, size = compressed, sum(map(len, compressed))
+        room, offset = self._room(), -(-self.bulk_size // 64) * 64
+        needed = offset + size + len(layout) + sum(map(len, self._head))
+        if needed + 2**19 > len(room):  # The small rows, and this row's error, must still fit.
+            raise too_large(needed, len(room) - 2**19)
+        position = offset
+        for part in parts:
+            room[position : position + len(part)] = part
+            position += len(part)
+        self.bulk_size = position
+        self._head.append(pack_bulk_row(code, row, layout, size, offset, bool(compressed)))
+
+    def close_blocks(self) -> None:
+        """Keeps the order of one env's results: what is added next comes after all that is there."""
+        for form in self._open:
+            self._head.append(pack_block(form.code, form.rows, form.layout, b"".join(form.parts)))
+            form.rows, form.parts = [], []
+        self._open = []
+
+    def head(self) -> bytes:
+        if self._open:
+            self.close_blocks()
+        return b"".join(self._head)
