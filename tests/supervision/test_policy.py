@@ -52,4 +52,4 @@ def test_each_reason_has_a_fate_that_holds_together(reason):
     assert issubclass(fate.error, InstanceLost) == (fate.sequel is not Sequel.NOTHING)
     assert fate.episode is not Episode.UNTOUCHED or (fate.orderly and fate.sequel is Sequel.PROCESS_AT_ONCE)
     documented = re.search(r"message Loss \{(.*?)string reason", (ROOT / "proto/simd.proto").read_text(), re.S)[1]
-    assert told.value in documented or fate.episode is Episode.UNTOUCHED or reason is Reason.START_FAILED
+    assert told.value in documented or fate.episode is Episode.UNTOUCHED
