@@ -1,11 +1,14 @@
 import os
 import signal
+import sys
 
 from simd.worker.bootstrap.startup import importing
 
 
 def main() -> None:
     os.environ["SIMD_REGISTER"] = "0"  # Neither the daemon nor its CLI uses the `simd/` ids.
+    if sys.argv[1:2] == ["serve"]:  # Else NumPy starts a spinning thread for each core. Workers get their own number.
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
     # An import can swallow a KeyboardInterrupt, and there is nothing to clean up yet.
     handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
     with importing():

@@ -5,7 +5,7 @@ import sys
 # No test may reach a daemon that it did not start, and importing simd_client would look for one.
 for name in [name for name in os.environ if name.startswith("SIMD_")]:
     del os.environ[name]
-os.environ["SIMD_REGISTER"] = "0"
+os.environ["SIMD_REGISTER"] = os.environ["SIMD_AUTOSTART"] = "0"
 os.environ["MUJOCO_GL"] = os.environ["PYOPENGL_PLATFORM"] = "egl"
 os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
 os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"  # By default its idle threads spin for 0.1 s in every new process.

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from simd_client.daemons.address import list_addresses
+from simd_client.daemons import autostart
+from simd_client.daemons.address import is_unset, list_addresses
 from simd_client.daemons.host import Host
 from simd_client.daemons.rest import TIMEOUT_SECONDS
 from simd_client.recipe import Recipe
@@ -29,7 +30,8 @@ class Admin:
     ) -> None:
         """Of several addresses it takes the first. `timeout` bounds the calls that only read."""
         self._timeout = timeout
-        self._host = Host(list_addresses(address)[0], token, ca_file)
+        own = autostart.current() if is_unset(address) else None
+        self._host = Host(*own) if own else Host(list_addresses(address)[0], token, ca_file)
         self.address = str(self._host.address)
 
     def status(self) -> Json:

@@ -9,7 +9,7 @@ from typing import Any
 
 from simd_client import options
 from simd_client.daemons import tokens
-from simd_client.daemons.address import list_addresses, names_ray
+from simd_client.daemons.address import is_unset, list_addresses, names_ray
 from simd_client.daemons.host import Host
 from simd_client.ray_options import RAY_KEYWORDS, parse_ray_options
 from simd_client.wire.packing import pack
@@ -30,6 +30,8 @@ class Recipe:
     on_crash: str = "raise"
     ray_options: dict[str, Any] = field(default_factory=dict)
     wire_compression: str = "auto"
+    unaddressed: bool = False
+    """No daemon was named, so `addresses` holds the default one, and the program's own may stand in for it."""
 
     @classmethod
     def from_keywords(cls, env: str, keywords: dict[str, Any]) -> Recipe:
@@ -46,6 +48,7 @@ class Recipe:
             sealed_token=tokens.seal(token) if token else None,
             ca_file=os.fspath(ca_file) if ca_file else None,
             grpc_address=rest.pop("grpc_address", None),
+            unaddressed=is_unset(keywords.get("address")) and not keywords.get("grpc_address"),
         )
         for name, choices in options.CHOICES.items():
             setattr(recipe, name, options.parse_choice(name, rest.pop(name, choices[0])))
@@ -62,7 +65,7 @@ class Recipe:
     def keywords(self) -> dict[str, Any]:
         """The arguments with which `make` builds this recipe. They hold no usable token."""
         own = {
-            "address": ",".join(self.addresses),
+            "address": None if self.unaddressed else ",".join(self.addresses),
             "token": self.sealed_token,
             "ca_file": self.ca_file,
             "grpc_address": self.grpc_address,

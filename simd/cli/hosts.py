@@ -6,7 +6,9 @@ from typing import Any, TypeVar
 from simd.cli.common import complain
 from simd.errors import SetupError
 from simd_client.admin import Admin
-from simd_client.daemons.address import list_addresses
+from simd_client.daemons import programs
+from simd_client.daemons.address import DEFAULT_HOST, DEFAULT_PORT, is_unset, list_addresses
+from simd_client.daemons.rest import TIMEOUT_SECONDS
 from simd_client.daemons.survey import ANSWER_SECONDS, ask_all
 from simd_client.errors import NotFound, SimdError
 
@@ -22,11 +24,15 @@ def trainer_of(instance: Json) -> Json:
 
 
 class Hosts:
-    def __init__(self, address: str | None) -> None:
+    def __init__(self, address: str | None, with_private: bool = True) -> None:
+        """With no address: the default daemon, and those that this user's programs have started for themselves."""
         try:
-            addresses = list_addresses(address)
-            self.several = len(addresses) > 1
-            self.admins = [Admin(one, timeout=ANSWER_SECONDS) if self.several else Admin(one) for one in addresses]
+            tokens: dict[str, str | None] = dict(programs.running()) if with_private and is_unset(address) else {}
+            if not tokens or programs.listens(DEFAULT_HOST, DEFAULT_PORT):
+                tokens = {**dict.fromkeys(list_addresses(address)), **tokens}
+            self.several = len(tokens) > 1
+            timeout = ANSWER_SECONDS if self.several else TIMEOUT_SECONDS
+            self.admins = [Admin(one, token, timeout=timeout) for one, token in tokens.items()]
         except ValueError as error:
             raise SetupError(str(error)) from None
         self.failures: list[Json] = []

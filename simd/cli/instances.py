@@ -59,7 +59,7 @@ def spawn(
     check_flags(parse_duration, wait=wait)
     check_flags(parse_size, memory=memory, memory_limit=memory_limit)
     limits = {"wait": wait, "memory": memory, "memory_limit": memory_limit, "gpu": gpu}
-    hosts, kwargs = Hosts(address), parse_kwargs(kwarg)
+    hosts, kwargs = Hosts(address, with_private=False), parse_kwargs(kwarg)
     admin = hosts.roomiest()
     try:
         instances = admin.spawn(env, count, kwargs=kwargs, **limits)

@@ -1,9 +1,11 @@
 """`simd serve` and `simd token`."""
 
 import asyncio
+import contextlib
 import functools
 import os
 import signal
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,8 +13,10 @@ import typer
 
 from simd.errors import SetupError
 from simd.worker.bootstrap.startup import importing
-from simd_client.daemons.address import Address, list_addresses
+from simd_client.daemons import programs
+from simd_client.daemons.address import Address, is_unset, list_addresses
 from simd_client.daemons.host import Host
+from simd_client.daemons.private import ADDRESS_FILE
 from simd_client.errors import SimdError
 
 if TYPE_CHECKING:
@@ -54,6 +58,7 @@ def serve(
     check: Annotated[bool, typer.Option("--check", help="Only check the config, and exit.")] = False,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log every change of state.")] = False,
     private_to: Annotated[int | None, typer.Option(hidden=True)] = None,
+    warm_up: Annotated[bool, typer.Option(hidden=True)] = False,
 ) -> None:
     """Run the daemon, until SIGTERM or Ctrl-C. SIGHUP makes it read the config again."""
     read_config = functools.partial(
@@ -84,12 +89,16 @@ def serve(
         raise SetupError("SIMD_TOKEN may hold only printable ASCII, since it travels in HTTP headers")
 
     def on_ready(identity: "Identity") -> None:
-        if private_to:
-            print(Address(identity.host, identity.port, identity.tls), flush=True)
+        if private_to and state_dir:
+            address = str(Address(identity.host, identity.port, identity.tls))
+            (state_dir / "draft").write_text(address)
+            (state_dir / "draft").rename(state_dir / ADDRESS_FILE)
+            with contextlib.suppress(BrokenPipeError):  # The process that started it need not be its owner.
+                os.write(sys.stdout.fileno(), f"{address}\n".encode())
 
     # Not a pipe, which the program's forked children would hold open.
     parent_fd = os.pidfd_open(private_to) if private_to else None
-    asyncio.run(daemon.serve(read_config, given, on_ready, parent_fd))
+    asyncio.run(daemon.serve(read_config, given, on_ready, parent_fd, warm_up))
     if private_to and state_dir:
         remove_tree(state_dir)
 
@@ -104,7 +113,10 @@ def token(config: ConfigOption = None, state_dir: StateDirOption = None) -> None
             print(host.token)
             return
         except (SimdError, ValueError):
-            pass  # The daemon is down, but its token outlives it.
+            # The daemon is down, but its token outlives it.
+            if is_unset(None) and len(private := programs.running()) == 1:
+                print(private[0].token)
+                return
     path = load_config(config, state_dir=state_dir).server.state_dir / "token"
     if not path.exists():
         raise SetupError(f"there is no token in {path}; `simd serve` makes one, unless SIMD_TOKEN is set for it")

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import importlib
 import ipaddress
 import logging
 import os
@@ -15,15 +16,14 @@ from simd.host import children
 from simd.host.cgroups import Cgroups
 from simd.host.folders import Folders
 from simd.host.notify import Notifier
-from simd.serving.gateway.server import serve_gateway
 from simd.serving.identity import Identity
 from simd.serving.local_socket import serve_switchboard
-from simd.serving.rest.app import create_app
-from simd.serving.rest.server import serve_api
 from simd.serving.systemd import Heartbeat
 from simd.supervision.manager import Manager
 from simd.supervision.monitor import keep_deadlines, monitor
 from simd.supervision.services import Services
+from simd.supervision.warm_up import warm_up
+from simd.worker.bootstrap.startup import importing
 from simd_client.daemons.address import Address, join_host_port
 
 logger = logging.getLogger(__name__)
@@ -34,8 +34,12 @@ async def serve(
     token: str | None,
     on_ready: Callable[[Identity], None],
     parent_fd: int | None = None,
+    expects_env: bool = False,
 ) -> None:
-    """Calls `read_config` again on each SIGHUP. Also stops once `parent_fd` is readable."""
+    """Calls `read_config` again on each SIGHUP. Also stops once `parent_fd` is readable.
+
+    With `expects_env` it gets ready for a Gymnasium env while it starts.
+    """
     config = read_config()
     settings, loop, stop = config.server, asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -57,6 +61,13 @@ async def serve(
         start_slots = asyncio.Semaphore(config.resources.max_starting)
         manager = Manager(config, Services(folders, settings.max_message_size, start_slots, cgroups))
         stack.enter_context(manager.services.history.kept_in(folders.events))
+        if expects_env:
+            stack.callback(asyncio.create_task(warm_up(manager)).cancel)
+        with importing():  # They are half of the start, so they load while the warm-up runs.
+            await asyncio.to_thread(importlib.import_module, "simd.serving.rest.app")
+            from simd.serving.gateway.server import serve_gateway
+            from simd.serving.rest.app import create_app
+            from simd.serving.rest.server import serve_api
         await stack.enter_async_context(serve_api(create_app(manager, identity), listener, settings))
         stack.enter_context(serve_gateway(identity, settings, grpc_port, manager.live))
         await stack.enter_async_context(serve_switchboard(manager, identity))
@@ -71,6 +82,8 @@ async def serve(
         on_ready(identity)
         heartbeat.ready()
         stack.callback(asyncio.create_task(heartbeat.beat()).cancel)
+        if not expects_env:  # A client that is being imported waits only briefly for the list of ids.
+            await asyncio.to_thread(importlib.import_module, "gymnasium")
         await stop.wait()
         if parent_fd is not None:
             loop.remove_reader(parent_fd)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-DEFAULT_PORT = 7463
+DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 7463
 
 
 def join_host_port(host: str, port: int) -> str:
@@ -44,10 +44,15 @@ class Address(NamedTuple):
         return f"{'https' if self.tls else 'http'}://{join_host_port(self.host, self.port)}"
 
 
+def is_unset(address: object) -> bool:
+    """Whether neither this argument nor SIMD_ADDRESS names a daemon."""
+    return address is None and not os.environ.get("SIMD_ADDRESS", "").strip()
+
+
 def list_addresses(address: str | Sequence[str] | None) -> tuple[str, ...]:
     """The addresses that an argument names, or else SIMD_ADDRESS, or else the default one."""
     if address is None:
-        address = os.environ.get("SIMD_ADDRESS", "").strip() or f"http://127.0.0.1:{DEFAULT_PORT}"
+        address = os.environ.get("SIMD_ADDRESS", "").strip() or f"http://{DEFAULT_HOST}:{DEFAULT_PORT}"
     parts = address.split(",") if isinstance(address, str) else address
     if not isinstance(parts, Collection) or not all(isinstance(part, str) for part in parts):
         raise TypeError(f"address takes text such as 'host:port', or a list of such, not {address!r}")

@@ -13,9 +13,12 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from simd_client.errors import DaemonUnavailable
+
+ADDRESS_FILE = "address"
+"""In its folder, once it is ready."""
 
 _START_SECONDS, _STOP_SECONDS = 120.0, 15.0
 
@@ -29,17 +32,26 @@ class OwnedDaemon:
         config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
         host: str = "127.0.0.1",
         cwd: str | None = None,
-        script_folder: str | None = None,
+        script_folder: str | Literal[False] | None = None,
+        *,
+        folder: Path | None = None,
+        owner: int | None = None,
+        warm_up: bool = False,
     ) -> None:
-        """Workers can import the modules in `script_folder`, by default this program's own."""
+        """Workers can import the modules in `script_folder`, by default this program's own.
+
+        It ends with the process `owner`, by default this one. With `warm_up` it gets ready for a Gymnasium env.
+        """
         self._creator = os.getpid()
-        self._folder = _make_folder()
+        self._folder = folder or Path(tempfile.mkdtemp(prefix="local-", dir=parent_folder()))
         self.log_file = self._folder / "daemon.log"
         command = [sys.executable, "-m", "simd", "serve", f"--host={host}", "--port=0", "--grpc-port=0"]
-        command += [f"--state-dir={self._folder}", f"--private-to={self._creator}"]
+        command += [f"--state-dir={self._folder}", f"--private-to={owner or self._creator}"]
+        command += ["--warm-up"] if warm_up else []
         environ = {name: value for name, value in os.environ.items() if not name.startswith("SIMD_")}
-        paths = [script_folder or sys.path[0] or os.getcwd(), environ.get("PYTHONPATH")]
-        environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        if script_folder is not False:
+            paths = [script_folder or sys.path[0] or os.getcwd(), environ.get("PYTHONPATH")]
+            environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         try:
             if isinstance(config, Mapping):
                 (self._folder / "config.json").write_text(json.dumps(config, default=os.fspath))
@@ -93,10 +105,20 @@ class OwnedDaemon:
         shutil.rmtree(self._folder, ignore_errors=True)
 
 
-def _make_folder() -> Path:
-    parent = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")) / "simd"
-    try:
-        parent.mkdir(0o700, parents=True, exist_ok=True)
-        return Path(tempfile.mkdtemp(prefix="local-", dir=parent))
-    except OSError:  # No home to write in, as on some clusters.
-        return Path(tempfile.mkdtemp(prefix="simd-", dir=os.environ.get("XDG_RUNTIME_DIR")))
+def parent_folder(create: bool = True) -> Path:
+    """For the folders of this user's private daemons."""
+    usual = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")) / "simd"
+    if create:
+        with contextlib.suppress(OSError):
+            usual.mkdir(0o700, parents=True, exist_ok=True)
+    if os.access(usual, os.W_OK):
+        return usual
+    # No home to write in, as on some clusters.
+    spare = Path(os.environ.get("XDG_RUNTIME_DIR") or tempfile.gettempdir(), f"simd-{os.getuid()}")
+    if create:
+        spare.mkdir(0o700, exist_ok=True)
+    if os.path.lexists(spare) and spare.lstat().st_uid == os.getuid() and not spare.lstat().st_mode & 0o077:
+        return spare
+    if create:
+        raise DaemonUnavailable(f"{usual} cannot be written, and {spare} is not private. Set XDG_STATE_HOME.")
+    return usual

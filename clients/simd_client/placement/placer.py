@@ -2,11 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Protocol
+import dataclasses
+import time
+from typing import Any, Protocol
 
+import gymnasium
+
+from simd_client.daemons import autostart
+from simd_client.daemons.host import Host
+from simd_client.daemons.programs import Found
+from simd_client.daemons.rest import Connection
+from simd_client.daemons.survey import ANSWER_SECONDS
+from simd_client.errors import DaemonUnavailable
+from simd_client.placement import own_ids
 from simd_client.placement.host_list import Spread
 from simd_client.placement.lease import Lease
 from simd_client.recipe import Recipe
+
+_RETRY_SECONDS = 0.1
 
 
 class Placer(Protocol):
@@ -25,12 +38,65 @@ class OneHost:
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
+        self._own: Found | None = None
+        self._needs_config = False
+        if recipe.unaddressed:
+            needs = _needs_without_config(recipe)
+            self._own, self._needs_config = autostart.choose(may_start=needs is not None), needs is None
+            if self._own and needs:
+                recipe.kwargs.update(needs)
 
     def place(self, count: int, owner: str) -> list[Lease]:
-        return [Lease(self._recipe.host(self._recipe.addresses[0]), self._recipe, count, owner).open()]
+        recipe = self._recipe
+        host = Host(*self._own) if self._own else recipe.host(recipe.addresses[0])
+        try:
+            if recipe.limits.get("wait") and not self._own:
+                left = _await_any([host], recipe.limits["wait"])
+                recipe = dataclasses.replace(recipe, limits={**recipe.limits, "wait": left})
+            lease = Lease(host, recipe, count, owner).open()
+        except DaemonUnavailable as error:
+            if not isinstance(error.__context__, ConnectionRefusedError):
+                raise
+            if self._own:
+                raise DaemonUnavailable(autostart.LOST) from None
+            if self._needs_config:
+                cause = f"{recipe.env!r} is no Gymnasium id that a worker could import, so it needs a daemon's config"
+                raise DaemonUnavailable(f"{cause}, but {error}") from None
+            raise
+        if not self._own:
+            self._recipe.unaddressed = False  # Its copies, too, must start no daemon in place of this one.
+        return [lease]
 
     def close(self, wait: float) -> None:
         pass
+
+
+def _needs_without_config(recipe: Recipe) -> dict[str, Any] | None:
+    """The keywords with which a daemon that has no config can build the env, or None if it cannot."""
+    name: object = recipe.env
+    if not isinstance(name, str) or ":" in name or own_ids.KEYWORD in recipe.kwargs:
+        return {}
+    versions = (spec.id for spec in reversed(gymnasium.registry.values()) if spec.name == name)
+    if spec := own_ids.original(name) or own_ids.original(next(versions, "")):
+        return own_ids.keywords_for(spec)
+    return {} if "/" in name else None  # No config's name has one, and RLBench's ids do.
+
+
+def _await_any(hosts: list[Host], seconds: float) -> float:
+    """Returns what is left of `seconds` once one of the daemons answers, or once they are up."""
+    give_up = time.monotonic() + seconds
+    while time.monotonic() < give_up and not any(map(_answers, hosts)):
+        time.sleep(_RETRY_SECONDS)
+    return max(give_up - time.monotonic(), 0.0)
+
+
+def _answers(host: Host) -> bool:
+    try:
+        with Connection(host.address, host.ca_file, ANSWER_SECONDS) as connection:
+            connection.request("GET", "/healthz")
+    except DaemonUnavailable:
+        return False
+    return True
 
 
 def placer_for(recipe: Recipe, size: int) -> Placer:
@@ -43,4 +109,7 @@ def placer_for(recipe: Recipe, size: int) -> Placer:
                 raise
             raise ImportError(f"address={recipe.addresses[0]!r} needs Ray. Run: pip install 'ray[client]'") from None
         return RayPlacer(recipe, size)
-    return Spread(recipe) if len(recipe.addresses) > 1 else OneHost(recipe)
+    if len(recipe.addresses) == 1:
+        return OneHost(recipe)
+    _await_any([recipe.host(address) for address in recipe.addresses], recipe.limits.get("wait", 0.0))
+    return Spread(recipe)

@@ -1,9 +1,9 @@
 """Routes about the daemon and its host."""
 
 import ipaddress
+import sys
 from typing import Annotated
 
-import gymnasium
 from fastapi import APIRouter, Query, Response
 
 from simd.serving.rest import metrics, models, views
@@ -43,10 +43,13 @@ async def status(context: Context) -> models.Status:
 @router.get("/v1/envs", responses=problems(401))
 async def envs(context: Context) -> models.EnvList:
     """What can be spawned."""
+    import gymnasium  # Here, to shorten the daemon's start.
+
     config = context.manager.config
     fields = ("max_episode_steps", "reward_threshold", "nondeterministic")
     specs = () if config.restrict else gymnasium.registry.values()
     return models.EnvList(
         envs=[views.env_info(name, env) for name, env in config.envs.items()],
         gymnasium={spec.id: {name: getattr(spec, name) for name in fields} for spec in specs},
+        python_prefix=None if config.restrict else sys.prefix,
     )

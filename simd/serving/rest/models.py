@@ -176,3 +176,4 @@ class EnvInfo(BaseModel):
 class EnvList(BaseModel):
     envs: list[EnvInfo]
     gymnasium: dict[str, dict[str, Any]] = Field(description="The daemon's Gymnasium ids, with their time limits.")
+    python_prefix: str | None = Field(description="The virtualenv in which ids are built. Null if it is restricted.")

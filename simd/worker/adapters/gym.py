@@ -16,6 +16,8 @@ from simd.worker.faults import Unbuildable
 
 
 def make(options: dict[str, Any], kwargs: dict[str, Any]) -> Any:
+    kwargs = dict(kwargs)
+    trainers_spec = kwargs.pop("simd_spec", None)
     if options["factory"]:
         return construct(load(options["factory"]), kwargs)
     module, _, env_id = options["id"].rpartition(":")
@@ -23,6 +25,8 @@ def make(options: dict[str, Any], kwargs: dict[str, Any]) -> Any:
         importlib.import_module(module)
     unknown: Exception | None = None
     if gym.__name__ == "gymnasium":
+        if trainers_spec and trainers_spec["id"].startswith(env_id):
+            _register(**trainers_spec)
         try:
             return _make_modern(env_id, dict(kwargs))
         except gym.error.UnregisteredEnv as error:
@@ -31,6 +35,15 @@ def make(options: dict[str, Any], kwargs: dict[str, Any]) -> Any:
     if old_spec is None:
         raise Unbuildable(_unknown(env_id, options["known_names"])) from unknown
     return _make_old(old_spec, kwargs)
+
+
+def _register(folder: str, **fields: Any) -> None:
+    """An id that the trainer's own imports registered (simd_client/placement/own_ids.py)."""
+    if folder not in sys.path:
+        sys.path.append(folder)
+    importlib.import_module(fields["entry_point"].partition(":")[0])  # First, since its package may register it too.
+    gym.registry.pop(fields["id"], None)
+    gym.register(**fields)
 
 
 def _make_modern(env_id: str, kwargs: dict[str, Any]) -> Any:
