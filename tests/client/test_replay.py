@@ -1,5 +1,6 @@
 """With on_crash="replay", a lost process costs no transition. An env that does not repeat is never passed as exact."""
 
+import contextlib
 import os
 import signal
 
@@ -16,6 +17,7 @@ from simd_client.core.saving import Saved
 from simd_client.wire.ops import RESET, RESTORE, STEP
 from tests.support.daemon import ROOT, wait_until_gone
 from tests.support.equality import assert_same
+from tests.support.proxy import Proxy
 
 WORKSHOP, TREACHEROUS = "stateful:Workshop-v0", "stateful:Treacherous-v0"
 CONFIG = {
@@ -167,6 +169,27 @@ def test_a_restart_of_the_daemon_is_only_a_pause(start_daemon, ending):
     for envs, local in zip(vectors, locals_):
         with envs:
             assert_same(*([one.step(np.ones(3, int)) for _ in range(9)] for one in (envs, local)))
+
+
+def test_a_grpc_port_that_has_answered_before_gets_its_grace_on_a_new_connection_too(daemon, monkeypatch):
+    def cut_once(host):
+        monkeypatch.undo()
+        raise simd_client.DaemonUnavailable("its gRPC port does not answer")
+
+    with daemon.make(WORKSHOP, transport="grpc") as env:
+        env.reset()
+        daemon.admin.kill(env.instance_id)
+        with pytest.raises(simd_client.InstanceLost):
+            env.step(0)
+        monkeypatch.setattr("simd_client.transport.stream.find_gateway", cut_once)
+        assert_same(rollout(env, 3), rollout(gymnasium.make(WORKSHOP), 3))
+
+
+def test_closing_just_after_a_cut_frees_the_instances_at_once(daemon):
+    with contextlib.closing(Proxy(daemon.port)) as tunnel:
+        with daemon.make(WORKSHOP, address=tunnel.address):
+            tunnel.cut()
+        assert daemon.admin.instances() == []
 
 
 def test_loading_twice_gives_two_envs_that_go_on_as_the_saved_one(daemon, transport):

@@ -31,7 +31,8 @@ class Proxy:
             while (data := source.recv(65536)) and self.forwarding:
                 self.bytes_back += len(data) * is_back
                 sink.sendall(data)
-            if self.forwarding:
+        with contextlib.suppress(OSError):
+            if self.forwarding:  # Also after a reset, as from a daemon that was killed.
                 sink.shutdown(socket.SHUT_WR)
 
     def cut(self):

@@ -51,6 +51,8 @@ class Lease:
             "link": link.VERSION,
         }
         self._connection: Connection | None = None
+        self._path = ""
+        """Where another connection can take it up."""
         self._lock = threading.Lock()
         self._closed = threading.Event()
 
@@ -72,7 +74,8 @@ class Lease:
         # On the daemon's own host the kernel vouches for this process, even while it holds the GIL.
         if answer["lease_id"]:
             _resumable[self] = os.getpid()
-            threading.Thread(target=self._keep, args=(answer["lease_id"],), name="simd-lease", daemon=True).start()
+            self._path = f"/v1/leases/{answer['lease_id']}"
+            threading.Thread(target=self._keep, name="simd-lease", daemon=True).start()
         return self
 
     def _accept(self, answer: dict[str, Any]) -> None:
@@ -90,7 +93,7 @@ class Lease:
         for text in answer["warnings"]:
             warnings.warn(text, SimdWarning, stacklevel=2)
 
-    def _keep(self, lease_id: str) -> None:
+    def _keep(self) -> None:
         while not self._closed.wait(self.timeout / 5):
             began = time.monotonic()
             with self._lock, contextlib.suppress(SimdError, OSError):
@@ -98,17 +101,17 @@ class Lease:
                 self._connection.socket.settimeout(self.timeout * 0.4)
                 self._connection.request("PUT", "/v1/lease")
                 continue
-            if not self._resume(lease_id, give_up=began + self.timeout):
+            if not self._resume(give_up=began + self.timeout):
                 break
         if not self._closed.is_set():
             self.on_cut()
 
-    def _resume(self, lease_id: str, give_up: float) -> bool:
+    def _resume(self, give_up: float) -> bool:
         while time.monotonic() < give_up and not self._closed.is_set():
             with contextlib.ExitStack() as unused:
                 try:
                     connection = unused.enter_context(self.host.connect(self.timeout * 0.2))
-                    connection.request("PUT", f"/v1/leases/{lease_id}")
+                    connection.request("PUT", self._path)
                 except DaemonUnavailable:
                     self._closed.wait(_RETRY_SECONDS)
                     continue
@@ -139,13 +142,16 @@ class Lease:
             return
         connection = self._connection or connection
         try:
-            if wait > 0 or resumable:
-                self._say_goodbye(connection, wait)
+            if (wait > 0 or resumable) and not self._say_goodbye(connection, wait) and resumable:
+                # It was cut since the last heartbeat, and the daemon would keep the instances for our return.
+                with contextlib.suppress(SimdError, OSError), self.host.connect(_GOODBYE_SECONDS) as another:
+                    another.request("PUT", self._path)
+                    self._say_goodbye(another, wait)
         finally:
             connection.close()
             self._lock.release()
 
-    def _say_goodbye(self, connection: Connection, wait: float) -> None:
+    def _say_goodbye(self, connection: Connection, wait: float) -> bool:
         def check_daemon() -> None:
             with Connection(self.host.address, self.host.ca_file, wait / 2) as other:
                 other.request("GET", "/healthz")
@@ -156,6 +162,8 @@ class Lease:
                 "DELETE", *(("/v1/lease", None, check_daemon) if wait else ("/v1/lease?wait=false",))
             )
             self.close_faults = answer["warnings"] if answer else []
+            return True
+        return False
 
 
 @atexit.register

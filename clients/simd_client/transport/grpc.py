@@ -22,6 +22,9 @@ from simd_client.wire.simd_pb2 import Loss
 _TICK_SECONDS = 0.5
 _RETRY_SECONDS = 0.1
 
+# Where a gateway has answered. Silence there is a cut, to be waited out, and not a port that nobody forwarded.
+_proven: set[tuple[str, ...]] = set()
+
 
 class _Gateway:
     """The way to one daemon, through as many streams as it takes."""
@@ -32,7 +35,8 @@ class _Gateway:
         self.outbox: list[Parcel] = []
         self.unanswered: dict[str, Parcel] = {}
         self.cut_at: float | None = None
-        self.has_connected = self.has_sent = False
+        self.targets = tuple(host.grpc_targets())
+        self.has_sent = False
         self.loss: Loss | None = None
 
 
@@ -103,7 +107,8 @@ class GrpcTransport:
         if isinstance(message, Ending):
             self._recover(gateway, message)
             return
-        gateway.cut_at, gateway.has_connected = None, True
+        gateway.cut_at = None
+        _proven.add(gateway.targets)
         for worker, generation, loss, head, bulk in unpack_parcels(message)[0]:
             del gateway.unanswered[worker]
             self._replies.append(Reply(worker, generation, head, bulk, Loss.FromString(loss) if loss else None))
@@ -126,7 +131,7 @@ class GrpcTransport:
         self._drop_stream(gateway)
         if gateway.cut_at is None:  # Nothing was under way, and the next request opens a stream.
             return
-        if ending.finds_no_gateway and not gateway.has_connected:
+        if ending.finds_no_gateway and gateway.targets not in _proven:
             raise DaemonUnavailable(ending.cause)
         if not ending.is_final and monotonic() < gateway.cut_at + gateway.grace_seconds:
             self._post(gateway, _RETRY_SECONDS)
