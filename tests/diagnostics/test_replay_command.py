@@ -39,6 +39,8 @@ def test_a_crash_report_crashes_again_in_a_worker_and_in_the_foreground(daemon, 
     assert "step 3 failed" in output and "SIGSEGV" in output
     crashed = daemon.cli("replay", file, "--foreground", cwd=tmp_path)
     assert crashed.returncode == -signal.SIGSEGV and "stateful.py" in crashed.stderr
+    raised = daemon.cli("replay", file, "--foreground", "-k", f"fuse={tmp_path}/missing")
+    assert "step 3 raised FileNotFoundError" in raised.stderr and "stateful.py" in raised.stderr
     code, output = replay()
     assert code == 0 and "this time the last call returned" in output and daemon.admin.instances() == []
 

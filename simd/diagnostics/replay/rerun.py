@@ -29,7 +29,9 @@ def rerun(saved: Saved, player: InWorker | InThisProcess, video: Video | None) -
                 checked += 1
                 continue
             if not isinstance(error, InstanceLost | RemoteError):
-                raise  # In the foreground, where pdb can take it from here.
+                # In the foreground. pdb wants the env's frames, and the command would take an OSError for its own.
+                summary = f"{journal.describe(entry)} raised {type(error).__name__}: {error}"
+                raise RuntimeError(summary).with_traceback(error.__traceback__) from None
             failure = Finding("crash", "failed", f"{journal.describe(entry)} failed: {error}")
             break
         if entry.status and not differed and (difference := entry.difference_from(result)):
