@@ -65,7 +65,7 @@ class InThisProcess:
             return Block.of(ops.STEPPED, 0, tuple(self._hosted.env.step(argument)), lenient=True)
         if entry.op == ops.RESET:
             return Block.of(ops.BEGAN, 0, self._hosted.reset(argument), lenient=True)
-        return Block.of(ops.VALUE, 0, self._hosted.answer(entry.op, argument), lenient=True)
+        return Block.of(ops.VALUE, 0, self._hosted.answer(argument, op=entry.op), lenient=True)
 
     def close(self) -> None:
         self._hosted.env.close()
