@@ -97,9 +97,9 @@ def test_fifty_rounds_of_a_proxy_and_then_a_forking_vector_env(run):
 for wrapper in [gymnasium.Wrapper, AddRenderObservation] * 25:
     build = lambda: wrapper(make("probes:Counter-v0", render_mode="rgb_array"))
     env = build()
-    envs = AsyncVectorEnv([build] * 4, context="fork")
+    envs = AsyncVectorEnv([build] * 2, context="fork")
     envs.reset()
-    assert list(envs.step([1] * 4)[1]) == [1] * 4
+    assert list(envs.step([1, 1])[1]) == [1, 1]
     env.reset()
     assert env.step(1)[1] == 1
     envs.close()

@@ -13,7 +13,7 @@ from tests.support.equality import assert_same
 from tests.support.netns import OWN_IP, Machine, isolated
 from tests.support.waiting import wait_until
 
-LEASE_SECONDS = 6
+LEASE_SECONDS = 3
 
 TRAINER = f"""
 import sys, simd_client

@@ -29,7 +29,7 @@ def machines():
 @pytest.fixture(scope="module")
 def daemons(machines, tmp_path_factory):
     def start(machine, folder, budget):
-        config = {"resources": {"memory": budget}, "server": {"lease_timeout": "5s"}}
+        config = {"resources": {"memory": budget}, "server": {"lease_timeout": "3s"}}
         return stack.enter_context(machine.daemon(folder, config, token=TOKEN))
 
     with contextlib.ExitStack() as stack, ThreadPoolExecutor() as pool:
