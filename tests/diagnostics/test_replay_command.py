@@ -66,7 +66,7 @@ def test_a_video_shows_each_step_of_an_env_from_a_config(daemon, file, tmp_path,
         file.write_bytes(simd_client.save(env))
     environ = {**daemon.client_environ, "XDG_STATE_HOME": str(tmp_path)}
     result = daemon.cli("replay", file, "-c", daemon.config_file, "--video", tmp_path / name, *where, env=environ)
-    assert result.returncode == 0 and "6 equal" in result.stdout, result.stdout + result.stderr
+    assert result.returncode == 0 and "bit for bit" in result.stdout, result.stdout + result.stderr
     header, *frames = imageio_ffmpeg.read_frames(tmp_path / name)
     assert header["size"] == (48, 32) and len(frames) == 6 and np.frombuffer(frames[-1], np.uint8).mean() > 10
 
