@@ -1,7 +1,6 @@
 """From a new interpreter, with no daemon running, to the first reset of 8 HalfCheetahs."""
 
 import os
-import socket
 import subprocess
 import sys
 import tempfile
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.measuring import compare
 from simd_client.daemons.address import DEFAULT_HOST, DEFAULT_PORT
+from simd_client.daemons.programs import listens
 
 PROGRAM = """
 import {library}
@@ -34,6 +34,7 @@ def seconds_to_first_reset(program, folder):
     started = time.perf_counter()
     trainer = subprocess.Popen(
         [sys.executable, script],
+        cwd=folder,
         env={**environ, "XDG_STATE_HOME": folder},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -49,10 +50,9 @@ def seconds_to_first_reset(program, folder):
 
 
 def cold_start(rounds):
-    with socket.socket() as probe:
-        if probe.connect_ex((DEFAULT_HOST, DEFAULT_PORT)) == 0:
-            print(f"\nNo cold start is measured: something listens on port {DEFAULT_PORT}, so no daemon would start.")
-            return
+    if listens(DEFAULT_HOST, DEFAULT_PORT):
+        print(f"\nNo cold start is measured: something listens on port {DEFAULT_PORT}, so no daemon would start.")
+        return
     with tempfile.TemporaryDirectory() as folder:
         measures = {name: partial(seconds_to_first_reset, program, folder) for name, program in CONTENDERS.items()}
         for measure in measures.values():
