@@ -1,9 +1,11 @@
 """A list of hosts, as far as loopback can show it."""
 
+import contextlib
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium
+import numpy as np
 import pytest
 from gymnasium.vector import SyncVectorEnv
 
@@ -31,6 +33,18 @@ def test_instances_are_spread_by_room_and_fill_every_host(fleet):
     with simd_client.make_vec("counter", 6, **fleet.keywords) as envs:
         assert spread_of(envs, fleet) == [1, 2, 3]
     assert not any(daemon.admin.instances() for daemon in fleet)
+
+
+def test_the_sb3_vector_env_spans_the_hosts_and_equals_dummy_vec_env(fleet):
+    from stable_baselines3.common.vec_env import DummyVecEnv
+
+    local = DummyVecEnv([lambda: gymnasium.make(COUNTER)] * 6)
+    local.seed(3)
+    with contextlib.closing(simd_client.sb3.make_vec_env("counter", 6, seed=3, **fleet.keywords)) as venv:
+        assert [len(daemon.admin.instances()) for daemon in fleet] == [1, 2, 3]
+        assert_same(venv.reset(), local.reset())
+        for actions in np.random.default_rng(0).integers(2, size=(60, 6)):
+            assert_same(venv.step(actions)[:3], local.step(actions)[:3])
 
 
 def test_one_env_goes_to_the_host_with_most_room(fleet, monkeypatch):

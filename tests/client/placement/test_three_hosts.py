@@ -4,7 +4,6 @@ import contextlib
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import gymnasium
 import numpy as np
 import psutil
 import pytest
@@ -14,7 +13,6 @@ from simd_client import DaemonLost, NoCapacity, SimdWarning
 from tests.client.placement.checks import COUNTER, assert_equals_sync_vector_env, spread_of, step
 from tests.client.placement.conftest import TOKEN, Fleet
 from tests.support.daemon import wait_until_gone
-from tests.support.equality import assert_same
 from tests.support.netns import Machine, isolated
 
 BUDGETS = ("1200MB", "2400MB", "3600MB")
@@ -51,19 +49,6 @@ def test_one_vector_env_spans_the_hosts_and_equals_sync_vector_env(fleet):
         peers = [connection.raddr for connection in psutil.Process().net_connections()]
         gateways = [(daemon.address.split(":")[1].lstrip("/"), daemon.grpc_port) for daemon in fleet]
         assert [[(p.ip.removeprefix("::ffff:"), p.port) for p in peers if p].count(g) for g in gateways] == [1, 1, 1]
-
-
-@isolated
-def test_the_sb3_vector_env_spans_the_hosts_and_equals_dummy_vec_env(fleet):
-    from stable_baselines3.common.vec_env import DummyVecEnv
-
-    local = DummyVecEnv([lambda: gymnasium.make("CartPole-v1")] * 6)
-    local.seed(3)
-    with contextlib.closing(simd_client.sb3.make_vec_env("CartPole-v1", 6, seed=3, **fleet.keywords)) as venv:
-        assert [len(daemon.admin.instances()) for daemon in fleet] == [1, 2, 3]
-        assert_same(venv.reset(), local.reset())
-        for actions in np.random.default_rng(0).integers(2, size=(60, 6)):
-            assert_same(venv.step(actions)[:3], local.step(actions)[:3])
 
 
 @isolated
