@@ -50,6 +50,8 @@ class Admin:
     def spawn(self, env: str, count: int = 1, **keywords: Any) -> list[Json]:
         """Starts instances that stay until they are killed. Keywords are as for `make`."""
         request = Recipe.from_keywords(env, keywords).spawn_request(count)
+        if "code" in request:
+            raise TypeError("spawn() takes a name and plain data; a callable lasts only as long as its env, see make()")
         return list(self._host.request("POST", "/v1/instances", request, patient=True)["instances"])
 
     def restart(self, instance_id: str) -> Json:

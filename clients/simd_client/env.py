@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any, Callable, Literal
 
 import gymnasium
 import numpy as np
@@ -12,7 +12,6 @@ from simd_client.core import attributes
 from simd_client.core.description import Description
 from simd_client.core.journal import Entry
 from simd_client.core.session import Session, delivers
-from simd_client.core.spec import spec_for
 from simd_client.errors import DaemonUnavailable, NotFound, SpawnFailed
 from simd_client.placement.lease import other_version
 from simd_client.recipe import Recipe
@@ -28,11 +27,11 @@ _LOCAL = frozenset({"observation_space", "action_space", "metadata", "spec", "en
 _OWN_PREFIX = "_simd_"
 
 
-def make(env: str, **keywords: Any) -> RemoteEnv:
+def make(env: str | Callable[..., Any], **keywords: Any) -> RemoteEnv:
     """Starts an instance of `env` that lasts until this env is closed or this program ends.
 
-    `env` is a Gymnasium id or a name from the daemon's config. docs/client.md lists simd's own keywords;
-    all others go to the env.
+    `env` is a Gymnasium id, a name from the daemon's config, or a callable that returns an env. docs/client.md
+    lists simd's own keywords; all others go to the env.
     """
     session = Session(Recipe.from_keywords(env, keywords), 1)
     return RemoteEnv(session, session.lease())
@@ -42,6 +41,7 @@ def attach(instance_id: str, **keywords: Any) -> RemoteEnv:
     """Uses an instance that an operator spawned. Closing the env leaves the instance running."""
     recipe = Recipe.from_keywords("", keywords)
     unusable = [*recipe.kwargs, *(set(recipe.limits) - {"step_timeout", "reset_timeout"})]
+    unusable += ["wrappers"] if recipe.wrappers else []
     if unusable:
         raise TypeError(f"attach() cannot change {', '.join(unusable)}: the instance is already running")
     for address in recipe.addresses:
@@ -88,9 +88,10 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
             action_space=description.action_space,
             metadata=description.metadata,
             render_mode=description.render_mode,
-            spec=spec_for(session.recipe, description.spec),
+            spec=attributes.spec_of(session.recipe, description),
         )
-        session.watch_spaces(self, SpaceWatch(self))
+        with session.lock:
+            session.watch_spaces(self, SpaceWatch(self))
 
     @property
     def instance_id(self) -> str | None:
@@ -213,5 +214,6 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
             entries = [(ops.SET, *write) for write in entries.values()]
         session = Session(recipe, 1, [[Entry(*entry) for entry in entries]])
         vars(self).update(_simd_session=session, _simd_attributes=known)
-        session.watch_spaces(self, watch := SpaceWatch(self))
+        with session.lock:
+            session.watch_spaces(self, watch := SpaceWatch(self))
         watch.forget_generators()

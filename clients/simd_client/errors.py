@@ -99,11 +99,32 @@ _E = TypeVar("_E", bound=_FromException)
 _combined: dict[tuple[type, type], type] = {}
 
 
-def from_exception(
-    kind: type[_E], types: Sequence[str], message: str, traceback: str, args: tuple[Any, ...] = ()
-) -> _E:
-    """An error of `kind` that `except` clauses written for the local env also catch."""
-    error = kind(message)
+def from_exception(kind: type[_E], types: Sequence[str], message: str, traceback: str, args: Any = ()) -> _E:
+    """An error of `kind` that `except` clauses written for the local env also catch.
+
+    Where objects cross whole, `args` is a dict of the exception's class, arguments and attributes.
+    """
+    error = _of_class(kind, **args) if isinstance(args, dict) else None
+    error = error or _of_builtin_type(kind, types, message, args["args"] if isinstance(args, dict) else args)
+    error.remote_type = types[0].rpartition(".")[2] if types else None
+    error.remote_traceback = traceback
+    error._recipe = (kind, list(types), message, traceback, args)
+    return error
+
+
+def _of_class(kind: type[_E], base: Any, args: tuple[Any, ...], attributes: dict[str, Any]) -> _E | None:
+    try:
+        combined = _combine(kind, base)
+        error: _E = combined.__new__(combined, *args)
+        # Not its own constructor, whose arguments need not be `args`.
+        next(parent for parent in base.__mro__ if parent.__module__ == "builtins").__init__(error, *args)
+    except (TypeError, AttributeError):  # No class came, or it cannot have this subclass.
+        return None
+    vars(error).update(attributes)
+    return error
+
+
+def _of_builtin_type(kind: type[_E], types: Sequence[str], message: str, args: tuple[Any, ...]) -> _E:
     for name in types:
         module, _, attribute = name.rpartition(".")
         if module not in ("builtins", "gymnasium.error"):
@@ -112,14 +133,10 @@ def from_exception(
         if not (isinstance(base, type) and issubclass(base, Exception)) or base is Exception:
             continue
         try:
-            error = _combine(kind, base)(*(args or (message,)))
+            return _combine(kind, base)(*(args or (message,)))  # type: ignore[no-any-return]
         except (TypeError, ValueError):  # This base wants arguments that did not survive the trip.
             continue
-        break
-    error.remote_type = types[0].rpartition(".")[2] if types else None
-    error.remote_traceback = traceback
-    error._recipe = (kind, list(types), message, traceback, args)
-    return error
+    return kind(message)
 
 
 def _combine(kind: type, base: type) -> Any:

@@ -27,13 +27,34 @@ FOR_THE_DAEMON: dict[str, Callable[[Any], Any]] = {
 """These go in the spawn request, each through its parser."""
 
 CONNECTION = ("address", "token", "ca_file", "grpc_address")
-ALL = frozenset({*CHOICES, *FOR_THE_DAEMON, *CONNECTION, *RAY_KEYWORDS, "kwargs"})
+FOR_CALLABLES = ("trust_daemon", "send_variables")
+ALL = frozenset({*CHOICES, *FOR_THE_DAEMON, *CONNECTION, *FOR_CALLABLES, *RAY_KEYWORDS, "kwargs"})
 
 
 def parse_choice(name: str, value: Any) -> str:
     if value not in CHOICES[name]:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, CHOICES[name]))}, not {value!r}")
     return str(value)
+
+
+def is_observation_mode(value: Any) -> bool:
+    """In Gymnasium's sense: one of its two words, or the batch's space and a single env's."""
+    if isinstance(value, tuple):
+        return len(value) == 2 and all(hasattr(space, "contains") for space in value)
+    return isinstance(value, str) and value in ("same", "different")
+
+
+def parse_trust(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"trust_daemon must be True or False, not {value!r}")
+    return value
+
+
+def parse_variables(value: Any) -> tuple[str, ...]:
+    names = value.split(",") if isinstance(value, str) else value
+    if not isinstance(names, (list, tuple, set)) or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"send_variables takes a list of the names of variables, not a {type(value).__name__}")
+    return tuple(names)
 
 
 def parse_for_the_daemon(name: str, value: Any) -> Any:

@@ -1,18 +1,27 @@
-"""Everything needed to make an env again. It is plain data, so it can be pickled and forked."""
+"""Everything needed to make an env again. It can be pickled and forked."""
 
 from __future__ import annotations
 
+import functools
 import math
 import os
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
-from simd_client import options
+from simd_client import callables, options
+from simd_client.callables import Code, Context
 from simd_client.daemons import tokens
 from simd_client.daemons.address import is_unset, list_addresses, names_ray
 from simd_client.daemons.host import Host
 from simd_client.ray_options import RAY_KEYWORDS, parse_ray_options
 from simd_client.wire.packing import pack
+
+
+class Member(NamedTuple):
+    env: str
+    kwargs: dict[str, Any]
+    factory: Code | None
 
 
 @dataclass
@@ -32,18 +41,24 @@ class Recipe:
     wire_compression: str = "auto"
     unaddressed: bool = False
     """No daemon was named, so `addresses` holds the default one, and the program's own may stand in for it."""
+    factory: Code | None = None
+    """With its arguments. `env` is then only a label."""
+    wrappers: Code | None = None
+    each: tuple[Member, ...] = ()
+    """One for each env of a vector env, unless all are alike."""
+    optional_kwargs: tuple[str, ...] = ()
+    """Those that may be meant for simd or for the env, which gets them only if it takes them."""
+    observation_mode: Any = "same"
+    trust_daemon: bool = False
+    send_variables: tuple[str, ...] = ()
 
     @classmethod
-    def from_keywords(cls, env: str, keywords: dict[str, Any]) -> Recipe:
-        """Takes simd's own keywords out; the rest are the env's."""
-        if not isinstance(env, str):
-            raise TypeError(
-                f"an env is named by a Gymnasium id or a name from the daemon's config, not by a {type(env)}"
-            )
+    def from_keywords(cls, env: Any, keywords: dict[str, Any], count: int | None = None) -> Recipe:
+        """Takes simd's own keywords out; the rest are the env's. A vector env gives its `count`."""
         rest = dict(keywords)
         token, ca_file = rest.pop("token", None), rest.pop("ca_file", None)
         recipe = cls(
-            env,
+            "",
             list_addresses(rest.pop("address", None)),
             sealed_token=tokens.seal(token) if token else None,
             ca_file=os.fspath(ca_file) if ca_file else None,
@@ -58,9 +73,51 @@ class Recipe:
                 recipe.limits[name] = options.parse_for_the_daemon(name, value)
         # Without Ray they do nothing, so that SIMD_ADDRESS alone can move a trainer on and off a cluster.
         recipe.ray_options = parse_ray_options({name: rest.pop(name, None) for name in RAY_KEYWORDS})
-        shadowed = rest.pop("kwargs", None) or {}
-        recipe.kwargs = {**rest, **shadowed}
+        recipe.trust_daemon = options.parse_trust(rest.pop("trust_daemon", False))
+        recipe.send_variables = options.parse_variables(rest.pop("send_variables", ()))
+        recipe._take_envs(env, rest, count)
         return recipe
+
+    def _take_envs(self, env: Any, rest: dict[str, Any], count: int | None) -> None:
+        given, context = rest.pop("kwargs", None) or {}, functools.cache(Context.of_this_program)
+        pairs = _members(env, given, count)
+        is_named = any(isinstance(one, str) for one, _ in pairs)
+        # Envs could take these two names before simd did, so their values say whose they are.
+        wrappers, mode = rest.get("wrappers"), rest.get("observation_mode")
+        is_list = isinstance(wrappers, (list, tuple))
+        if callable(wrappers) and is_named:
+            raise TypeError("wrappers takes a list of callables, such as [lambda env: TimeLimit(env, 100)]")
+        if isinstance(wrappers, Code):
+            self.wrappers = rest.pop("wrappers")
+        elif is_list and wrappers and all(map(callable, wrappers)):
+            self.wrappers = Code.of_wrappers(rest.pop("wrappers"), context())
+        doubtful = ["wrappers"] if "wrappers" in rest and (wrappers is None or (is_list and not wrappers)) else []
+        if count is not None and options.is_observation_mode(mode):
+            self.observation_mode = mode
+            doubtful += ["observation_mode"] if isinstance(mode, str) else []
+            rest = {name: value for name, value in rest.items() if name != "observation_mode" or name in doubtful}
+        self.optional_kwargs = tuple(doubtful) if is_named else ()
+        shadowed = {} if isinstance(given, (list, tuple)) else given
+        pickled: dict[tuple[int, int], Code] = {}
+        members = []
+        for one, own in pairs:
+            if isinstance(one, str):
+                members.append(Member(one, dict(own), None))
+            elif isinstance(one, Code):
+                members.append(Member(callables.NAME, dict(own), one))
+            else:
+                if (key := (id(one), id(own))) not in pickled:
+                    kwargs = {name: value for name, value in rest.items() if name not in doubtful}
+                    pickled[key] = Code.of_factory(one, {**kwargs, **shadowed, **own}, context())
+                members.append(Member(callables.NAME, {}, pickled[key]))
+        if pickled and is_named:  # The callables have theirs inside.
+            members = [m if m.factory else m._replace(kwargs={**rest, **shadowed, **m.kwargs}) for m in members]
+        self.kwargs = {} if pickled else {**rest, **shadowed}
+        self.env = ", ".join(dict.fromkeys(member.env for member in members))
+        if len(members) == 1:
+            self.kwargs, self.factory = {**self.kwargs, **members[0].kwargs}, members[0].factory
+        else:
+            self.each = tuple(members)
 
     def keywords(self) -> dict[str, Any]:
         """The arguments with which `make` builds this recipe. They hold no usable token."""
@@ -70,9 +127,11 @@ class Recipe:
             "ca_file": self.ca_file,
             "grpc_address": self.grpc_address,
             **{name: getattr(self, name) for name in options.CHOICES},
+            **{name: getattr(self, name) or None for name in (*options.FOR_CALLABLES, "wrappers")},
         }
-        own["kwargs"] = {name: value for name, value in self.kwargs.items() if name in options.ALL} or None
-        plain = {name: value for name, value in self.kwargs.items() if name not in options.ALL}
+        taken = options.ALL | {"wrappers"} if self.wrappers else options.ALL
+        own["kwargs"] = {name: value for name, value in self.kwargs.items() if name in taken} or None
+        plain = {name: value for name, value in self.kwargs.items() if name not in taken}
         given = {name: value for name, value in own.items() if value is not None}
         return {**plain, **self.limits, **self.ray_options, **given}
 
@@ -91,21 +150,90 @@ class Recipe:
     def host(self, address: str) -> Host:
         return Host(address, self.sealed_token, self.ca_file, self.grpc_address)
 
-    def spawn_request(self, count: int) -> dict[str, Any]:
-        request = {"env": self.env, "count": count, "kwargs": {}, "packed_kwargs": {}, **self.limits}
+    @property
+    def is_callable(self) -> bool:
+        """Every env is given as one."""
+        return all(member.factory for member in self.each) if self.each else self.factory is not None
+
+    @property
+    def code(self) -> Code | None:
+        """Any of the pickles that it holds."""
+        return self.factory or self.wrappers or next((member.factory for member in self.each if member.factory), None)
+
+    def of(self, row: int) -> Recipe:
+        """That of one env alone."""
+        if not self.each:
+            return self
+        env, kwargs, factory = self.each[row]
+        return replace(self, env=env, kwargs={**self.kwargs, **kwargs}, factory=factory, each=())
+
+    def by_name(self, count: int) -> list[tuple[Recipe, list[int]]]:
+        """For each name, since a daemon takes one at a time: a recipe, and the envs that have it."""
+        rows: dict[str, list[int]] = {}
+        for row in range(count):
+            rows.setdefault(self.each[row].env if self.each else self.env, []).append(row)
+        if len(rows) == 1:
+            return [(self, list(range(count)))]
+        return [(replace(self, env=name, kwargs=dict(self.kwargs)), own) for name, own in rows.items()]
+
+    def spawn_request(self, count: int, rows: Sequence[int] = ()) -> dict[str, Any]:
+        """`rows` says which of the envs, if they differ. They must have one name."""
+        members = [self.each[row] for row in rows if self.each]
+        varying = {name for member in members for name in member.kwargs}
+        shared = {name: value for name, value in self.kwargs.items() if name not in varying}
+        request = {"env": self.env, "count": count, **_arguments(shared), **self.limits}
         if self.prefer_rgb_array:
             request["prefer_rgb_array"] = True
-        for name, value in self.kwargs.items():
-            if isinstance(value, os.PathLike):
-                value = os.fspath(value)
-            if _survives_json(value):
-                request["kwargs"][name] = value
-                continue
-            try:
-                request["packed_kwargs"][name] = pack(value)
-            except (TypeError, ValueError) as error:
-                raise type(error)(f"keyword {name!r}: {error}") from None
+        if self.optional_kwargs:
+            request["optional_kwargs"] = list(self.optional_kwargs)
+        given = [member.factory for member in members] or [self.factory]
+        factories = {code: index for index, code in enumerate(dict.fromkeys(filter(None, given)))}
+        if varying or len(factories) > 1:
+            defaults = {name: value for name, value in self.kwargs.items() if name in varying}
+            request["each"] = [
+                {**_arguments({**defaults, **kwargs}), "factory": factories[factory] if factory else 0}
+                for _, kwargs, factory in members
+            ]
+        if code := next(iter(factories), self.wrappers):
+            wrappers = self.wrappers and self.wrappers.text
+            request["code"] = {**code.context.request(), "factories": [f.text for f in factories], "wrappers": wrappers}
         return request
+
+
+def _members(env: Any, own_kwargs: Any, count: int | None) -> list[tuple[Any, dict[str, Any]]]:
+    """Each env with the keywords that are its alone; only one pair, if all are alike."""
+    lists = {name: value for name, value in (("envs", env), ("kwargs", own_kwargs)) if isinstance(value, (list, tuple))}
+    for name, value in lists.items():
+        if count is None:
+            raise TypeError(f"only a vector env takes a list of {name}")
+        if len(value) != count:
+            raise ValueError(f"a list of {len(value)} {name} was given for {count} envs")
+    size = len(next(iter(lists.values()), [env]))
+    members = list(zip(lists.get("envs", [env] * size), lists.get("kwargs", [{}] * size)))
+    for one, kwargs in members:
+        if not (isinstance(one, (str, Code)) or callable(one)):
+            raise TypeError(
+                "an env is named by a Gymnasium id or a name from the daemon's config, or is given as a callable "
+                f"that returns it, such as `lambda: MyEnv()`; not as a {type(one)}"
+            )
+        if not isinstance(kwargs, Mapping):
+            raise TypeError(f"a list for kwargs holds a dict for each env, not a {type(kwargs).__name__}")
+    return members
+
+
+def _arguments(kwargs: dict[str, Any]) -> dict[str, Any]:
+    plain, packed = {}, {}
+    for name, value in kwargs.items():
+        if isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        if _survives_json(value):
+            plain[name] = value
+            continue
+        try:
+            packed[name] = pack(value)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"keyword {name!r}: {error}") from None
+    return {"kwargs": plain, "packed_kwargs": packed}
 
 
 def _survives_json(value: Any, depth: int = 0) -> bool:

@@ -13,7 +13,7 @@ try:
     from gymnasium.vector import AutoresetMode, VectorEnv
 except ImportError:
     raise ImportError("simd's vector env needs Gymnasium 1.1 or later; make() works from 0.29 on") from None
-from gymnasium.vector.utils import batch_space, iterate
+from gymnasium.vector.utils import batch_differing_spaces, batch_space, iterate
 
 from simd_client.core import attributes, results
 from simd_client.core.calls import Call
@@ -36,22 +36,46 @@ _STEP_OPS = {
 
 
 def make_vec(
-    env: str,
-    num_envs: int = 1,
+    env: Any,
+    num_envs: int | None = None,
     autoreset_mode: str | AutoresetMode = AutoresetMode.NEXT_STEP,
     **keywords: Any,
 ) -> RemoteVectorEnv:
-    """Starts `num_envs` instances of `env`, all or none. Keywords are as for `make`."""
-    mode = _parse_mode(autoreset_mode)
-    session = Session(Recipe.from_keywords(env, keywords), num_envs)
-    return RemoteVectorEnv(session, session.lease(), mode)
+    """Starts `num_envs` instances of `env`, all or none. Keywords are as for `make`.
+
+    `env` and `kwargs` may be lists, with an entry for each env. `num_envs` is by default their length, or else 1.
+    """
+    mode = parse_mode(autoreset_mode)
+    return RemoteVectorEnv(*start(env, num_envs, keywords), mode)
 
 
-def _parse_mode(mode: str | AutoresetMode) -> AutoresetMode:
+def start(env: Any, count: int | None, keywords: dict[str, Any]) -> tuple[Session, Description]:
+    if count is None:
+        count = next(
+            (len(given) for given in (env, keywords.get("kwargs") or None) if isinstance(given, (list, tuple))), 1
+        )
+    session = Session(Recipe.from_keywords(env, keywords, count), count)
+    return session, session.lease()
+
+
+def parse_mode(mode: str | AutoresetMode) -> AutoresetMode:
     for known in AutoresetMode:
         if mode is known or str(mode).lower() in (known.name.lower(), known.value.lower()):
             return known
     raise ValueError(f"autoreset_mode must be one of {[known.value for known in AutoresetMode]}, not {mode!r}")
+
+
+def _observation_spaces(session: Session, description: Description) -> tuple[Any, Any]:
+    """The batch's, and a single env's."""
+    mode, single = session.recipe.observation_mode, description.observation_space
+    if isinstance(mode, tuple):
+        return mode
+    if mode == "same":
+        return batch_space(single, len(session.rows)), single
+    if description.observation_spaces is None:  # Kept there for copies, which have no instances to ask.
+        found = filter(None, map(session.description_of, session.rows))
+        description.observation_spaces = [own.observation_space for own in found]
+    return batch_differing_spaces(description.observation_spaces), single
 
 
 class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
@@ -60,9 +84,9 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
         self.autoreset_mode = autoreset_mode
         self.metadata = {**description.metadata, "autoreset_mode": autoreset_mode}
         self.render_mode = description.render_mode
-        self.single_observation_space = description.observation_space
+        self.observation_mode = session.recipe.observation_mode
+        self.observation_space, self.single_observation_space = _observation_spaces(session, description)
         self.single_action_space = description.action_space
-        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self._simd_session, self._description = session, description
         session.instances.description = description
@@ -212,7 +236,7 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
 
     @classmethod
     def _simd_from_view(cls, session: Session, description: Description, view: dict[str, Any]) -> RemoteVectorEnv:
-        return cls(session, description, _parse_mode(view["autoreset_mode"]))
+        return cls(session, description, parse_mode(view["autoreset_mode"]))
 
     def __reduce__(self) -> Any:
         """The recipe, never the connection: a copy gets instances of its own at its first reset."""

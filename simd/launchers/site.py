@@ -1,10 +1,11 @@
 """What a launcher has to work with, for one start of one instance."""
 
 import os
+import re
 import shutil
 import site
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,6 +35,12 @@ _WITHHELD = (
 )
 _MESA_EGL = "/usr/share/glvnd/egl_vendor.d/50_mesa.json"
 _OF_THIS_INTERPRETER = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
+_NOT_THE_TRAINERS = re.compile(
+    r"MUJOCO_(GL|EGL_DEVICE_ID)$|PYOPENGL_PLATFORM$|_*(EGL|GLX)_|LIBGL_|__NV_|(CUDA|NVIDIA)_VISIBLE_DEVICES$"
+    r"|PYTHON(PATH|HOME|SAFEPATH|UNBUFFERED|USERBASE|INSPECT)$|VIRTUAL_ENV$"
+)
+# The loader, the interpreter and the libraries in a template read these before a worker is forked.
+_READ_AT_START = ("LD_", "PYTHON", "MALLOC_", "GLIBC_", "NPY_", "OPENBLAS_", "MKL_", "OMP_", "MUJOCO_")
 
 
 @dataclass
@@ -95,6 +102,17 @@ def shared_environ(env: EnvConfig, python: str, gpu: Gpu | None) -> dict[str, st
         if os.path.exists(_MESA_EGL):
             environ.setdefault("__EGL_VENDOR_LIBRARY_FILENAMES", _MESA_EGL)
     return {**environ, **env.environment}
+
+
+def split_variables(env: EnvConfig, variables: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """Those of a trainer's that neither the operator nor simd decides: for a process's start, and for later."""
+    at_start: dict[str, str] = {}
+    later: dict[str, str] = {}
+    for name, value in variables.items():
+        is_withheld = name.startswith(_WITHHELD) and not name.startswith("QT_")
+        if not (is_withheld or name in env.environment or name in _THREAD_VARIABLES or _NOT_THE_TRAINERS.match(name)):
+            (at_start if name.startswith(_READ_AT_START) else later)[name] = value
+    return at_start, later
 
 
 def own_environ(env: EnvConfig, instance_id: str, scratch: Scratch) -> dict[str, str]:

@@ -18,7 +18,7 @@ from simd.host.process import Command, Process
 from simd.host.sampler import Sample
 from simd.launchers import gl
 from simd.launchers.base import WorkerPlan
-from simd.launchers.site import Site, own_environ, shared_environ
+from simd.launchers.site import Site, own_environ, shared_environ, split_variables
 from simd.supervision.policy import bounds
 from simd.supervision.services import Services
 from simd.supervision.spawn_request import Blueprint
@@ -140,11 +140,13 @@ class Launch:
         blueprint, env = self._blueprint, self._blueprint.env
         self._scratch.create(env.private_home)
         self._cgroup = self._services.cgroups.create(f"{self._ids[0]}-{self._scratch.path.name}", env.memory_limit)
+        code = blueprint.request.code
+        at_start, later = split_variables(env, code.variables if code else {})
         site = Site(
             python=blueprint.python,
             lent=self._services.folders.lent,
-            environ=shared_environ(env, blueprint.python, self._gpu),
-            own_environ=own_environ(env, self._ids[0], self._scratch),
+            environ={**shared_environ(env, blueprint.python, self._gpu), **at_start},
+            own_environ={**later, **own_environ(env, self._ids[0], self._scratch)},
             cwd=blueprint.cwd,
             scratch=self._scratch,
             gpu=self._gpu,
@@ -164,7 +166,7 @@ class Launch:
             "envs": len(self._ids),
             "message_limit": self._services.message_limit,
         }
-        self.channel.send_spec({**blueprint.worker_spec(), **launch})
+        self.channel.send_spec({**blueprint.worker_spec(len(self._ids)), **launch})
         built = await asyncio.shield(self._built)
         self.descriptions = [sys.intern(description) for description in built.pop("descriptions")]
         if self.renderer is None and (built["draws"] or not plan.forkable):

@@ -1,6 +1,7 @@
 """All instances on this host: who is let in, and who is found by which id."""
 
 import asyncio
+import itertools
 import time
 import weakref
 from collections import Counter, OrderedDict
@@ -90,9 +91,10 @@ class Manager:
             if not isinstance(found, Shortfall):
                 for scout in scouts:
                     found.remove(scout.gpu.index if scout.gpu and scout.gpu.index in found else found[-1])
+                firsts = [0, *itertools.accumulate(sizes)]
                 return [
-                    self._add(blueprint, size, gpus.get(i) if i is not None else None)
-                    for size, i in zip(sizes[len(scouts) :], found[: 1 if only_one else None], strict=False)
+                    self._add(blueprint, firsts[number], sizes[number], gpus.get(i) if i is not None else None)
+                    for number, i in enumerate(found[: 1 if only_one else None], len(scouts))
                 ]
             empty_host = self.ledger.room([], only_budgets=True)
             never = isinstance(place(need, len(sizes), empty_host, list(gpus), count), Shortfall)
@@ -104,8 +106,9 @@ class Manager:
                 raise NoCapacity(f"no room for {count} x {blueprint.name}: {found.text}. {holders} {advice}")
             await asyncio.sleep(_RECHECK_SECONDS)
 
-    def _add(self, blueprint: Blueprint, size: int, gpu: Gpu | None) -> WorkerGroup:
+    def _add(self, blueprint: Blueprint, first: int, size: int, gpu: Gpu | None) -> WorkerGroup:
         group = WorkerGroup(blueprint, size, gpu, self.services)
+        group.blueprint.first = first
         self.groups[group] = None
         self.live.update((id_, Instance(group, place)) for place, id_ in enumerate(group.ids))
         group.task.add_done_callback(lambda _: self._retire(group))

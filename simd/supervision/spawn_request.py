@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from simd.config.models import Config, EnvConfig, Limits
 from simd.config.types import Duration, EnvsPerProcess
@@ -19,7 +19,9 @@ from simd.launchers.base import Launcher
 from simd.launchers.gym import GymConfig
 from simd.launchers.site import find_python
 from simd.supervision.policy import bounds, packing
+from simd.supervision.trainer_code import TrainerCode, Variant
 from simd.supervision.trainers import OPERATOR, Trainer, TrainerReport
+from simd_client import callables
 
 MAX_COUNT = 4096
 _MAY_SHARE_A_PROCESS = ("gym", "mujoco")
@@ -42,6 +44,23 @@ class SpawnRequest(Limits):
         max_length=200,
         description='"IP PORT" of the client\'s own end. If a proxy is between, it must heartbeat.',
     )
+    each: list[Variant] = Field([], fail_fast=True, description="One for each instance, if they differ.")
+    optional_kwargs: list[str] = Field([], description="Those to leave out if the env does not take them.")
+    code: TrainerCode | None = Field(None, repr=False, description="Callables, which only the workers load.")
+
+    @property
+    def is_callable(self) -> bool:
+        return bool(self.code and self.code.factories)
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> "SpawnRequest":
+        if self.each and len(self.each) != self.count:
+            raise ValueError(f"`each` has {len(self.each)} entries, and `count` is {self.count}")
+        if any(variant.factory >= max(len(self.code.factories) if self.code else 0, 1) for variant in self.each):
+            raise ValueError("`each` names a factory that `code.factories` lacks")
+        if self.code and not (self.lease and self.owner):
+            raise ValueError("`code` needs a `lease` and an `owner`, so that no other client can use the instances")
+        return self
 
 
 @dataclass
@@ -58,6 +77,8 @@ class Blueprint:
     group_sizes: list[int]
     """How many envs each process holds, largest first."""
     trainer: Trainer = OPERATOR
+    first: int = 0
+    """In a worker group's copy: how many of the request's instances come before its own."""
 
     @functools.cached_property
     def kind(self) -> str:
@@ -65,7 +86,7 @@ class Blueprint:
         request = self.request
         settings = self.env.model_dump(mode="json", exclude=set(Limits.model_fields))
         parts = [self.name, settings, request.kwargs, request.packed_kwargs, request.prefer_rgb_array]
-        parts.append(self.group_sizes[0])
+        parts += [self.group_sizes[0], request.model_dump(include={"each": True, "code": {"factories", "wrappers"}})]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
     def forget_arguments(self) -> None:
@@ -73,13 +94,22 @@ class Blueprint:
         request = self.request
         self.request = SpawnRequest.model_construct(env=request.env, lease=request.lease, owner=request.owner)
 
-    def worker_spec(self) -> dict[str, Any]:
-        env = self.env
+    def worker_spec(self, size: int = 1) -> dict[str, Any]:
+        env, request = self.env, self.request
+        factories = request.code.factories if request.code else []
+        variants = request.each[self.first : self.first + size] or [Variant(factory=0)] * size
+        used = {variant.factory for variant in variants}
+        refused = set(request.optional_kwargs) - set(env.allowed_kwargs) if self.restricted else set()
+        asked = {name: value for name, value in request.kwargs.items() if name not in refused}
         allowed = {"attributes": env.allowed_attributes, "methods": env.allowed_methods}
         may_render = not self.restricted or "render_mode" in env.allowed_kwargs
         return {
             **env.model_dump(mode="json", include={"path", "wrappers", "pixels", "action_repeat", "render_quality"}),
-            "kwargs": {**env.kwargs, **self.request.kwargs},
+            "kwargs": {**env.kwargs, **asked},
+            "optional_kwargs": request.optional_kwargs,
+            "each": [variant.model_dump() for variant in variants],
+            "code": request.code and request.code.model_dump(exclude={"factories", "variables"}),
+            "factories": [text if index in used else None for index, text in enumerate(factories)],
             "packed_kwargs": self.request.packed_kwargs,
             "prefer_rgb_array": self.request.prefer_rgb_array and may_render,
             "allowed": allowed if self.restricted else None,
@@ -88,8 +118,15 @@ class Blueprint:
 
 
 def resolve(request: SpawnRequest, config: Config) -> Blueprint:
-    env = config.envs.get(request.env) or _unlisted(request.env, config)
-    refused = sorted({*request.kwargs, *request.packed_kwargs} - set(env.allowed_kwargs))
+    if request.code and config.restrict:
+        raise Forbidden(
+            "the daemon has `restrict = true`, so it runs no callable and no wrappers from a client. "
+            "Ask its operator to name the env, with its wrappers, in the config."
+        )
+    env = _for_callable(request, config) or config.envs.get(request.env) or _unlisted(request.env, config)
+    given = {*request.kwargs, *request.packed_kwargs}
+    given.update(name for variant in request.each for name in (*variant.kwargs, *variant.packed_kwargs))
+    refused = sorted(given - {*env.allowed_kwargs, *request.kwargs.keys() & request.optional_kwargs})
     if config.restrict and refused:
         raise Forbidden(f"the daemon is restricted, and {request.env} has no {', '.join(refused)} in allowed_kwargs")
     asked = {name: getattr(request, name) for name in request.model_fields_set & set(Limits.model_fields)}
@@ -128,6 +165,14 @@ def _group_sizes(request: SpawnRequest, env: EnvConfig, warnings: list[str]) -> 
             warnings.append(f"envs_per_process={asked} is over the operator's {configured}, which stays in force")
         return packing.group_sizes(request.count, configured, 1)
     return sizes
+
+
+def _for_callable(request: SpawnRequest, config: Config) -> EnvConfig | None:
+    if not (request.code and request.is_callable):
+        return None
+    # It may keep data under the trainer's home, as a subprocess could.
+    settings = {"private_home": "HOME" not in request.code.variables, **config.defaults.model_dump(exclude_unset=True)}
+    return GymConfig(id=callables.NAME, **settings)
 
 
 def _unlisted(name: str, config: Config) -> EnvConfig:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from simd_client.wire import space_watch
+from simd_client.wire import objects, space_watch
 from simd_client.wire.encoding import encode_parts, type_name
 
 
@@ -43,7 +43,8 @@ class Attributes:
         self._permit(path, "attributes")
         if not isinstance(value, (dict, list, tuple)):
             try:
-                encode_parts(value)
+                with objects.Gate(objects.current.permission if objects.is_value(value) else objects.Permission()):
+                    encode_parts(value)
             except (TypeError, ValueError):
                 return "object", type_name(value)
         return "value", value

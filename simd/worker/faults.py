@@ -8,10 +8,12 @@ import sys
 import traceback
 from typing import Any
 
+from simd_client.wire import objects
 from simd_client.wire.encoding import encode
 from simd_client.wire.simd_pb2 import Error, Value
 
 _LONGEST_TEXT = 20_000
+_LONGEST_OBJECT = 10**6
 _GL_SYMPTOMS = re.compile(r"MUJOCO_GL|OpenGL|opengl_context|GLContext|gladLoadGL")
 _MISSING_FILE = re.compile(r"Error opening file '[^/]|File [^/]\S* does not exist")
 _PACKAGES = {
@@ -85,11 +87,14 @@ def serialize(error: Exception, spec: dict[str, Any]) -> bytes:
     arguments = error.args
     if isinstance(error, OSError) and error.filename is not None:  # Its args leave out the file names.
         arguments = (error.errno, error.strerror, error.filename, None, error.filename2)
+    is_whole = objects.current.permission.dump and type(error).__module__ != "builtins"
     try:
-        layout, data = encode(arguments, lenient=True)
+        whole = {"base": type(error), "args": arguments, "attributes": vars(error)}
+        layout, data = encode(whole if is_whole else arguments, lenient=True)
     except ValueError:
         layout = data = b""
-    args = Value(layout=layout, data=data) if len(layout) + len(data) < _LONGEST_TEXT else None
+    longest = _LONGEST_OBJECT if is_whole else _LONGEST_TEXT
+    args = Value(layout=layout, data=data) if len(layout) + len(data) < longest else None
     message = Error(types=_types(error), message=_message(error, spec), traceback=_traceback(error), args=args)
     return bytes(message.SerializeToString())
 
@@ -97,4 +102,10 @@ def serialize(error: Exception, spec: dict[str, Any]) -> bytes:
 def describe_start_failure(error: Exception, spec: dict[str, Any]) -> dict[str, Any]:
     if isinstance(error, Unbuildable):
         return {"message": _message(error, spec), "types": _types(error.__cause__ or error), "traceback": ""}
-    return {"message": summarize(error, spec), "types": _types(error), "traceback": _traceback(error)}
+    found = {"message": summarize(error, spec), "types": _types(error), "traceback": _traceback(error)}
+    if not spec["code"]:
+        return found
+    # A traceback quotes the callable, and a message may quote its arguments.
+    found["message"] += f"\n\nIn the worker:\n{found['traceback']}"  # type: ignore[operator]
+    summary = f"{type(error).__name__}. Only the program that started it is told more."
+    return {"message": summary, "types": _types(error), "traceback": "", "for_the_trainer": found}

@@ -14,13 +14,13 @@ import traceback
 from typing import Any, NoReturn
 
 from simd.worker import faults, gl_contexts, notices, randomness
-from simd.worker.attributes import outermost
+from simd.worker.attributes import layers, outermost
 from simd.worker.building import graphics
 from simd.worker.building.build import build, describe
 from simd.worker.counters import RESETS
 from simd.worker.env_runner import EnvRunner, HostedEnv, end_forked_child
 from simd.worker.provenance import Provenance
-from simd_client.wire import control, link, memory, ops
+from simd_client.wire import control, link, memory, objects, ops
 from simd_client.wire.columns import REQUEST, unpack_request
 from simd_client.wire.memory import ANSWERED, ASKED, BEGUN, OP, PLACE, STARTED, WILL
 from simd_client.wire.packing import pack
@@ -59,14 +59,15 @@ def _work(fd: str) -> NoReturn:
         for place in range(spec["envs"]):
             if switch_gl:
                 switch_gl(place)
-            envs.append(build(spec))
+            envs.append(build(spec, place))
             if os.getpid() != pid:
                 end_forked_child()
         worker = Worker(daemon, envs, spec, memory_fd, switch_gl, code)
         code.update(envs)
         descriptions = [pack(_describe(env, spec, code), lenient=True) for env in envs]
     except Exception as error:
-        traceback.print_exc()
+        if not spec["code"]:
+            traceback.print_exc()
         if os.getpid() != pid:
             end_forked_child()
         control.send(daemon, {"op": "failed", **faults.describe_start_failure(error, spec)})
@@ -87,7 +88,14 @@ def _work(fd: str) -> NoReturn:
 
 def _describe(env: Any, spec: control.Message, code: Provenance) -> dict[str, Any]:
     has_one_space = outermost(env).observation_space is outermost(env).action_space
-    return {**describe(env, spec), "code": code.as_data(), "has_one_space": has_one_space}
+    types = (base for layer in list(layers(env))[:-1] for base in type(layer).__mro__)
+    return {
+        **describe(env, spec),
+        "code": code.as_data(),
+        "has_one_space": has_one_space,
+        "wrapper_types": list(dict.fromkeys(f"{base.__module__}.{base.__qualname__}" for base in types)),
+        "own_spec": [getattr(env, "spec", None)] if objects.current.permission.dump else None,
+    }
 
 
 def _yield_to_trainer() -> None:

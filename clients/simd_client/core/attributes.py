@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from simd_client.core.description import Description
 from simd_client.core.session import Session
 from simd_client.core.spec import spec_for
+from simd_client.recipe import Recipe
 from simd_client.wire.columns import Block
 from simd_client.wire.decoding import decode
 from simd_client.wire.encoding import encode
 from simd_client.wire.ops import CALL, GET, RENDER, SET
+from simd_client.wire.records import Placeholder
 
 
 def _run(session: Session, op: int, rows: Sequence[int], arguments: Sequence[tuple[bytes, bytes]]) -> list[Any]:
@@ -28,9 +31,17 @@ def _run(session: Session, op: int, rows: Sequence[int], arguments: Sequence[tup
         return [values[row] for row in rows]
 
 
+def spec_of(recipe: Recipe, description: Description | None) -> Any:
+    """An env's own holds code, so only a callable's can cross."""
+    assert description
+    if description.own_spec and not isinstance(description.own_spec[0], Placeholder):
+        return description.own_spec[0]
+    return spec_for(recipe, description.spec)
+
+
 def read(session: Session, rows: Sequence[int], path: str) -> list[Any]:
-    if path == "spec" and (description := session.instances.description):  # The env's own holds code, not data.
-        return [spec_for(session.recipe, description.spec) for _ in rows]
+    if path == "spec" and session.instances.description:
+        return [spec_of(session.recipe.of(row), session.description_of(row)) for row in rows]
     return [
         _freeze(value) if kind == "value" else _HANDLES[kind](session, row, path, value)
         for row, (kind, value) in zip(rows, _run(session, GET, rows, [encode(path)] * len(rows)))
@@ -38,7 +49,8 @@ def read(session: Session, rows: Sequence[int], path: str) -> list[Any]:
 
 
 def write(session: Session, rows: Sequence[int], path: str, values: Sequence[Any]) -> None:
-    _run(session, SET, rows, [encode((path, value)) for value in values])
+    with session.lock:
+        _run(session, SET, rows, [encode((path, value)) for value in values])
 
 
 def call(session: Session, rows: Sequence[int], path: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
@@ -49,7 +61,8 @@ def call(session: Session, rows: Sequence[int], path: str, args: Sequence[Any], 
         return read(session, rows, "spec")
     if path == "render" and not args and not kwargs:
         return render(session, rows)
-    answers = _run(session, CALL, rows, [encode((path, list(args), kwargs))] * len(rows))
+    with session.lock:
+        answers = _run(session, CALL, rows, [encode((path, list(args), kwargs))] * len(rows))
     for _, filled in answers:  # ALE, for one, returns its screen by filling an argument.
         for key, array in filled.items():
             (args[key] if isinstance(key, int) else kwargs[key])[...] = array

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from simd_client import errors
 from simd_client.wire.columns import Block
-from simd_client.wire.decoding import decode
+from simd_client.wire.decoding import Malformed, decode
 from simd_client.wire.reasons import Reason
 from simd_client.wire.simd_pb2 import Error, Loss
 
@@ -67,7 +67,10 @@ def remote_error(serialized: bytes, instance_id: str | None) -> errors.RemoteErr
     message = f"{name} in instance {instance_id}: {failure.message}"
     if failure.traceback:
         message += f"\n\nIn the worker:\n{failure.traceback}"
-    args = decode(failure.args.layout, failure.args.data) or ()
+    try:
+        args = decode(failure.args.layout, failure.args.data) or ()
+    except Malformed:  # Its class cannot be loaded here.
+        args = ()
     return errors.from_exception(errors.RemoteError, failure.types, message, failure.traceback, args)
 
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from typing import Any
 
-from simd_client.errors import SpawnFailed
+from simd_client.errors import SpawnFailed, from_exception
 from simd_client.wire.decoding import Malformed
 from simd_client.wire.packing import unpack
+
+_HINT = '. If that is intended, pass observation_mode="different".'
 
 
 @dataclasses.dataclass
@@ -25,9 +28,15 @@ class Description:
     """The versions and files that it runs."""
     has_one_space: bool | None = None
     """Its two spaces are one object."""
+    wrapper_types: list[str] | None = None
+    """The full names of its wrappers' classes, and of their bases."""
+    own_spec: list[Any] | None = None
+    """Holds its `spec`, if objects cross whole."""
+    observation_spaces: list[Any] | None = None
+    """Each env's, for a vector env in which they may differ."""
 
     @classmethod
-    def shared_by(cls, packed: Sequence[str], env: str) -> Description:
+    def shared_by(cls, packed: Sequence[str], env: str, observation_mode: Any = "same") -> Description:
         """The description of instances that are to act as one vector env."""
         names = [field.name for field in dataclasses.fields(cls)]
         try:
@@ -37,8 +46,27 @@ class Description:
         for other in others:
             for name in ("observation_space", "action_space"):
                 one, another = getattr(first, name), getattr(other, name)
-                if one != another or repr(one) != repr(another):  # Equality overlooks a Dict's key order.
-                    raise SpawnFailed(f"instances of {env} differ in their {name}: {one} and {another}")
+                is_strict = name == "action_space" or observation_mode == "same"
+                if not (_are_equal(one, another) if is_strict else _batch_alike(one, another)):
+                    hint = _HINT if name == "observation_space" and _batch_alike(one, another) else ""
+                    message = f"instances of {env} differ in their {name}: {one} and {another}{hint}"
+                    raise from_exception(SpawnFailed, ["builtins.RuntimeError"], message, "")  # As Gymnasium's is.
         if first.has_one_space:
             first.action_space = first.observation_space
         return first
+
+
+def space_text(space: Any) -> str:
+    """The same in any process."""
+    return re.sub(r" at 0x[0-9a-f]+", "", repr(space))
+
+
+def _are_equal(one: Any, another: Any) -> bool:
+    text = space_text(one)  # Equality overlooks a Dict's key order, and a custom space may not define it.
+    return text == space_text(another) and (text != repr(one) or bool(one == another))
+
+
+def _batch_alike(one: Any, another: Any) -> bool:
+    from gymnasium.spaces import utils
+
+    return hasattr(utils, "is_space_dtype_shape_equiv") and utils.is_space_dtype_shape_equiv(one, another)

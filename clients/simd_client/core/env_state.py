@@ -43,6 +43,8 @@ class EnvState:
     def __init__(self, index: int, journal: Journal) -> None:
         self.index, self.journal = index, journal
         self.instance_id: str | None = None
+        self.description = ""
+        """Of its latest instance, packed."""
         self.worker: Worker | None = None
         """None while the env has no instance."""
         self.loss: Loss | None = None

@@ -18,12 +18,12 @@ from simd_client.core.description import Description
 from simd_client.core.env_state import EnvState, Worker
 from simd_client.daemons.host import Host
 from simd_client.daemons.presence import Presence, presence
-from simd_client.errors import DaemonUnavailable, SimdWarning, SpawnFailed
+from simd_client.errors import DaemonUnavailable, SimdError, SimdWarning, SpawnFailed
 from simd_client.placement.lease import Lease, close_all
 from simd_client.placement.placer import Placer, placer_for
 from simd_client.recipe import Recipe
 from simd_client.transport import Transport
-from simd_client.wire import compression, ops
+from simd_client.wire import compression, objects, ops
 from simd_client.wire.columns import Block
 
 if TYPE_CHECKING:
@@ -40,10 +40,10 @@ _Run = tuple[Worker, tuple[int, ...], int, int]
 
 
 class Instances:
-    def __init__(self, recipe: Recipe, envs: list[EnvState]) -> None:
+    def __init__(self, recipe: Recipe, envs: list[EnvState], gate: objects.Gate | None) -> None:
         if recipe.wire_compression == "lz4" and compression.lz4() is None:
             raise ImportError('wire_compression="lz4" needs lz4. Run: pip install lz4')
-        self._recipe, self._envs = recipe, envs
+        self._recipe, self._envs, self._gate = recipe, envs, gate
         self.workers: dict[str, Worker] = {}
         self.description: Description | None = None
         self.borrowed = False
@@ -52,7 +52,8 @@ class Instances:
         self.flags = ops.JOURNALING if recipe.replays else 0
         """For each request."""
         self._owner = secrets.token_hex(16)
-        self._placer: Placer | None = None
+        self._placers: dict[str, Placer] = {}
+        """By the name of the env."""
         self._leases: list[Lease] = []
         self._first: tuple[str, str] | None = None
         self._transport: Transport | None = None
@@ -61,25 +62,36 @@ class Instances:
 
     def fill(self, envs: Sequence[EnvState]) -> Description:
         """Leases an instance for each of `envs`."""
-        self._placer = self._placer or placer_for(self._recipe, len(self._envs))
-        if self._recipe.transport == "local" and not self._placer.single_host:
-            raise ValueError('transport="local" needs a single daemon; several hosts, and Ray, use gRPC')
         if not self.workers:
             self.disconnect()  # Its daemon may be gone, and the next may be reached another way.
         self._release_unused()
-        leases = self._place(self._placer, len(envs))
-        self._leases += leases
+        held, wanted = len(self._leases), {env.index for env in envs}
         try:
+            for recipe, rows in self._recipe.by_name(len(self._envs)):
+                if lacking := [row for row in rows if row in wanted]:
+                    self._leases += self._place(self._placer_for(recipe, len(rows)), lacking)
+            leases = sorted(self._leases[held:], key=lambda lease: lease.rows[0])
+            if self._gate:
+                is_whole = all(lease.is_whole for lease in self._leases)
+                self._gate.permit(objects.Permission(dump=self._recipe.is_callable, load=is_whole))
             description = self.description = self._describe(leases)
-        except SpawnFailed:
+        except SimdError:
             self._release_unused()
             raise
-        waiting = iter(envs)
         for lease in leases:
+            for row, text in zip(lease.rows, lease.descriptions):
+                self._envs[row].description = text
+            waiting = (self._envs[row] for row in lease.rows)
             lease.on_cut = functools.partial(_sever, weakref.ref(self), lease.host)
             for ids, generation in lease.processes:
                 self._add(Worker(list(itertools.islice(waiting, len(ids))), ids, generation, lease.host, lease))
         return description
+
+    def _placer_for(self, recipe: Recipe, size: int) -> Placer:
+        placer = self._placers[recipe.env] = self._placers.get(recipe.env) or placer_for(recipe, size)
+        if recipe.transport == "local" and not placer.single_host:
+            raise ValueError('transport="local" needs a single daemon; several hosts, and Ray, use gRPC')
+        return placer
 
     def borrow(self, host: Host, instance_id: str) -> None:
         self.borrowed = True
@@ -136,7 +148,9 @@ class Instances:
         first_host, first = self._first or (str(leases[0].host.address), leases[0].descriptions[0])
         for lease in leases:
             try:
-                description = Description.shared_by([first, *lease.descriptions], self._recipe.env)
+                description = Description.shared_by(
+                    [first, *lease.descriptions], self._recipe.env, self._recipe.observation_mode
+                )
             except SpawnFailed as error:
                 if str(lease.host.address) == first_host:
                     raise
@@ -144,13 +158,13 @@ class Instances:
         self._first = first_host, first
         return description
 
-    def _place(self, placer: Placer, count: int) -> list[Lease]:
+    def _place(self, placer: Placer, rows: Sequence[int]) -> list[Lease]:
         # A run that is meant to carry on gives a restarting daemon time to come back.
         patient = self._first and self._recipe.on_crash != "raise"
         give_up = time.monotonic() + (_DAEMON_RESTART_SECONDS if patient else 0)
         while True:
             try:
-                return placer.place(count, self._owner)
+                return placer.place(rows, self._owner)
             except DaemonUnavailable:
                 if time.monotonic() >= give_up:
                     raise
@@ -179,7 +193,7 @@ class Instances:
         if self._recipe.transport == "grpc":
             return None
         try:
-            if sys.platform != "linux" or (self._placer and not self._placer.single_host):
+            if sys.platform != "linux" or not all(placer.single_host for placer in self._placers.values()):
                 raise DaemonUnavailable('transport="local" needs a single daemon, on this Linux host')
             from simd_client.transport.local import LocalTransport
 
@@ -222,18 +236,17 @@ class Instances:
             self.disconnect()
         leases, self._leases = self._leases, []
         close_all(leases, patience)
-        placer, self._placer = self._placer, None
-        if placer:
-            placer.close(patience)
+        while self._placers:
+            self._placers.popitem()[1].close(patience)
         for fault in (fault for lease in leases for fault in lease.close_faults):
             warnings.warn(fault, SimdWarning, stacklevel=2)
 
     def abandon(self) -> None:
         """In a forked child: lets go of everything, and ends nothing."""
-        _inherited.append((self._grpc, self._placer, self._leases))
+        _inherited.append((self._grpc, self._placers, self._leases))
         if self._transport and not self._grpc:
             self._transport.close()
-        self._transport, self._grpc, self._placer, self._leases = None, None, None, []
+        self._transport, self._grpc, self._placers, self._leases = None, None, {}, []
 
 
 def _sever(reference: weakref.ref[Instances], host: Host) -> None:

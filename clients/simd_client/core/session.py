@@ -27,7 +27,7 @@ from simd_client.core.recovery import Recovery
 from simd_client.errors import SimdError, SimdWarning
 from simd_client.recipe import Recipe
 from simd_client.transport import Reply, forks
-from simd_client.wire import ops
+from simd_client.wire import objects, ops
 from simd_client.wire.columns import Block, pack_request, unpack_reply
 from simd_client.wire.decoding import plan_for
 from simd_client.wire.encoding import encode
@@ -77,8 +77,12 @@ class Session:
         forks.watch(self)
 
     def _begin(self, is_copy: bool) -> None:
-        self.lock = threading.RLock()
-        self.instances = Instances(self.recipe, self.envs)
+        # A named env that is used inside a worker must not inherit that worker's permission.
+        needs_gate = self.recipe.is_callable or any(objects.current.permission)
+        gate = objects.Gate(objects.Permission(dump=self.recipe.is_callable)) if needs_gate else None
+        self.lock = gate or threading.RLock()
+        """Held to encode and decode, too: it says whether objects cross whole."""
+        self.instances = Instances(self.recipe, self.envs, gate)
         self.recovery = Recovery(self.recipe, self.envs, self.instances)
         if is_copy:
             self.recovery.require_reset("a forked or copied env starts afresh")
@@ -93,13 +97,20 @@ class Session:
 
     def lease(self) -> Description:
         try:
-            description = self.instances.fill(self.envs)
+            with self.lock:
+                description = self.instances.fill(self.envs)
             if description.code:
                 self._hear("code", description.code)
             return description
         except BaseException:
             self.instances.close(wait=False)
             raise
+
+    def description_of(self, row: int) -> Description | None:
+        """That env's own, once it has had an instance."""
+        text = self.envs[row].description
+        with self.lock:
+            return Description.shared_by([text], self.recipe.env) if text else self.instances.description
 
     def watch_spaces(self, owner: Any, watch: SpaceWatch) -> None:
         """For a single env, whose spaces are the env's own."""

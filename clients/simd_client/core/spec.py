@@ -19,11 +19,11 @@ def entry_point(fields: dict[str, Any]) -> str:
 
 def spec_for(recipe: Recipe, remote: dict[str, Any]) -> EnvSpec:
     fields = {name: remote[name] for name in SPEC_FIELDS if name in remote}
-    name = re.sub(r"[^\w.-]", ".", recipe.env.rpartition(":")[2])
+    name = re.sub(r"[^\w.-]", ".", recipe.env.rpartition(":")[2].strip("<>"))
     return EnvSpec(
         f"simd/{name}",
         entry_point=entry_point(fields if remote.get("limit_is_outermost") else {}),
-        kwargs={**recipe.keywords(), "env": recipe.env},
+        kwargs={**recipe.keywords(), "env": recipe.factory or recipe.env},
         disable_env_checker=True,
         order_enforce=False,
         **fields,

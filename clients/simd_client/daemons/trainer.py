@@ -7,6 +7,7 @@ import os
 import secrets
 import socket
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 _RUN = secrets.token_hex(8)
@@ -17,6 +18,16 @@ def describe() -> dict[str, Any]:
     names = {"user": _user(), "host": socket.gethostname(), "program": _program()}
     sendable = {key: name.encode(errors="replace").decode()[-200:] for key, name in names.items() if name}
     return {**sendable, "pid": os.getpid(), "run": _RUN}
+
+
+def variables(names: Sequence[str] | None) -> dict[str, str]:
+    """Those with these names, or else all. JSON cannot carry one that is not text."""
+    found = {name: value for name, value in os.environ.items() if names is None or name in names}
+    return {name: value for name, value in found.items() if name and "=" not in name and _is_text(name + value)}
+
+
+def _is_text(text: str) -> bool:
+    return text.encode(errors="replace").decode() == text
 
 
 def _user() -> str | None:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import os
 import time
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 from simd_client.daemons.survey import ANSWER_SECONDS, ask_all
@@ -38,12 +40,12 @@ class Spread:
         self._surveyed: set[str] = set()
         self._skipped: set[str] = set()
 
-    def place(self, count: int, owner: str) -> list[Lease]:
-        give_up = time.monotonic() + self._wait
+    def place(self, rows: Sequence[int], owner: str) -> list[Lease]:
+        count, give_up = len(rows), time.monotonic() + self._wait
         while True:
             statuses = self._survey(list(self._recipe.addresses))
             refusals: dict[str, SimdError] = {}
-            leases = self._attempt(count, owner, statuses, refusals)
+            leases = self._attempt(rows, owner, statuses, refusals)
             if leases:
                 return leases
             never = not self._fits_on_empty_hosts(count, statuses)
@@ -58,18 +60,23 @@ class Spread:
     def close(self, wait: float) -> None:
         pass
 
-    def _attempt(self, count: int, owner: str, statuses: Statuses, refusals: dict[str, SimdError]) -> list[Lease]:
+    def _attempt(
+        self, rows: Sequence[int], owner: str, statuses: Statuses, refusals: dict[str, SimdError]
+    ) -> list[Lease]:
         """Leases for all, or for none. What one host refuses is offered to the others."""
         held: list[Lease] = []
-        most = dict.fromkeys(statuses, count)
+        most = dict.fromkeys(statuses, len(rows))
         try:
             while True:
-                shares = divide(count, [self._offer(address, statuses[address], most[address]) for address in statuses])
+                offers = [self._offer(address, statuses[address], most[address]) for address in statuses]
+                shares, waiting = divide(len(rows), offers), iter(rows)
                 if shares is None:
                     close_all(held, _RELEASE_SECONDS)
                     return []
                 asked = {
-                    address: Lease(self._recipe.host(address), self._recipe, share, owner)
+                    address: Lease(
+                        self._recipe.host(address), self._recipe, list(itertools.islice(waiting, share)), owner
+                    )
                     for address, share in zip(statuses, shares)
                     if share
                 }
@@ -77,7 +84,7 @@ class Spread:
                 for address, lease in asked.items():
                     if lease not in failures:
                         held.append(lease)
-                        count -= lease.count
+                        rows = sorted(set(rows) - set(lease.rows))
                         self._needs[address] = Need(lease.reserved_ram, lease.reserved_vram)
                 if not failures:
                     return held

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
+import re
 import threading
 import time
 import warnings
@@ -13,7 +14,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any, Callable
 
-from simd_client.daemons import trainer
+from simd_client.daemons import ownership, trainer
 from simd_client.daemons.address import socket_name
 from simd_client.daemons.host import Host
 from simd_client.daemons.rest import Connection
@@ -23,19 +24,23 @@ from simd_client.wire import link
 
 _RETRY_SECONDS = 0.2
 _GOODBYE_SECONDS = 0.5
+_UNKNOWN_FIELD = re.compile(r"\b(link|code|each|optional_kwargs): unknown field")
 
 # A daemon takes a hang-up on these for a cut, so they must be given up in so many words.
 _resumable: weakref.WeakKeyDictionary[Lease, int] = weakref.WeakKeyDictionary()
 
 
 class Lease:
-    def __init__(self, host: Host, recipe: Recipe, count: int, owner: str) -> None:
-        self.host, self.count = host, count
+    def __init__(self, host: Host, recipe: Recipe, rows: Sequence[int], owner: str) -> None:
+        self.host, self.rows, self.count, self._recipe = host, rows, len(rows), recipe
+        self.is_whole = False
+        """Its results may hold pickles, and those may be loaded."""
         self.instance_ids: list[str] = []
         """Those that are still in use."""
         self.processes: list[tuple[list[str], int]] = []
         """The ids in each, and its generation."""
         self.descriptions: list[str] = []
+        """One for each of `rows`."""
         self.reserved_ram = self.reserved_vram = 0
         """What the daemon set aside for each instance."""
         self.timeout = 0.0
@@ -44,7 +49,7 @@ class Lease:
         self.on_cut: Callable[[], None] = lambda: None
         """Called, on another thread, if the lease has lapsed."""
         self._request = {
-            **recipe.spawn_request(count),
+            **recipe.spawn_request(self.count, rows),
             "lease": True,
             "owner": owner,
             "trainer": trainer.describe(),
@@ -64,11 +69,13 @@ class Lease:
                 if self._closed.is_set():
                     raise SimdError("the request was cancelled")
                 request = {**self._request, "client_socket": socket_name(connection.socket.getsockname())}
+                if "code" in request:
+                    request["code"] = {**request["code"], **self._confide(connection)}
                 answer = connection.request("POST", "/v1/instances", request, self.host.health)
                 self._accept(answer)
             except BaseException as error:
                 connection.close()
-                if isinstance(error, SimdError) and "link: unknown field" in str(error):
+                if isinstance(error, SimdError) and _UNKNOWN_FIELD.search(str(error)):
                     raise other_version(self.host) from None
                 raise
         # On the daemon's own host the kernel vouches for this process, even while it holds the GIL.
@@ -78,12 +85,21 @@ class Lease:
             threading.Thread(target=self._keep, name="simd-lease", daemon=True).start()
         return self
 
+    def _confide(self, connection: Connection) -> dict[str, Any]:
+        """What depends on whose daemon this is. Variables can hold secrets, and a pickle can run any code."""
+        recipe = self._recipe
+        is_own = bool(self._request["code"]["factories"]) and ownership.is_own(connection)
+        is_only_host = len(recipe.addresses) == 1 and not recipe.uses_ray
+        self.is_whole = recipe.is_callable and (recipe.trust_daemon or (is_own and is_only_host))
+        return {"whole": self.is_whole, "variables": trainer.variables(None if is_own else recipe.send_variables)}
+
     def _accept(self, answer: dict[str, Any]) -> None:
         instances = answer["instances"]
         if answer["daemon"].get("link") != link.VERSION:
             raise other_version(self.host)
         self.host.daemon = {**answer["daemon"], "is_direct": not answer["lease"]["heartbeat"]}
-        self.descriptions, self.timeout = answer["descriptions"], answer["lease"]["timeout"]
+        self.descriptions = [answer["descriptions"][index] for index in answer["description_indices"]]
+        self.timeout = answer["lease"]["timeout"]
         self.instance_ids, first = [instance["id"] for instance in instances], 0
         while first < len(instances):
             size = instances[first]["envs_in_process"]

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import time
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import gymnasium
 
+from simd_client import callables
 from simd_client.daemons import autostart
 from simd_client.daemons.host import Host
 from simd_client.daemons.programs import Found
@@ -26,8 +28,8 @@ class Placer(Protocol):
     single_host: bool
     """All instances, now and later, are on one daemon. Only then may the local transport be used."""
 
-    def place(self, count: int, owner: str) -> list[Lease]:
-        """Leases `count` instances, all or none. It is called again for instances that are lost for good."""
+    def place(self, rows: Sequence[int], owner: str) -> list[Lease]:
+        """Leases an instance for each of `rows`, all or none. It is called again for those that are lost for good."""
 
     def close(self, wait: float) -> None:
         """Frees whatever was held beside the leases, and waits up to `wait` seconds for that. It never raises."""
@@ -46,14 +48,14 @@ class OneHost:
             if self._own and needs:
                 recipe.kwargs.update(needs)
 
-    def place(self, count: int, owner: str) -> list[Lease]:
+    def place(self, rows: Sequence[int], owner: str) -> list[Lease]:
         recipe = self._recipe
         host = Host(*self._own) if self._own else recipe.host(recipe.addresses[0])
         try:
             if recipe.limits.get("wait") and not self._own:
                 left = _await_any([host], recipe.limits["wait"])
                 recipe = dataclasses.replace(recipe, limits={**recipe.limits, "wait": left})
-            lease = Lease(host, recipe, count, owner).open()
+            lease = Lease(host, recipe, rows, owner).open()
         except DaemonUnavailable as error:
             if not isinstance(error.__context__, ConnectionRefusedError):
                 raise
@@ -73,8 +75,8 @@ class OneHost:
 
 def _needs_without_config(recipe: Recipe) -> dict[str, Any] | None:
     """The keywords with which a daemon that has no config can build the env, or None if it cannot."""
-    name: object = recipe.env
-    if not isinstance(name, str) or ":" in name or own_ids.KEYWORD in recipe.kwargs:
+    name = recipe.env
+    if name == callables.NAME or ":" in name or own_ids.KEYWORD in recipe.kwargs:
         return {}
     versions = (spec.id for spec in reversed(gymnasium.registry.values()) if spec.name == name)
     if spec := own_ids.original(name) or own_ids.original(next(versions, "")):

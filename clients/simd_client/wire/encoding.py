@@ -14,11 +14,12 @@ from typing import Any, Union
 
 import numpy as np
 
+from simd_client.wire import objects
 from simd_client.wire.cache import LayoutCache
 from simd_client.wire.limits import MAX_DEPTH, MAX_LAYOUT_BYTES
 from simd_client.wire.records import Placeholder, split_record
 from simd_client.wire.simd_pb2 import Layout
-from simd_client.wire.spaces import Filled, space_details
+from simd_client.wire.spaces import Filled, is_custom_space, space_details
 
 Buffer = Union[bytes, memoryview]
 Signature = list[Any]
@@ -117,7 +118,7 @@ def _walk_rare(value: Any, signature: Signature, parts: list[Buffer], depth: int
         parts.append(value.array.flat[:1].tobytes())
     elif kind is Placeholder:
         signature.append((Layout.OPAQUE, value.type_name))
-    elif record := split_record(value):
+    elif record := _whole_record(value, lenient) if objects.current.permission.dump else split_record(value):
         signature.append((Layout.RECORD, len(record[1]), record[0], space_details(value, record[0])))
         _walk(record[1], signature, parts, depth + 1, lenient)
     elif (plain := _plainer(value)) is not value:
@@ -126,9 +127,21 @@ def _walk_rare(value: Any, signature: Signature, parts: list[Buffer], depth: int
         signature.append((Layout.OPAQUE, type_name(value)))
     else:
         raise TypeError(
-            f"a {type_name(value)} cannot be sent: simd carries plain data and pickles nothing. "
-            "Build such objects in a factory, which runs in the worker."
+            f"a {type_name(value)} cannot be sent: a named env takes only plain data. "
+            "Build such objects in a factory, which runs in the worker, or give simd the env as a callable."
         )
+
+
+def _whole_record(value: Any, lenient: bool) -> tuple[str, tuple[Any, ...]] | None:
+    record = split_record(value)
+    if record and not is_custom_space(value):
+        return record
+    try:
+        return objects.RECORD, (objects.dump(value),)
+    except Exception as error:
+        if lenient or record:
+            return record
+        raise TypeError(f"a {type_name(value)} cannot be sent, because it cannot be pickled: {error}") from None
 
 
 def _plainer(value: Any) -> Any:

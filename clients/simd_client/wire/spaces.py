@@ -62,6 +62,12 @@ def split_space(value: object) -> tuple[str, tuple[Any, ...]] | None:
     return None
 
 
+def is_custom_space(value: object) -> bool:
+    kind = type(value)
+    libraries = [base.__module__.startswith(("gymnasium.spaces", "gym.spaces")) for base in kind.__mro__]
+    return any(libraries) and not libraries[0]
+
+
 def outline(value: Any) -> Any:
     """Plain data that is equal for spaces that are, whatever their generators."""
     record = split_space(value)
@@ -119,7 +125,10 @@ def add_details(space: Any, name: str, text: str) -> Any:
     return space
 
 
-_WAY_OUT = "Give simd the env as a callable, as in make(lambda: MyEnv()), and its classes cross whole."
+_WAY_OUT = (
+    "Give simd the env as a callable, as in make(lambda: MyEnv()), and its classes cross whole; "
+    "with a daemon that is not your own on this host, add trust_daemon=True."
+)
 
 
 def _stand_in(class_name: str, shape: Any, dtype: Any) -> Any:

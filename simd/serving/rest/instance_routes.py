@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import JSONResponse
 from PIL import Image
 
-from simd.errors import Conflict, NotFound
+from simd.errors import Conflict, NotFound, SpawnFailed
 from simd.serving.rest import models
 from simd.serving.rest.context import Context
 from simd.serving.rest.leases import Lease
@@ -44,7 +44,12 @@ async def spawn(request: SpawnRequest, context: Context) -> models.Spawned:
         spawning.cancel()
         await asyncio.wait([spawning])
         raise Conflict("the client hung up")
+    error = spawning.exception()
+    if isinstance(error, SpawnFailed) and (raised := (error.exception or {}).get("for_the_trainer")):
+        raise SpawnFailed(f"{request.env} could not start: {raised['message']}", raised)
     groups, lease = spawning.result(), None
+    texts = [text for group in groups for text in group.descriptions] if request.lease else []
+    distinct = {text: index for index, text in enumerate(dict.fromkeys(texts))}
     if request.lease:
         lease = _hold(groups, request, context)
     return models.Spawned(
@@ -53,7 +58,8 @@ async def spawn(request: SpawnRequest, context: Context) -> models.Spawned:
         warnings=groups[0].blueprint.warnings,
         lease=models.LeaseInfo(timeout=timeout, heartbeat=not lease.is_direct) if lease else None,
         lease_id=lease.id if lease else None,
-        descriptions=list(dict.fromkeys(text for group in groups for text in group.descriptions)) if lease else [],
+        descriptions=list(distinct),
+        description_indices=[distinct[text] for text in texts],
     )
 
 
@@ -161,6 +167,8 @@ async def description(id: str, context: Context, link: int | None = None) -> mod
     if group.state in ENDED or not group.descriptions:
         raise Conflict(f"{instance} is {group.state.value}")
     request = group.blueprint.request
+    if request.code:
+        raise Conflict(f"{instance} runs a callable, which only the program that sent it can use")
     return models.DescriptionInfo(
         id=instance.id,
         env=request.env,

@@ -112,6 +112,7 @@ class Spawned(InstanceList):
         description="For `PUT /v1/leases/{id}`, if the client gave its `link` and may be cut off."
     )
     descriptions: list[str] = Field(description="For a lease: each distinct description, as a base64 Value.")
+    description_indices: list[int] = Field(description="For a lease: which of those each instance has.")
 
 
 class DescriptionInfo(BaseModel):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import sys
 from typing import Any, Callable
@@ -10,6 +11,7 @@ import numpy as np
 
 from simd.worker.attributes import layers
 from simd.worker.building import graphics, wrappers
+from simd.worker.building.callables import TrainersCode
 from simd.worker.building.compat import LegacyEnv, is_modern
 from simd.worker.building.from_dm_env import FromDmEnv
 from simd.worker.building.from_dreamer import FromDreamer
@@ -59,26 +61,37 @@ def construct(factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
 
 
 def rejects_render_mode(error: TypeError) -> bool:
-    # The second is what a class with no constructor says.
-    return "unexpected keyword argument 'render_mode'" in str(error) or str(error).endswith("takes no arguments")
+    return _rejects(error, "render_mode")
 
 
-def build(spec: dict[str, Any]) -> Any:
+def _rejects(error: TypeError, name: str) -> bool:
+    # The second is what a class with no constructor says. Gymnasium adds the kwargs after it.
+    return f"unexpected keyword argument {name!r}" in str(error) or "() takes no arguments" in str(error)
+
+
+def build(spec: dict[str, Any], place: int = 0) -> Any:
     """An adapter is a module with `make(options, kwargs)`, which returns an env in Gymnasium's style."""
     sys.path[1:1] = [folder for folder in spec["path"] if folder not in sys.path[1 : 1 + len(spec["path"])]]
-    kwargs = {**spec["kwargs"], **{name: unpack(text) for name, text in spec["packed_kwargs"].items()}}
-    make = importlib.import_module(spec["adapter"]).make
+    code, own = spec["code"] and TrainersCode(spec), spec["each"][place]
+    kwargs = {**_arguments(spec), **_arguments(own)}
+    if spec["factories"]:
+        factory, given = code.load(spec["factories"][own["factory"]])
+        code.register_specs()
+        make, kwargs = functools.partial(construct, factory), {**given, **kwargs}
+    else:
+        make = functools.partial(importlib.import_module(spec["adapter"]).make, spec["options"])
+    make = functools.partial(_make_without_refused, make, spec["optional_kwargs"])
     if spec["pixels"]:
         kwargs.setdefault("render_mode", "rgb_array")
     env = None
     if spec["prefer_rgb_array"] and "render_mode" not in kwargs:
         try:
-            env = make(spec["options"], {**kwargs, "render_mode": "rgb_array"})
+            env = make({**kwargs, "render_mode": "rgb_array"})
         except TypeError as error:
             if not rejects_render_mode(error):
                 raise
     if env is None:
-        env = make(spec["options"], kwargs)
+        env = make(kwargs)
     if spec["render_quality"] == "fast":
         graphics.drop_shadows_and_reflections(env)
     if spec["action_repeat"] > 1:
@@ -87,7 +100,21 @@ def build(spec: dict[str, Any]) -> Any:
         env = wrappers.Pixels(env, keep_state=spec["pixels"] == "with_state")
     for wrapper in spec["wrappers"]:
         env = load(wrapper["name"])(env, **wrapper["kwargs"])
-    return env
+    return code.wrap(env) if code else env
+
+
+def _arguments(part: dict[str, Any]) -> dict[str, Any]:
+    return {**part["kwargs"], **{name: unpack(text) for name, text in part["packed_kwargs"].items()}}
+
+
+def _make_without_refused(make: Callable[[dict[str, Any]], Any], optional: list[str], kwargs: dict[str, Any]) -> Any:
+    try:
+        return make(kwargs)
+    except TypeError as error:
+        refused = [name for name in optional if name in kwargs and _rejects(error, name)]
+        if not refused:
+            raise
+    return _make_without_refused(make, optional, {name: kwargs[name] for name in kwargs if name not in refused})
 
 
 def describe(env: Any, spec: dict[str, Any]) -> dict[str, Any]:
@@ -95,7 +122,7 @@ def describe(env: Any, spec: dict[str, Any]) -> dict[str, Any]:
     core = env.unwrapped
     registered = getattr(vars(core).get("legacy_core", core), "spec", None)
     limits = [vars(layer)["_max_episode_steps"] for layer in stack[:-1] if "_max_episode_steps" in vars(layer)]
-    as_registered = spec["action_repeat"] == 1 and not spec["wrappers"] and spec["allowed"] is None
+    as_registered = spec["action_repeat"] == 1 and not (spec["wrappers"] or spec["code"]) and spec["allowed"] is None
     return {
         "observation_space": env.observation_space,
         "action_space": env.action_space,

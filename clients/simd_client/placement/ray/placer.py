@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 import os
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import ray
@@ -59,7 +61,7 @@ class RayPlacer:
         self._tenants: dict[int, tuple[Lease, str]] = {}
         """The instance that each bundle was last used for."""
 
-    def place(self, count: int, owner: str) -> list[Lease]:
+    def place(self, rows: Sequence[int], owner: str) -> list[Lease]:
         if not ray.is_initialized():  # Any call would start a new cluster.
             raise SpawnFailed("this program has left the Ray cluster that this env was placed on")
         seconds = max(self._wait, _LEAST_RECOVERY_SECONDS if self._tenants else _LEAST_WAIT_SECONDS)
@@ -67,7 +69,7 @@ class RayPlacer:
         try:
             while True:
                 try:
-                    return self._attempt(count, owner, give_up)
+                    return self._attempt(rows, owner, give_up)
                 except StillQueued:
                     raise self._no_room(seconds) from None
                 except (ray.exceptions.RayError, _NodeLost) as error:
@@ -79,17 +81,17 @@ class RayPlacer:
                 self.close(_STOP_SECONDS)
             raise
 
-    def _attempt(self, count: int, owner: str, give_up: float) -> list[Lease]:
+    def _attempt(self, rows: Sequence[int], owner: str, give_up: float) -> list[Lease]:
         reservation = self._reservation = self._reservation or Reservation(self._bundle, self._size, self._strategy)
         used = {index for index, (lease, instance_id) in self._tenants.items() if instance_id in lease.instance_ids}
         self._retire([daemon for daemon in self._daemons if used.isdisjoint(daemon.bundles)])
         served = {index for daemon in self._daemons for index in daemon.bundles}
         free = [index for index in range(self._size) if index not in used]
-        wanted = set(sorted(free, key=lambda index: index not in served)[:count])
+        wanted = set(sorted(free, key=lambda index: index not in served)[: len(rows)])
         if wanted - served:
             spots = reservation.locate([index for index in free if index not in served], give_up)
             self._start_daemons(reservation, spots, wanted)
-        return self._lease(wanted, owner)
+        return self._lease(wanted, rows, owner)
 
     def _start_daemons(self, reservation: Reservation, spots: dict[int, Spot], wanted: set[int]) -> None:
         # Detached, so that it outlives a trainer that dies for long enough to clean up after it.
@@ -114,12 +116,12 @@ class RayPlacer:
         memory, share = int(self._bundle["memory"]) * instances, self._bundle.get("GPU", 0) * instances
         return Order(self._config, self._config_folder, sys.path[0] or os.getcwd(), memory, gpu, share)
 
-    def _lease(self, wanted: set[int], owner: str) -> list[Lease]:
-        homes = {}
+    def _lease(self, wanted: set[int], rows: Sequence[int], owner: str) -> list[Lease]:
+        homes, waiting = {}, iter(rows)
         for daemon in self._daemons:
             if bundles := [index for index in daemon.bundles if index in wanted]:
                 host = Host(daemon.address, daemon.token, self._recipe.ca_file)
-                homes[Lease(host, self._recipe, len(bundles), owner)] = daemon, bundles
+                homes[Lease(host, self._recipe, list(itertools.islice(waiting, len(bundles))), owner)] = daemon, bundles
         try:
             failures = open_all(list(homes), tolerate=(DaemonUnavailable,))
         except NoCapacity as error:

@@ -1,0 +1,95 @@
+"""A callable as it crosses to a worker: pickled once, with what a subprocess of this program would inherit."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import dataclasses
+import os
+import pickle
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+NAME = "<callable>"
+"""All that a daemon shows of one. No config can have this name."""
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Context:
+    python: str
+    path: list[str]
+    cwd: str
+    specs: list[tuple[str, bytes]]
+    """Gymnasium's registry, by id."""
+
+    @classmethod
+    def of_this_program(cls) -> Context:
+        import gymnasium
+
+        from simd_client.wire import pickling
+
+        specs = []
+        for spec in list(gymnasium.registry.values()):
+            if not str(spec.entry_point).startswith("simd_client."):
+                with contextlib.suppress(Exception):  # Most ids have nothing to do with this env.
+                    specs.append((spec.id, pickling.dump_value(vars(spec))))
+        return cls("{}.{}".format(*sys.version_info), _path(), _cwd(), specs)
+
+    def request(self) -> dict[str, Any]:
+        """The part of a spawn request. A copy in another program adds that one's folders."""
+        from simd_client.wire.packing import pack
+
+        path = list(dict.fromkeys([*self.path, *_path()]))
+        return {"python": self.python, "context": pack({"path": path, "cwd": self.cwd, "specs": self.specs})}
+
+
+def _cwd() -> str:
+    try:
+        return os.getcwd()
+    except OSError:  # It was deleted.
+        return ""
+
+
+def _path() -> list[str]:
+    standard = os.path.dirname(os.__file__)
+    folders = (os.path.join(_cwd(), folder) if folder else _cwd() for folder in sys.path if isinstance(folder, str))
+    return [folder for folder in folders if "-packages" in folder or not folder.startswith(standard)]
+
+
+class Code:
+    def __init__(self, pickled: bytes, context: Context, original: object = None) -> None:
+        self.pickled, self.context = pickled, context
+        self._original = original
+        """Keeps its classes alive, for results to refer to."""
+        if original is None:
+            from simd_client.wire import pickling
+
+            self._load = lambda: vars(self).update(_original=self._original or pickle.loads(pickled))
+            pickling.class_sources.add(self._load)
+
+    @classmethod
+    def of_factory(cls, factory: Any, kwargs: dict[str, Any], context: Context) -> Code:
+        from simd_client.wire import pickling
+
+        roots = {"the callable": factory, **{f"the keyword {name}": value for name, value in kwargs.items()}}
+        return cls(pickling.dump_code((factory, kwargs), **roots), context, (factory, kwargs))
+
+    @classmethod
+    def of_wrappers(cls, wrappers: Sequence[Any], context: Context) -> Code:
+        from simd_client.wire import pickling
+
+        return cls(pickling.dump_code(list(wrappers), wrappers=list(wrappers)), context, list(wrappers))
+
+    @property
+    def text(self) -> str:
+        return base64.b64encode(self.pickled).decode()
+
+    def __repr__(self) -> str:
+        return NAME
+
+    def __deepcopy__(self, memo: object) -> Code:
+        return self
+
+    def __reduce__(self) -> Any:
+        return Code, (self.pickled, self.context)

@@ -1,0 +1,134 @@
+"""cloudpickle, with one class staying one class on both ends, and errors that name the culprit."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import io
+import pickle
+import sys
+import types
+import weakref
+from collections.abc import Iterator
+from typing import Any, Callable
+
+import cloudpickle
+from cloudpickle import cloudpickle as internals
+
+_PROTOCOL = 5
+_DEEPEST = 50
+_OF_EVERY_CLASS = ("__dict__", "__weakref__", "_abc_impl")
+_BY_ID, _BY_CLASS = internals._DYNAMIC_CLASS_TRACKER_BY_ID, internals._DYNAMIC_CLASS_TRACKER_BY_CLASS
+_references: weakref.WeakKeyDictionary[type, tuple[str, str, str, bytes | None]] = weakref.WeakKeyDictionary()
+_loaded: dict[str, type] = {}
+"""cloudpickle holds classes only weakly."""
+
+in_worker = False
+class_sources: weakref.WeakSet[Callable[[], object]] = weakref.WeakSet()
+"""Each loads the classes of a callable that another program pickled."""
+
+
+def dump_code(code: Any, **roots: Any) -> bytes:
+    """`roots` are its parts, by the names that an error is to give them."""
+    try:
+        return bytes(cloudpickle.dumps(code, _PROTOCOL))
+    except Exception as error:
+        path, culprit = _culprit(roots)
+        kind = type(culprit)
+        raise TypeError(
+            f"{path} is a {kind.__module__}.{kind.__qualname__}, which cannot be pickled ({error}). "
+            "Create it inside the callable, which runs in the worker."
+        ) from None
+
+
+def dump_value(value: Any) -> bytes:
+    file = io.BytesIO()
+    _ValuePickler(file, _PROTOCOL).dump(value)
+    return file.getvalue()
+
+
+class _ValuePickler(cloudpickle.CloudPickler):  # type: ignore[misc]
+    """Loading a class that cloudpickle sent by value would overwrite the methods of the class that is there."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, type) or not _goes_by_value(value):
+            return super().reducer_override(value)
+        if value not in _references:
+            _references[value] = _reference(value)
+        return _find_class, _references[value]
+
+
+def _goes_by_value(code: Any) -> bool:
+    return code.__module__ != "builtins" and not internals._should_pickle_by_reference(code)
+
+
+def _reference(kind: type) -> tuple[str, str, str, bytes | None]:
+    module, name = kind.__module__, kind.__qualname__
+    if in_worker and kind in _BY_CLASS and not _BY_CLASS[kind].startswith("worker"):
+        return _BY_CLASS[kind], module, name, None  # It came from the trainer.
+    if in_worker:  # A replay must give the same bytes, so the id is not left to chance.
+        digest = hashlib.sha256(repr((module, name, list(vars(kind)))).encode()).hexdigest()
+        _BY_CLASS[kind] = f"worker{digest[:26]}"
+        _BY_ID.setdefault(_BY_CLASS[kind], kind)
+    body = bytes(cloudpickle.dumps(kind, _PROTOCOL))
+    return _BY_CLASS[kind], module, name, body
+
+
+def _find_class(tracking_id: str, module: str, name: str, body: bytes | None) -> Any:
+    found = _BY_ID.get(tracking_id)
+    # After a checkpoint was loaded, a script's classes have new ids, and their old names.
+    if found is None and in_worker and module == "__main__" and "<locals>" not in name:
+        found = next((kind for kind in _BY_ID.values() if (kind.__module__, kind.__qualname__) == (module, name)), None)
+    if found is None and body is not None:
+        found = _loaded[tracking_id] = pickle.loads(body)
+    if found is None:
+        found = functools.reduce(
+            lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module)
+        )
+    if found is None:
+        for load in list(class_sources):
+            load()
+        found = _BY_ID[tracking_id]
+    return found
+
+
+def _culprit(roots: dict[str, Any]) -> tuple[str, Any]:
+    """The innermost object that cannot be pickled, and the way to it."""
+    seen: set[int] = set()
+    path, culprit = next(iter(roots.items()))
+    parts: Iterator[tuple[str, Any]] = iter(roots.items())
+    while len(seen) < _DEEPEST and (found := next((p for p in parts if id(p[1]) not in seen and _fails(p[1])), None)):
+        path, culprit = found
+        seen.add(id(culprit))
+        parts = _parts(path, culprit)
+    return path, culprit
+
+
+def _fails(value: Any) -> bool:
+    try:
+        cloudpickle.dumps(value, _PROTOCOL)
+    except Exception:
+        return True
+    return False
+
+
+def _parts(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, types.FunctionType):
+        state = internals._function_getstate(value)[1]
+        cells = zip(value.__code__.co_freevars, value.__closure__ or ())
+        held = {**state["__globals__"], **{name: internals._get_cell_contents(cell) for name, cell in cells}}
+        names = value.__code__.co_varnames[: value.__code__.co_argcount]
+        held.update(zip(reversed(names), reversed(value.__defaults__ or ())), **value.__kwdefaults__ or {})
+        yield from ((f"in {value.__qualname__}, the variable {name}", item) for name, item in held.items())
+    elif isinstance(value, functools.partial):
+        yield from ((f"{path}.{name}", getattr(value, name)) for name in ("func", "args", "keywords"))
+    elif isinstance(value, types.MethodType):
+        yield from ((f"{path}.{name}", getattr(value, name)) for name in ("__self__", "__func__"))
+    elif isinstance(value, (dict, list, tuple)):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        yield from ((f"{path}[{key!r}]", item) for key, item in items)
+    else:
+        own = getattr(value, "__dict__", {})
+        yield from ((f"{path}.{name}", item) for name, item in own.items() if name not in _OF_EVERY_CLASS)
+        kinds = value.__bases__ if isinstance(value, type) else (type(value),)
+        yield from ((kind.__qualname__, kind) for kind in kinds)

@@ -1,0 +1,27 @@
+"""The callables in a spawn request. To the daemon they are text that it passes on, and never loads or shows."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from simd.config.types import Section
+
+_VariableName = Annotated[str, Field(pattern=r"^[^=\x00]+$")]
+_VariableValue = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+
+
+class Variant(Section):
+    """What one instance has of its own."""
+
+    kwargs: dict[str, Any] = {}
+    packed_kwargs: dict[str, str] = {}
+    factory: Annotated[int, Field(ge=0)] = Field(0, description="Its index in `code.factories`.")
+
+
+class TrainerCode(Section):
+    python: str = Field(max_length=20, description="The version that pickled it, such as 3.11.")
+    context: str = Field(description="The trainer's sys.path, folder and Gymnasium specs, as a base64 Value.")
+    factories: Annotated[list[str], Field(fail_fast=True)] = Field([], description="Pickles, in base64.")
+    wrappers: str | None = Field(None, description="A pickled list, in base64.")
+    variables: dict[_VariableName, _VariableValue] = {}
+    whole: bool = Field(False, description="The client trusts the daemon, so results may hold pickles.")

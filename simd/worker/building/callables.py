@@ -1,0 +1,89 @@
+"""Loads a trainer's callables, in surroundings like those of a subprocess of the trainer."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import os
+import pickle
+import socket
+import sys
+import warnings
+from typing import Any
+
+from simd.worker.building.compat import gym
+from simd.worker.faults import Unbuildable
+from simd_client.wire import objects
+from simd_client.wire.packing import unpack
+
+_NAMING = ("id", "namespace", "name", "version", "__class__", "__dict__")
+
+
+class TrainersCode:
+    def __init__(self, spec: dict[str, Any]) -> None:
+        code, own = spec["code"], "{}.{}".format(*sys.version_info)
+        if code["python"] != own:
+            raise Unbuildable(
+                f"the callable comes from Python {code['python']}, and {sys.executable} on {socket.gethostname()} "
+                f"is Python {own}. Pickled code runs only in the version that made it: use a daemon with that "
+                "version, or put the factory or wrapper in the daemon's config."
+            )
+        try:
+            from simd_client.wire import pickling
+        except ModuleNotFoundError:
+            raise Unbuildable(
+                f"a callable needs cloudpickle. Run: {sys.executable} -m pip install cloudpickle"
+            ) from None
+        pickling.in_worker = True
+        self._context, self._wrappers = unpack(code["context"]), code["wrappers"]
+        self._extend_path(spec["path"], is_named=not spec["factories"])
+        if spec["factories"]:
+            with contextlib.suppress(OSError):  # Another host may lack it.
+                os.chdir(self._context["cwd"])
+            objects.current.permission = objects.Permission(dump=code["whole"], load=True)
+
+    def _extend_path(self, configured: list[str], is_named: bool) -> None:
+        """What is installed for the worker comes before what is for the trainer, since some of it is loaded."""
+        folders = [folder for folder in self._context["path"] if os.path.exists(folder)]
+        own = [folder for folder in folders if "-packages" not in folder]
+        if is_named:  # The config says which code it runs.
+            sys.path += [folder for folder in own if folder not in sys.path]
+        else:
+            sys.path[:] = dict.fromkeys([sys.path[0], *configured, *own, *sys.path, *folders])
+
+    def load(self, text: str) -> Any:
+        try:
+            return pickle.loads(base64.b64decode(text))
+        except ModuleNotFoundError as error:
+            raise Unbuildable(
+                f"the callable needs the module {error.name}, which {sys.executable} on {socket.gethostname()} "
+                "lacks. Install it there, or have it travel along: "
+                f"cloudpickle.register_pickle_by_value({error.name})"
+            ) from error
+
+    def wrap(self, env: Any) -> Any:
+        for index, wrapper in enumerate(self.load(self._wrappers) if self._wrappers else ()):
+            env = wrapper(env)
+            if not hasattr(env, "step"):
+                raise Unbuildable(f"wrappers[{index}] returned a {type(env).__name__}, which is no env")
+        return env
+
+    def register_specs(self) -> None:
+        if gym.__name__ != "gymnasium":
+            return
+        # A package that is imported later registers its ids again.
+        warnings.filterwarnings("ignore", ".*Overriding environment")
+
+        class LateSpec(gym.envs.registration.EnvSpec):
+            """Loaded when it is first used, since that may import a simulator."""
+
+            def __getattribute__(self, name: str) -> Any:
+                if name not in _NAMING:
+                    vars(self).update(pickle.loads(vars(self)["pickled"]))
+                    del vars(self)["pickled"]
+                    self.__class__ = gym.envs.registration.EnvSpec  # type: ignore[assignment]
+                return object.__getattribute__(self, name)
+
+        for env_id, pickled in self._context["specs"]:
+            spec = gym.registry[env_id] = gym.envs.registration.EnvSpec(env_id)
+            vars(spec)["pickled"], spec.__class__ = pickled, LateSpec
