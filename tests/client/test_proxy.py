@@ -119,7 +119,7 @@ def test_gymnasiums_own_errors_keep_their_type(daemon, transport):
 
 
 def test_what_cannot_be_sent_is_refused_and_harms_nothing(daemon, transport):
-    with pytest.raises(TypeError, match=r"'policy'.*pickles nothing"):
+    with pytest.raises(TypeError, match=r"'policy'.*only plain data"):
         daemon.make("counter", policy=lambda: 0)
     with daemon.make("counter", transport=transport) as env:
         env.reset()
