@@ -132,10 +132,10 @@ class Calls:
         return list(_serialize(held, instances, min(self._limit, MESSAGE_BYTES)))
 
     def _take(self, instance: str, block: Block) -> None:
-        record, queue = self._queues[instance]
-        call, result = queue[0], pb.Value(layout=block.layout, data=bytes(block.data))
         if block.code == ops.NOTICE:
             return
+        record, queue = self._queues[instance]
+        call, result = queue[0], pb.Value(layout=block.layout, data=bytes(block.data))
         if block.code != ops.STEPPED:
             self._table = []
         if block.code == ops.STATE:

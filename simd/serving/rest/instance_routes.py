@@ -123,8 +123,7 @@ async def list_instances(context: Context, all: bool = False, history: bool = Fa
 @router.get("/instances/{id}", responses=_BY_ID)
 async def get_instance(id: str, context: Context, history: bool = False) -> models.InstanceInfo:
     """Here and below, a unique prefix of the id will do."""
-    instance = context.manager.find(id)
-    return context.show(instance, history).model_copy(update={"code": instance.group.code})
+    return context.show(context.manager.find(id), history)
 
 
 @router.delete("/instances/{id}", responses=_BY_ID)

@@ -71,7 +71,6 @@ def instance_info(
         leased=blueprint.request.lease,
         trainer=blueprint.trainer,
         created=group.created,
-        code=None,
         age_seconds=round((ending.time if ending and group.state in ENDED else time.time()) - group.created, 1),
         ram_bytes=share(usage.ram),
         process_ram_bytes=usage.ram,
@@ -91,6 +90,7 @@ def instance_info(
         last_exit=_exit_info(ending) if ending else None,
         last_fault=_exit_info(fault) if (fault := group.chronicle.last_fault) else None,
         exits=list(map(_exit_info, group.chronicle.exits)) if exits else None,
+        code=group.code if exits else None,
         history=[
             models.HistoryPoint(
                 **{**{name: share(value) for name, value in point._asdict().items()}, "time": point.time}
