@@ -97,6 +97,8 @@ class Folders:
         """simd's two packages and nothing else, for workers in other virtualenvs."""
         self.group_access = group_access
         self._scratch = self.state / "scratch"
+        self.unremoved: set[Scratch] = set()
+        """Removing takes descriptors, which a start that failed may have run out of."""
         self._spare_prefix = f"simd-{hashlib.sha256(bytes(state)).hexdigest()[:8]}-"
 
     @contextlib.contextmanager
@@ -144,6 +146,11 @@ class Folders:
     def new_scratch(self) -> Scratch:
         name = secrets.token_hex(4)
         return Scratch(self._scratch / name, _MEMORY / f"{self._spare_prefix}{name}")
+
+    def discard(self, *scratches: Scratch) -> None:
+        for scratch in scratches:
+            scratch.remove()
+            (self.unremoved.add if scratch.path.exists() else self.unremoved.discard)(scratch)
 
     def load_token(self) -> tuple[str, Path]:
         """The daemon's own token, made on first use, and the file in which its clients find it."""

@@ -18,6 +18,7 @@ import psutil
 from simd.host import children, lending
 from simd.host.control_socket import socket_pair
 from simd.host.logs import Log, OutputPipe
+from simd_client.wire import control
 
 _KEEPER_PATIENCE_SECONDS = 2.0
 
@@ -57,18 +58,28 @@ def _signal_name(number: int) -> str:
         return f"signal {number}"
 
 
+def open_lines(log: Log, label: str = "") -> tuple[OutputPipe, socket.socket, socket.socket]:
+    """A new process's output, and both ends of a socket to it: all of them, or none."""
+    ours, theirs = socket_pair()
+    try:
+        return OutputPipe(log, label), ours, theirs
+    except OSError:
+        ours.close()
+        theirs.close()
+        raise
+
+
 class Process:
     def __init__(self, command: Command, log: Log, cgroup: Path | None = None) -> None:
         self.command = command
         self.pid: int | None = None
         self.keeper_pid = 0
         self.keeper: psutil.Process | None = None
-        self.output = OutputPipe(log, command.name)
+        self.output, self._socket, self._keeper_socket = open_lines(log, command.name)
         self._loop = asyncio.get_running_loop()
         self.started: asyncio.Future[bool] = self._loop.create_future()
         self.exited: asyncio.Future[ExitStatus] = self._loop.create_future()
         self._keeper_ended: asyncio.Future[bool] = self._loop.create_future()
-        self._socket, self._keeper_socket = socket_pair()
         self._socket.setblocking(False)
         self._loop.add_reader(self._socket, self._hear_keeper)
         self._popen: Any = None
@@ -96,7 +107,12 @@ class Process:
 
     def fork_from(self, send: Callable[[dict[str, Any], list[int]], None], *control_fd: int) -> None:
         """Has a template, which `send` reaches, fork the keeper."""
-        fds = [os.dup(fd) for fd in (self._keeper_socket.fileno(), self.output.write_fd, *control_fd)]
+        fds: list[int] = []
+        try:
+            fds.extend(map(os.dup, (self._keeper_socket.fileno(), self.output.write_fd, *control_fd)))
+        except OSError:
+            control.close_all(fds)
+            raise
         send({**self._settings, "environ": dict(self.command.environ)}, fds)
         self._hand_over()
 
@@ -114,7 +130,7 @@ class Process:
         if word == "started":
             self.keeper_pid, self.pid = map(int, numbers)
             children.account_for(self.keeper_pid)
-            with contextlib.suppress(psutil.Error):
+            with contextlib.suppress(psutil.Error, OSError):
                 self.keeper = psutil.Process(self.keeper_pid)
             self.started.set_result(True)
         elif word == "exited":
@@ -170,14 +186,15 @@ class Process:
         await asyncio.wait([self._keeper_ended], timeout=_KEEPER_PATIENCE_SECONDS)
         tidy = self._keeper_ended.done() and self._keeper_ended.result()
         if not tidy and (stuck := self.keeper or self._popen):
-            with contextlib.suppress(psutil.Error):
+            with contextlib.suppress(psutil.Error, OSError):
                 stuck.kill()
             await asyncio.wait([self._keeper_ended], timeout=_KEEPER_PATIENCE_SECONDS)
         if self._popen or self.pid:
             await children.reap(self._popen.pid if self._popen else self.keeper_pid, self._popen)
         if not tidy and self.keeper:
             await asyncio.sleep(0.02)  # Its sockets close just before its children are handed on.
-            await children.end_strays(born_after=self.keeper.create_time())
+            with contextlib.suppress(OSError):  # No descriptor is left to look with.
+                await children.end_strays(born_after=self.keeper.create_time())
         self._loop.remove_reader(self._socket)
         self._socket.close()
         self.output.close()

@@ -1,14 +1,15 @@
 """The daemon's side of templates (simd/worker/bootstrap/template.py): one per interpreter and environment."""
 
 import asyncio
+import contextlib
 import logging
-import os
 import time
 from collections.abc import Mapping, Sequence
 
 from simd.host import children, stamps
-from simd.host.control_socket import ControlSocket, socket_pair
-from simd.host.logs import Log, OutputPipe
+from simd.host.control_socket import ControlSocket
+from simd.host.logs import Log
+from simd.host.process import open_lines
 from simd_client.wire.control import Message
 
 logger = logging.getLogger(__name__)
@@ -22,11 +23,12 @@ class Template:
     def __init__(self, argv: Sequence[str], environ: Mapping[str, str]) -> None:
         self._loop = asyncio.get_running_loop()
         self._usable: asyncio.Future[bool] = self._loop.create_future()
-        self._output = OutputPipe(Log())
         self._began_ns = time.time_ns()
         self.loaded: stamps.Stamps = {}
-        ours, theirs = socket_pair()
-        with theirs:
+        self._output, ours, theirs = open_lines(Log())
+        with theirs, open(self._output.write_fd, "wb"), contextlib.ExitStack() as unless_started:
+            unless_started.callback(self._output.close)
+            unless_started.enter_context(ours)
             self._child = children.spawn(
                 [*argv, str(theirs.fileno())],
                 env=environ,
@@ -36,7 +38,7 @@ class Template:
                 stderr=self._output.write_fd,
                 start_new_session=True,
             )
-        os.close(self._output.write_fd)
+            unless_started.pop_all()
         self.pid = self._child.pid
         self.control_socket = ControlSocket(ours, self._on_ready, self._on_close)
         self.ended: asyncio.Task[None] | None = None

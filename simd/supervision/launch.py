@@ -342,4 +342,4 @@ class Launch:
             logger.exception("cleaning up after instance %s failed", self._ids[0])
         if self._cgroup:
             await asyncio.to_thread(self._cgroup.remove)
-        await asyncio.to_thread(self._scratch.remove)
+        await asyncio.to_thread(self._services.folders.discard, self._scratch)

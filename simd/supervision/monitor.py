@@ -33,13 +33,17 @@ async def monitor(manager: Manager) -> None:
     while True:
         try:
             await _round(manager)
-        except Exception:  # Such as running out of descriptors; the next round may do better.
+        except OSError as error:  # Such as running out of descriptors; the next round may do better.
+            logger.warning("measuring failed: %s", error)
+        except Exception:
             logger.exception("measuring failed")
         await asyncio.sleep(ROUND_SECONDS)
 
 
 async def _round(manager: Manager) -> None:
     manager.services.templates.retire_idle()
+    if unremoved := manager.services.folders.unremoved:
+        await asyncio.to_thread(manager.services.folders.discard, *unremoved)
     running = await manager.measure(list(manager.groups))
     # An estimate is not grounds for a kill.
     suspects = [group for group in running if _breach(group)]

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -218,3 +219,18 @@ holder.start()
 holder.join()
 """)
     wait_until(lambda: not daemon.admin.instances())
+
+
+def test_a_start_that_runs_out_of_descriptors_at_any_point_leaves_nothing(start_daemon):
+    daemon = start_daemon({"envs": CONFIG["envs"]})
+    daemon.make(ENV).close()
+    process, hard = psutil.Process(daemon.pid), resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    held, processes = min(process.num_fds() for _ in range(50)), daemon.processes()
+    for spare in (2, 5, 6, 7, 9, 12, 15, 18, 20, 23):
+        process.rlimit(resource.RLIMIT_NOFILE, (held + spare, hard))
+        with pytest.raises(simd_client.SpawnFailed, match="Too many open files"):
+            daemon.make_vec("by-exec" if spare % 5 == 0 else ENV, 20, memory="50MB")
+        process.rlimit(resource.RLIMIT_NOFILE, (hard, hard))
+        wait_until(lambda: process.num_fds() <= held and not list(daemon.state_dir.glob("scratch/*")))
+    assert len(daemon.processes()) <= len(processes)
+    daemon.make_vec(ENV, 2).close()

@@ -301,7 +301,7 @@ def test_after_the_daemon_restarts_a_reset_spawns_anew(start_daemon, transport, 
 
 @pytest.mark.slow
 def test_a_frozen_daemon_hangs_neither_a_step_nor_close(start_daemon, transport):
-    daemon = start_daemon()
+    daemon = start_daemon({"server": {"lease_timeout": 2}})
     env = daemon.make(ENV, transport=transport, step_timeout=1)
     env.reset()
     os.kill(daemon.pid, signal.SIGSTOP)

@@ -66,12 +66,6 @@ class Host:
         with Connection(self.address, self.ca_file) as connection:
             return connection.request("GET", "/healthz")
 
-    def confirm(self) -> None:
-        """Checks that the daemon is still the one that `daemon` describes."""
-        answer = self.health()
-        if not isinstance(answer, dict) or answer.get("id") != self.daemon["id"]:
-            raise DaemonUnavailable(f"the daemon at {self.address} has restarted")
-
     def grpc_targets(self) -> list[str]:
         """Where the gateway may be. A tunnel that moved the REST port has likely moved this one as far."""
         if self._grpc_address:

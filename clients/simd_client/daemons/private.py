@@ -20,7 +20,8 @@ from simd_client.errors import DaemonUnavailable
 ADDRESS_FILE = "address"
 """In its folder, once it is ready."""
 
-_START_SECONDS, _STOP_SECONDS = 120.0, 15.0
+_START_SECONDS = 120.0
+_STOP_SECONDS = 75.0  # An env that was left open has a minute for its close().
 
 
 class OwnedDaemon:

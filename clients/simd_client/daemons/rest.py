@@ -32,7 +32,7 @@ _open: weakref.WeakSet[Connection] = weakref.WeakSet()
 
 class Connection:
     def __init__(self, address: Address, ca_file: str | None, timeout: float = TIMEOUT_SECONDS) -> None:
-        self.address = address
+        self.address, self._timeout = address, timeout
         self.token: str | None = None
         try:
             if address.tls:
@@ -97,7 +97,7 @@ class Connection:
     ) -> http.client.HTTPResponse:
         response = http.client.HTTPResponse(*args, **kwargs)
         try:
-            while while_waiting and not self._answer_arrives(response, TIMEOUT_SECONDS / 2):
+            while while_waiting and not self._answer_arrives(response, self._timeout / 2):
                 while_waiting()
         except BaseException:
             response.close()  # It would keep the socket open, and so the spawn going.
