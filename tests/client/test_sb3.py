@@ -70,8 +70,17 @@ def test_a_crash_is_a_truncated_episode_and_hers_reward_still_works(daemon, tran
 
 
 @pytest.fixture
-def run_example(tmp_path, monkeypatch, capsys):
-    """In this process, which has imported torch already. Its threads would only fight the other tests for cores."""
+def one_thread():
+    """More would only fight the other tests for cores."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def run_example(tmp_path, monkeypatch, capsys, one_thread):
+    """In this process, which has imported torch already."""
 
     def run(script, *args):
         monkeypatch.setattr(sys, "argv", [script, *map(str, args)])
@@ -79,10 +88,7 @@ def run_example(tmp_path, monkeypatch, capsys):
         return capsys.readouterr().out
 
     monkeypatch.chdir(tmp_path)
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield run
-    torch.set_num_threads(threads)
+    return run
 
 
 @pytest.mark.slow
@@ -100,7 +106,12 @@ def test_the_first_ready_example_collects(run_example):
     assert "400 transitions" in run_example("first_ready.py", "--steps=400")
 
 
-def test_a_killed_run_resumes_from_its_checkpoint_with_the_same_transitions(run_example, tmp_path):
+def test_a_killed_run_resumes_from_its_checkpoint_with_the_same_transitions(daemon, tmp_path, capsys, one_thread):
+    def run(name):
+        train = runpy.run_path(str(ROOT / "examples/sb3_resume.py"))["train"]
+        train(tmp_path / name, 128 * (len(before) + 3), daemon.address)
+        return capsys.readouterr().out.splitlines()
+
     command = [sys.executable, ROOT / "examples/sb3_resume.py", tmp_path / "killed.pt"]
     environ = {**os.environ, "OMP_NUM_THREADS": "1"}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environ) as trainer:
@@ -109,7 +120,6 @@ def test_a_killed_run_resumes_from_its_checkpoint_with_the_same_transitions(run_
         finally:
             trainer.kill()
         before += trainer.stdout.read().splitlines()
-    steps = f"--steps={128 * (len(before) + 3)}"
-    after, unbroken = (run_example("sb3_resume.py", name, steps).splitlines() for name in ("killed.pt", "unbroken.pt"))
+    after, unbroken = run("killed.pt"), run("unbroken.pt")
     assert len(after) in (2, 3)  # The kill may have come between a checkpoint and its line.
     assert before == unbroken[: len(before)] and after == unbroken[-len(after) :]
