@@ -6,7 +6,7 @@ TORCH ?= torch==2.13.0
 export UV_COMPILE_BYTECODE := 1
 GENERATE = .venvs/protoc/bin/python -m grpc_tools.protoc -Isimd_client/wire=proto proto/simd.proto
 
-.PHONY: demo test lint proto bench setup packages
+.PHONY: demo test lint proto bench fuzz setup packages
 
 demo: .venv/installed
 	scripts/install-packages demo
@@ -32,6 +32,10 @@ bench: .venv/dev-installed
 	scripts/install-packages demo
 	$(UV) pip install --quiet --python $(BIN)/python --group bench
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+fuzz: .venv/dev-installed
+	$(UV) pip install --quiet --python $(BIN)/python --group fuzz
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 # Tests start hundreds of processes, and with PYTHONDONTWRITEBYTECODE each would compile simd anew.
 setup: .venv/dev-installed packages .venvs/installed

@@ -7,6 +7,7 @@ import os
 import struct
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from numbers import Integral
 from typing import Any
 
 from simd_client.core.env_state import EnvState
@@ -15,13 +16,14 @@ from simd_client.errors import ReplayFailed
 from simd_client.recipe import Recipe
 from simd_client.wire import ops
 from simd_client.wire.columns import Block
-from simd_client.wire.decoding import Malformed, decode
+from simd_client.wire.decoding import Malformed, decode, plan_for
 from simd_client.wire.encoding import encode
 
 FORMAT_VERSION = 1
 _MAGIC = b"simd journal\n"
 _HEADER = struct.Struct(f"<{len(_MAGIC)}sHIQI")  # The version, the layout's size, the body's size and its CRC-32.
 _ENTRY = struct.Struct("<BBIIII")
+_VIEW_FIELDS = {"env": {"kind"}, "vector": {"autoreset_mode"}, "sb3": {"returns", "lengths", "reset_infos"}}
 
 
 @dataclasses.dataclass
@@ -56,6 +58,8 @@ class Saved:
             return list(_unpack_entries(self.journals[index]))
         except struct.error:
             raise ReplayFailed("the saved data is damaged: a journal is cut short") from None
+        except Malformed as error:
+            raise ReplayFailed(f"the saved data is damaged: {error}") from None
 
     def to_bytes(self) -> bytes:
         layout, data = encode(vars(self))
@@ -80,9 +84,29 @@ class Saved:
             if len(body) > size or zlib.crc32(body) != checksum:
                 raise Malformed("its checksum does not match")
             plain = zlib.decompress(body)
-            return cls(**decode(plain[:layout_size], plain[layout_size:]))
-        except (zlib.error, Malformed, TypeError) as error:
+            saved = cls(**decode(plain[:layout_size], plain[layout_size:]))
+            if not saved._is_well_formed():
+                raise Malformed("its fields are not those of a saved env")
+            return saved
+        except (zlib.error, ValueError, TypeError) as error:
             raise ReplayFailed(f"the saved data is damaged: {error}") from None
+
+    def _is_well_formed(self) -> bool:
+        if list(map(type, vars(self).values())) != [str, dict, bool, list, list, dict]:
+            return False
+        kind = self.view.get("kind")
+        return (
+            type(self.keywords.get("kwargs")) is dict
+            and type(kind) is str
+            and kind in _VIEW_FIELDS
+            and self.view.keys() >= _VIEW_FIELDS[kind]
+            and len(self.journals) == len(self.states) > 0
+            and all(type(journal) is bytes for journal in self.journals)
+            and all(
+                isinstance(seed, (Integral, type(None))) and isinstance(reseeds, Integral)
+                for _, seed, reseeds in self.states
+            )
+        )
 
 
 def crash_report(recipe: Recipe, env: EnvState, fatal: Sequence[Block]) -> bytes:
@@ -112,4 +136,6 @@ def _unpack_entries(raw: bytes) -> Iterator[Entry]:
             "{}s{}s{}s{}s".format(*sizes), raw, position + _ENTRY.size
         )
         position += _ENTRY.size + sum(sizes)
+        plan_for(layout).check(data)
+        plan_for(result_layout)
         yield Entry(op, layout, data, status, result_layout, digest)

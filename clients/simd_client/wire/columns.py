@@ -46,7 +46,10 @@ class Block:
         if count == 1:
             return (decode(self.layout, self.data),)
         plan = plan_for(self.layout)
-        return plan.check(self.data, count).rows(self.data, count, plan.size)
+        try:
+            return plan.check(self.data, count).rows(self.data, count, plan.size)
+        except (ValueError, OverflowError, SystemError) as error:  # Bad text, or a shape that NumPy refuses.
+            raise Malformed(f"the rows do not fit their layout: {error}") from error.__cause__
 
     def data_of(self, row: int) -> Buffer:
         size = len(self.data) // len(self.rows)

@@ -27,6 +27,7 @@ _NUMBERS = {
     Layout.FLOAT: (struct.Struct("<d"), np.dtype("<f8")),
 }
 _unpack_float = _NUMBERS[Layout.FLOAT][0].unpack_from
+_MOST_DOUBLINGS = 6
 
 
 class Malformed(ValueError):
@@ -198,6 +199,11 @@ class Record(Node):
             raise Malformed(f"cannot build a {self.name} here: {error}") from error
 
 
+def _doublings(records: tuple[str, ...]) -> int:
+    """Each of these spaces may keep a batched copy of all that it holds."""
+    return records.count("Sequence") + records.count("Graph")
+
+
 class Plan:
     """How to read any data that has one layout."""
 
@@ -211,7 +217,7 @@ class Plan:
         self.size = 0
         self.placeholders: set[str] = set()
         self._nodes = self._filled_bytes = 0
-        self.root = self._node(message, 1, ranges=True)
+        self.root = self._node(message, 1, ())
 
     def check(self, data: Buffer, count: int = 1) -> Node:
         if len(data) != self.size * count:
@@ -222,7 +228,8 @@ class Plan:
         self.size += size
         return self.size - size
 
-    def _node(self, layout: Layout, depth: int, ranges: bool) -> Node:
+    def _node(self, layout: Layout, depth: int, within: tuple[str, ...]) -> Node:
+        """`within` names the records around it, less plain containers. Their builders may expand what they get."""
         self._nodes += 1
         if depth > MAX_DEPTH or self._nodes > MAX_NODES:
             raise Malformed(f"the layout is over the limit of {MAX_DEPTH} levels or {MAX_NODES} items")
@@ -234,15 +241,17 @@ class Plan:
         if kind in (Layout.TEXT, Layout.BYTES):
             return Blob(slice(self._take(layout.size), self.size), kind == Layout.TEXT)
         if kind in (Layout.ARRAY, Layout.SCALAR, Layout.FILLED):
-            return self._array(layout)
+            return self._array(layout, within)
         if kind == Layout.OPAQUE:
             self.placeholders.add(layout.name)
             return Constant(Placeholder(layout.name))
         if kind == Layout.RECORD:
-            if layout.name not in BUILDERS or (layout.name == "range" and not ranges):
+            if layout.name not in BUILDERS or (layout.name == "range" and within):
                 raise Malformed(f"unexpected record {layout.name[:80]!r}")
-            ranges = ranges and layout.name in MAY_HOLD_RANGES
-        items = [self._node(item, depth + 1, ranges) for item in layout.items]
+            within += () if layout.name in MAY_HOLD_RANGES else (layout.name,)
+            if _doublings(within) > _MOST_DOUBLINGS:
+                raise Malformed(f"Sequence and Graph spaces are nested more than {_MOST_DOUBLINGS} deep")
+        items = [self._node(item, depth + 1, within) for item in layout.items]
         if kind == Layout.RECORD:
             return Record(layout.name, items, layout.keys[0] if layout.keys and layout.name in SPACE_BUILDERS else "")
         if kind in (Layout.LIST, Layout.TUPLE):
@@ -251,7 +260,7 @@ class Plan:
             return Dict(dict(zip(layout.keys, items)))
         raise Malformed(f"a node of kind {kind} is unknown, or its keys do not match its items")
 
-    def _array(self, layout: Layout) -> Node:
+    def _array(self, layout: Layout, within: tuple[str, ...]) -> Node:
         try:
             if not _DTYPE.fullmatch(layout.dtype):
                 raise TypeError
@@ -262,11 +271,13 @@ class Plan:
             raise Malformed("an array has more than 32 dimensions")
         shape = tuple(layout.shape)
         size = math.prod(shape) * dtype.itemsize
+        if within and within[-1] != "Box" and (layout.kind == Layout.FILLED or (not size and sum(shape) > 2**14)):
+            raise Malformed(f"a {within[-1]} cannot hold a long array that takes no bytes")
         if layout.kind == Layout.ARRAY:
             return Array(dtype, shape, self._take(size))
         if layout.kind == Layout.SCALAR:
             return (Float64 if layout.dtype == "<f8" else Scalar)(dtype, (), self._take(dtype.itemsize))
-        self._filled_bytes += size
+        self._filled_bytes += size << _doublings(within)
         if self._filled_bytes > MAX_FILLED_BYTES:
             raise Malformed(f"filled arrays are over the limit of {MAX_FILLED_BYTES} bytes")
         return FilledArray(Array(dtype, (), self._take(dtype.itemsize)), shape)

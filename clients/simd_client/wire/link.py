@@ -50,7 +50,10 @@ def _unwrap(memory: Memory, packet: bytes) -> tuple[bytes, Buffer]:
     if len(packet) < _ENVELOPE_BYTES:
         raise ConnectionResetError("the other end of the link is gone")
     index, bulk_size, head_size = _ENVELOPE.unpack_from(packet)
-    region = memory.region(index)
+    try:
+        region = memory.region(index)
+    except IndexError:
+        raise ConnectionResetError("the other end of the link sent something that is not a message") from None
     head = bytes(region[bulk_size : bulk_size + head_size]) if head_size else packet[_ENVELOPE_BYTES:]
     return head, region[:bulk_size]
 
