@@ -16,6 +16,7 @@ CHOICES = {
     "transport": ("auto", "grpc", "local"),
     "on_crash": ("raise", "truncate", "replay", "replay_or_truncate"),
     "wire_compression": ("auto", "lz4", "none"),
+    "env_output": ("auto", "show", "hide"),
 }
 """The client acts on these. The first is the default."""
 

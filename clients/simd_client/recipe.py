@@ -51,6 +51,7 @@ class Recipe:
     observation_mode: Any = "same"
     trust_daemon: bool = False
     send_variables: tuple[str, ...] = ()
+    env_output: str = "auto"
 
     @classmethod
     def from_keywords(cls, env: Any, keywords: dict[str, Any], count: int | None = None) -> Recipe:
@@ -146,6 +147,10 @@ class Recipe:
     @property
     def truncates(self) -> bool:
         return self.on_crash in ("truncate", "replay_or_truncate")
+
+    @property
+    def shows_output(self) -> bool:
+        return self.env_output == "show" or (self.env_output == "auto" and self.is_callable)
 
     def host(self, address: str) -> Host:
         return Host(address, self.sealed_token, self.ca_file, self.grpc_address)

@@ -10,8 +10,8 @@ import typer
 from rich.console import Console
 
 from simd.errors import Refusal, SetupError
-from simd.host.logs import printable
 from simd_client.errors import SimdError
+from simd_client.text import printable
 
 # Names and logs come from envs and other clients, so nothing that is printed is read as markup.
 console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)

@@ -13,7 +13,7 @@ from rich.console import Console
 from simd.cli.common import AddressOption, JsonOption, check_flags, complain, console, print_json
 from simd.cli.instances import KwargsOption, parse_kwargs
 from simd.errors import SetupError
-from simd.host.logs import printable
+from simd_client.text import printable
 from simd_client.units import parse_duration
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from simd.cli.common import JsonOption, console, print_json
 from simd.cli.serve import ConfigOption, load_config
-from simd.host.logs import printable
+from simd_client.text import printable
 
 if TYPE_CHECKING:
     from simd.diagnostics.findings import Finding

@@ -10,7 +10,7 @@ from rich.text import Text
 from simd.cli.common import AddressOption, JsonOption, console, print_json
 from simd.cli.hosts import Hosts, Json
 from simd.cli.tables import trainer_name
-from simd.host.logs import printable
+from simd_client.text import printable
 from simd_client.units import format_size
 
 

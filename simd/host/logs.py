@@ -4,18 +4,12 @@ import asyncio
 import contextlib
 import fcntl
 import os
-import re
+
+from simd_client.text import printable
 
 LOG_BYTES = 256 * 1024
 _PIPE_BYTES = 2**20
 _FLOOD_PAUSE_SECONDS = 0.01
-# Escape sequences and other controls, which could rewrite or reorder what a terminal shows.
-_CONTROLS = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def printable(text: str) -> str:
-    text = text.encode(errors="backslashreplace").decode()
-    return _CONTROLS.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def one_line(text: str) -> str:

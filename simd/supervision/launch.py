@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import signal
 import sys
 import time
@@ -13,7 +14,7 @@ from typing import Any
 from simd.errors import SpawnFailed
 from simd.host.cgroups import Cgroup
 from simd.host.gpu import Gpu, Vram
-from simd.host.logs import Log, printable
+from simd.host.logs import Log
 from simd.host.process import Command, Process
 from simd.host.sampler import Sample
 from simd.launchers import gl
@@ -23,6 +24,7 @@ from simd.supervision.policy import bounds
 from simd.supervision.services import Services
 from simd.supervision.spawn_request import Blueprint
 from simd.supervision.worker_channel import WorkerChannel
+from simd_client.text import printable
 from simd_client.units import format_size
 from simd_client.wire.control import Message
 from simd_client.wire.ops import CLOSE, STEPPING, op_name
@@ -83,6 +85,8 @@ class Launch:
         self.has_replayed = False
         self.code: dict[str, Any] | None = None
         """The versions and files that the worker runs."""
+        self._debugged_until = 0.0
+        """By the loop's clock. Deadlines wait while a person is at the debugger's prompt, and then begin anew."""
         self._close_fault: str | None = None
         self._cgroup: Cgroup | None = None
         self._helpers: list[Process] = []
@@ -116,7 +120,7 @@ class Launch:
 
     def keep_deadline(self, now: int) -> None:
         env = self._blueprint.env
-        if late := self.channel.overdue(now, env.step_timeout, env.reset_timeout):
+        if self._debugged_until < math.inf and (late := self.channel.overdue(now, env.step_timeout, env.reset_timeout)):
             call = self.activity(late.op).removeprefix("in ")
             summary = f"did not finish {call} within its {late.setting} of {late.seconds:g} s, and was killed"
             self.condemn(Reason.TIMEOUT, summary, request=self.channel.board.asked)
@@ -125,7 +129,10 @@ class Launch:
         """Says whether the worker has built its env. If not, there is a verdict."""
         timeout = self._blueprint.env.start_timeout
         launch: asyncio.Future[Any] = asyncio.create_task(self._launch())
-        await asyncio.wait([launch, self.verdict], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        left = timeout
+        while left > 0 and not (launch.done() or self.verdict.done()):
+            await asyncio.wait([launch, self.verdict], timeout=min(left, timeout), return_when=asyncio.FIRST_COMPLETED)
+            left = self._debugged_until and self._debugged_until + timeout - self._loop.time()
         if not launch.done():
             self.condemn(Reason.TIMEOUT, f"was not ready within its start_timeout of {timeout:g} s")
             launch.cancel()
@@ -254,6 +261,8 @@ class Launch:
             self._spawn(self._consider_recycling(message["resets"]))
         elif op == "retiring":
             self.condemn(Reason.RECYCLED, message["cause"])
+        elif op == "debugging":
+            self._debugged_until = math.inf if message["paused"] else self._loop.time()
         elif op == "replayed":
             self.has_replayed = True
             self._on_replay()

@@ -36,6 +36,7 @@ class SpawnRequest(Limits):
     prefer_rgb_array: bool = Field(False, description="Use that render mode if none is set and the env takes one.")
     lease: bool = Field(False, description="End the instances when this request's connection ends.")
     owner: str = Field("", max_length=200, description="A secret that streams must give to use the instances.")
+    terminal: str = Field("", max_length=200, repr=False, description="A secret by which a debugger finds the client.")
     link: int | None = Field(None, description="The link version of simd's own client. Other clients leave it out.")
     envs_per_process: EnvsPerProcess | None = Field(None, description="Only simd's own client can drive several.")
     trainer: TrainerReport | None = Field(None, description="Who is asking. Operators see instances grouped by it.")
@@ -113,6 +114,7 @@ class Blueprint:
             "packed_kwargs": self.request.packed_kwargs,
             "prefer_rgb_array": self.request.prefer_rgb_array and may_render,
             "allowed": allowed if self.restricted else None,
+            "terminal": "" if self.restricted else request.terminal,
             "recycles": bounds.recycles(env),
         }
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import functools
+import json
 import os
 import select
 import signal
@@ -20,6 +22,8 @@ from simd.worker.building.build import build, describe
 from simd.worker.counters import RESETS
 from simd.worker.env_runner import EnvRunner, HostedEnv, end_forked_child
 from simd.worker.provenance import Provenance
+from simd.worker.terminal import Terminal
+from simd_client.errors import MessageTooLarge
 from simd_client.wire import control, link, memory, objects, ops
 from simd_client.wire.columns import REQUEST, unpack_request
 from simd_client.wire.memory import ANSWERED, ASKED, BEGUN, OP, PLACE, STARTED, WILL
@@ -55,14 +59,18 @@ def _work(fd: str) -> NoReturn:
     randomness.reseed()
     code = Provenance()
     pid, envs, switch_gl = os.getpid(), [], gl_contexts.switcher(spec["envs"])
+    cells = memory.map_cells(memory_fd)
+    terminal = Terminal(spec["terminal"], lambda: cells[PLACE], functools.partial(_pause_deadlines, daemon, cells))
+    terminal.take_over_streams()
     try:
         for place in range(spec["envs"]):
+            cells[PLACE] = place
             if switch_gl:
                 switch_gl(place)
             envs.append(build(spec, place))
             if os.getpid() != pid:
                 end_forked_child()
-        worker = Worker(daemon, envs, spec, memory_fd, switch_gl, code)
+        worker = Worker(daemon, envs, spec, memory_fd, switch_gl, code, terminal)
         code.update(envs)
         descriptions = [pack(_describe(env, spec, code), lenient=True) for env in envs]
     except Exception as error:
@@ -77,6 +85,7 @@ def _work(fd: str) -> NoReturn:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.SIG_DFL)
     _yield_to_trainer()
+    terminal.hang_up()
     worker.report()
     control.send(
         daemon,
@@ -84,6 +93,11 @@ def _work(fd: str) -> NoReturn:
     )
     del descriptions
     worker.serve()
+
+
+def _pause_deadlines(daemon: socket.socket, cells: memoryview, paused: bool) -> None:
+    cells[STARTED] = time.monotonic_ns()
+    control.send(daemon, {"op": "debugging", "paused": paused})
 
 
 def _describe(env: Any, spec: control.Message, code: Provenance) -> dict[str, Any]:
@@ -113,7 +127,9 @@ class Worker:
         memory_fd: int,
         switch_gl: gl_contexts.GlSwitch | None,
         code: Provenance,
+        terminal: Terminal,
     ) -> None:
+        self._terminal = terminal
         self._daemon, self._pid, self.switch_gl = daemon, os.getpid(), switch_gl
         self._memory, self._cells = memory.Memory(memory_fd), memory.map_cells(memory_fd)
         self._region = 1
@@ -144,7 +160,7 @@ class Worker:
 
     def _answer_requests(self, client: link.Link) -> None:
         """Until the daemon wants attention."""
-        cells, reply = self._cells, self._reply
+        cells, reply, terminal = self._cells, self._reply, self._terminal
         while not self._deferred and (request := client.receive()[0]):
             number, _, flags, _ = REQUEST.unpack_from(request)
             # A client whose connection was cut asks again, and gets the same answer.
@@ -154,6 +170,8 @@ class Worker:
                     self._note_flags(flags)
                 reply.begin(number, flags)
                 self._runner.run(unpack_request(request), flags)
+                if terminal.has_news:
+                    self._pass_on_output(flags)
                 self._last_reply = link.wrap(self._memory, self._region, reply.head(), reply.bulk_size)
                 if reply.bulk_size:
                     self._region = 3 - self._region
@@ -162,6 +180,13 @@ class Worker:
             cells[ANSWERED] = number
             if flags & ops.LINGER:
                 client.linger()
+
+    def _pass_on_output(self, flags: int) -> None:
+        news = self._terminal.take_news()
+        if news and flags & (ops.SHOW_OUTPUT | ops.REPLAYING) == ops.SHOW_OUTPUT:
+            with contextlib.suppress(MessageTooLarge):
+                self._reply.add(ops.NOTICE, news[0][0], ("output", json.dumps(news)))
+                self._reply.close_blocks()
 
     def _note_flags(self, flags: int) -> None:
         replay = ops.REPLAYING | ops.JOURNALING
@@ -231,6 +256,7 @@ class Worker:
             self._drop_link()
             self._link = link.Link(fds[0], self._memory)
             self._runner.name_rows(message["rows"])
+            self._terminal.rows = message["rows"]
             notices.pending.append(("code", self._code.as_data()))
         elif op == "unlink":
             self._drop_link()

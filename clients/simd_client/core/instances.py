@@ -49,7 +49,7 @@ class Instances:
         self.borrowed = False
         """The instance is an operator's, which this session neither owns nor replaces."""
         self.transport_name: str | None = None
-        self.flags = ops.JOURNALING if recipe.replays else 0
+        self.flags = ops.JOURNALING * recipe.replays | ops.SHOW_OUTPUT * recipe.shows_output
         """For each request."""
         self._owner = secrets.token_hex(16)
         self._placers: dict[str, Placer] = {}
@@ -180,7 +180,7 @@ class Instances:
 
     def transport(self) -> Transport:
         if self._transport is None:
-            self.flags &= ops.JOURNALING
+            self.flags &= ops.JOURNALING | ops.SHOW_OUTPUT
             self._transport = self._connect_locally() or self._connect_by_grpc()
         return self._transport
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import json
 import secrets
 import threading
 import warnings
@@ -17,6 +18,7 @@ from typing import Any, Callable, TypeVar, cast
 import numpy as np
 from gymnasium.error import ClosedEnvironmentError
 
+from simd_client import terminal
 from simd_client.core.calls import Call, Request, remote_error
 from simd_client.core.code_check import CodeCheck
 from simd_client.core.description import Description
@@ -168,8 +170,11 @@ class Session:
         try:
             self._check_open()
             again: list[Request] = []
-            for reply in self.instances.transport().collect():
+            replies = self.instances.transport().collect()
+            for reply in replies:
                 self._take(reply, again)
+            if not replies:
+                terminal.debuggers.attend()
             for request in again:
                 self._dispatch(request)
             self.instances.flush(self._eager)
@@ -286,7 +291,10 @@ class Session:
                 self.recovery.fail(call, env, op, remote_error(serialized, env.instance_id))
 
     def _hear(self, kind: str, news: Any) -> None:
-        if kind != "space":
+        if kind == "output":
+            for row, stream, text in json.loads(news):
+                terminal.show(row, stream, text)
+        elif kind != "space":
             for text in self._code_check.warnings_for(news) if kind == "code" else [news]:
                 self._warn_once(text)
         elif self._watched and (owner := self._watched[0]()) is not None:

@@ -10,13 +10,16 @@ import os
 import selectors
 import socket
 import ssl
+import time
 import weakref
 from typing import Any, Callable
 
 from simd_client import errors
 from simd_client.daemons.address import Address
+from simd_client.terminal import debuggers
 
 TIMEOUT_SECONDS = 10.0
+_TICK_SECONDS = 0.25
 _HTTP2_GREETING = "\0\0"  # The start of its first frame's length.
 _ERRORS: dict[str, type[errors.SimdError]] = {
     "unauthorized": errors.Unauthorized,
@@ -97,8 +100,12 @@ class Connection:
     ) -> http.client.HTTPResponse:
         response = http.client.HTTPResponse(*args, **kwargs)
         try:
-            while while_waiting and not self._answer_arrives(response, self._timeout / 2):
-                while_waiting()
+            checked_at = time.monotonic()
+            while while_waiting and not self._answer_arrives(response, _TICK_SECONDS):
+                debuggers.attend()
+                if time.monotonic() > checked_at + self._timeout / 2:
+                    while_waiting()
+                    checked_at = time.monotonic()
         except BaseException:
             response.close()  # It would keep the socket open, and so the spawn going.
             raise

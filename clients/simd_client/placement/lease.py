@@ -20,11 +20,12 @@ from simd_client.daemons.host import Host
 from simd_client.daemons.rest import Connection
 from simd_client.errors import DaemonUnavailable, SimdError, SimdWarning, SpawnFailed, from_exception
 from simd_client.recipe import Recipe
+from simd_client.terminal import debuggers
 from simd_client.wire import link
 
 _RETRY_SECONDS = 0.2
 _GOODBYE_SECONDS = 0.5
-_UNKNOWN_FIELD = re.compile(r"\b(link|code|each|optional_kwargs): unknown field")
+_UNKNOWN_FIELD = re.compile(r"\b(link|terminal|code|each|optional_kwargs): unknown field")
 
 # A daemon takes a hang-up on these for a cut, so they must be given up in so many words.
 _resumable: weakref.WeakKeyDictionary[Lease, int] = weakref.WeakKeyDictionary()
@@ -54,6 +55,7 @@ class Lease:
             "owner": owner,
             "trainer": trainer.describe(),
             "link": link.VERSION,
+            "terminal": debuggers.invitation(),
         }
         self._connection: Connection | None = None
         self._path = ""

@@ -17,7 +17,7 @@ BEGAN = 18  # A reset's result.
 VALUE = 19  # Any other result.
 RAISED = 20  # A serialized Error.
 STATE = 21  # What the env carries into the reset that follows.
-NOTICE = 22  # News that is no call's result: ("warning", text), ("space", change) or ("code", what it runs).
+NOTICE = 22  # News that is no call's result: a pair of "warning", "output", "space" or "code", and the news.
 
 # A request's flags.
 LINGER = 1  # There is a core for each process, so the worker may watch a moment for the next request.
@@ -26,6 +26,7 @@ REPLAYING = 4  # These calls were made, and counted, before.
 COMPRESS = 8  # Large rows may be compressed, where that pays.
 ALWAYS_COMPRESS = 16
 WATCH_SPACES = 32
+SHOW_OUTPUT = 64
 
 AUTORESETTING = (STEP_AND_RESET, STEP_OR_RESET)
 STEPPING = (STEP, *AUTORESETTING)

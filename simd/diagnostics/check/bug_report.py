@@ -8,9 +8,9 @@ from pathlib import Path
 
 from simd.config.models import EnvConfig
 from simd.diagnostics.findings import Finding
-from simd.host.logs import printable
 from simd.launchers import LAUNCHERS
 from simd_client import __version__
+from simd_client.text import printable
 
 _PACKAGES = ("gymnasium", "mujoco", "numpy")
 

@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable
 
 from simd.errors import SpawnFailed
-from simd.host.logs import Log, printable
+from simd.host.logs import Log
 from simd.host.process import Process
+from simd_client.text import printable
 
 _LONGEST_LINE = 1000
 _MOST_LINES = 10
