@@ -49,7 +49,7 @@ def seconds_to_first_reset(program, folder):
     return seconds
 
 
-def cold_start(rounds):
+def cold_start(bench):
     if listens(DEFAULT_HOST, DEFAULT_PORT):
         print(f"\nNo cold start is measured: something listens on port {DEFAULT_PORT}, so no daemon would start.")
         return
@@ -57,4 +57,7 @@ def cold_start(rounds):
         measures = {name: partial(seconds_to_first_reset, program, folder) for name, program in CONTENDERS.items()}
         for measure in measures.values():
             measure()  # Fills the page cache, and simd's note of which GL backend works.
-        compare("From a cold start to the first reset of 8 x HalfCheetah-v5", "seconds", measures, rounds)
+        compare("From a cold start to the first reset of 8 x HalfCheetah-v5", "seconds", measures, min(bench.rounds, 5))
+
+
+WORKS = (cold_start,)

@@ -1,6 +1,5 @@
 """Envs that isolate one cost each. Their ids are "benchmarks.envs:Name-v0"."""
 
-import os
 import time
 
 import gymnasium
@@ -68,26 +67,6 @@ class Uneven(gymnasium.Env):
         return action, 0.0, False, False, {}
 
 
-class Ledger(gymnasium.Env):
-    """Its observation follows from its actions alone, so that any lost, repeated or shifted step shows."""
-
-    observation_space = spaces.Box(0, np.inf, (2,), np.float64)
-    action_space = spaces.Discrete(1000)
-
-    def __init__(self):
-        self.leaked = []
-
-    def reset(self, *, seed=None, options=None):
-        self.state = np.zeros(2)
-        return self.state, {}
-
-    def step(self, action):
-        self.state = self.state + np.array([1, action])
-        if os.path.exists(os.path.join(os.environ["TMPDIR"], "leak")):
-            self.leaked.append(b"x" * 2_000_000)
-        return self.state, float(action), bool(self.state[0] >= 40), False, {}
-
-
-for env_class in (Cameras, Footage, Uneven, Ledger):
+for env_class in (Cameras, Footage, Uneven):
     gymnasium.register(f"{env_class.__name__}-v0", env_class, disable_env_checker=True)
 gymnasium.register("Chatty-v0", lambda **kwargs: Chatty(**kwargs), disable_env_checker=True, order_enforce=False)

@@ -5,11 +5,12 @@ import subprocess
 import sys
 
 import simd
-from benchmarks import chart, remote, replaying, resources, stepping
+from benchmarks import chart, cold_start, remote, replaying, resources, stepping
 from benchmarks.bench import CONFIG, OPEN_FILES, Bench, limit_open_files
 from benchmarks.measuring import describe_machine
 
-WORKS = {work.__name__: work for module in (stepping, remote, replaying, resources) for work in module.WORKS}
+_MODULES = (stepping, remote, replaying, resources, cold_start)
+WORKS = {work.__name__: work for module in _MODULES for work in module.WORKS}
 
 
 def main():

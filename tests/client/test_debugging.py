@@ -10,6 +10,7 @@ import gymnasium as gym
 import pytest
 
 import simd_client
+from tests.support.waiting import wait_until
 
 CONFIG = {"defaults": {"gl": "none"}}
 
@@ -101,6 +102,7 @@ def test_a_debugger_answers_the_trainer_and_outlasts_the_deadline(daemon, monkey
     assert (envs.step([0, 1])[0] == local.step([0, 1])[0]).all()
     out = capsys.readouterr().out
     assert "env 1 is in the debugger" in out and "(Pdb) 42\n(Pdb) went on\n" in out
+    assert '-> print("went on")' in out or "-> breakpoint()" in out or "-> pdb.set_trace()" in out  # The source.
     envs.close()
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import io
+import marshal
 import pickle
 import sys
 import types
@@ -30,8 +31,10 @@ class_sources: weakref.WeakSet[Callable[[], object]] = weakref.WeakSet()
 
 def dump_code(code: Any, **roots: Any) -> bytes:
     """`roots` are its parts, by the names that an error is to give them."""
+    file = io.BytesIO()
     try:
-        return bytes(cloudpickle.dumps(code, _PROTOCOL))
+        _CodePickler(file, _PROTOCOL).dump(code)
+        return file.getvalue()
     except Exception as error:
         path, culprit = _culprit(roots)
         kind = type(culprit)
@@ -39,6 +42,15 @@ def dump_code(code: Any, **roots: Any) -> bytes:
             f"{path} is a {kind.__module__}.{kind.__qualname__}, which cannot be pickled ({error}). "
             "Create it inside the callable, which runs in the worker."
         ) from None
+
+
+class _CodePickler(cloudpickle.CloudPickler):  # type: ignore[misc]
+    """cloudpickle drops a function's file name, without which tracebacks and pdb show no source."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, types.CodeType):
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
 
 
 def dump_value(value: Any) -> bytes:
