@@ -10,8 +10,10 @@ from gymnasium import spaces
 from simd_client.core.saving import Saved
 from simd_client.wire import ops
 from simd_client.wire.columns import Block, pack_request
+from simd_client.wire.decoding import decode
 from simd_client.wire.encoding import encode
 from simd_client.wire.simd_pb2 import Layout
+from simd_client.wire.space_state import parts_of
 from tests.fuzz import seeds
 from tests.fuzz.targets import TARGETS, is_read, watching
 
@@ -51,6 +53,7 @@ REFUSED = {
     "spaces/the rows of a filled array as members": value(record("Tuple", (FILLED, b"\0"))),
     "spaces/batches of batches": value(stacked(part(spaces.Discrete(2)), 14)),
     "spaces/batches of filled bounds": value(stacked(part(spaces.Box(0, 1, (2**17,), np.uint8)), 6)),
+    "spaces/a batch of a vast MultiBinary": value(stacked(part(spaces.MultiBinary(2**26)), 1)),
     "requests/bad text in two rows": pack_request(1, 0, 0, [Block(ops.STEP, (0, 1), encode("a")[0], b"\xff\xff")]),
     "packets/no such region": struct.pack("<III", 3, 0, 0),
     "journals/no kind": journal(view={}),
@@ -68,6 +71,19 @@ REFUSED = {
 def test_it_is_refused_clearly(name):
     with watching():
         assert not is_read(TARGETS[name.partition("/")[0]], REFUSED[name])
+
+
+def test_flags_for_bounds_are_not_spread_over_a_space_that_has_none():
+    with watching():
+        assert is_read(TARGETS["spaces"], value(record("MultiBinary", part((2**13, 2**13)), bounded_below="ff")))
+
+
+def test_twins_cannot_make_a_space_larger_than_its_layout():
+    leaf = space = part(spaces.Discrete(2))
+    for _ in range(8):
+        members = Layout(kind=Layout.LIST, items=[space[0], *[leaf[0]] * 3]), space[1] + leaf[1] * 3
+        space = record("Tuple", members, twins={"/1": "/0", "/2": "/0", "/3": "/0"})
+    assert len(list(parts_of(decode(space[0].SerializeToString(), space[1])))) == 1 + 8 * 4
 
 
 def test_garbage_that_protobuf_skips_does_not_hide_the_calls_behind_it():

@@ -75,9 +75,13 @@ def twins(parts: Mapping[str, Any]) -> dict[str, str]:
 
 def join_twins(space: Any, found: Mapping[str, str]) -> None:
     parts = dict(parts_of(space))
+    sizes = dict.fromkeys(parts, 1) if found else {}
+    for path in reversed(list(sizes)[1:]):
+        sizes[path.rpartition("/")[0]] += sizes[path]
     for path, first in found.items():
         above, _, name = path.rpartition("/")
-        if path not in parts or first not in parts or f"{above}/".startswith(f"{first}/"):  # It cannot hold itself.
+        # Only parts of one size are joined, so that the space can neither grow nor hold itself.
+        if not path or path not in parts or sizes[path] != sizes.get(first):
             continue
         owner, twin = parts[above], parts[first]
         if not name.isdigit():

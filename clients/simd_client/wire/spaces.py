@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import json
+import math
 import warnings
 from collections import OrderedDict
 from typing import Any, Callable, NamedTuple
@@ -13,6 +14,7 @@ import numpy as np
 
 from simd_client.errors import SimdWarning
 from simd_client.wire import space_state
+from simd_client.wire.limits import MAX_NODES
 
 
 class Filled(NamedTuple):
@@ -117,7 +119,7 @@ def add_details(space: Any, name: str, text: str) -> Any:
         space.sort_keys = bool(details["sort_keys"])
     if "dtype" in details:
         space.dtype = np.dtype(str(details["dtype"]))
-    for side in {"bounded_below", "bounded_above"} & details.keys():
+    for side in {"bounded_below", "bounded_above"} & details.keys() if name == "Box" else ():
         bits = np.unpackbits(np.frombuffer(bytes.fromhex(details[side]) or b"\0", np.uint8)).astype(bool)
         setattr(space, side, np.resize(bits, space.shape))
     space_state.join_twins(space, details.get("twins", {}))
@@ -188,6 +190,18 @@ def _dict(keys: list[Any], spaces: list[Any]) -> Any:
     return space
 
 
+def _batchable(space: Any) -> Any:
+    """A MultiBinary's size is only a number, until a batch of it gets dense bounds."""
+    parts = (part for _, part in space_state.parts_of(space) if isinstance(part, _spaces().MultiBinary))
+    if sum(math.prod(map(int, part.shape)) for part in parts) > MAX_NODES:
+        raise ValueError(f"its MultiBinary spaces are over the limit of {MAX_NODES} elements")
+    return space
+
+
+def _sequence(space: Any, stack: bool) -> Any:
+    return _spaces().Sequence(_batchable(space), stack=True) if stack else _spaces().Sequence(space)
+
+
 SPACE_BUILDERS: dict[str, Callable[..., Any]] = {
     "Box": _box,
     "Discrete": _discrete,
@@ -197,8 +211,8 @@ SPACE_BUILDERS: dict[str, Callable[..., Any]] = {
     "Dict": _dict,
     "Tuple": lambda spaces: _spaces().Tuple(spaces),
     "OneOf": lambda spaces: _spaces().OneOf(spaces),
-    "Sequence": lambda space, stack: _spaces().Sequence(space, **({"stack": True} if stack else {})),
-    "Graph": lambda nodes, edges: _spaces().Graph(nodes, edges),
+    "Sequence": _sequence,
+    "Graph": lambda nodes, edges: _spaces().Graph(_batchable(nodes), _batchable(edges)),
     "Space": lambda shape, dtype: _spaces().Space(shape, dtype),
     "GraphInstance": lambda nodes, edges, links: _spaces().GraphInstance(nodes, edges, links),
 }
