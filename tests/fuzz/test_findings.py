@@ -49,6 +49,7 @@ def one_entry(layout, data):
 HOLLOW = Layout(kind=Layout.ARRAY, dtype="|u1", shape=[2**20, 0])
 FILLED = Layout(kind=Layout.FILLED, dtype="|u1", shape=[2**18, 1])
 REFUSED = {
+    "values/an empty array as a shape": value(record("objects", (HOLLOW, b""), part([]))),
     "spaces/the rows of an empty array as members": value(record("Tuple", (HOLLOW, b""))),
     "spaces/the rows of a filled array as members": value(record("Tuple", (FILLED, b"\0"))),
     "spaces/batches of batches": value(stacked(part(spaces.Discrete(2)), 14)),

@@ -76,6 +76,8 @@ def _members(items: object) -> list[Any]:
 
 
 def _objects(shape: tuple[int, ...], elements: list[Any]) -> Any:
+    if not isinstance(shape, (tuple, list)):  # NumPy would walk an empty array of any length.
+        raise ValueError("an array's shape must be a tuple")
     array = np.empty(len(_members(elements)), dtype=object)
     for index, element in enumerate(elements):
         array[index] = element
