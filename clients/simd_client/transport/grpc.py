@@ -105,7 +105,7 @@ class GrpcTransport:
         if stream is not gateway.stream:
             return
         if isinstance(message, Ending):
-            self._recover(gateway, message)
+            self._recover(gateway, message, unnoticed=monotonic() - stream.ended_at)
             return
         gateway.cut_at = None
         _proven.add(gateway.targets)
@@ -123,7 +123,8 @@ class GrpcTransport:
                 elif silence := gateway.stream.silence(gateway.grace_seconds):
                     self._recover(gateway, Ending(f"it has been silent for {silence:.0f} s"))
 
-    def _recover(self, gateway: _Gateway, ending: Ending) -> None:
+    def _recover(self, gateway: _Gateway, ending: Ending, unnoticed: float = 0.0) -> None:
+        """`unnoticed` is how long the caller was busy elsewhere. Nothing was tried then, so it uses up no grace."""
         assert gateway.stream
         if gateway.cut_at is None and gateway.unanswered:
             gateway.cut_at = gateway.stream.heard_at
@@ -131,6 +132,7 @@ class GrpcTransport:
         self._drop_stream(gateway)
         if gateway.cut_at is None:  # Nothing was under way, and the next request opens a stream.
             return
+        gateway.cut_at += unnoticed
         if ending.finds_no_gateway and gateway.targets not in _proven:
             raise DaemonUnavailable(ending.cause)
         if not ending.is_final and monotonic() < gateway.cut_at + gateway.grace_seconds:

@@ -39,7 +39,7 @@ class Stream:
     def __init__(self, host: Host, owner: str, inbox: queue.SimpleQueue[Any], purpose: Any, delay: float) -> None:
         self.purpose = purpose
         self.ended = self.was_open = False
-        self.heard_at = monotonic()
+        self.heard_at = self.ended_at = monotonic()
         self._largest_message = 0
         self._was_silent = False
         self._inbox = inbox
@@ -51,7 +51,7 @@ class Stream:
 
     def _run(self, host: Host, owner: str, delay: float) -> None:
         ending = Ending("it was closed") if self._closed.wait(delay) else self._open_and_read(host, owner)
-        self.ended = True
+        self.ended, self.ended_at = True, monotonic()
         self._inbox.put((self, ending))
 
     def _open_and_read(self, host: Host, owner: str) -> Ending:

@@ -1,6 +1,8 @@
 """What is particular to gRPC: connections that are cut, and compression."""
 
 import contextlib
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium
@@ -107,3 +109,19 @@ def test_frames_are_compressed_where_that_pays_and_arrive_the_same(daemon, tunne
         assert compressed_size < size / 2 and record[-1][0].flags.writeable
     assert_same(run("probes:Noise-v0", "lz4")[0], rollout(gymnasium.make("probes:Noise-v0"), 5))
     assert size > 6 * np.prod(plain[0][0].shape)
+
+
+def test_a_cut_between_send_and_recv_costs_nothing_however_late_recv_comes(daemon, tunnel, tmp_path, monkeypatch):
+    diary = tmp_path / "diary"
+    with daemon.make_vec(TREACHEROUS, 1, diary=diary, **tunnel.keywords) as envs:
+        envs.reset(seed=0)
+        envs.send(np.array([61]))
+        wait_until(diary.exists)
+        threads = {thread for thread in threading.enumerate() if thread.name == "simd-grpc"}
+        tunnel.cut()
+        wait_until(lambda: not any(thread.is_alive() for thread in threads))
+        (tmp_path / "diary.go").touch()
+        for module in ("grpc", "stream"):
+            monkeypatch.setattr(f"simd_client.transport.{module}.monotonic", lambda: time.monotonic() + 60)
+        assert envs.recv()[0]["state"][0, 0] == 61
+    assert diary.read_text() == "step 1\n"
