@@ -1,15 +1,19 @@
 """The vector env, with SyncVectorEnv as the oracle."""
 
+import contextlib
 import copy
+import itertools
 
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.error import NoAsyncCallError
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import simd_client
 from tests.support.equality import assert_same
+from tests.support.interrupts import interrupted_at
 
 
 def pair(daemon, transport, env_id, mode=AutoresetMode.NEXT_STEP, count=3, **kwargs):
@@ -190,3 +194,24 @@ def test_a_reset_discards_results_that_are_on_their_way(daemon, transport):
         envs.send([0, 0])
         assert_same(envs.reset(seed=0), first)
         assert list(envs.step([0, 0])[0][:, 0]) == [1, 1]
+
+
+def test_wherever_ctrl_c_lands_in_recv_the_next_one_neither_hangs_nor_invents_a_result(daemon):
+    remote, local = pair(daemon, "local", "CartPole-v1", count=2)
+    local.reset(seed=0)
+    expected = local.step(np.ones(2, int))[0]
+    with remote:
+        for line in itertools.count(1, 3):
+            remote.reset(seed=0)
+            remote.send(np.ones(2, int))
+            if interrupted_at(line, remote.recv) is not True:
+                break
+            with contextlib.suppress(NoAsyncCallError):
+                while True:
+                    try:
+                        observations, *_, ids = remote.recv()
+                    except simd_client.SimdError as error:
+                        assert "interrupted" in str(error)
+                    else:
+                        assert_same(observations, expected[ids])
+    assert line > 100

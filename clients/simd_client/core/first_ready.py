@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from simd_client.core.calls import Call
 from simd_client.core.session import Session
+from simd_client.errors import SimdError
 from simd_client.wire.columns import Block, select
 
 
@@ -14,19 +15,34 @@ class FirstReady:
         self._session = session
         self.awaited: dict[int, Call] = {}
         self._ready: dict[int, None] = {}
+        self._era = session.recovery.era
 
     def send(self, blocks: list[Block]) -> None:
         call = self._session.send(blocks, arrivals=[])
+        if self._era is not self._session.recovery.era:
+            self._give_up()
         self.awaited.update((row, call) for block in blocks for row in block.rows)
 
+    def _give_up(self) -> None:
+        """After Ctrl-C, an awaited row may be anywhere between its request and its caller, or in neither."""
+        lost = Call(observes=True)
+        lost.errors = {row: SimdError("the call was interrupted, and its result is lost") for row in self.awaited}
+        self.awaited, self._ready = dict.fromkeys(self.awaited, lost), dict.fromkeys(self.awaited)
+        self._era = self._session.recovery.era
+
     def discard(self, rows: Iterable[int]) -> None:
-        for row in rows if self.awaited else ():
-            self.awaited.pop(row, None)
-            self._ready.pop(row, None)
+        if self.awaited:
+            self._session.uses += 1
+            for row in rows:
+                self.awaited.pop(row, None)
+                self._ready.pop(row, None)
 
     def take(self, count: int) -> tuple[list[int], Call]:
         """The first `count` rows, or else one that has failed, and their part of their calls."""
         self._session.recover()
+        if self._era is not self._session.recovery.era:
+            self._give_up()
+        self._session.uses += 1
         while True:
             for call in dict.fromkeys(self.awaited.values()):
                 while call.arrivals:
@@ -36,7 +52,6 @@ class FirstReady:
             if failed or len(self._ready) >= count:
                 break
             self._session.pump()
-        self._session.uses += 1
         rows, taken = failed[:1] or list(self._ready)[:count], Call(observes=True)
         for call in dict.fromkeys(self.awaited[row] for row in rows):
             own = {row for row in rows if self.awaited[row] is call}

@@ -31,6 +31,8 @@ class Recovery:
         self._recipe, self._envs, self._instances = recipe, envs, instances
         self.suspects: set[int] = set()
         """The rows that may not be fit to take a call as it is."""
+        self.era = object()
+        """Another one, once the calls that were under way have been given up."""
 
     def require_reset(self, cause: str) -> None:
         for env in self._envs:
@@ -41,6 +43,7 @@ class Recovery:
                 env.observed.data = bytes(env.observed.data)
 
     def give_up_calls(self) -> None:
+        self.era = object()
         for worker in self._instances.workers.values():
             worker.is_new |= any(request.call is None for request in worker.queue)
             for request in worker.queue:
@@ -50,8 +53,6 @@ class Recovery:
                         dict.fromkeys(rows, SimdError("the call was interrupted, and its result is lost"))
                     )
                     call.unanswered = 0
-                    if call.arrivals is not None:
-                        call.arrivals += rows
             worker.queue.clear()
         self.require_reset("a call was interrupted, and its result is lost")
 
