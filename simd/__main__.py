@@ -6,6 +6,7 @@ from simd.worker.bootstrap.startup import importing
 
 
 def main() -> None:
+    given = dict(os.environ)  # For the script of `simd run`.
     os.environ["SIMD_REGISTER"] = "0"  # Neither the daemon nor its CLI uses the `simd/` ids.
     if sys.argv[1:2] == ["serve"]:  # Else NumPy starts a spinning thread for each core. Workers get their own number.
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -14,7 +15,7 @@ def main() -> None:
     with importing():
         from simd.cli import app
     signal.signal(signal.SIGINT, handler)
-    app(prog_name="simd")
+    app(prog_name="simd", obj=given)
 
 
 if __name__ == "__main__":

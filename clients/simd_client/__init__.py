@@ -30,6 +30,7 @@ from simd_client.version import __version__
 if TYPE_CHECKING:
     from simd_client.admin import Admin
     from simd_client.checkpoints import load, save
+    from simd_client.drop_in import AsyncVectorEnv
     from simd_client.env import RemoteEnv, attach, make
     from simd_client.registry import register
     from simd_client.vector import RemoteVectorEnv, make_vec
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Admin",
+    "AsyncVectorEnv",
     "DaemonLost",
     "DaemonUnavailable",
     "InstanceLost",
@@ -67,6 +69,7 @@ __all__ = [
 # Loaded on first use: a worker's virtualenv may lack Gymnasium, and most lack Stable-Baselines3.
 _MODULE_OF = {
     "Admin": "admin",
+    "AsyncVectorEnv": "drop_in",
     "Placeholder": "wire.records",
     "RemoteEnv": "env",
     "RemoteVectorEnv": "vector",

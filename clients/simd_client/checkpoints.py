@@ -6,7 +6,7 @@ import importlib
 from typing import Any
 
 from simd_client.core import attributes
-from simd_client.core.description import Description
+from simd_client.core.description import Description, space_text
 from simd_client.core.journal import Journal
 from simd_client.core.saving import Saved
 from simd_client.core.session import Session
@@ -16,7 +16,13 @@ from simd_client.recipe import Recipe
 from simd_client.wire.reasons import Reason
 from simd_client.wire.simd_pb2 import Loss
 
-_VIEWS = {"env": "env:RemoteEnv", "vector": "vector:RemoteVectorEnv", "sb3": "sb3:RemoteVecEnv"}
+_VIEWS = {
+    "env": "env:RemoteEnv",
+    "vector": "vector:RemoteVectorEnv",
+    "async": "drop_in:AsyncVectorEnv",
+    "sb3": "sb3:RemoteVecEnv",
+    "subproc": "sb3:SubprocVecEnv",
+}
 
 
 def save(env: Any) -> bytes:
@@ -40,13 +46,14 @@ def save(env: Any) -> bytes:
         return Saved.of(session.recipe, session.envs, view).to_bytes()
 
 
-def load(data: bytes, **keywords: Any) -> Any:
+def load(data: bytes, *, allow_pickle: bool = False, **keywords: Any) -> Any:
     """An env of the kind that was saved, at the same place in the same episode.
 
     Keywords are as for `make`, and take the place of the saved ones. The address is not among those.
+    Data that hold a callable or wrappers run code when they are loaded, and need `allow_pickle=True`.
     """
     saved = Saved.from_bytes(data)
-    session = session_for(saved, keywords)
+    session = session_for(saved, keywords, allow_pickle)
     description = session.lease()
     try:
         if saved.view.get("spaces", _spaces(description)) != _spaces(description):
@@ -62,10 +69,15 @@ def load(data: bytes, **keywords: Any) -> Any:
         raise
 
 
-def session_for(saved: Saved, keywords: dict[str, Any]) -> Session:
+def session_for(saved: Saved, keywords: dict[str, Any], allow_pickle: bool = False) -> Session:
+    if saved.holds_code and allow_pickle is not True:
+        raise ReplayFailed(
+            "the saved data hold a pickled callable, so loading them runs their code as you. If you trust where they "
+            "came from, pass allow_pickle=True to load(), or --allow-pickle to `simd replay`."
+        )
     recipe = Recipe.from_keywords(saved.env, {**saved.keywords, "kwargs": None, **keywords})
-    recipe.kwargs, recipe.prefer_rgb_array = {**saved.keywords["kwargs"], **recipe.kwargs}, saved.prefer_rgb_array
-    return Session(recipe, len(saved.journals))
+    saved.complete(recipe)
+    return Session(recipe.of(0) if len(saved.journals) == 1 else recipe, len(saved.journals))
 
 
 def _replay(session: Session, saved: Saved) -> None:
@@ -85,4 +97,6 @@ def _replay(session: Session, saved: Saved) -> None:
 
 
 def _spaces(description: Description | None) -> str:
-    return f"{description.observation_space} and {description.action_space}" if description else ""
+    return (
+        f"{space_text(description.observation_space)} and {space_text(description.action_space)}" if description else ""
+    )

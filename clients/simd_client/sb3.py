@@ -1,61 +1,139 @@
-"""A native Stable-Baselines3 VecEnv, with the data that Monitor would add."""
+"""Native Stable-Baselines3 VecEnvs, and the function that makes one with the data that Monitor would add."""
 
 from __future__ import annotations
 
+import contextlib
+import copy
+import functools
+import multiprocessing
 import os
-import time
+import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Callable, TypeVar
 
 import numpy as np
+from gymnasium import spaces
 from gymnasium.error import AlreadyPendingCallError, NoAsyncCallError
-from stable_baselines3.common.monitor import Monitor, ResultsWriter
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common import env_util, vec_env
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
+import simd_client
 from simd_client.core import attributes, results
 from simd_client.core.calls import Call
 from simd_client.core.description import Description
+from simd_client.core.episode_log import EpisodeLog
 from simd_client.core.session import Session, delivers
 from simd_client.recipe import Recipe
-from simd_client.wire import ops
+from simd_client.wire import decoding, ops
 from simd_client.wire.columns import action_blocks
+from simd_client.wire.packing import pack, unpack
+from simd_client.wire.records import Placeholder
+
+_View = TypeVar("_View", bound="RemoteVecEnv")
 
 
 def make_vec_env(
-    env: str,
+    env_id: Any = None,
     n_envs: int = 1,
     seed: int | None = None,
-    monitor_dir: str | os.PathLike[str] | None = None,
+    start_index: Any = 0,
+    monitor_dir: Any = None,
+    wrapper_class: Callable[..., Any] | None = None,
     env_kwargs: dict[str, Any] | None = None,
+    vec_env_cls: Any = None,
+    vec_env_kwargs: dict[str, Any] | None = None,
+    monitor_kwargs: dict[str, Any] | None = None,
+    wrapper_kwargs: dict[str, Any] | None = None,
     **keywords: Any,
-) -> RemoteVecEnv:
+) -> Any:
     """Stands in for SB3's function of this name. Other keywords are as for `simd_client.make`."""
-    recipe = Recipe.from_keywords(env, keywords)
+    # Release 0.1 took (env, n_envs, seed, monitor_dir, env_kwargs).
+    env_id = keywords.pop("env", None) if env_id is None else env_id
+    if not isinstance(start_index, (int, np.integer)):
+        start_index, monitor_dir, env_kwargs = 0, start_index, env_kwargs or monitor_dir
+    if callable(env_id) and env_kwargs:
+        env_id, env_kwargs = functools.partial(env_id, **env_kwargs), None
+    if vec_env_cls not in _KINDS:  # It drives single envs in its own way.
+        single = functools.partial(simd_client.make, env_id, **{**keywords, **(env_kwargs or {})})
+        others = (vec_env_cls, vec_env_kwargs, monitor_kwargs, wrapper_kwargs)
+        return env_util.make_vec_env(single, n_envs, seed, start_index, monitor_dir, wrapper_class, None, *others)
+    keywords.update(vec_env_kwargs or {})
+    if _KINDS[vec_env_cls] is SubprocVecEnv:
+        _check_start_method(keywords.pop("start_method", None))
+    if wrapper_class or monitor_kwargs:
+        wrapper = _monitor_and_wrap(monitor_kwargs or {}, wrapper_class, wrapper_kwargs or {})
+        keywords["wrappers"] = [*(keywords.get("wrappers") or ()), wrapper]
+    recipe = Recipe.from_keywords(env_id, keywords, n_envs)
     recipe.kwargs.update(env_kwargs or {})
-    recipe.prefer_rgb_array = True  # As SB3 does, so that videos work.
+    recipe.prefer_rgb_array = not recipe.is_callable  # As SB3 does, so that videos work.
     session = Session(recipe, n_envs)
-    venv = RemoteVecEnv(session, session.lease(), monitor_dir)
+    venv = _KINDS[vec_env_cls]._of(session, session.lease())
+    log = venv._keep_log()
+    if monitor_dir is not None:
+        name = getattr(venv.get_attr("spec", 0)[0], "id", None) if recipe.is_callable else recipe.env
+        log.write_to(monitor_dir, str(name), start_index, monitor_kwargs or {})
+    venv.seed(seed)
     if seed is not None:
-        venv.seed(seed)
-        venv.action_space.seed(seed)
+        venv.action_space.seed(seed + start_index)
+        for row in session.rows if recipe.code else ():  # A wrapper may sample from it.
+            venv.env_method("unwrapped.action_space.seed", seed + start_index + row, indices=row)
     return venv
 
 
-class RemoteVecEnv(VecEnv):
+def _monitor_and_wrap(monitor_kwargs: dict[str, Any], wrapper_class: Any, wrapper_kwargs: dict[str, Any]) -> Any:
+    """Monitor must see the env's own rewards and ends, so under a wrapper it runs in the worker."""
+
+    def wrap(env: Any) -> Any:
+        env = env if env_util.is_wrapped(env, Monitor) else Monitor(env, None, **monitor_kwargs)
+        return wrapper_class(env, **wrapper_kwargs) if wrapper_class else env
+
+    return wrap
+
+
+def _check_start_method(start_method: str | None) -> None:
+    """It has no effect, since the trainer starts no process."""
+    if start_method is not None:
+        multiprocessing.get_context(start_method)
+
+
+def _start(env_fns: Sequence[Callable[[], Any]], keywords: dict[str, Any]) -> tuple[Session, Description]:
+    recipe = Recipe.from_keywords(list(env_fns), keywords, len(env_fns))
+    recipe.observation_mode = None
+    session = Session(recipe, len(env_fns))
+    return session, session.lease()
+
+
+class RemoteVecEnv(vec_env.VecEnv):
+    """Its output is that of a DummyVecEnv over Monitors."""
+
+    _simd_kind = "sb3"
+
     def __init__(
         self, session: Session, description: Description, monitor_dir: str | os.PathLike[str] | None = None
     ) -> None:
-        self._simd_session, self._description = session, description
-        super().__init__(len(session.rows), description.observation_space, description.action_space)
-        self.metadata = description.metadata
-        self._under_way: Call | None = None
-        self._returns, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
-        self._started = time.time()
-        self._writers: list[ResultsWriter] = []
+        self._begin(session, description)
+        log = self._keep_log()
         if monitor_dir is not None:
-            header: dict[str, float | str] = {"t_start": self._started, "env_id": session.recipe.env}
-            self._writers = [ResultsWriter(os.path.join(monitor_dir, str(i)), header) for i in range(self.num_envs)]
+            log.write_to(monitor_dir, session.recipe.env, 0, {})
+
+    @classmethod
+    def _of(cls: type[_View], session: Session, description: Description) -> _View:
+        venv = cls.__new__(cls)
+        venv._begin(session, description)
+        return venv
+
+    def _begin(self, session: Session, description: Description) -> None:
+        self._simd_session, self._description = session, description
+        self._under_way: Call | None = None
+        self._log: EpisodeLog | None = None
+        vec_env.VecEnv.__init__(self, len(session.rows), description.observation_space, description.action_space)
+        if not isinstance(self, vec_env.SubprocVecEnv):
+            self.metadata = description.metadata
+
+    def _keep_log(self) -> EpisodeLog:
+        self._log = EpisodeLog(self.env_is_wrapped(Monitor))
+        return self._log
 
     @property
     def instance_ids(self) -> list[str | None]:
@@ -68,10 +146,14 @@ class RemoteVecEnv(VecEnv):
         call.raise_first_error()
         self._reset_seeds()
         self._reset_options()
-        self._returns[:], self._lengths[:] = 0, 0
+        if self._log:
+            self._log.begin()
         batch = results.Results(session, call.results)
-        self.reset_infos = batch.each(batch.resets, results.INFO)
-        return batch.observations(self.observation_space)
+        self._set_reset_infos(batch.each(batch.resets, results.INFO))
+        return self._observations(batch)
+
+    def _set_reset_infos(self, infos: list[Any]) -> None:
+        self.reset_infos = tuple(infos) if isinstance(self, vec_env.SubprocVecEnv) else infos  # type: ignore[assignment]
 
     @delivers
     def step(self, actions: Any) -> Any:
@@ -92,44 +174,42 @@ class RemoteVecEnv(VecEnv):
         self._simd_session.wait(call := self._under_way)
         self._under_way = None
         batch = results.Results(self._simd_session, call.results)
-        observations, rewards = batch.observations(self.observation_space), batch.scalars(results.REWARD, np.float64)
+        observations, rewards = self._observations(batch), batch.scalars(results.REWARD, np.float64)
         steps = batch.steps + batch.finals
         terminated, truncated = (batch.each(steps, member, False) for member in (results.TERMINATED, results.TRUNCATED))
         dones = np.logical_or(terminated, truncated)
         infos = batch.each(batch.resets + steps, results.INFO) if observations is not None else []
-        self._returns += rewards
-        for group in steps:
-            self._lengths[group.at] += 1
-        if call.invented:
-            self._lengths[call.invented] -= 1
+        if log := self._log:
+            log.returns += rewards
+            for group in steps:
+                log.lengths[group.at] += 1
+            if call.invented:
+                log.lengths[call.invented] -= 1
         for index, info in enumerate(infos):
-            if dones[index]:
-                info["episode"] = self._end_episode(index)
+            if log and dones[index]:
+                log.end(index, info)
             info["TimeLimit.truncated"] = truncated[index] and not terminated[index]
         if infos and dones.any():
             self._note_endings(batch, dones, infos)
-        found = (observations, rewards.astype(np.float32), dones, infos)
+        found = (observations, *self._outcome(batch, rewards, dones, infos))
         call.raise_first_error(None if observations is None else found)
         return found
 
     def _note_endings(self, batch: results.Results, dones: Any, infos: list[dict[str, Any]]) -> None:
         last, first_infos = batch.each(batch.finals, results.OBSERVATION), batch.each(batch.resets, results.INFO)
+        reset_infos = list(self.reset_infos)
         for index in np.flatnonzero(dones).tolist():
             if first_infos[index] is None:  # It was lost, or its reset failed.
                 infos[index]["terminal_observation"] = self._simd_session.envs[index].observation()
             else:
-                infos[index]["terminal_observation"], self.reset_infos[index] = last[index], first_infos[index]
+                infos[index]["terminal_observation"], reset_infos[index] = last[index], first_infos[index]
+        self._set_reset_infos(reset_infos)
 
-    def _end_episode(self, index: int) -> dict[str, float]:
-        episode = {
-            "r": round(float(self._returns[index]), 6),
-            "l": int(self._lengths[index]),
-            "t": round(time.time() - self._started, 6),
-        }
-        self._returns[index] = self._lengths[index] = 0
-        if self._writers:
-            self._writers[index].write_row(episode)
-        return episode
+    def _observations(self, batch: results.Results) -> Any:
+        return batch.observations(self.observation_space)
+
+    def _outcome(self, batch: results.Results, rewards: Any, dones: Any, infos: list[Any]) -> tuple[Any, ...]:
+        return rewards.astype(np.float32), dones, infos
 
     def _rows(self, indices: VecEnvIndices) -> list[int]:
         return [self._simd_session.rows[index] for index in self._get_indices(indices)]
@@ -149,26 +229,112 @@ class RemoteVecEnv(VecEnv):
         return attributes.call(self._simd_session, self._rows(indices), method_name, method_args, method_kwargs)
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
-        wrapped = wrapper_class is Monitor or wrapper_class.__name__ in self._description.wrappers
-        return [wrapped for _ in self._rows(indices)]
+        if wrapper_class is Monitor and self._log:
+            return [True for _ in self._rows(indices)]
+        session, name = self._simd_session, f"{wrapper_class.__module__}.{wrapper_class.__qualname__}"
+        alike = {session.envs[row].description: row for row in self._rows(indices)}
+        found = {text: session.description_of(row) or self._description for text, row in alike.items()}
+        # By its bare name too: an env with its own interpreter may have another release of a library.
+        is_in = {
+            text: name in (own.wrapper_types or ())
+            or (not session.recipe.is_callable and wrapper_class.__name__ in own.wrappers)
+            for text, own in found.items()
+        }
+        return [is_in[session.envs[row].description] for row in self._rows(indices)]
+
+    def has_attr(self, attr_name: str) -> bool:
+        with contextlib.suppress(AttributeError):
+            RemoteVecEnv.get_attr(self, attr_name)
+            return True
+        return False
 
     def get_images(self) -> Sequence[Any]:
         if self.render_mode != "rgb_array":
+            warnings.warn(f'images need the render mode "rgb_array", not {self.render_mode!r}', stacklevel=2)
             return [None] * self.num_envs
         return attributes.render(self._simd_session, self._simd_session.rows)
 
     def _simd_saved_view(self) -> dict[str, Any]:
         if self._under_way:
             raise AlreadyPendingCallError("call step_wait() before saving", "step")
-        return {"kind": "sb3", "returns": self._returns, "lengths": self._lengths, "reset_infos": self.reset_infos}
+        # Packed, if it may hold pickles: the rest is read before the user's consent is known.
+        infos = pack(self.reset_infos, lenient=True) if self._simd_session.recipe.is_callable else self.reset_infos
+        log = {"returns": self._log.returns, "lengths": self._log.lengths} if self._log else {}
+        return {"kind": self._simd_kind, **log, "reset_infos": infos}
 
     @classmethod
     def _simd_from_view(cls, session: Session, description: Description, view: dict[str, Any]) -> RemoteVecEnv:
-        venv = cls(session, description)
-        venv._returns, venv._lengths, venv.reset_infos = view["returns"], view["lengths"], view["reset_infos"]
+        venv, infos = cls._of(session, description), view["reset_infos"]
+        with session.lock:
+            venv.reset_infos = unpack(infos) if isinstance(infos, str) else infos
+        if "returns" in view:
+            log = venv._keep_log()
+            log.returns, log.lengths = view["returns"], view["lengths"]
         return venv
 
     def close(self) -> None:
         self._simd_session.close()
-        while self._writers:
-            self._writers.pop().close()
+        if self._log:
+            self._log.close()
+
+
+class DummyVecEnv(RemoteVecEnv, vec_env.DummyVecEnv):
+    """What `simd run --sync` puts in the place of SB3's class."""
+
+    def __init__(self, env_fns: Sequence[Callable[[], Any]], **keywords: Any) -> None:
+        self._begin(*_start(env_fns, keywords))
+        self.envs = attributes.handles(self._simd_session)
+
+
+class SubprocVecEnv(RemoteVecEnv, vec_env.SubprocVecEnv):
+    """Takes the arguments of SB3's class, and the keywords of `simd_client.make`. Like that, it casts nothing."""
+
+    _simd_kind = "subproc"
+
+    def __init__(self, env_fns: Sequence[Callable[[], Any]], start_method: str | None = None, **keywords: Any) -> None:
+        _check_start_method(start_method)
+        self._begin(*_start(env_fns, keywords))
+
+    @property
+    def waiting(self) -> bool:  # type: ignore[override]
+        return self._under_way is not None
+
+    @property
+    def closed(self) -> bool:  # type: ignore[override]
+        return self._simd_session.closed
+
+    def _observations(self, batch: results.Results) -> Any:
+        groups, space = batch.steps + batch.resets, self.observation_space
+        is_complete = sum([group.count for group in groups]) == self.num_envs
+        if not is_complete or all([_has_dtypes(space, group.members[results.OBSERVATION]) for group in groups]):
+            return batch.observations(space)
+        return vec_env.subproc_vec_env._stack_obs(batch.each(groups, results.OBSERVATION), space)
+
+    def _outcome(self, batch: results.Results, rewards: Any, dones: Any, infos: list[Any]) -> tuple[Any, ...]:
+        return np.array(batch.each(batch.steps + batch.finals, results.REWARD, 0.0)), dones, tuple(infos)
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        """Copies, where the env is a callable. A method, or what cannot be pickled, comes as a handle."""
+        values = super().get_attr(attr_name, indices)
+        return [self._copy(row, attr_name, value) for row, value in zip(self._rows(indices), values)]
+
+    def _copy(self, row: int, name: str, value: Any) -> Any:
+        if not isinstance(value, attributes.RemoteObject):
+            return copy.deepcopy(value)  # Which can be written to.
+        if callable(value) or not self._simd_session.recipe.is_callable:
+            return value
+        (whole,) = attributes.call(self._simd_session, [row], name, (), {})
+        return value if isinstance(whole, Placeholder) else whole
+
+
+def _has_dtypes(space: Any, node: decoding.Node) -> bool:
+    """Whether a batch of the space's own dtypes would be the same as one that was stacked."""
+    if isinstance(space, spaces.Dict) and isinstance(node, decoding.Dict):
+        return all(key in node.items and _has_dtypes(part, node.items[key]) for key, part in space.spaces.items())
+    return (getattr(node, "dtype", "O"), getattr(node, "shape", ())) == (space.dtype, space.shape)
+
+
+_KINDS: dict[Any, type[RemoteVecEnv]] = {
+    **dict.fromkeys((None, DummyVecEnv, vec_env.DummyVecEnv), RemoteVecEnv),
+    **dict.fromkeys((SubprocVecEnv, vec_env.SubprocVecEnv), SubprocVecEnv),
+}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,8 @@ import numpy as np
 from gymnasium.error import AlreadyPendingCallError, NoAsyncCallError, ResetNeeded
 
 try:
-    from gymnasium.vector import AutoresetMode, VectorEnv
+    from gymnasium.vector import AutoresetMode as AutoresetMode
+    from gymnasium.vector import VectorEnv
 except ImportError:
     raise ImportError("simd's vector env needs Gymnasium 1.1 or later; make() works from 0.29 on") from None
 from gymnasium.vector.utils import batch_differing_spaces, batch_space, iterate
@@ -79,6 +81,8 @@ def _observation_spaces(session: Session, description: Description) -> tuple[Any
 
 
 class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
+    _may_step_ended_envs = False
+
     def __init__(self, session: Session, description: Description, autoreset_mode: AutoresetMode) -> None:
         self.num_envs = len(session.rows)
         self.autoreset_mode = autoreset_mode
@@ -104,7 +108,9 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
 
     @delivers
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        call = self._simd_session.run(self._resets(seed, options))
+        return self._reset_results(self._simd_session.run(self._resets(seed, options)))
+
+    def _reset_results(self, call: Call) -> tuple[Any, dict[str, Any]]:
         batch = results.Results(self._simd_session, call.results)
         observations, infos = batch.observations(self.single_observation_space), batch.infos()
         call.raise_first_error(None if observations is None else (observations, infos))
@@ -175,7 +181,8 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
         return np.flatnonzero(mask).tolist()
 
     def _steps(self, rows: tuple[int, ...], actions: Any) -> list[Block]:
-        if self._op == ops.STEP and (unreset := [row for row in rows if self._simd_session.envs[row].over]):
+        must_be_reset = self._op == ops.STEP and not self._may_step_ended_envs
+        if must_be_reset and (unreset := [row for row in rows if self._simd_session.envs[row].over]):
             raise _EpisodeOver(f"envs {unreset} have ended; reset them with options={{'reset_mask': ...}}")
         # For a Tuple space, an array's row is one member of every action.
         if type(actions) is not np.ndarray or not isinstance(self.action_space, results.ARRAY_SPACES):
@@ -236,20 +243,39 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
 
     @classmethod
     def _simd_from_view(cls, session: Session, description: Description, view: dict[str, Any]) -> RemoteVectorEnv:
-        return cls(session, description, parse_mode(view["autoreset_mode"]))
+        envs = cls.__new__(cls)  # A subclass's own constructor would start instances.
+        RemoteVectorEnv.__init__(envs, session, description, parse_mode(view["autoreset_mode"]))
+        return envs
+
+    def _simd_kind(self) -> type[RemoteVectorEnv]:
+        """The nearest class that pickle can find by its name."""
+        found = (kind for kind in type(self).__mro__ if vars(sys.modules[kind.__module__]).get(kind.__name__) is kind)
+        return next(found)
 
     def __reduce__(self) -> Any:
         """The recipe, never the connection: a copy gets instances of its own at its first reset."""
         session = self._simd_session
         journals = [list(map(tuple, env.journal.lasting())) for env in session.envs]
-        return _copy, (session.recipe, self.num_envs, self._description, self.autoreset_mode, journals)
+        return _copy, (
+            session.recipe,
+            self.num_envs,
+            self._description,
+            self.autoreset_mode,
+            journals,
+            self._simd_kind(),
+        )
 
 
 def _copy(
-    recipe: Recipe, count: int, description: Description, mode: AutoresetMode, journals: list[Any] | None = None
+    recipe: Recipe,
+    count: int,
+    description: Description,
+    mode: AutoresetMode,
+    journals: list[Any] | None = None,
+    kind: type[RemoteVectorEnv] = RemoteVectorEnv,
 ) -> RemoteVectorEnv:
     entries = [[Entry(*entry) for entry in journal] for journal in journals or [[]] * count]
-    return RemoteVectorEnv(Session(recipe, count, entries), description, mode)
+    return kind._simd_from_view(Session(recipe, count, entries), description, {"autoreset_mode": mode})
 
 
 class _EpisodeOver(SimdError, ResetNeeded, AssertionError):

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from simd.cli import check, demo, demos, doctor, events, instances, replay, serve, service, status
+from simd.cli import check, demo, demos, doctor, events, instances, replay, run, serve, service, status
 from simd.cli.common import reports_errors
 from simd_client import __version__
 
@@ -44,3 +44,4 @@ for _command in (
     service.install_service,
 ):
     app.command()(reports_errors(_command))
+app.command(context_settings=run.SETTINGS, add_help_option=False)(reports_errors(run.run))

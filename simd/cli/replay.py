@@ -24,6 +24,8 @@ def replay(
     foreground: Annotated[bool, typer.Option("--foreground", help="Run in this process, for gdb or pdb.")] = False,
     video: Annotated[Path | None, typer.Option(help="Write the episode to this .mp4, .webm or .gif file.")] = None,
     kwarg: KwargsOption = None,
+    allow_pickle: Annotated[bool, typer.Option("--allow-pickle", help="Run the callable that the file holds.")] = False,
+    trust_daemon: Annotated[bool, typer.Option("--trust-daemon", help="As the keyword of make().")] = False,
 ) -> None:
     """Run a crash report or a saved env again, and name the first result that differs."""
     from simd.diagnostics import sandbox
@@ -41,14 +43,14 @@ def replay(
         raise SetupError(f"{file} holds {count} of {saved.env}: choose one with --index, from 0 to {count - 1}")
     saved = saved.only(index or 0)
     saved.prefer_rgb_array |= video is not None
-    keywords = {"address": address, "on_crash": "raise", "kwargs": parse_kwargs(kwarg)}
+    keywords = {"address": address, "on_crash": "raise", "trust_daemon": trust_daemon, "kwargs": parse_kwargs(kwarg)}
     with contextlib.ExitStack() as stack:
         film = stack.enter_context(contextlib.closing(Video(video))) if video else None
         if config and not foreground:
             settings = load_config(config)
             daemon = stack.enter_context(sandbox.start(settings, settings.envs))
             keywords.update(address=daemon.address, token=daemon.token)
-        session = session_for(saved, keywords)
+        session = session_for(saved, keywords, allow_pickle)
         player = players.InThisProcess(session.recipe, load_config(config)) if foreground else players.InWorker(session)
         stack.callback(player.close)
         report(rerun(saved, player, film), as_json=False)

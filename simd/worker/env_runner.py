@@ -45,7 +45,7 @@ class Process(Protocol):
 
 class HostedEnv:
     def __init__(self, env: Any, place: int, spec: Message, cells: memoryview) -> None:
-        self.env, self.place = env, place
+        self.env, self.place, self._is_callable = env, place, bool(spec["factories"])
         self.counts = counters.cells_of(cells, place)
         self.attributes = Attributes(env, spec["allowed"])
         self.frames = Frames(env, spec)
@@ -56,7 +56,10 @@ class HostedEnv:
 
     def reset(self, arguments: dict[str, Any] | None) -> tuple[Any, Any]:
         self.over = True
-        observation, info = self.env.reset(**{"seed": None, "options": None, **(arguments or {})})
+        arguments = {"seed": None, "options": None, **(arguments or {})}
+        if self._is_callable and arguments["options"] is None:  # Many that were written for SB3 take none.
+            del arguments["options"]
+        observation, info = self.env.reset(**arguments)
         self.over, self.frames.observation, self.frames.was_reset = False, observation, True
         if self.note:
             info, self.note = {**info, "simd": self.note}, None

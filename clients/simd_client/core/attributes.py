@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 
+from simd_client.core.calls import Call
 from simd_client.core.description import Description
 from simd_client.core.session import Session
 from simd_client.core.spec import spec_for
@@ -22,13 +24,16 @@ def _run(session: Session, op: int, rows: Sequence[int], arguments: Sequence[tup
     if len(set(rows)) < len(rows):
         return [_run(session, op, [row], [argument])[0] for row, argument in zip(rows, arguments)]
     with session.lock:
-        call = session.run([Block(op, (row,), *argument) for row, argument in zip(rows, arguments)])
-        call.raise_first_error()
-        values: dict[int, Any] = {}
-        for block in call.results:
-            session.warn_of_placeholders(block.layout)
-            values.update((row, decode(block.layout, block.data_of(row))) for row in block.rows)
-        return [values[row] for row in rows]
+        return _values(session, rows, session.run([Block(op, (row,), *one) for row, one in zip(rows, arguments)]))
+
+
+def _values(session: Session, rows: Sequence[int], call: Call) -> list[Any]:
+    call.raise_first_error()
+    values: dict[int, Any] = {}
+    for block in call.results:
+        session.warn_of_placeholders(block.layout)
+        values.update((row, decode(block.layout, block.data_of(row))) for row in block.rows)
+    return [values[row] for row in rows]
 
 
 def spec_of(recipe: Recipe, description: Description | None) -> Any:
@@ -54,19 +59,40 @@ def write(session: Session, rows: Sequence[int], path: str, values: Sequence[Any
 
 
 def call(session: Session, rows: Sequence[int], path: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-    if path == "set_wrapper_attr" and len(args) == 2 and kwargs.get("force", True):
-        write(session, rows, args[0], [args[1]] * len(rows))  # So that it outlives a restart.
-        return [True] * len(rows)
-    if path == "spec" or (path == "get_wrapper_attr" and list(args) == ["spec"]):
-        return read(session, rows, "spec")
-    if path == "render" and not args and not kwargs:
-        return render(session, rows)
+    if len(set(rows)) < len(rows):
+        return [call(session, [row], path, args, kwargs)[0] for row in rows]
     with session.lock:
-        answers = _run(session, CALL, rows, [encode((path, list(args), kwargs))] * len(rows))
-    for _, filled in answers:  # ALE, for one, returns its screen by filling an argument.
-        for key, array in filled.items():
-            (args[key] if isinstance(key, int) else kwargs[key])[...] = array
-    return [result for result, _ in answers]
+        blocks, finish = prepare_call(session, rows, path, args, kwargs)
+        return finish(session.run(blocks))
+
+
+def prepare_call(
+    session: Session, rows: Sequence[int], path: str, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[list[Block], Callable[[Call], list[Any]]]:
+    """What to send, and what makes the results of the answer."""
+
+    def blocks(op: int, layout: bytes = b"", data: bytes = b"") -> list[Block]:
+        return [Block(op, (row,), layout, data) for row in rows]
+
+    def finish(answered: Call) -> list[Any]:
+        answers = _values(session, rows, answered)
+        for _, filled in answers:  # ALE, for one, returns its screen by filling an argument.
+            for key, array in filled.items():
+                (args[key] if isinstance(key, int) else kwargs[key])[...] = array
+        return [result for result, _ in answers]
+
+    if path == "set_wrapper_attr" and len(args) == 2 and kwargs.get("force", True):  # So that it outlives a restart.
+        return blocks(SET, *encode(tuple(args))), lambda answered: [True for _ in _values(session, rows, answered)]
+    if path == "spec" or (path == "get_wrapper_attr" and list(args) == ["spec"]):
+        return [], lambda _: read(session, rows, "spec")
+    if path == "render" and not args and not kwargs:
+        return blocks(RENDER), functools.partial(_values, session, rows)
+    return blocks(CALL, *encode((path, list(args), kwargs))), finish
+
+
+def handles(session: Session) -> list[Any]:
+    """For each env of a vector env, something that has its attributes."""
+    return [RemoteObject(session, row, "", "env") for row in session.rows]
 
 
 def render(session: Session, rows: Sequence[int]) -> list[Any]:
@@ -100,15 +126,15 @@ class RemoteObject:
         if is_dunder(name) or name == "_simd":
             raise AttributeError(name)
         session, row, path, _ = self._simd
-        return read(session, [row], f"{path}.{name}")[0]
+        return read(session, [row], f"{path}.{name}".lstrip("."))[0]
 
     def __setattr__(self, name: str, value: Any) -> None:
         session, row, path, _ = self._simd
-        write(session, [row], f"{path}.{name}", [value])
+        write(session, [row], f"{path}.{name}".lstrip("."), [value])
 
     def __repr__(self) -> str:
         session, row, path, type_name = self._simd
-        return f"<{type_name} at {path} in simd instance {session.envs[row].instance_id}>"
+        return f"<{type_name} at {path or 'the top'} in simd instance {session.envs[row].instance_id}>"
 
     def __reduce__(self) -> Any:
         raise TypeError(f"{self!r} stays in its worker, and cannot be pickled or copied")

@@ -37,7 +37,10 @@ class Description:
 
     @classmethod
     def shared_by(cls, packed: Sequence[str], env: str, observation_mode: Any = "same") -> Description:
-        """The description of instances that are to act as one vector env."""
+        """The description of instances that are to act as one vector env.
+
+        Where `observation_mode` is None, as for SB3's classes, action spaces may differ in their bounds too.
+        """
         names = [field.name for field in dataclasses.fields(cls)]
         try:
             first, *others = [cls(*map(unpack(text).get, names)) for text in dict.fromkeys(packed)]
@@ -46,8 +49,8 @@ class Description:
         for other in others:
             for name in ("observation_space", "action_space"):
                 one, another = getattr(first, name), getattr(other, name)
-                is_strict = name == "action_space" or observation_mode == "same"
-                if not (_are_equal(one, another) if is_strict else _batch_alike(one, another)):
+                is_strict = observation_mode == "same" or (name == "action_space" and observation_mode is not None)
+                if not (_are_equal(one, another) or (not is_strict and _batch_alike(one, another))):
                     hint = _HINT if name == "observation_space" and _batch_alike(one, another) else ""
                     message = f"instances of {env} differ in their {name}: {one} and {another}{hint}"
                     raise from_exception(SpawnFailed, ["builtins.RuntimeError"], message, "")  # As Gymnasium's is.
@@ -69,4 +72,7 @@ def _are_equal(one: Any, another: Any) -> bool:
 def _batch_alike(one: Any, another: Any) -> bool:
     from gymnasium.spaces import utils
 
-    return hasattr(utils, "is_space_dtype_shape_equiv") and utils.is_space_dtype_shape_equiv(one, another)
+    try:
+        return bool(utils.is_space_dtype_shape_equiv(one, another))
+    except (AttributeError, NotImplementedError, TypeError):  # An older Gymnasium, or a custom space.
+        return type(one) is type(another) and (one.shape, one.dtype) == (another.shape, another.dtype)

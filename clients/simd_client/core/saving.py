@@ -10,16 +10,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from numbers import Integral
 from typing import Any
 
+from simd_client.callables import Code, Context
 from simd_client.core.env_state import EnvState
 from simd_client.core.journal import Entry
 from simd_client.errors import ReplayFailed
-from simd_client.recipe import Recipe
-from simd_client.wire import ops
+from simd_client.recipe import Member, Recipe
+from simd_client.wire import objects, ops
 from simd_client.wire.columns import Block
 from simd_client.wire.decoding import Malformed, decode, plan_for
 from simd_client.wire.encoding import encode
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Data that need no `extras` are written as format 1."""
 _MAGIC = b"simd journal\n"
 _HEADER = struct.Struct(f"<{len(_MAGIC)}sHIQI")  # The version, the layout's size, the body's size and its CRC-32.
 _ENTRY = struct.Struct("<BBIIII")
@@ -37,21 +39,43 @@ class Saved:
     """Of each env: whether its episode is over, the user's last seed, and how many were derived from it."""
     view: dict[str, Any]
     """Which kind of env it was, and that kind's own state."""
+    extras: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """The rest of the recipe: its pickles, and what differs between the envs."""
+
+    @property
+    def holds_code(self) -> bool:
+        return "context" in self.extras
 
     @classmethod
     def of(cls, recipe: Recipe, envs: Sequence[EnvState], view: dict[str, Any], last: Iterable[Entry] = ()) -> Saved:
-        kwargs = {
-            name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in recipe.kwargs.items()
-        }
-        keywords = {**recipe.limits, "on_crash": recipe.on_crash, "kwargs": kwargs}
+        if len(envs) == 1:
+            recipe = recipe.of(envs[0].index)
+        keywords = {**recipe.limits, "on_crash": recipe.on_crash, "kwargs": _storable(recipe.kwargs)}
         journals = [_pack_entries([*env.journal.entries, *last]) for env in envs]
         states = [(env.over, env.seed, env.reseeds) for env in envs]
-        return cls(recipe.env, keywords, recipe.prefer_rgb_array, journals, states, view)
+        return cls(recipe.env, keywords, recipe.prefer_rgb_array, journals, states, view, _extras(recipe))
+
+    def complete(self, recipe: Recipe) -> None:
+        """Gives a recipe that was made of `env` and `keywords` the rest. What it has already stays."""
+        extras = self.extras
+        codes = [Code(pickled, Context(**extras["context"])) for pickled in extras.get("pickles", ())]
+        factory, wrappers = (codes[extras[name]] if name in extras else None for name in ("factory", "wrappers"))
+        recipe.factory, recipe.wrappers = factory, recipe.wrappers or wrappers
+        recipe.each = tuple(
+            Member(env, {**kwargs, **recipe.kwargs}, None if index is None else codes[index])
+            for env, kwargs, index in extras.get("each", ())
+        )
+        recipe.kwargs = {**self.keywords["kwargs"], **recipe.kwargs}
+        recipe.optional_kwargs += tuple(extras.get("optional_kwargs", ()))
+        recipe.observation_mode, recipe.prefer_rgb_array = extras.get("observation_mode", "same"), self.prefer_rgb_array
 
     def only(self, index: int) -> Saved:
         """One env of a vector env, as if it had been saved alone."""
         view = self.view if self.view["kind"] == "env" else {"kind": "env"}
-        return dataclasses.replace(self, journals=[self.journals[index]], states=[self.states[index]], view=view)
+        one = dataclasses.replace(self, journals=[self.journals[index]], states=[self.states[index]], view=view)
+        if each := self.extras.get("each"):
+            one.env, one.extras = each[index][0], {**self.extras, "each": [each[index]]}
+        return one
 
     def entries(self, index: int) -> list[Entry]:
         try:
@@ -62,9 +86,12 @@ class Saved:
             raise ReplayFailed(f"the saved data is damaged: {error}") from None
 
     def to_bytes(self) -> bytes:
-        layout, data = encode(vars(self))
+        with objects.Gate(objects.Permission()):
+            layout, data = encode({name: value for name, value in vars(self).items() if value or name != "extras"})
         body = zlib.compress(layout + data, 1)
-        return _HEADER.pack(_MAGIC, FORMAT_VERSION, len(layout), len(body), zlib.crc32(body)) + body
+        return (
+            _HEADER.pack(_MAGIC, FORMAT_VERSION if self.extras else 1, len(layout), len(body), zlib.crc32(body)) + body
+        )
 
     @classmethod
     def from_bytes(cls, raw: bytes) -> Saved:
@@ -75,7 +102,7 @@ class Saved:
         if len(raw) < _HEADER.size:
             raise ReplayFailed(f"the saved data is truncated: it has only {len(raw)} bytes")
         _, version, layout_size, size, checksum = _HEADER.unpack_from(raw)
-        if version != FORMAT_VERSION:
+        if not 1 <= version <= FORMAT_VERSION:
             raise ReplayFailed(f"the saved data has format {version}, and this simd reads {FORMAT_VERSION}; upgrade it")
         body = raw[_HEADER.size :]
         if len(body) < size:
@@ -107,6 +134,25 @@ class Saved:
                 for _, seed, reseeds in self.states
             )
         )
+
+
+def _storable(kwargs: dict[str, Any]) -> dict[str, Any]:
+    return {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in kwargs.items()}
+
+
+def _extras(recipe: Recipe) -> dict[str, Any]:
+    codes = filter(None, (recipe.factory, recipe.wrappers, *(member.factory for member in recipe.each)))
+    index: dict[Code | None, int] = {code: place for place, code in enumerate(dict.fromkeys(codes))}
+    extras = {
+        "context": recipe.code and vars(recipe.code.context),
+        "pickles": [code.pickled for code in index if code] or None,
+        "factory": index.get(recipe.factory),
+        "wrappers": index.get(recipe.wrappers),
+        "each": [(env, _storable(kwargs), index.get(factory)) for env, kwargs, factory in recipe.each] or None,
+        "optional_kwargs": recipe.optional_kwargs or None,
+    }
+    mode = {} if recipe.observation_mode == "same" else {"observation_mode": recipe.observation_mode}
+    return {**{name: value for name, value in extras.items() if value is not None}, **mode}
 
 
 def crash_report(recipe: Recipe, env: EnvState, fatal: Sequence[Block]) -> bytes:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import itertools
 import json
+import math
 import secrets
 import threading
 import warnings
@@ -164,13 +165,13 @@ class Session:
             self.pump()
         self.uses += 1
 
-    def pump(self) -> None:
-        """Takes in the replies that come within about a second."""
+    def pump(self, seconds: float = math.inf) -> bool:
+        """Takes in the replies that come within about a second, or within `seconds`. Says whether any did."""
         self.uses += 1
         try:
             self._check_open()
             again: list[Request] = []
-            replies = self.instances.transport().collect()
+            replies = self.instances.transport().collect(seconds)
             for reply in replies:
                 self._take(reply, again)
             if not replies:
@@ -183,6 +184,7 @@ class Session:
             if self.closed:
                 raise ClosedEnvironmentError("this env was closed during the call") from None
             raise
+        return bool(replies)
 
     def _check_open(self) -> None:
         if self.closed:

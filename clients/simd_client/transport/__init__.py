@@ -33,8 +33,8 @@ class Transport(Protocol):
     def flush(self, eager: bool) -> None:
         """Ends a run of `submit`. With `eager`, replies are wanted one by one."""
 
-    def collect(self) -> list[Reply]:
-        """Waits for replies, but for less than a second."""
+    def collect(self, seconds: float = ...) -> list[Reply]:
+        """Waits for replies, but for less than a second, and for no more than `seconds`."""
 
     def close(self) -> None: ...
 

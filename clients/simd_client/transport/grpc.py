@@ -88,10 +88,10 @@ class GrpcTransport:
             size += len(parcel[3])
         gateway.stream.post(pack_parcels(parcels[first:], self._eager))
 
-    def collect(self) -> list[Reply]:
+    def collect(self, seconds: float = _TICK_SECONDS) -> list[Reply]:
         if not self._replies:
             try:  # noqa: SIM105
-                self._take(*self._inbox.get(timeout=_TICK_SECONDS))
+                self._take(*self._inbox.get(timeout=min(seconds, _TICK_SECONDS)))
             except queue.Empty:
                 pass
             if monotonic() >= self._next_tick and self._inbox.empty():

@@ -80,10 +80,10 @@ class LocalTransport:
         """Ends another thread's wait in `collect`."""
         self._tell_daemon({"op": "ping"})
 
-    def collect(self) -> list[Reply]:
-        waited = not (self._replies or self._eager) and self._await_all()
+    def collect(self, seconds: float = math.inf) -> list[Reply]:
+        waited = not (self._replies or self._eager or seconds < 2 * TICK_SECONDS) and self._await_all()
         if not self._replies:
-            events = self._epoll.poll(0 if waited else TICK_SECONDS, 256)
+            events = self._epoll.poll(0 if waited else min(seconds, TICK_SECONDS), 256)
             with self.lock:
                 for fd, _ in events:
                     if fd in self._by_fd:
