@@ -76,7 +76,10 @@ def session_for(saved: Saved, keywords: dict[str, Any], allow_pickle: bool = Fal
             "came from, pass allow_pickle=True to load(), or --allow-pickle to `simd replay`."
         )
     recipe = Recipe.from_keywords(saved.env, {**saved.keywords, "kwargs": None, **keywords})
-    saved.complete(recipe)
+    try:
+        saved.complete(recipe)
+    except (LookupError, TypeError) as error:
+        raise ReplayFailed(f"the saved data is damaged: {error!r} in its recipe") from None
     return Session(recipe.of(0) if len(saved.journals) == 1 else recipe, len(saved.journals))
 
 

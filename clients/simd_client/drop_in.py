@@ -32,7 +32,7 @@ def _start(
     return start(list(env_fns), None, {**keywords, "observation_mode": observation_mode})
 
 
-class AsyncVectorEnv(RemoteVectorEnv, gymnasium.vector.AsyncVectorEnv):  # type: ignore[misc, type-arg]
+class AsyncVectorEnv(RemoteVectorEnv, gymnasium.vector.AsyncVectorEnv):
     """Takes the arguments of Gymnasium's class, and the keywords of `make`."""
 
     _may_step_ended_envs = True
@@ -164,7 +164,7 @@ class AsyncVectorEnv(RemoteVectorEnv, gymnasium.vector.AsyncVectorEnv):  # type:
         return {**super()._simd_saved_view(), "kind": "async"}
 
 
-class SyncVectorEnv(RemoteVectorEnv, gymnasium.vector.SyncVectorEnv):  # type: ignore[misc, type-arg]
+class SyncVectorEnv(RemoteVectorEnv, gymnasium.vector.SyncVectorEnv):
     """What `simd run --sync` puts in the place of Gymnasium's class."""
 
     def __init__(

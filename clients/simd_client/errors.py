@@ -53,6 +53,9 @@ class _FromException(SimdError):
 class SpawnFailed(_FromException):
     """An instance could not be started, or attached to."""
 
+    _packed: str | None = None
+    """What a callable raised, for a client that may unpickle it."""
+
 
 class RemoteError(_FromException):
     """The env raised an exception. Its process lives, and the episode goes on."""

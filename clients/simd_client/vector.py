@@ -247,10 +247,10 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
         RemoteVectorEnv.__init__(envs, session, description, parse_mode(view["autoreset_mode"]))
         return envs
 
-    def _simd_kind(self) -> type[RemoteVectorEnv]:
+    def _simd_kind(self) -> Any:
         """The nearest class that pickle can find by its name."""
-        found = (kind for kind in type(self).__mro__ if vars(sys.modules[kind.__module__]).get(kind.__name__) is kind)
-        return next(found)
+        kinds = type(self).__mro__
+        return next(kind for kind in kinds if getattr(sys.modules[kind.__module__], kind.__name__, None) is kind)
 
     def __reduce__(self) -> Any:
         """The recipe, never the connection: a copy gets instances of its own at its first reset."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import sys
@@ -10,6 +11,7 @@ from typing import Any
 
 from simd_client.wire import objects
 from simd_client.wire.encoding import encode
+from simd_client.wire.packing import pack
 from simd_client.wire.simd_pb2 import Error, Value
 
 _LONGEST_TEXT = 20_000
@@ -83,17 +85,23 @@ def _traceback(error: BaseException) -> str:
     return _clip("".join(traceback.format_exception(type(error), error, error.__traceback__)).rstrip())
 
 
-def serialize(error: Exception, spec: dict[str, Any]) -> bytes:
+def _arguments(error: Exception) -> Any:
+    """Where objects cross whole, with the exception's class and attributes."""
     arguments = error.args
     if isinstance(error, OSError) and error.filename is not None:  # Its args leave out the file names.
         arguments = (error.errno, error.strerror, error.filename, None, error.filename2)
-    is_whole = objects.current.permission.dump and type(error).__module__ != "builtins"
+    if objects.current.permission.dump and type(error).__module__ != "builtins":
+        return {"base": type(error), "args": arguments, "attributes": vars(error)}
+    return arguments
+
+
+def serialize(error: Exception, spec: dict[str, Any]) -> bytes:
+    arguments = _arguments(error)
     try:
-        whole = {"base": type(error), "args": arguments, "attributes": vars(error)}
-        layout, data = encode(whole if is_whole else arguments, lenient=True)
+        layout, data = encode(arguments, lenient=True)
     except ValueError:
         layout = data = b""
-    longest = _LONGEST_OBJECT if is_whole else _LONGEST_TEXT
+    longest = _LONGEST_OBJECT if isinstance(arguments, dict) else _LONGEST_TEXT
     args = Value(layout=layout, data=data) if len(layout) + len(data) < longest else None
     message = Error(types=_types(error), message=_message(error, spec), traceback=_traceback(error), args=args)
     return bytes(message.SerializeToString())
@@ -107,5 +115,8 @@ def describe_start_failure(error: Exception, spec: dict[str, Any]) -> dict[str, 
         return found
     # A traceback quotes the callable, and a message may quote its arguments.
     found["message"] += f"\n\nIn the worker:\n{found['traceback']}"  # type: ignore[operator]
+    if isinstance(arguments := _arguments(error), dict):
+        with contextlib.suppress(ValueError):
+            found["whole"] = pack(arguments, lenient=True)
     summary = f"{type(error).__name__}. Only the program that started it is told more."
     return {"message": summary, "types": _types(error), "traceback": "", "for_the_trainer": found}

@@ -121,6 +121,15 @@ def test_objects_cross_whole_in_both_directions(daemon, transport):
     assert own.Arm.step is step
 
 
+def test_a_constructors_exception_keeps_its_class(daemon):
+    def build():
+        raise own.Jammed(1, torque=2.0)
+
+    with pytest.raises(own.Jammed, match="joint 1") as caught:
+        daemon.make(build)
+    assert isinstance(caught.value, SpawnFailed) and caught.value.torque == 2.0
+
+
 def test_a_worker_sees_what_a_subprocess_would_but_the_operator_and_simd_win(daemon, tmp_path, monkeypatch):
     (tmp_path / "only_here.py").write_text("from gymnasium.envs.classic_control import CartPoleEnv as Pole")
     monkeypatch.syspath_prepend(tmp_path)
@@ -141,7 +150,7 @@ def test_a_worker_sees_what_a_subprocess_would_but_the_operator_and_simd_win(dae
         assert env.spec == gym.make("Mine-v0").spec
     assert (cwd, randomized, kind) == (str(tmp_path), 0, own.Arm)
     assert [environ[name] for name in variables] == ["trainer", "operator", "disable", "1"]
-    assert (environ.get("CUDA_VISIBLE_DEVICES"), environ["HOME"]) != ("5", os.environ["HOME"])
+    assert environ.get("CUDA_VISIBLE_DEVICES") != "5"
     assert environ["HOME"] == os.environ["HOME"]
 
 

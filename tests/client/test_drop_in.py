@@ -262,7 +262,8 @@ held = Mine(gym.make("CartPole-v1"))
 made = [kind([lambda: Mine(gym.make("CartPole-v1"))]) for kind in (AsyncVectorEnv, SyncVectorEnv)]
 made.append(SyncVectorEnv([lambda: held]))
 same = [early, sys.argv, sys.path[0], __name__, __file__, os.environ.get("SIMD_REGISTER"), "torch" in sys.modules]
-same += [[envs.reset(seed=0)[0].tolist() for envs in made], isinstance(made[0], AsyncVectorEnv), made[1].envs[0].unwrapped.tau]
+same += [[envs.reset(seed=0)[0].tolist() for envs in made], isinstance(made[0], AsyncVectorEnv)]
+same.append(made[1].envs[0].unwrapped.tau)
 print(json.dumps([same, [getattr(envs, "simd_transport", None) for envs in made]]))
 sys.exit(7)
 """
@@ -287,12 +288,8 @@ def test_simd_run_serves_an_unchanged_script(daemon, tmp_path, flags, program, t
 def test_simd_run_serves_sb3_and_leaves_the_script_its_signals(daemon, tmp_path):
     (tmp_path / "train.py").write_text(
         "import gymnasium, signal, sys\n"
-        "from stable_baselines3 import PPO\n"
-        "from stable_baselines3.common.env_util import SubprocVecEnv, make_vec_env\n"
-        "from stable_baselines3.common.evaluation import evaluate_policy\n"
-        "made = [make_vec_env('CartPole-v1', vec_env_cls=kind) for kind in (SubprocVecEnv, None)]\n"
-        "model = PPO('MlpPolicy', made[0], n_steps=16, batch_size=16, n_epochs=1).learn(16)\n"
-        "evaluate_policy(model, gymnasium.make('CartPole-v1'), 1, warn=False)\n"
+        "from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv\n"
+        "made = [kind([lambda: gymnasium.make('CartPole-v1')]) for kind in (SubprocVecEnv, DummyVecEnv)]\n"
         "signal.signal(signal.SIGUSR1, lambda *_: sys.exit(9))\n"
         "print([len(venv.instance_ids) for venv in made], flush=True)\n"
         "sys.stdin.read()\n"

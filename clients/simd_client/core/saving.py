@@ -25,7 +25,13 @@ FORMAT_VERSION = 2
 _MAGIC = b"simd journal\n"
 _HEADER = struct.Struct(f"<{len(_MAGIC)}sHIQI")  # The version, the layout's size, the body's size and its CRC-32.
 _ENTRY = struct.Struct("<BBIIII")
-_VIEW_FIELDS = {"env": {"kind"}, "vector": {"autoreset_mode"}, "sb3": {"returns", "lengths", "reset_infos"}}
+_VIEW_FIELDS = {
+    "env": {"kind"},
+    "vector": {"autoreset_mode"},
+    "async": {"autoreset_mode"},
+    "sb3": {"reset_infos"},
+    "subproc": {"reset_infos"},
+}
 
 
 @dataclasses.dataclass
@@ -119,7 +125,7 @@ class Saved:
             raise ReplayFailed(f"the saved data is damaged: {error}") from None
 
     def _is_well_formed(self) -> bool:
-        if list(map(type, vars(self).values())) != [str, dict, bool, list, list, dict]:
+        if list(map(type, vars(self).values())) != [str, dict, bool, list, list, dict, dict]:
             return False
         kind = self.view.get("kind")
         return (
@@ -127,7 +133,10 @@ class Saved:
             and type(kind) is str
             and kind in _VIEW_FIELDS
             and self.view.keys() >= _VIEW_FIELDS[kind]
+            and ("returns" in self.view) == ("lengths" in self.view)
             and len(self.journals) == len(self.states) > 0
+            and len(each := self.extras.get("each", ())) in (0, len(self.journals))
+            and all(type(env) is str and type(kwargs) is dict for env, kwargs, _ in each)
             and all(type(journal) is bytes for journal in self.journals)
             and all(
                 isinstance(seed, (Integral, type(None))) and isinstance(reseeds, Integral)

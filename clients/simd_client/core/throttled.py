@@ -24,7 +24,7 @@ class Throttled:
         """Says whether any of it is still under way."""
         while self._waiting and sum([bool(call.unanswered) for call in self._calls]) < self._most:
             self._calls.append(self._session.send([self._waiting.pop()], arrivals=[]))
-        return any([call.unanswered for call in self._calls])
+        return any(call.unanswered for call in self._calls)
 
     def wait(self, deadline: float) -> bool:
         """False if the deadline came first. Replies that are already here count, however late it is."""

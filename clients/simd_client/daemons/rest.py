@@ -131,7 +131,9 @@ class Connection:
             return errors.DaemonUnavailable(f"{self.address} is not a simd daemon (HTTP status {status})")
         raised = answer.get("exception")
         if raised:
-            return errors.from_exception(errors.SpawnFailed, raised["types"], answer["detail"], raised["traceback"])
+            error = errors.from_exception(errors.SpawnFailed, raised["types"], answer["detail"], raised["traceback"])
+            error._packed = raised.get("whole")
+            return error
         return _ERRORS.get(answer["error"], errors.SimdError)(answer["detail"])
 
     def close(self) -> None:

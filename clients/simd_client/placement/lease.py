@@ -21,7 +21,8 @@ from simd_client.daemons.rest import Connection
 from simd_client.errors import DaemonUnavailable, SimdError, SimdWarning, SpawnFailed, from_exception
 from simd_client.recipe import Recipe
 from simd_client.terminal import debuggers
-from simd_client.wire import link
+from simd_client.wire import link, objects
+from simd_client.wire.packing import unpack
 
 _RETRY_SECONDS = 0.2
 _GOODBYE_SECONDS = 0.5
@@ -79,6 +80,8 @@ class Lease:
                 connection.close()
                 if isinstance(error, SimdError) and _UNKNOWN_FIELD.search(str(error)):
                     raise other_version(self.host) from None
+                if self.is_whole and isinstance(error, SpawnFailed):
+                    raise _with_own_class(error) from None
                 raise
         # On the daemon's own host the kernel vouches for this process, even while it holds the GIL.
         if answer["lease_id"]:
@@ -215,6 +218,14 @@ def open_all(leases: Sequence[Lease], tolerate: tuple[type[SimdError], ...] = ()
             close_all(leases)
             raise
     return failures
+
+
+def _with_own_class(error: SpawnFailed) -> SpawnFailed:
+    if error._packed and error._recipe:
+        kind, types, message, traceback, _ = error._recipe
+        with contextlib.suppress(ValueError), objects.Gate(objects.Permission(load=True)):
+            return from_exception(kind, types, message, traceback, unpack(error._packed))  # type: ignore[no-any-return]
+    return error
 
 
 def _naming(host: Host, error: SimdError) -> SimdError:

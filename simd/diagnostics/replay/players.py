@@ -43,7 +43,12 @@ class InThisProcess:
     """Builds the env as a worker would, but with no deadline, no limit and the user's own folders."""
 
     def __init__(self, recipe: Recipe, config: Config) -> None:
-        asked = {**recipe.spawn_request(1), "envs_per_process": None, "lease": True, "owner": "this process"}
+        asked: dict[str, Any] = {
+            **recipe.spawn_request(1),
+            "envs_per_process": None,
+            "lease": True,
+            "owner": "this process",
+        }
         if "code" in asked:
             asked["code"]["whole"] = recipe.is_callable
         request = SpawnRequest.model_validate(asked)

@@ -1,107 +1,29 @@
-"""Native Stable-Baselines3 VecEnvs, and the function that makes one with the data that Monitor would add."""
+"""A native Stable-Baselines3 VecEnv."""
 
 from __future__ import annotations
 
 import contextlib
-import copy
-import functools
-import multiprocessing
 import os
 import warnings
 from collections.abc import Sequence
-from typing import Any, Callable, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
-from gymnasium import spaces
 from gymnasium.error import AlreadyPendingCallError, NoAsyncCallError
-from stable_baselines3.common import env_util, vec_env
+from stable_baselines3.common import vec_env
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
-import simd_client
 from simd_client.core import attributes, results
 from simd_client.core.calls import Call
 from simd_client.core.description import Description
-from simd_client.core.episode_log import EpisodeLog
 from simd_client.core.session import Session, delivers
-from simd_client.recipe import Recipe
-from simd_client.wire import decoding, ops
+from simd_client.sb3.episode_log import EpisodeLog
+from simd_client.wire import ops
 from simd_client.wire.columns import action_blocks
 from simd_client.wire.packing import pack, unpack
-from simd_client.wire.records import Placeholder
 
 _View = TypeVar("_View", bound="RemoteVecEnv")
-
-
-def make_vec_env(
-    env_id: Any = None,
-    n_envs: int = 1,
-    seed: int | None = None,
-    start_index: Any = 0,
-    monitor_dir: Any = None,
-    wrapper_class: Callable[..., Any] | None = None,
-    env_kwargs: dict[str, Any] | None = None,
-    vec_env_cls: Any = None,
-    vec_env_kwargs: dict[str, Any] | None = None,
-    monitor_kwargs: dict[str, Any] | None = None,
-    wrapper_kwargs: dict[str, Any] | None = None,
-    **keywords: Any,
-) -> Any:
-    """Stands in for SB3's function of this name. Other keywords are as for `simd_client.make`."""
-    # Release 0.1 took (env, n_envs, seed, monitor_dir, env_kwargs).
-    env_id = keywords.pop("env", None) if env_id is None else env_id
-    if not isinstance(start_index, (int, np.integer)):
-        start_index, monitor_dir, env_kwargs = 0, start_index, env_kwargs or monitor_dir
-    if callable(env_id) and env_kwargs:
-        env_id, env_kwargs = functools.partial(env_id, **env_kwargs), None
-    if vec_env_cls not in _KINDS:  # It drives single envs in its own way.
-        single = functools.partial(simd_client.make, env_id, **{**keywords, **(env_kwargs or {})})
-        others = (vec_env_cls, vec_env_kwargs, monitor_kwargs, wrapper_kwargs)
-        return env_util.make_vec_env(single, n_envs, seed, start_index, monitor_dir, wrapper_class, None, *others)
-    keywords.update(vec_env_kwargs or {})
-    if _KINDS[vec_env_cls] is SubprocVecEnv:
-        _check_start_method(keywords.pop("start_method", None))
-    if wrapper_class or monitor_kwargs:
-        wrapper = _monitor_and_wrap(monitor_kwargs or {}, wrapper_class, wrapper_kwargs or {})
-        keywords["wrappers"] = [*(keywords.get("wrappers") or ()), wrapper]
-    recipe = Recipe.from_keywords(env_id, keywords, n_envs)
-    recipe.kwargs.update(env_kwargs or {})
-    recipe.prefer_rgb_array = not recipe.is_callable  # As SB3 does, so that videos work.
-    session = Session(recipe, n_envs)
-    venv = _KINDS[vec_env_cls]._of(session, session.lease())
-    log = venv._keep_log()
-    if monitor_dir is not None:
-        name = getattr(venv.get_attr("spec", 0)[0], "id", None) if recipe.is_callable else recipe.env
-        log.write_to(monitor_dir, str(name), start_index, monitor_kwargs or {})
-    venv.seed(seed)
-    if seed is not None:
-        venv.action_space.seed(seed + start_index)
-        for row in session.rows if recipe.code else ():  # A wrapper may sample from it.
-            venv.env_method("unwrapped.action_space.seed", seed + start_index + row, indices=row)
-    return venv
-
-
-def _monitor_and_wrap(monitor_kwargs: dict[str, Any], wrapper_class: Any, wrapper_kwargs: dict[str, Any]) -> Any:
-    """Monitor must see the env's own rewards and ends, so under a wrapper it runs in the worker."""
-
-    def wrap(env: Any) -> Any:
-        env = env if env_util.is_wrapped(env, Monitor) else Monitor(env, None, **monitor_kwargs)
-        return wrapper_class(env, **wrapper_kwargs) if wrapper_class else env
-
-    return wrap
-
-
-def _check_start_method(start_method: str | None) -> None:
-    """It has no effect, since the trainer starts no process."""
-    if start_method is not None:
-        multiprocessing.get_context(start_method)
-
-
-def _start(env_fns: Sequence[Callable[[], Any]], keywords: dict[str, Any]) -> tuple[Session, Description]:
-    recipe = Recipe.from_keywords(list(env_fns), keywords, len(env_fns))
-    recipe.observation_mode = None
-    session = Session(recipe, len(env_fns))
-    return session, session.lease()
 
 
 class RemoteVecEnv(vec_env.VecEnv):
@@ -276,65 +198,3 @@ class RemoteVecEnv(vec_env.VecEnv):
         self._simd_session.close()
         if self._log:
             self._log.close()
-
-
-class DummyVecEnv(RemoteVecEnv, vec_env.DummyVecEnv):
-    """What `simd run --sync` puts in the place of SB3's class."""
-
-    def __init__(self, env_fns: Sequence[Callable[[], Any]], **keywords: Any) -> None:
-        self._begin(*_start(env_fns, keywords))
-        self.envs = attributes.handles(self._simd_session)
-
-
-class SubprocVecEnv(RemoteVecEnv, vec_env.SubprocVecEnv):
-    """Takes the arguments of SB3's class, and the keywords of `simd_client.make`. Like that, it casts nothing."""
-
-    _simd_kind = "subproc"
-
-    def __init__(self, env_fns: Sequence[Callable[[], Any]], start_method: str | None = None, **keywords: Any) -> None:
-        _check_start_method(start_method)
-        self._begin(*_start(env_fns, keywords))
-
-    @property
-    def waiting(self) -> bool:  # type: ignore[override]
-        return self._under_way is not None
-
-    @property
-    def closed(self) -> bool:  # type: ignore[override]
-        return self._simd_session.closed
-
-    def _observations(self, batch: results.Results) -> Any:
-        groups, space = batch.steps + batch.resets, self.observation_space
-        is_complete = sum([group.count for group in groups]) == self.num_envs
-        if not is_complete or all([_has_dtypes(space, group.members[results.OBSERVATION]) for group in groups]):
-            return batch.observations(space)
-        return vec_env.subproc_vec_env._stack_obs(batch.each(groups, results.OBSERVATION), space)
-
-    def _outcome(self, batch: results.Results, rewards: Any, dones: Any, infos: list[Any]) -> tuple[Any, ...]:
-        return np.array(batch.each(batch.steps + batch.finals, results.REWARD, 0.0)), dones, tuple(infos)
-
-    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        """Copies, where the env is a callable. A method, or what cannot be pickled, comes as a handle."""
-        values = super().get_attr(attr_name, indices)
-        return [self._copy(row, attr_name, value) for row, value in zip(self._rows(indices), values)]
-
-    def _copy(self, row: int, name: str, value: Any) -> Any:
-        if not isinstance(value, attributes.RemoteObject):
-            return copy.deepcopy(value)  # Which can be written to.
-        if callable(value) or not self._simd_session.recipe.is_callable:
-            return value
-        (whole,) = attributes.call(self._simd_session, [row], name, (), {})
-        return value if isinstance(whole, Placeholder) else whole
-
-
-def _has_dtypes(space: Any, node: decoding.Node) -> bool:
-    """Whether a batch of the space's own dtypes would be the same as one that was stacked."""
-    if isinstance(space, spaces.Dict) and isinstance(node, decoding.Dict):
-        return all(key in node.items and _has_dtypes(part, node.items[key]) for key, part in space.spaces.items())
-    return (getattr(node, "dtype", "O"), getattr(node, "shape", ())) == (space.dtype, space.shape)
-
-
-_KINDS: dict[Any, type[RemoteVecEnv]] = {
-    **dict.fromkeys((None, DummyVecEnv, vec_env.DummyVecEnv), RemoteVecEnv),
-    **dict.fromkeys((SubprocVecEnv, vec_env.SubprocVecEnv), SubprocVecEnv),
-}
