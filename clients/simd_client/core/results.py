@@ -82,8 +82,9 @@ class Results:
     def _group(self, blocks: list[Block]) -> list[Group]:
         alike: dict[object, list[Block]] = {}
         for block in blocks:
-            # Joining large rows would copy them once more.
-            alike.setdefault(block.layout if type(block.data) is bytes else block, []).append(block)
+            # Joining rows copies them once more, which pays unless they are a few large arrays.
+            joins = type(block.data) is bytes or len(block.data) < 64 * len(block.layout)
+            alike.setdefault(block.layout if joins else block, []).append(block)
         groups = []
         for same in alike.values():
             plan = decoding.plan_for(same[0].layout)
