@@ -126,9 +126,9 @@ def resolve(request: SpawnRequest, config: Config) -> Blueprint:
             "Ask its operator to name the env, with its wrappers, in the config."
         )
     env = _for_callable(request, config) or config.envs.get(request.env) or _unlisted(request.env, config)
-    given = {*request.kwargs, *request.packed_kwargs}
+    given = {*request.kwargs.keys() - set(request.optional_kwargs), *request.packed_kwargs}
     given.update(name for variant in request.each for name in (*variant.kwargs, *variant.packed_kwargs))
-    refused = sorted(given - {*env.allowed_kwargs, *request.kwargs.keys() & request.optional_kwargs})
+    refused = sorted(given - set(env.allowed_kwargs))
     if config.restrict and refused:
         raise Forbidden(f"the daemon is restricted, and {request.env} has no {', '.join(refused)} in allowed_kwargs")
     asked = {name: getattr(request, name) for name in request.model_fields_set & set(Limits.model_fields)}

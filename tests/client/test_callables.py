@@ -15,11 +15,14 @@ import numpy as np
 import pytest
 
 import simd_client
+from simd.worker.building.callables import TrainersCode
+from simd.worker.faults import Unbuildable
 from simd_client import SimdWarning, SpawnFailed
 from simd_client.daemons import ownership
 from simd_client.wire import objects
 from simd_client.wire.decoding import Malformed, decode
 from simd_client.wire.encoding import encode
+from simd_client.wire.packing import pack
 from tests.support.equality import assert_same
 
 CONFIG = {
@@ -275,6 +278,31 @@ def test_a_restricted_daemon_takes_no_code(start_daemon):
             daemon.make(env, **keywords)
     with pytest.raises(SpawnFailed, match="no g in allowed_kwargs"):
         daemon.make_vec("swing", 2, kwargs=[{}, {"g": 2.0}])
+    optional = {"env": "swing", "kwargs": {"g": 2.0}, "optional_kwargs": ["g"]}
+    for again in ({"each": [{"kwargs": {"g": 2.0}}]}, {"packed_kwargs": {"g": pack(2.0)}}):
+        assert daemon.http("POST", "/v1/instances", json={**optional, **again}).status_code == 403
+
+
+@pytest.mark.parametrize(
+    ("fields", "status", "text"),
+    [
+        ({"each": [{}, {}]}, 422, "2 entries"),
+        ({"each": [{"factory": 1}]}, 422, "lacks"),
+        ({"code": {"python": "3", "context": ""}}, 422, "needs a `lease`"),
+        ({"code": {"variables": dict.fromkeys(map(str, range(10_001)))}}, 413, "10,001 entries"),
+    ],
+)
+def test_a_request_whose_parts_disagree_is_refused(daemon, fields, status, text):
+    answer = daemon.http("POST", "/v1/instances", json={"env": "swing", **fields})
+    assert answer.status_code == status and text in answer.json()["detail"]
+
+
+def test_a_worker_without_cloudpickle_says_how_to_get_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cloudpickle", None)
+    monkeypatch.delitem(sys.modules, "simd_client.wire.pickling", raising=False)
+    monkeypatch.delattr(simd_client.wire, "pickling", raising=False)
+    with pytest.raises(Unbuildable, match="-m pip install cloudpickle"):
+        TrainersCode({"code": {"python": "{}.{}".format(*sys.version_info)}})
 
 
 def test_nothing_of_a_callable_shows_to_operators(daemon, monkeypatch):

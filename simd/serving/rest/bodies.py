@@ -63,6 +63,10 @@ def _check_json(body: bytes) -> None:
             raise _too_deep() from None
         raise Invalid(f"the body: not valid JSON in UTF-8: {error}") from None
     _check_width(level[0])
+    if isinstance(level[0], dict):
+        each = level[0].get("each")
+        for part in (level[0].get("code"), *(each if isinstance(each, list) else ())):
+            _check_width(part)
     for _ in range(MAX_DEPTH + 1):
         if any(type(value) is float and not math.isfinite(value) for value in level):
             raise Invalid("the body: JSON has no NaN or infinity; send such values in packed_kwargs")

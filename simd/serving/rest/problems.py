@@ -68,7 +68,7 @@ async def _invalid(request: Request, error: RequestValidationError) -> Response:
             near = difflib.get_close_matches(where, SpawnRequest.model_fields, n=1)
             cause = f"did you mean {near[0]!r}?" if near else 'env arguments go in "kwargs"'
             cause = f"unknown field; {cause}"
-        elif where == "the body":
+        elif where == "the body" and detail["type"] != "value_error":
             cause = 'send a JSON object, such as {"env": "HalfCheetah-v5"}'
         elif where == "env" and detail["type"] == "string_pattern_mismatch":
             cause = "a name has 1 to 200 characters, and no control characters"

@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import gymnasium
 import pytest
 
 import simd_client
@@ -181,3 +182,13 @@ def test_lost_instances_are_placed_again_and_a_lost_nodes_on_the_other(cluster):
         assert step(envs)[1].tolist() == [1] * 4
         assert {ip for ip, _ in admins(cluster)} == {OWN_IP}
         assert {i["id"] for admin in admins(cluster).values() for i in admin.instances()} == set(envs.instance_ids)
+
+
+@isolated
+def test_each_env_gets_its_own_callable(cluster):
+    def pole(limit):
+        return lambda: gymnasium.make("CartPole-v1", max_episode_steps=limit)
+
+    keywords = {"address": "ray", "ray_strategy": "SPREAD", "trust_daemon": True}
+    with simd_client.make_vec([pole(limit) for limit in (1, 2, 3)], **keywords) as envs:
+        assert [spec.max_episode_steps for spec in envs.get_attr("spec")] == [1, 2, 3]
