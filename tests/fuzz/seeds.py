@@ -69,5 +69,7 @@ CALLS = [
 ]
 
 JOURNAL_FILES = [(ROOT / "tests/client/saved/taxi-format-1.journal").read_bytes()]
-JOURNALS = [joined(*encode(vars(Saved.from_bytes(raw)))) for raw in JOURNAL_FILES]
+_SAVED = vars(Saved.from_bytes(JOURNAL_FILES[0]))
+_EXTRAS = {"each": [("CartPole-v1", {"g": 1}, None)] * len(_SAVED["journals"]), "optional_kwargs": ("wrappers",)}
+JOURNALS = [joined(*encode({**_SAVED, "extras": extras})) for extras in ({}, _EXTRAS)]
 QUANTITIES = [text.encode() for text in ("600MB", "2 GiB", ".5g", "1.5 hours", "30", "1e400", "NaN", "true", "[1]")]

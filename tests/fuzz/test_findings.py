@@ -60,6 +60,7 @@ REFUSED = {
     "journals/no kind": journal(view={}),
     "journals/a vector env with no mode": journal(view={"kind": "vector"}),
     "journals/no kwargs": journal(keywords={}),
+    "journals/an address": journal(keywords={"kwargs": {}, "address": "127.0.0.1:1"}),
     "journals/a number for a name": journal(env=1),
     "journals/no envs": journal(journals=[], states=[]),
     "journals/a short state": journal(journals=[b""], states=[(False,)]),

@@ -14,6 +14,7 @@ from simd_client.callables import Code, Context
 from simd_client.core.env_state import EnvState
 from simd_client.core.journal import Entry
 from simd_client.errors import ReplayFailed
+from simd_client.options import FOR_THE_DAEMON
 from simd_client.recipe import Member, Recipe
 from simd_client.wire import objects, ops
 from simd_client.wire.columns import Block
@@ -130,6 +131,8 @@ class Saved:
         kind = self.view.get("kind")
         return (
             type(self.keywords.get("kwargs")) is dict
+            # An address here would have `load` send the token to a host that the file chose.
+            and self.keywords.keys() <= {*FOR_THE_DAEMON, "on_crash", "kwargs"}
             and type(kind) is str
             and kind in _VIEW_FIELDS
             and self.view.keys() >= _VIEW_FIELDS[kind]
