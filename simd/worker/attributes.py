@@ -13,7 +13,7 @@ from simd_client.wire.encoding import encode_parts, type_name
 
 def layers(env: Any) -> Iterator[Any]:
     """The wrappers, outermost first, and then the env itself."""
-    while env is not env.unwrapped and "env" in vars(env):
+    while env is not getattr(env, "unwrapped", env) and "env" in vars(env):  # robosuite's core has none.
         yield env
         env = env.env
     yield env

@@ -55,6 +55,8 @@ def construct(factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
         raise Unbuildable(f"the factory returned a {type(env).__name__}, which lacks reset, step or the spaces")
     if not is_modern(env):
         env = LegacyEnv(env, render_mode)
+    elif env.metadata is None:  # As robosuite leaves it.
+        env.metadata = {}
     elif env.render_mode is None and render_mode in env.metadata.get("render_modes", ()):
         env.unwrapped.render_mode = render_mode
     return env if limit is None or limit == -1 else wrappers.TimeLimit(env, int(limit))
