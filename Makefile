@@ -6,7 +6,7 @@ TORCH ?= torch==2.13.0
 export UV_COMPILE_BYTECODE := 1
 GENERATE = .venvs/protoc/bin/python -m grpc_tools.protoc -Isimd_client/wire=proto proto/simd.proto
 
-.PHONY: demo test lint proto bench fuzz setup packages
+.PHONY: demo test lint proto bench fuzz proof setup packages
 
 demo: .venv/installed
 	scripts/install-packages demo
@@ -36,6 +36,9 @@ bench: .venv/dev-installed
 fuzz: .venv/dev-installed
 	$(UV) pip install --quiet --python $(BIN)/python --group fuzz
 	$(BIN)/python -m tests.fuzz $(ARGS)
+
+proof: .venv/dev-installed packages .venvs/trainers-installed
+	$(BIN)/pytest tests/trainers/proof.py $(ARGS)
 
 # Tests start hundreds of processes, and with PYTHONDONTWRITEBYTECODE each would compile simd anew.
 setup: .venv/dev-installed packages .venvs/installed
@@ -69,4 +72,13 @@ $(UV):
 	scripts/make-venv 3.9 .venvs/old 'numpy<2' gymnasium==0.29.1 'protobuf==4.25.*' grpcio
 	scripts/make-venv 3.9 .venvs/gym 'numpy<2' gym==0.26.2 protobuf
 	scripts/make-venv $(BIN)/python .venvs/fetch gymnasium-robotics==1.4.2 mujoco==3.11.0 protobuf
+	touch $@
+
+# Each of these needs another MuJoCo.
+.venvs/trainers-installed: Makefile pyproject.toml | $(UV)
+	scripts/make-venv $(BIN)/python .venvs/metaworld --editable . metaworld==3.1.2
+	scripts/make-venv $(BIN)/python .venvs/robosuite --editable . robosuite==1.5.2 mujoco==3.9.0 h5py
+	scripts/make-venv $(BIN)/python .venvs/torch --editable . pip gymnasium-robotics==1.4.2 mujoco==3.11.0
+	.venvs/torch/bin/pip install --quiet $(TORCH)
+	$(UV) pip install --quiet --python .venvs/torch/bin/python rl-zoo3==2.9.2 torchrl==0.15.0
 	touch $@
