@@ -72,12 +72,13 @@ class Frames:
         return picture
 
     def _draw(self, core: Any) -> Any:
-        mode, generators = core.render_mode, randomness.save(self._env)
+        mode, generators = getattr(core, "render_mode", None), randomness.save(self._env)
+        modes = (getattr(core, "metadata", None) or {}).get("render_modes", ())  # robosuite has neither.
         try:
             if not self.was_reset:
                 self.observation, self.was_reset = self._env.reset()[0], True
             picture = _picture_in(self.observation)
-            if picture is None and "rgb_array" in (mode, *core.metadata.get("render_modes", ())):
+            if picture is None and "rgb_array" in (mode, *modes):
                 picture = _picture_in(core.render() if mode == "rgb_array" else _render_as_rgb_array(core))
             return picture
         finally:
