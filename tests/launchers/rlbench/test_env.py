@@ -229,3 +229,10 @@ def test_24_training_instances_and_an_evaluation_instance_each_talk_to_their_own
     finally:
         envs.close()
     wait_until_gone(processes)
+
+
+def test_a_number_of_envs_for_each_process_is_refused_and_auto_gives_a_process_each(daemon):
+    with pytest.raises(simd_client.SpawnFailed, match="one simulator for each process"):
+        daemon.make_vec("standin", 2, envs_per_process=2)
+    with daemon.make_vec("standin", 3, envs_per_process="auto"):
+        assert len({instance["pid"] for instance in daemon.admin.instances()}) == 3

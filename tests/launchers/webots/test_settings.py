@@ -5,6 +5,7 @@ from simd.errors import SetupError, SpawnFailed
 from simd.launchers import ENV_TYPES
 from simd.launchers.webots import install
 from simd.supervision import spawn_request
+from simd_client.wire import link
 from tests.launchers.webots import stand_in
 from tests.launchers.webots.support import WORLD
 
@@ -14,11 +15,11 @@ def resolve(tmp_path, monkeypatch):
     monkeypatch.delenv("WEBOTS_HOME", raising=False)
     stand_in.install(tmp_path / "webots", "R2025a")
 
-    def run(**settings):
+    def run(request=(), **settings):
         entry = {"simulator": "webots", "home": "webots", "world": str(WORLD), "factory": "a:b", **settings}
         entry = {key: value for key, value in entry.items() if value is not None}
         config = loader.parse({"envs": {"w": entry}}, ENV_TYPES, "simd.toml", tmp_path)
-        return spawn_request.resolve(spawn_request.SpawnRequest(env="w"), config)
+        return spawn_request.resolve(spawn_request.SpawnRequest(env="w", **dict(request)), config)
 
     return run
 
@@ -81,3 +82,10 @@ def test_what_cannot_work_is_refused_before_anything_starts(resolve, tmp_path, s
 def test_bad_settings_name_their_key(resolve, settings, message):
     with pytest.raises(SetupError, match=message):
         resolve(**settings)
+
+
+def test_a_number_of_envs_for_each_process_is_refused_and_auto_gives_a_process_each(resolve):
+    request = {"count": 500, "lease": True, "link": link.VERSION}
+    with pytest.raises(SpawnFailed, match="one simulator for each process"):
+        resolve({**request, "envs_per_process": 2})
+    assert resolve({**request, "envs_per_process": "auto"}).group_sizes == [1] * 500
