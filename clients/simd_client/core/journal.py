@@ -49,7 +49,9 @@ class Journal:
         self.entries = list(entries)
         self.is_whole = keeps_episodes
         """It holds every call since the episode began."""
-        self._size = sum(len(entry.data) + len(entry.digest) + _ENTRY_BYTES for entry in self.entries)
+        self._size = sum(
+            len(entry.data) + len(entry.result_layout) + len(entry.digest) + _ENTRY_BYTES for entry in self.entries
+        )
 
     def record(self, op: int, layout: bytes, data: bytes, status: int, result_layout: bytes, result: Buffer) -> bool:
         """Adds a call that has been answered. False if it takes the episode over the limit."""
@@ -59,13 +61,13 @@ class Journal:
         if self.is_whole and op != ops.GET:
             digest = b"" if status == ops.RAISED else digests.digest(result_layout, result)
             self.entries.append(Entry(op, layout, data, status, result_layout, digest))
-            self._size += len(data) + len(digest) + _ENTRY_BYTES
+            self._size += len(data) + len(result_layout) + len(digest) + _ENTRY_BYTES
             if self._size > LIMIT_BYTES:
                 self.forget_episode()
                 return False
         elif status == ops.BEGAN:
             self.entries.append(Entry(op, layout, data))
-        elif op == ops.SET and status == ops.VALUE:
+        elif status == ops.VALUE and (op == ops.SET or (op == ops.CALL and self.keeps_episodes)):
             self.entries.append(Entry(op, layout, data))
             self.forget_episode()
         return True

@@ -92,3 +92,16 @@ def test_a_digest_names_the_first_value_that_differs(size, change, path):
     (layout, data), changed = encode(result()), result()
     change(changed)
     assert digests.first_difference(ops.STEPPED, layout, digests.digest(layout, data), *encode(changed)) == path
+
+
+def test_a_method_that_is_called_after_an_episode_was_given_up_is_kept_too():
+    journal = journal_of([reset(0), STEP], keeps_episodes=True)
+    journal.forget_episode()
+    journal.record(ops.CALL, *encode(CALL[1]), ops.VALUE, *encode(None))
+    assert restored(journal) == [reset(0), CALL]
+
+
+def test_the_keys_of_a_result_count_towards_the_limit(monkeypatch):
+    monkeypatch.setattr("simd_client.core.journal.LIMIT_BYTES", 10_000)
+    journal, result = journal_of([reset(0)], keeps_episodes=True), encode({"k" * 4000: 1.0})
+    assert [journal.record(ops.STEP, *encode(0), ops.STEPPED, *result) for _ in range(3)] == [True, True, False]
