@@ -14,7 +14,7 @@ import simd_client
 from simd_client import ReplayFailed, SimdWarning
 from simd_client.core import journal
 from simd_client.core.saving import Saved
-from simd_client.wire.ops import RESET, RESTORE, STEP
+from simd_client.wire.ops import RESET, RESTORE, SET, STEP
 from tests.support.daemon import ROOT, wait_until_gone
 from tests.support.equality import assert_same
 from tests.support.proxy import Proxy
@@ -91,7 +91,7 @@ def test_a_call_that_kills_the_new_process_too_is_not_tried_a_third_time(daemon,
             rollout(env, 3)
         assert (tmp_path / "diary").read_text().count("step 3") == 2 and env.reset()
     entries = Saved.from_bytes(caught.value.journal).entries(0)
-    assert [entry.op for entry in entries] == [RESTORE, RESET, STEP, STEP, STEP]
+    assert [entry.op for entry in entries if entry.op != SET] == [RESTORE, RESET, STEP, STEP, STEP]
 
 
 def test_a_neighbour_of_the_env_that_keeps_crashing_loses_nothing(daemon, tmp_path):
@@ -244,3 +244,49 @@ def test_what_cannot_be_saved_or_loaded_says_why(daemon):
         with pytest.raises(ReplayFailed, match=cause):
             simd_client.load(data, **change, **daemon.keywords)
     assert daemon.admin.instances() == [] and daemon.token not in repr(Saved.from_bytes(data))
+
+
+def test_each_env_of_a_shared_process_has_its_own_two_tries_at_a_call(daemon, tmp_path):
+    fuses = [tmp_path / "first", tmp_path / "second"]
+    for file in fuses:
+        file.write_bytes(bytes(1))
+    with daemon.make_vec(TREACHEROUS, 2, on_crash="replay", envs_per_process=2) as envs:
+        envs.set_attr("fuse", list(map(str, fuses)))
+        assert_same(rollout(envs, 5), rollout(SyncVectorEnv([lambda: gymnasium.make(TREACHEROUS)] * 2), 5))
+    assert [file.stat().st_size for file in fuses] == [0, 0]
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_first_ready_results_outlive_kills_and_recycling(daemon, transport, mode):
+    locals_ = [SyncVectorEnv([lambda: gymnasium.make(WORKSHOP, side=100)], autoreset_mode=mode) for _ in range(3)]
+    expected = [local.reset(seed=row)[0] for row, local in enumerate(locals_)]
+    keywords = {"side": 100, "envs_per_process": 2, "recycle_after_episodes": 4, "transport": transport}
+    with daemon.make_vec(WORKSHOP, 3, autoreset_mode=mode, on_crash="replay", **keywords) as envs:
+        envs.async_reset(seed=0)
+        for turn in range(40):
+            observations, *_, ids = envs.recv(1 + turn % 3)
+            for place, row in enumerate(ids):
+                assert_same({key: batch[[place]] for key, batch in observations.items()}, expected[row])
+                expected[row] = locals_[row].step(np.ones(1, int))[0]
+            pid = envs.call("pid")[turn % 3] if turn in (4, 5) else None
+            envs.send(np.ones(len(ids), int), ids)
+            if pid:
+                os.kill(pid, signal.SIGKILL)
+
+
+def test_what_sb3s_set_attr_wrote_is_replayed_in_its_episode_and_in_later_ones(daemon):
+    def run(fatal_steps):
+        venv = simd_client.sb3.make_vec_env(WORKSHOP, 2, seed=0, length=4, on_crash="replay", **daemon.keywords)
+        record = [venv.reset()]
+        for step in range(12):
+            if step == 1:
+                venv.set_attr("robot.mass", 5.0, indices=1)
+            if step in fatal_steps:
+                kill(daemon, venv.instance_ids[1])
+            record.append(venv.step(np.ones(2, int))[:3])
+        venv.close()
+        return record
+
+    record = run((2, 9))
+    assert_same(record, run(()))
+    assert record[-1][0]["state"][:, 2].tolist() == [1.0, 5.0]

@@ -1,5 +1,7 @@
 """The SB3 VecEnv, with SB3's own as the oracle, and the examples that use it."""
 
+import contextlib
+import itertools
 import os
 import runpy
 import subprocess
@@ -8,6 +10,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from gymnasium.error import NoAsyncCallError, ResetNeeded
 from misbehaving import FINE, SEGFAULT
 from stable_baselines3.common import env_util
 from stable_baselines3.common.monitor import Monitor, load_results
@@ -15,6 +18,7 @@ from stable_baselines3.common.monitor import Monitor, load_results
 import simd_client
 from tests.support.daemon import ROOT, venv_python
 from tests.support.equality import assert_same
+from tests.support.interrupts import interrupted_at
 
 
 def rollout(venv, steps):
@@ -123,3 +127,22 @@ def test_a_killed_run_resumes_from_its_checkpoint_with_the_same_transitions(daem
     after, unbroken = run("killed.pt"), run("unbroken.pt")
     assert len(after) in (2, 3)  # The kill may have come between a checkpoint and its line.
     assert before == unbroken[: len(before)] and after == unbroken[-len(after) :]
+
+
+def test_after_ctrl_c_in_step_wait_another_neither_hangs_nor_invents_a_result(daemon):
+    def begin_step():
+        venv.seed(0)
+        venv.reset()
+        venv.step_async(np.ones(2, int))
+
+    venv = simd_client.sb3.make_vec_env("CartPole-v1", 2, **daemon.keywords)
+    begin_step()
+    expected = venv.step_wait()
+    for line in itertools.count(1, 5):
+        begin_step()
+        if interrupted_at(line, venv.step_wait) is not True:
+            break
+        with contextlib.suppress(ResetNeeded, NoAsyncCallError):
+            assert_same(venv.step_wait(), expected)
+    venv.close()
+    assert line > 100

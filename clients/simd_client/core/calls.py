@@ -15,13 +15,15 @@ if TYPE_CHECKING:
 
 
 class Call:
-    __slots__ = ("arrivals", "errors", "invented", "observes", "results", "unanswered")
+    __slots__ = ("arrivals", "era", "errors", "invented", "observes", "results", "unanswered")
 
-    def __init__(self, observes: bool, arrivals: list[int] | None = None) -> None:
+    def __init__(self, observes: bool, arrivals: list[int] | None = None, era: object = None) -> None:
         self.observes = observes
         """It steps or resets."""
         self.arrivals = arrivals
         """If this is a list, each row joins it as soon as it has all its results."""
+        self.era = era
+        """Recovery's, when it was sent."""
         self.results: list[Block] = []
         self.errors: dict[int, Exception] = {}
         self.invented: list[int] = []
@@ -41,10 +43,10 @@ class Call:
 class Request:
     __slots__ = ("attempts", "blocks", "call", "deaths", "entries", "number")
 
-    def __init__(self, call: Call | None, blocks: list[Block], attempts: int = 0, deaths: int = 0) -> None:
+    def __init__(self, call: Call | None, blocks: list[Block], attempts: int = 0, deaths: tuple[int, ...] = ()) -> None:
         self.call, self.blocks, self.attempts = call, blocks, attempts
         self.deaths = deaths
-        """How many processes have died while they ran it."""
+        """Holds a row once for each process that died while it ran that env's part."""
         self.entries: list[Entry] = []
         """Without a call it restores envs, and these are the journals' entries that its blocks stand for."""
         self.number = 0

@@ -143,7 +143,7 @@ class Recovery:
             self._instances.dissolve(worker)
         begun = requests[0] if requests and loss.in_call else None
         if begun and not (fate.orderly or fate.is_final):
-            begun.deaths += 1
+            begun.deaths += tuple(env.index for env in worker.envs if loss.running in ("", env.instance_id))
         for env in worker.envs:
             self._lose_episode(env, loss, begun, results)
         for request in requests:
@@ -159,15 +159,15 @@ class Recovery:
     def _lose_episode(self, env: EnvState, loss: Loss, begun: Request | None, results: list[Block]) -> None:
         self.suspects.add(env.index)
         episode, journal = Reason(loss.reason).fate.episode, env.journal
-        is_culprit = begun is not None and loss.running in ("", env.instance_id)
-        env.failed_replays += bool(begun and is_culprit and begun.call is None and begun.deaths)
+        deaths = begun.deaths.count(env.index) if begun else 0
+        env.failed_replays += bool(begun and begun.call is None and deaths)
         if episode is Episode.UNTOUCHED and (
             journal.is_between_episodes or not env.observed or env.unready or env.loss
         ):
             return
         if episode is Episode.LOST or not journal.is_whole or env.loss:
             self._give_up_episode(env, loss)
-        elif begun and is_culprit and begun.call and begun.deaths > 1:
+        elif begun and begun.call and deaths > 1:
             self._give_up_episode(env, loss, "The same call has ended two processes, so it is not tried again.", begun)
         elif env.failed_replays >= _MOST_FAILED_REPLAYS:
             self._give_up_episode(env, loss, f"{env.failed_replays} processes have ended while they replayed it.")

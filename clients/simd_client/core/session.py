@@ -17,7 +17,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Callable, TypeVar, cast
 
 import numpy as np
-from gymnasium.error import ClosedEnvironmentError
+from gymnasium.error import ClosedEnvironmentError, ResetNeeded
 
 from simd_client import terminal
 from simd_client.core.calls import Call, Request, remote_error
@@ -148,7 +148,7 @@ class Session:
             self.recovery.refuse_unready(blocks)
         if self._watched and blocks:
             self.note_spaces(closely=blocks[0].code not in ops.NEED_AN_EPISODE)
-        call = Call(bool(blocks) and blocks[0].code in ops.OBSERVING, arrivals)
+        call = Call(bool(blocks) and blocks[0].code in ops.OBSERVING, arrivals, self.recovery.era)
         self._eager = arrivals is not None or (self._eager and self.instances.is_busy)
         self.uses += 1
         try:
@@ -160,7 +160,8 @@ class Session:
         return call
 
     def wait(self, call: Call) -> None:
-        self.recover()
+        if self.interrupted or call.era is not self.recovery.era:
+            raise ResetNeeded("call reset() first: a call was interrupted, and its result is lost")
         while call.unanswered:
             self.pump()
         self.uses += 1
