@@ -60,10 +60,11 @@ def load(data: bytes, *, allow_pickle: bool = False, **keywords: Any) -> Any:
             raise ReplayFailed(
                 f"{saved.env} has changed: its spaces were {saved.view['spaces']}, and are {_spaces(description)}"
             )
-        _replay(session, saved)
         module, name = _VIEWS[saved.view["kind"]].split(":")
         kind: type[RemoteEnv] = getattr(importlib.import_module(f"simd_client.{module}"), name)
-        return kind._simd_from_view(session, description, saved.view)
+        env = kind._simd_from_view(session, description, saved.view)  # First, to hear what becomes of the spaces.
+        _replay(session, saved)
+        return env
     except BaseException:
         session.close()
         raise

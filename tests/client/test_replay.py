@@ -234,8 +234,8 @@ def test_what_cannot_be_saved_or_loaded_says_why(daemon):
     with daemon.make(WORKSHOP, length=9, on_crash="replay") as env:
         rollout(env, 5)
         data = simd_client.save(env)
-    newer = data[:13] + b"\2" + data[14:]
-    for damaged, cause in [(b"", "not data"), (data[:20], "truncated"), (data[:-1], "truncated"), (newer, "format 2")]:
+    newer = data[:13] + b"\3" + data[14:]
+    for damaged, cause in [(b"", "not data"), (data[:20], "truncated"), (data[:-1], "truncated"), (newer, "format 3")]:
         with pytest.raises(ReplayFailed, match=cause):
             simd_client.load(damaged, **daemon.keywords)
     with pytest.raises(ReplayFailed, match="damaged"):
@@ -290,3 +290,20 @@ def test_what_sb3s_set_attr_wrote_is_replayed_in_its_episode_and_in_later_ones(d
     record = run((2, 9))
     assert_same(record, run(()))
     assert record[-1][0]["state"][:, 2].tolist() == [1.0, 5.0]
+
+
+def test_a_loaded_env_has_the_spaces_that_the_saved_one_had_come_to(daemon):
+    with daemon.make("stateful:Shapeshifter-v0", on_crash="replay") as env:
+        env.reset(options={"task": 500})
+        env.step(0), env.action_space.sample()
+        with simd_client.load(simd_client.save(env), **daemon.keywords) as twin:
+            assert twin.action_space == env.action_space
+            assert_same(*([(one.action_space.sample(), one.step(0)) for _ in range(3)] for one in (twin, env)))
+
+
+def test_an_sb3_env_is_saved_with_the_seeds_and_options_of_its_next_reset(daemon):
+    venv = simd_client.sb3.make_vec_env(WORKSHOP, 2, seed=5, on_crash="replay", **daemon.keywords)
+    venv.set_options({"start": 3.0})
+    twin = simd_client.load(simd_client.save(venv), **daemon.keywords)
+    with contextlib.closing(venv), contextlib.closing(twin):
+        assert_same(twin.reset(), venv.reset())

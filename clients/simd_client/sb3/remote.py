@@ -182,13 +182,16 @@ class RemoteVecEnv(vec_env.VecEnv):
         # Packed, if it may hold pickles: the rest is read before the user's consent is known.
         infos = pack(self.reset_infos, lenient=True) if self._simd_session.recipe.is_callable else self.reset_infos
         log = {"returns": self._log.returns, "lengths": self._log.lengths} if self._log else {}
-        return {"kind": self._simd_kind, **log, "reset_infos": infos}
+        next_reset = pack((list(self._seeds), list(self._options)))
+        return {"kind": self._simd_kind, **log, "reset_infos": infos, "next_reset": next_reset}
 
     @classmethod
     def _simd_from_view(cls, session: Session, description: Description, view: dict[str, Any]) -> RemoteVecEnv:
         venv, infos = cls._of(session, description), view["reset_infos"]
         with session.lock:
             venv.reset_infos = unpack(infos) if isinstance(infos, str) else infos
+            if "next_reset" in view:
+                venv._seeds, venv._options = unpack(view["next_reset"])
         if "returns" in view:
             log = venv._keep_log()
             log.returns, log.lengths = view["returns"], view["lengths"]
