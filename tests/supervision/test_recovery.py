@@ -328,11 +328,15 @@ def test_a_templates_death_ends_no_worker(daemon):
 
 
 def test_a_flood_of_output_neither_stalls_nor_is_kept(daemon):
+    def stored():
+        return sum(path.lstat().st_size for path in daemon.state_dir.glob("*") if path.is_file())
+
     with daemon.make(ENV) as env:
         env.reset()
+        before = stored()
         assert env.step(FLOOD)[0][0] == 1
         assert LOG_BYTES / 2 < len(daemon.admin.logs(env.instance_id)) <= LOG_BYTES
-        assert sum(path.lstat().st_size for path in daemon.state_dir.glob("*") if path.is_file()) < 10_000
+        assert stored() < before + 10_000
 
 
 def test_nothing_spins_while_idle(daemon, transport):

@@ -35,7 +35,7 @@ _open: weakref.WeakSet[Connection] = weakref.WeakSet()
 
 class Connection:
     def __init__(self, address: Address, ca_file: str | None, timeout: float = TIMEOUT_SECONDS) -> None:
-        self.address, self._timeout = address, timeout
+        self.address = address
         self.token: str | None = None
         try:
             if address.tls:
@@ -103,7 +103,7 @@ class Connection:
             checked_at = time.monotonic()
             while while_waiting and not self._answer_arrives(response, _TICK_SECONDS):
                 debuggers.attend()
-                if time.monotonic() > checked_at + self._timeout / 2:
+                if time.monotonic() > checked_at + (self.socket.gettimeout() or TIMEOUT_SECONDS) / 2:
                     while_waiting()
                     checked_at = time.monotonic()
         except BaseException:

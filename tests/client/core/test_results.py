@@ -55,7 +55,7 @@ class Process:
     def __init__(self, envs, rows):
         self.room = memoryview(bytearray(2**20))
         self.reply = ReplyWriter(lambda: self.room, 10**6)
-        spec, cells = {"allowed": None, "recycles": False}, memoryview(bytearray(2**14)).cast("q")
+        spec, cells = {"allowed": None, "recycles": False, "factories": []}, memoryview(bytearray(2**14)).cast("q")
         self.runner = EnvRunner(envs, spec, cells, self.reply, self)
         self.runner.name_rows(rows)
 

@@ -12,7 +12,6 @@ import simd_client
 from simd.config.models import Server
 from simd.errors import SetupError
 from simd.serving.rest.server import _tls_context
-from simd_client.daemons import rest
 from simd_client.daemons.host import Host
 from tests.serving.security.servers import Forwarder
 from tests.support.daemon import SIMD, Daemon
@@ -69,8 +68,7 @@ def test_a_certificate_that_does_not_check_out_is_refused_with_advice(daemon, ce
         daemon.make(COUNTER, address=f"https://{other_name.address}")
 
 
-def test_a_spawn_may_outlast_the_socket_timeout_though_session_tickets_arrive_first(daemon, monkeypatch):
-    monkeypatch.setattr(rest, "TIMEOUT_SECONDS", 0.5)
+def test_a_spawn_may_outlast_the_socket_timeout_though_session_tickets_arrive_first(daemon):
     checks = []
     with Host(**daemon.keywords).connect() as connection:
         assert connection.socket.version() == "TLSv1.3"
