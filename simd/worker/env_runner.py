@@ -8,23 +8,40 @@ import os
 import sys
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from os import getpid
 from time import monotonic_ns
 from typing import Any, Protocol
+
+from numpy import ndarray
 
 from simd.worker import carry, counters, faults, notices
 from simd.worker.attributes import Attributes, outermost
 from simd.worker.counters import EPISODES, FIRST_BUCKET, LATENCY_BOUNDS, RESETS, STEP_NANOSECONDS
 from simd.worker.gl_contexts import GlSwitch
+from simd.worker.notices import pending
 from simd.worker.preview.frames import Frames
 from simd_client.wire import ops
-from simd_client.wire.columns import Block
+from simd_client.wire.columns import REQUEST, Block, UsualRequest, unpack_request
 from simd_client.wire.control import Message
 from simd_client.wire.memory import OP, PLACE, STARTED
-from simd_client.wire.ops import BEGAN, ENDED, RAISED, RESET, STEP, STEP_AND_RESET, STEPPED, STEPPING, VALUE
+from simd_client.wire.ops import (
+    BEGAN,
+    ENDED,
+    RAISED,
+    REPLAYING,
+    RESET,
+    STEP,
+    STEP_AND_RESET,
+    STEPPED,
+    STEPPING,
+    VALUE,
+    WATCH_SPACES,
+)
 from simd_client.wire.reply_writer import ReplyWriter
 from simd_client.wire.space_watch import SpaceWatch
 
 _BOUNDS = [int(bound * 1e9) for bound in LATENCY_BOUNDS]
+_LABEL_OFFSET = REQUEST.size
 _QUICK = _BOUNDS[0]
 _UNCOUNTED = memoryview(bytearray(8 * counters.CELLS)).cast("q")
 
@@ -88,7 +105,8 @@ class EnvRunner:
         self.envs = [HostedEnv(env, place, spec, cells) for place, env in enumerate(envs)]
         self._spec, self._cells, self._reply, self._process = spec, cells, reply, process
         self._by_row: dict[int, HostedEnv] = {}
-        self._pid, self._forked = os.getpid(), False
+        self._usual: UsualRequest | None = None
+        self._pid, self._forked = getpid(), False
         os.register_at_fork(after_in_child=functools.partial(setattr, self, "_forked", True))
         self._may_draw = any(getattr(env, "render_mode", None) for env in envs)
 
@@ -97,34 +115,47 @@ class EnvRunner:
         self._by_row = dict(zip(rows, self.envs))
         self.envs[0].attributes.space_watch = SpaceWatch()
 
-    def run(self, blocks: Sequence[Block], flags: int) -> None:
-        for block in blocks:
-            op = block.code
-            try:
-                calls = zip(block.rows, block.values())
-            except ValueError as error:
-                for row in block.rows:
-                    self._fail(row, error)
-                continue
-            if op in STEPPING:
-                self._step(op, calls, flags)
-            elif op == RESET:
-                self._reset(list(calls), flags)
-            elif op == ops.QUIET_SET:
-                for row, change in calls:
-                    with contextlib.suppress(Exception):  # Such as a restricted env's refusal.
-                        self._by_row[row].attributes.set(*change)
-            else:
-                self._each(op, list(calls), VALUE, functools.partial(HostedEnv.answer, op=op))
-                self._process.report()
-            self._reply.close_blocks()
-        if os.getpid() != self._pid:  # Native code can fork without Python's knowing.
+    def run(self, request: bytes, flags: int) -> None:
+        usual, changes_spaces = self._usual, False
+        if usual and len(request) == usual.size and request.startswith(usual.label, _LABEL_OFFSET):
+            actions = ndarray(usual.shape, usual.dtype, request, usual.offset).copy()
+            self._step(usual.op, zip(usual.rows, actions), flags)
+            first_row = usual.rows[0]
+        else:
+            blocks = unpack_request(request)
+            for block in blocks:
+                self._run_block(block, flags, request if len(blocks) == 1 else None)
+                self._reply.close_blocks()
+            first_row, changes_spaces = blocks[0].rows[0], blocks[-1].code in (RESET, ops.SET, ops.CALL)
+        if getpid() != self._pid:  # Native code can fork without Python's knowing.
             end_forked_child()
-        if flags & ops.WATCH_SPACES:
-            self._watch_spaces(closely=blocks[-1].code in (RESET, ops.SET, ops.CALL))
-        while notices.pending and not flags & ops.REPLAYING:
-            self._reply.add(ops.NOTICE, blocks[0].rows[0], notices.pending.popleft())
+        if flags & WATCH_SPACES:
+            self._watch_spaces(closely=changes_spaces)
+        while pending and not flags & REPLAYING:
             self._reply.close_blocks()
+            self._reply.add(ops.NOTICE, first_row, pending.popleft())
+
+    def _run_block(self, block: Block, flags: int, whole_request: bytes | None) -> None:
+        op = block.code
+        try:
+            calls = zip(block.rows, block.values())
+        except ValueError as error:
+            for row in block.rows:
+                self._fail(row, error)
+            return
+        if op in STEPPING:
+            if whole_request:
+                self._usual = UsualRequest.like(whole_request, block)
+            self._step(op, calls, flags)
+        elif op == RESET:
+            self._reset(list(calls), flags)
+        elif op == ops.QUIET_SET:
+            for row, change in calls:
+                with contextlib.suppress(Exception):  # Such as a restricted env's refusal.
+                    self._by_row[row].attributes.set(*change)
+        else:
+            self._each(op, list(calls), VALUE, functools.partial(HostedEnv.answer, op=op))
+            self._process.report()
 
     def _watch_spaces(self, closely: bool) -> None:
         hosted = self.envs[0]
@@ -133,11 +164,11 @@ class EnvRunner:
         except Exception as error:
             notices.warn_trainer(f"the env's spaces cannot be read: {faults.summarize(error, self._spec)}")
         else:
-            notices.pending.extend(("space", change) for change in changes)
+            pending.extend(("space", change) for change in changes)
 
     def _step(self, op: int, calls: Iterable[tuple[int, Any]], flags: int) -> None:
         cells, add, envs = self._cells, self._reply.add, self._by_row
-        resets, replaying = [], flags & ops.REPLAYING
+        resets, replaying = [], flags & REPLAYING
         gl = self._process.switch_gl
         switch_gl = gl if gl and gl.watches_steps(self._may_draw) else None
         cells[STARTED] = started = monotonic_ns()
@@ -182,18 +213,18 @@ class EnvRunner:
         cause = None
         # A neighbour in the middle of an episode can move to a new process only by a replay.
         movable = len(calls) == len(self.envs) or flags & ops.JOURNALING
-        if self._spec["recycles"] and movable and not flags & ops.REPLAYING:
+        if self._spec["recycles"] and movable and not flags & REPLAYING:
             self._cells[STARTED], self._cells[OP] = monotonic_ns(), RESET
             cause = self._process.recycle_cause()
         if cause:
             for row, _ in calls:
                 self._by_row[row].note = {"reason": "recycled", "message": cause}
-        if cause or flags & (ops.JOURNALING | ops.REPLAYING) == ops.JOURNALING:
+        if cause or flags & (ops.JOURNALING | REPLAYING) == ops.JOURNALING:
             self._each(RESET, calls, ops.STATE, HostedEnv.state)
         if cause:
             self._process.retire(cause)
         self._each(RESET, calls, BEGAN, HostedEnv.reset)
-        for row, _ in () if flags & ops.REPLAYING else calls:
+        for row, _ in () if flags & REPLAYING else calls:
             self._by_row[row].counts[RESETS] += not self._by_row[row].over
         self._process.report()
 

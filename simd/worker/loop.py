@@ -25,7 +25,7 @@ from simd.worker.provenance import Provenance
 from simd.worker.terminal import Terminal
 from simd_client.errors import MessageTooLarge
 from simd_client.wire import control, link, memory, objects, ops
-from simd_client.wire.columns import REQUEST, unpack_request
+from simd_client.wire.columns import REQUEST
 from simd_client.wire.memory import ANSWERED, ASKED, BEGUN, OP, PLACE, STARTED, WILL
 from simd_client.wire.packing import pack
 from simd_client.wire.reply_writer import ReplyWriter
@@ -169,7 +169,7 @@ class Worker:
                 if flags != self._last_flags:
                     self._note_flags(flags)
                 reply.begin(number, flags)
-                self._runner.run(unpack_request(request), flags)
+                self._runner.run(request, flags)
                 if terminal.has_news:
                     self._pass_on_output(flags)
                 self._last_reply = link.wrap(self._memory, self._region, reply.head(), reply.bulk_size)
@@ -184,9 +184,9 @@ class Worker:
     def _pass_on_output(self, flags: int) -> None:
         news = self._terminal.take_news()
         if news and flags & (ops.SHOW_OUTPUT | ops.REPLAYING) == ops.SHOW_OUTPUT:
+            self._reply.close_blocks()
             with contextlib.suppress(MessageTooLarge):
                 self._reply.add(ops.NOTICE, news[0][0], ("output", json.dumps(news)))
-                self._reply.close_blocks()
 
     def _note_flags(self, flags: int) -> None:
         replay = ops.REPLAYING | ops.JOURNALING

@@ -10,7 +10,7 @@ from simd_client.wire import decoding, ops
 from simd_client.wire.cache import LayoutCache
 from simd_client.wire.encoding import Buffer
 
-_OWN_DIGEST_BYTES = 256
+OWN_DIGEST_BYTES = 256
 _STEP = ("observation", "reward", "terminated", "truncated", "info")
 _PARTS = {ops.STEPPED: _STEP, ops.ENDED: _STEP, ops.BEGAN: ("observation", "info")}
 # Monitor and RecordEpisodeStatistics put the wall clock here, and no run repeats that.
@@ -21,7 +21,7 @@ _spans: LayoutCache[bytes, list[slice]] = LayoutCache()
 
 def digest(layout: bytes, data: Buffer) -> bytes:
     """A small result is its own digest."""
-    if len(data) <= _OWN_DIGEST_BYTES:
+    if len(data) <= OWN_DIGEST_BYTES:
         return bytes(data)
     spans = _spans.get(layout) or _spans.keep(layout, [leaf[2] for leaf in _leaves(layout, ())], layout)
     view = memoryview(data)
@@ -46,7 +46,7 @@ def first_difference(status: int, layout: bytes, recorded: bytes, new_layout: by
 
 
 def _mark(layout: bytes, digested: bytes, index: int, span: slice) -> int:
-    if decoding.plan_for(layout).size <= _OWN_DIGEST_BYTES:
+    if decoding.plan_for(layout).size <= OWN_DIGEST_BYTES:
         return crc32(digested[span])
     return int.from_bytes(digested[4 * index : 4 * index + 4], "little")
 

@@ -126,7 +126,11 @@ class Instances:
                 self._last_split = block.rows, self._runs(block.rows)
             code, layout, data, size = block.code, block.layout, block.data, len(block.data) // len(block.rows)
             for worker, rows, start, stop in self._last_split[1]:
-                parts.setdefault(worker, []).append(Block(code, rows, layout, data[start * size : stop * size]))
+                part = Block(code, rows, layout, data[start * size : stop * size])
+                if worker in parts:
+                    parts[worker].append(part)
+                else:
+                    parts[worker] = [part]
         return parts
 
     def _runs(self, rows: tuple[int, ...]) -> list[_Run]:
@@ -139,9 +143,9 @@ class Instances:
         return runs
 
     def timeout_for(self, op: int) -> float:
-        """A leased instance was given its deadlines when it was spawned."""
+        """For a borrowed instance. A leased one was given its deadlines when it was spawned."""
         setting = "step_timeout" if op in ops.STEPPING else "reset_timeout"
-        return float(self._recipe.limits.get(setting, 0.0)) if self.borrowed else 0.0
+        return float(self._recipe.limits.get(setting, 0.0))
 
     def _describe(self, leases: list[Lease]) -> Description:
         """Checks each lease's spaces against those of the first instance that this env ever had."""
@@ -197,14 +201,15 @@ class Instances:
                 raise DaemonUnavailable('transport="local" needs a single daemon, on this Linux host')
             from simd_client.transport.local import LocalTransport
 
-            transport = LocalTransport(host.daemon["socket"], host.daemon["id"], host.token, self._owner)
+            cores = len(os.sched_getaffinity(0))
+            transport = LocalTransport(host.daemon["socket"], host.daemon["id"], host.token, self._owner, cores)
         except DaemonUnavailable:
             # gRPC tells a daemon that has gone from one that is merely elsewhere.
             if self._recipe.transport == "local" and presence(host).state is not Presence.GONE:
                 raise
             return None
         self.transport_name = "local"
-        self.flags |= ops.LINGER if len(self.workers) < len(os.sched_getaffinity(0)) else 0
+        self.flags |= ops.LINGER if len(self.workers) < cores else 0
         return transport
 
     def _connect_by_grpc(self) -> Transport:

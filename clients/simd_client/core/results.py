@@ -48,9 +48,6 @@ class Group:
         in_a_run = self.places[-1] == stop - 1 and self.places == tuple(range(first, stop))
         self.at: Any = slice(first, stop) if in_a_run else np.fromiter(self.places, np.intp, self.count)
 
-    def column(self, node: Node) -> Any:
-        return node.column(self.data, self.count, self.stride)
-
     def values(self, node: Node) -> Iterator[tuple[int, Any]]:
         """Each place, with a fresh value."""
         return zip(self.places, node.rows(self.data, self.count, self.stride))
@@ -78,6 +75,7 @@ class Results:
         self.resets = self._group(began) if began else []
         self.finals = self._group(finals) if finals else []
         """Steps that ended an episode, whose env was then reset in the same call."""
+        self._stepped = self.steps + self.finals
 
     def _group(self, blocks: list[Block]) -> list[Group]:
         alike: dict[object, list[Block]] = {}
@@ -109,8 +107,8 @@ class Results:
             shape, dtype = space.shape, space.dtype
             batch = np.empty((self.num_envs, *shape), dtype)  # type: ignore[misc]
             for group, node in parts:
-                column = group.column(node)
-                if column is None or column.shape[1:] != shape or not _casts(column.dtype, dtype):
+                column = node.column(group.data, group.count, group.stride)
+                if column is None or node.shape != shape or not (node.dtype is dtype or _casts(node.dtype, dtype)):
                     break
                 batch[group.at] = column
             else:
@@ -139,8 +137,8 @@ class Results:
     def scalars(self, member: int, dtype: Any) -> Any:
         """REWARD, TERMINATED or TRUNCATED; 0 for an env that was only reset."""
         batch = np.zeros(self.num_envs, dtype)
-        for group in self.steps + self.finals:
-            column = group.column(group.members[member])
+        for group in self._stepped:
+            column = group.members[member].column(group.data, group.count, group.stride)
             if column is not None and column.ndim == 1:
                 batch[group.at] = column
             else:
@@ -173,10 +171,14 @@ class Results:
             for place, info in group.values(node):
                 self._add_info(infos, info or {}, place)
             return infos
-        present = None
+        data, count, stride, present = group.data, group.count, group.stride, np.zeros(self.num_envs, bool)
+        present[group.at] = True
+        is_whole = count == self.num_envs and type(group.at) is slice
         for key, item in node.items.items():
-            array, column = infos.get(key), group.column(item)
-            if isinstance(item, decoding.Dict) and key != "final_obs":
+            array, column = infos.get(key), item.column(data, count, stride)
+            if is_whole and array is None and type(item) is decoding.Float64 and key != "final_obs":
+                infos[key] = column.copy()
+            elif isinstance(item, decoding.Dict) and key != "final_obs":
                 infos[key] = self._add_infos({} if array is None else array, group, item)
             elif column is None or _is_special(key, item) or not (array is None or _matches(array, column)):
                 for place, value in group.values(item):
@@ -186,13 +188,10 @@ class Results:
                 if array is None:
                     array = infos[key] = np.zeros((self.num_envs, *column.shape[1:]), column.dtype)
                 array[group.at] = column
-            if (mask := infos.get(f"_{key}")) is not None:
+            if (mask := infos.get(name := f"_{key}")) is None:
+                infos[name] = present.copy()
+            else:
                 mask[group.at] = True
-                continue
-            if present is None:
-                present = np.zeros(self.num_envs, bool)
-                present[group.at] = True
-            infos[f"_{key}"] = present.copy()
         return infos
 
     _add_info: Any = VectorEnv._add_info

@@ -25,7 +25,7 @@ from simd_client.core.code_check import CodeCheck
 from simd_client.core.description import Description
 from simd_client.core.env_state import EnvState, Worker
 from simd_client.core.instances import Instances
-from simd_client.core.journal import LIMIT_BYTES, Entry, Journal
+from simd_client.core.journal import LIMIT_BYTES, Entry, Journal, SharedSteps
 from simd_client.core.recovery import Recovery
 from simd_client.errors import SimdError, SimdWarning
 from simd_client.recipe import Recipe
@@ -73,7 +73,7 @@ class Session:
             raise ValueError(f"the number of envs must be at least 1, not {count}")
         self.recipe, self.rows = recipe, tuple(range(count))
         self.envs = [EnvState(row, Journal(recipe.replays, journals[row] if journals else ())) for row in self.rows]
-        self.closed = False
+        self.closed, self._replays = False, recipe.replays
         self._code_check = CodeCheck(recipe.env)
         self._watched: tuple[weakref.ref[Any], SpaceWatch] | None = None
         self._begin(is_copy=journals is not None)
@@ -221,7 +221,8 @@ class Session:
         flags, blocks = instances.flags if request.call else instances.flags | ops.REPLAYING, request.blocks
         if self._watched and request.call:
             flags, blocks, self._riders = flags | ops.WATCH_SPACES, self._riders + blocks, []
-        packed = pack_request(request.number, flags, instances.timeout_for(blocks[-1].code), blocks)
+        timeout = instances.timeout_for(blocks[-1].code) if instances.borrowed else 0.0
+        packed = pack_request(request.number, flags, timeout, blocks)
         limit = worker.host.daemon["max_message_bytes"]
         if len(packed) <= limit or request.call is None:
             transport.submit(worker.id, worker.generation, worker.rows, packed)
@@ -257,16 +258,16 @@ class Session:
             self._transmit(worker)
 
     def _accept(self, request: Request, call: Call, results: list[Block]) -> None:
-        envs, replays = self.envs, self.recipe.replays
+        envs = self.envs
         for block in results:
             status = block.code
-            if status in (STEPPED, ENDED):
+            if (over := status == ENDED) or status == STEPPED:
                 for row in block.rows:
-                    envs[row].observed = block
-                    envs[row].over = status == ENDED
+                    env = envs[row]
+                    env.observed, env.over = block, over
                 call.results.append(block)
-                if replays:
-                    self._record(request, block, ops.STEP)
+                if self._replays:
+                    self._record_steps(request, block)
             elif status == BEGAN:
                 for row in block.rows:
                     env = envs[row]
@@ -302,6 +303,15 @@ class Session:
                 self._warn_once(text)
         elif self._watched and (owner := self._watched[0]()) is not None:
             self._watched[1].apply(owner, *news)
+
+    def _record_steps(self, request: Request, result: Block) -> None:
+        steps, envs = SharedSteps(request.blocks, result), self.envs
+        if not steps.size:
+            self._record(request, result, ops.STEP)
+            return
+        for row in result.rows:
+            if not envs[row].journal.share(steps, row):
+                self._record(request, result.only(row), ops.STEP)
 
     def _record(self, request: Request, result: Block, op: int) -> None:
         status, size = result.code, len(result.data) // len(result.rows)

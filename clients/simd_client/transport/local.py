@@ -19,15 +19,15 @@ from simd_client.daemons import tokens
 from simd_client.errors import DaemonUnavailable
 from simd_client.transport import Reply, daemon_lost
 from simd_client.wire import control, link
-from simd_client.wire.columns import REQUEST, number_of
+from simd_client.wire.columns import number_of
 from simd_client.wire.memory import Memory
-from simd_client.wire.ops import LINGER
 from simd_client.wire.reasons import Reason
 from simd_client.wire.simd_pb2 import Loss
 
 TICK_SECONDS = 0.25
 _DAEMON_PATIENCE_SECONDS = 10.0
 _NO_WAIT = int(socket.MSG_DONTWAIT)
+_new = tuple.__new__  # A named tuple's own constructor is a Python function.
 
 
 class _Ending(NamedTuple):
@@ -51,8 +51,9 @@ class _Channel:
 class LocalTransport:
     """One thread may `collect` while another does the rest. The latter then holds `lock`."""
 
-    def __init__(self, path: str, daemon_id: str, token: str, owner: str) -> None:
-        self.lock = threading.RLock()
+    def __init__(self, path: str, daemon_id: str, token: str, owner: str, cores: int = 0) -> None:
+        """`cores` is how many this caller shares with the workers, if it may watch for a reply on an idle one."""
+        self.lock, self._cores = threading.RLock(), cores
         self._daemon = _connect(path, daemon_id, token, owner)
         self._epoll = select.epoll()
         self._epoll.register(self._daemon, select.EPOLLIN)
@@ -81,7 +82,7 @@ class LocalTransport:
         self._tell_daemon({"op": "ping"})
 
     def collect(self, seconds: float = math.inf) -> list[Reply]:
-        waited = not (self._replies or self._eager or seconds < 2 * TICK_SECONDS) and self._await_all()
+        waited = not (self._replies or self._eager or seconds < 2 * TICK_SECONDS) and self._await_in_turn()
         if not self._replies:
             events = self._epoll.poll(0 if waited else min(seconds, TICK_SECONDS), 256)
             with self.lock:
@@ -96,17 +97,22 @@ class LocalTransport:
             replies, self._replies = self._replies, []
         return replies
 
-    def _await_all(self) -> bool:
-        """Waiting for the last request first usually means sleeping once, not once for each reply."""
+    def _await_in_turn(self) -> bool:
+        """Says whether it has waited. With more workers than cores, waiting for the last usually means sleeping once.
+
+        With a core for each, the first to finish frees one, on which its reply can be read while the others work.
+        """
         with self.lock:
             channels = list(self._sent)
-        if channels and channels[-1].link and REQUEST.unpack_from(channels[-1].request)[2] & LINGER:
-            channels[-1].link.linger()
+        if 1 < len(channels) <= self._cores or not channels:
+            return False
+        if len(channels) < self._cores and channels[0].link:
+            channels[0].link.linger()
         give_up = monotonic() + TICK_SECONDS
         for channel in reversed(channels):
             if not self._receive(channel, 0) or monotonic() > give_up:
                 break
-        return bool(channels)
+        return True
 
     def _receive(self, channel: _Channel, flags: int) -> bool:
         if channel.link is None:
@@ -121,7 +127,7 @@ class LocalTransport:
             return False
         if self._sent.pop(channel, False) is None:
             channel.request = b""
-            self._replies.append(Reply(channel.worker, channel.generation, head, bulk))
+            self._replies.append(_new(Reply, (channel.worker, channel.generation, head, bulk, None)))
         return True
 
     def sever(self, host: object = None) -> None:

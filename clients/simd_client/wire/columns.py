@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from simd_client.wire import compression
-from simd_client.wire.decoding import Malformed, decode, plan_for
+from simd_client.wire.decoding import Array, Malformed, Scalar, decode, plan_for
 from simd_client.wire.encoding import Buffer, encode, row_layout
 
 REQUEST = struct.Struct("<QfBBxx")
@@ -85,18 +85,19 @@ def select(blocks: Iterable[Block], wanted: Container[int]) -> list[Block]:
     return selected
 
 
-def pack_block(code: int, rows: Sequence[int], layout: bytes, data: Buffer) -> bytes:
+def pack_label(code: int, rows: Sequence[int], layout: bytes, size: int) -> bytes:
+    """All of a block but its data."""
     if len(rows) == 1:
-        return _ONE_ROW.pack(code, 1, len(layout), len(data), _INLINE, rows[0]) + layout + data
-    head = struct.pack(f"{_BLOCK.format}{len(rows)}I", code, len(rows), len(layout), len(data), _INLINE, *rows)
-    return head + layout + data
+        return _ONE_ROW.pack(code, 1, len(layout), size, _INLINE, rows[0]) + layout
+    return struct.pack(f"{_BLOCK.format}{len(rows)}I", code, len(rows), len(layout), size, _INLINE, *rows) + layout
 
 
 def pack_bulk_row(code: int, row: int, layout: bytes, size: int, offset: int, compressed: bool) -> bytes:
     return _ONE_ROW.pack(code | _COMPRESSED if compressed else code, 1, len(layout), size, offset, row) + layout
 
 
-def _unpack(head: bytes, position: int, bulk: Buffer) -> list[Block]:
+def unpack_reply(head: bytes, bulk: Buffer, position: int = REPLY.size) -> list[Block]:
+    """Large rows are views of `bulk`."""
     blocks: list[Block] = []
     end = len(head)
     try:
@@ -124,20 +125,34 @@ def _unpack(head: bytes, position: int, bulk: Buffer) -> list[Block]:
 
 def pack_request(number: int, flags: int, timeout: float, blocks: Sequence[Block]) -> bytes:
     """`timeout` can only shorten the instance's own deadline; 0 leaves that as it is."""
-    parts = [REQUEST.pack(number, timeout, flags, blocks[-1].code)]
+    parts: list[Buffer] = [REQUEST.pack(number, timeout, flags, blocks[-1].code)]
     for block in blocks:
-        parts.append(pack_block(block.code, block.rows, block.layout, block.data))
+        parts += pack_label(block.code, block.rows, block.layout, len(block.data)), block.data
     return b"".join(parts)
 
 
 def unpack_request(request: bytes) -> list[Block]:
-    return _unpack(request, REQUEST.size, b"")
+    return unpack_reply(request, b"", REQUEST.size)
+
+
+class UsualRequest:
+    """Most requests differ from the last one only in their actions, and need not be parsed again."""
+
+    __slots__ = ("dtype", "label", "offset", "op", "rows", "shape", "size")
+
+    def __init__(self, request: bytes, block: Block, actions: Array) -> None:
+        self.op, self.rows, self.size = block.code, block.rows, len(request)
+        self.shape, self.dtype = (len(block.rows), *actions.shape), actions.dtype
+        self.offset = len(request) - len(block.data)
+        self.label = request[REQUEST.size : self.offset]
+
+    @classmethod
+    def like(cls, request: bytes, block: Block) -> UsualRequest | None:
+        """None unless the rows of `block`, which is all of `request`, are those of one numeric array."""
+        root = plan_for(block.layout).check(block.data, len(block.rows))
+        is_row = isinstance(root, Scalar) or (isinstance(root, Array) and root.shape and len(block.data))
+        return cls(request, block, root) if is_row and root.dtype.kind in "biuf" else None  # type: ignore[attr-defined,arg-type]
 
 
 def number_of(message: bytes) -> int:
     return REPLY.unpack_from(message)[0]  # type: ignore[no-any-return]
-
-
-def unpack_reply(head: bytes, bulk: Buffer) -> list[Block]:
-    """Large rows are views of `bulk`."""
-    return _unpack(head, REPLY.size, bulk)

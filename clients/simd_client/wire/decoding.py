@@ -68,6 +68,7 @@ class Constant(Node):
 
 class Number(Node):
     __slots__ = ("dtype", "format", "offset")
+    shape = ()
 
     def __init__(self, format: struct.Struct, dtype: np.dtype[Any], offset: int) -> None:
         self.format, self.dtype, self.offset = format, dtype, offset

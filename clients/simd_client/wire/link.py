@@ -25,6 +25,7 @@ _REQUESTS = 0
 _ENVELOPE = struct.Struct("<III")
 _ENVELOPE_BYTES = _ENVELOPE.size
 _PLAIN = _ENVELOPE.pack(0, 0, 0)
+_PLAIN_BYTES = PACKET_BYTES - _ENVELOPE_BYTES
 _LINGER_SECONDS = 0.0004
 _NO_SIGPIPE = int(getattr(socket, "MSG_NOSIGNAL", 0))
 _STAMP = slice(REQUEST.size)
@@ -45,8 +46,6 @@ def wrap(memory: Memory, region: int, head: bytes, bulk_size: int = 0, longest: 
 
 
 def _unwrap(memory: Memory, packet: bytes) -> tuple[bytes, Buffer]:
-    if packet.startswith(_PLAIN):
-        return packet[_ENVELOPE_BYTES:], b""
     if len(packet) < _ENVELOPE_BYTES:
         raise ConnectionResetError("the other end of the link is gone")
     index, bulk_size, head_size = _ENVELOPE.unpack_from(packet)
@@ -81,7 +80,8 @@ class Link:
     def ask(self, request: bytes) -> None:
         """The board shows the daemon that a reply is owed, even if the worker never wakes."""
         self._memory.board[_STAMP] = request[_STAMP]
-        self.socket.send(wrap(self._memory, _REQUESTS, request), _NO_SIGPIPE)
+        packet = _PLAIN + request if len(request) <= _PLAIN_BYTES else wrap(self._memory, _REQUESTS, request)
+        self.socket.send(packet, _NO_SIGPIPE)
 
     def last_begun(self) -> int:
         """The number of the latest request that the worker has begun."""
@@ -92,7 +92,8 @@ class Link:
 
     def receive(self, flags: int = 0) -> tuple[bytes, Buffer]:
         """A message's head, which is empty for the doorbell, and its bulk, which is a view of the memory."""
-        return _unwrap(self._memory, self.socket.recv(PACKET_BYTES, flags))
+        packet = self.socket.recv(PACKET_BYTES, flags)
+        return (packet[_ENVELOPE_BYTES:], b"") if packet.startswith(_PLAIN) else _unwrap(self._memory, packet)
 
     def linger(self) -> None:
         """Watches for the next packet for a moment, since waking a sleeping core can cost more than a step.

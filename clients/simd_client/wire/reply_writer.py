@@ -7,7 +7,7 @@ from typing import Any, Callable
 
 from simd_client.wire import compression
 from simd_client.wire.cache import LayoutCache
-from simd_client.wire.columns import REPLY, pack_block, pack_bulk_row
+from simd_client.wire.columns import REPLY, pack_bulk_row, pack_label
 from simd_client.wire.encoding import Buffer, encode_parts
 from simd_client.wire.limits import too_large
 from simd_client.wire.row_packer import Packer, compile_packer
@@ -20,13 +20,15 @@ _ROWS_BEFORE_COMPILING = 100
 class _Form:
     """The rows so far that have one status and one layout."""
 
-    __slots__ = ("code", "layout", "packer", "parts", "rows", "seen")
+    __slots__ = ("code", "label", "labelled", "layout", "packer", "parts", "rows", "seen")
 
     def __init__(self, code: int, layout: bytes) -> None:
         self.code, self.layout, self.seen = code, layout, 0
         self.packer: Packer | None = None
         self.rows: list[int] = []
         self.parts: list[Buffer] = []
+        self.label, self.labelled = b"", self.rows[:]
+        """That of its last block, and that block's rows, which are likely to come again."""
 
 
 class ReplyWriter:
@@ -43,7 +45,8 @@ class ReplyWriter:
         self.begin(0, 0)
 
     def begin(self, number: int, flags: int) -> None:
-        self._head, self._flags = [REPLY.pack(number)], flags
+        self._head: list[Buffer] = [REPLY.pack(number)]
+        self._flags = flags
         self.bulk_size = 0
 
     def add(self, code: int, row: int, value: Any) -> None:
@@ -89,8 +92,10 @@ class ReplyWriter:
     def close_blocks(self) -> None:
         """Keeps the order of one env's results: what is added next comes after all that is there."""
         for form in self._open:
-            self._head.append(pack_block(form.code, form.rows, form.layout, b"".join(form.parts)))
-            form.rows, form.parts = [], []
+            if form.rows != form.labelled:
+                form.label = pack_label(form.code, form.rows, form.layout, sum(map(len, form.parts)))
+            self._head += form.label, *form.parts
+            form.labelled, form.rows, form.parts = form.rows, [], []
         self._open = []
 
     def head(self) -> bytes:

@@ -14,7 +14,7 @@ from simd_client.core import results
 from simd_client.core.session import Session
 from simd_client.recipe import Recipe
 from simd_client.wire import ops
-from simd_client.wire.columns import action_blocks, pack_request, unpack_reply, unpack_request
+from simd_client.wire.columns import action_blocks, pack_request, unpack_reply
 from simd_client.wire.reply_writer import ReplyWriter
 from tests.client.wire.test_values import seeded
 from tests.support.equality import assert_same
@@ -61,7 +61,7 @@ class Process:
 
     def run(self, blocks):
         self.reply.begin(1, 0)
-        self.runner.run(unpack_request(pack_request(1, 0, 0.0, blocks)), 0)
+        self.runner.run(pack_request(1, 0, 0.0, blocks), 0)
         return unpack_reply(self.reply.head(), self.room[: self.reply.bulk_size])
 
 
