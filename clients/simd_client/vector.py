@@ -20,6 +20,7 @@ from gymnasium.vector.utils import batch_differing_spaces, batch_space, iterate
 from simd_client.core import attributes, results
 from simd_client.core.calls import Call
 from simd_client.core.description import Description
+from simd_client.core.even_steps import EvenSteps
 from simd_client.core.first_ready import FirstReady
 from simd_client.core.journal import Entry
 from simd_client.core.session import Session, delivers
@@ -96,6 +97,7 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
         session.instances.description = description
         self._op = _STEP_OPS[autoreset_mode]
         self._first_ready = FirstReady(session)
+        self._even_steps = EvenSteps(self.single_observation_space, session.rows)
 
     @property
     def instance_ids(self) -> list[str | None]:
@@ -190,6 +192,8 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
         return action_blocks(self._op, rows, actions)
 
     def _results(self, call: Call, rows: Sequence[int] | None = None) -> Results:
+        if rows is None and not call.errors and (even := self._even_steps.read(call.results)):
+            return even  # type: ignore[no-any-return]
         batch = results.Results(self._simd_session, call.results, rows)
         found = (
             batch.observations(self.single_observation_space),

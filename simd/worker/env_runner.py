@@ -182,7 +182,8 @@ class EnvRunner:
             if switch_gl:
                 switch_gl(hosted.place)
             try:
-                observation, reward, terminated, truncated, info = hosted.env.step(action)
+                result = hosted.env.step(action)
+                hosted.frames.observation, _, terminated, truncated, _ = result
                 if self._forked:
                     end_forked_child()
                 cells[STARTED] = now = monotonic_ns()
@@ -190,9 +191,8 @@ class EnvRunner:
                 counts = _UNCOUNTED if replaying else hosted.counts
                 counts[STEP_NANOSECONDS] += elapsed
                 counts[FIRST_BUCKET if elapsed <= _QUICK else FIRST_BUCKET + bisect_left(_BOUNDS, elapsed)] += 1
-                hosted.frames.observation = observation
                 over = (terminated is not False or truncated is not False) and _ends(terminated, truncated)
-                add(ENDED if over else STEPPED, row, (observation, reward, terminated, truncated, info))
+                add(ENDED if over else STEPPED, row, result if type(result) is tuple else tuple(result))
             except Exception as error:
                 self._fail(row, error)
                 cells[STARTED] = started = monotonic_ns()

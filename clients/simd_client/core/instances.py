@@ -201,15 +201,15 @@ class Instances:
                 raise DaemonUnavailable('transport="local" needs a single daemon, on this Linux host')
             from simd_client.transport.local import LocalTransport
 
-            cores = len(os.sched_getaffinity(0))
-            transport = LocalTransport(host.daemon["socket"], host.daemon["id"], host.token, self._owner, cores)
+            transport = LocalTransport(host.daemon["socket"], host.daemon["id"], host.token, self._owner)
         except DaemonUnavailable:
             # gRPC tells a daemon that has gone from one that is merely elsewhere.
             if self._recipe.transport == "local" and presence(host).state is not Presence.GONE:
                 raise
             return None
         self.transport_name = "local"
-        self.flags |= ops.LINGER if len(self.workers) < cores else 0
+        transport.lingers = len(self.workers) < len(os.sched_getaffinity(0))
+        self.flags |= ops.LINGER * transport.lingers
         return transport
 
     def _connect_by_grpc(self) -> Transport:

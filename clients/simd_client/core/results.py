@@ -173,14 +173,11 @@ class Results:
             return infos
         data, count, stride, present = group.data, group.count, group.stride, np.zeros(self.num_envs, bool)
         present[group.at] = True
-        is_whole = count == self.num_envs and type(group.at) is slice
         for key, item in node.items.items():
             array, column = infos.get(key), item.column(data, count, stride)
-            if is_whole and array is None and type(item) is decoding.Float64 and key != "final_obs":
-                infos[key] = column.copy()
-            elif isinstance(item, decoding.Dict) and key != "final_obs":
+            if isinstance(item, decoding.Dict) and key != "final_obs":
                 infos[key] = self._add_infos({} if array is None else array, group, item)
-            elif column is None or _is_special(key, item) or not (array is None or _matches(array, column)):
+            elif column is None or is_special(key, item) or not (array is None or _matches(array, column)):
                 for place, value in group.values(item):
                     self._add_info(infos, {key: value}, place)
                 continue
@@ -214,7 +211,7 @@ def _matches(array: Any, column: Any) -> bool:
     return isinstance(array, np.ndarray) and array.dtype == column.dtype and array.shape[1:] == column.shape[1:]
 
 
-def _is_special(key: str, node: Node) -> bool:
+def is_special(key: str, node: Node) -> bool:
     """Gymnasium treats each of these in a way of its own."""
     return key == "final_obs" or (type(node) is decoding.Scalar and node.dtype.kind == "b")
 

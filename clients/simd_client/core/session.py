@@ -232,18 +232,19 @@ class Session:
         self._finish(worker)
 
     def _take(self, reply: Reply, again: list[Request]) -> None:
-        worker = self.instances.workers.get(reply.worker)
+        worker_id, generation, head, bulk, loss = reply
+        worker = self.instances.workers.get(worker_id)
         if worker is None or not worker.queue:  # It went with its daemon.
             return
-        request, results = worker.queue[0], unpack_reply(reply.head, reply.bulk)
-        if reply.bulk:
+        request, results = worker.queue[0], unpack_reply(head, bulk)
+        if bulk:
             worker.exposed, worker.sheltered = worker.sheltered, list(map(weakref.ref, results))
         if request.call:
             self._accept(request, request.call, results)
-        if reply.loss is not None:
-            again += self.recovery.lose(worker, reply.loss, results)
+        if loss is not None:
+            again += self.recovery.lose(worker, loss, results)
             return
-        worker.generation = reply.generation
+        worker.generation = generation
         if request.call is None:
             again += self.recovery.check(worker, request, results)
         self._finish(worker)

@@ -51,9 +51,10 @@ class _Channel:
 class LocalTransport:
     """One thread may `collect` while another does the rest. The latter then holds `lock`."""
 
-    def __init__(self, path: str, daemon_id: str, token: str, owner: str, cores: int = 0) -> None:
-        """`cores` is how many this caller shares with the workers, if it may watch for a reply on an idle one."""
-        self.lock, self._cores = threading.RLock(), cores
+    def __init__(self, path: str, daemon_id: str, token: str, owner: str) -> None:
+        self.lock = threading.RLock()
+        self.lingers = False
+        """There is a core for each process, so the caller may watch a moment for a reply."""
         self._daemon = _connect(path, daemon_id, token, owner)
         self._epoll = select.epoll()
         self._epoll.register(self._daemon, select.EPOLLIN)
@@ -66,9 +67,19 @@ class LocalTransport:
         self._gone: Loss | None = None
 
     def submit(self, worker: str, generation: int, rows: Sequence[int], request: bytes) -> None:
+        """Sends the request, answers it with a loss, or leaves it to wait for the next process."""
         channel = self._channels.get(worker) or self._attach(worker, generation, rows)
         channel.request, channel.expected = request, generation
-        self._advance(channel)
+        if channel.endings:
+            channel.endings = [ending for ending in channel.endings if ending.loss.generation >= generation]
+        if channel.endings:
+            self._answer_with(channel.endings[0], channel)
+        elif channel.link:
+            self._sent[channel] = None
+            try:  # noqa: SIM105
+                channel.link.ask(request)
+            except ConnectionError:
+                pass  # Reading will show it too.
 
     def flush(self, eager: bool) -> None:
         self._eager = eager
@@ -82,7 +93,7 @@ class LocalTransport:
         self._tell_daemon({"op": "ping"})
 
     def collect(self, seconds: float = math.inf) -> list[Reply]:
-        waited = not (self._replies or self._eager or seconds < 2 * TICK_SECONDS) and self._await_in_turn()
+        waited = not (self._replies or self._eager or seconds < 2 * TICK_SECONDS) and self._await_all()
         if not self._replies:
             events = self._epoll.poll(0 if waited else min(seconds, TICK_SECONDS), 256)
             with self.lock:
@@ -97,22 +108,17 @@ class LocalTransport:
             replies, self._replies = self._replies, []
         return replies
 
-    def _await_in_turn(self) -> bool:
-        """Says whether it has waited. With more workers than cores, waiting for the last usually means sleeping once.
-
-        With a core for each, the first to finish frees one, on which its reply can be read while the others work.
-        """
+    def _await_all(self) -> bool:
+        """Waiting for the last request first usually means sleeping once, not once for each reply."""
         with self.lock:
             channels = list(self._sent)
-        if 1 < len(channels) <= self._cores or not channels:
-            return False
-        if len(channels) < self._cores and channels[0].link:
-            channels[0].link.linger()
+        if self.lingers and channels and channels[-1].link:
+            channels[-1].link.linger()
         give_up = monotonic() + TICK_SECONDS
         for channel in reversed(channels):
             if not self._receive(channel, 0) or monotonic() > give_up:
                 break
-        return True
+        return bool(channels)
 
     def _receive(self, channel: _Channel, flags: int) -> bool:
         if channel.link is None:
@@ -150,19 +156,6 @@ class LocalTransport:
             channel.endings.append(_Ending(self._gone, 0))
         self._tell_daemon({"op": "attach", "instance": worker, "generation": generation, "rows": list(rows)})
         return channel
-
-    def _advance(self, channel: _Channel) -> None:
-        """Sends the request, answers it with a loss, or leaves it to wait for the next process."""
-        if channel.endings:
-            channel.endings = [ending for ending in channel.endings if ending.loss.generation >= channel.expected]
-        if channel.endings:
-            self._answer_with(channel.endings[0], channel)
-        elif channel.link:
-            self._sent[channel] = None
-            try:  # noqa: SIM105
-                channel.link.ask(channel.request)
-            except ConnectionError:
-                pass  # Reading will show it too.
 
     def _answer_with(self, ending: _Ending, channel: _Channel) -> None:
         loss, request, channel.request = Loss(), channel.request, b""
@@ -205,7 +198,7 @@ class LocalTransport:
         self._by_fd[new.socket.fileno()] = channel
         self._epoll.register(new.socket, select.EPOLLIN)
         if channel.request:
-            self._advance(channel)
+            self.submit(channel.worker, channel.expected, (), channel.request)
 
     def _lose(self, channel: _Channel, ending: _Ending) -> None:
         self._receive(channel, _NO_WAIT)  # It may have answered just before it went.
@@ -213,7 +206,7 @@ class LocalTransport:
         channel.endings.append(ending)
         del channel.endings[2:-2]
         if channel.request:
-            self._advance(channel)
+            self.submit(channel.worker, channel.expected, (), channel.request)
 
     def _lose_daemon(self, cause: str) -> None:
         if self._gone is None:

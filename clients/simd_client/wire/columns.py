@@ -26,6 +26,7 @@ REPLY = struct.Struct("<Q")
 _BLOCK = struct.Struct("<BIIII")
 _INLINE, _COMPRESSED = 0xFFFFFFFF, 0x80
 _ONE_ROW = struct.Struct(f"{_BLOCK.format}I")
+_ONE_CALL = struct.Struct(REQUEST.format + _ONE_ROW.format[1:]).pack
 _BLOCK_BYTES = _BLOCK.size
 
 
@@ -125,7 +126,15 @@ def unpack_reply(head: bytes, bulk: Buffer, position: int = REPLY.size) -> list[
 
 def pack_request(number: int, flags: int, timeout: float, blocks: Sequence[Block]) -> bytes:
     """`timeout` can only shorten the instance's own deadline; 0 leaves that as it is."""
-    parts: list[Buffer] = [REQUEST.pack(number, timeout, flags, blocks[-1].code)]
+    block = blocks[-1]
+    if len(blocks) == 1 and len(block.rows) == 1:  # With a process each, this is done for every env.
+        code, layout, data = block.code, block.layout, block.data
+        return (
+            _ONE_CALL(number, timeout, flags, code, code, 1, len(layout), len(data), _INLINE, *block.rows)
+            + layout
+            + data
+        )
+    parts: list[Buffer] = [REQUEST.pack(number, timeout, flags, block.code)]
     for block in blocks:
         parts += pack_label(block.code, block.rows, block.layout, len(block.data)), block.data
     return b"".join(parts)

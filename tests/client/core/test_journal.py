@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from simd_client.core import digests
-from simd_client.core.journal import Journal
+from simd_client.core.journal import Journal, SharedSteps
 from simd_client.wire import ops
+from simd_client.wire.columns import Block
 from simd_client.wire.decoding import decode
 from simd_client.wire.encoding import encode
 
@@ -105,3 +106,16 @@ def test_the_keys_of_a_result_count_towards_the_limit(monkeypatch):
     monkeypatch.setattr("simd_client.core.journal.LIMIT_BYTES", 10_000)
     journal, result = journal_of([reset(0)], keeps_episodes=True), encode({"k" * 4000: 1.0})
     assert [journal.record(ops.STEP, *encode(0), ops.STEPPED, *result) for _ in range(3)] == [True, True, False]
+
+
+def test_steps_that_journals_share_read_as_if_each_had_recorded_its_own():
+    shared, recorded = Journal(True), Journal(True)
+    for journal in (shared, recorded):
+        journal.record(ops.RESET, b"", b"", ops.BEGAN, b"", b"")
+    layout = encode(0)[0]
+    for step in range(3000):  # Long enough that it takes its own rows out on the way.
+        actions, results = [b"".join(encode(step * row + offset)[1] for row in (4, 5)) for offset in (0, 1)]
+        steps = SharedSteps([Block(ops.STEP, (4, 5), layout, actions)], Block(ops.STEPPED, (4, 5), layout, results))
+        assert shared.share(steps, 5)
+        recorded.record(ops.STEP, layout, actions[8:], ops.STEPPED, layout, results[8:])
+    assert shared.entries == recorded.entries

@@ -4,6 +4,7 @@ import copy
 
 import gymnasium
 import numpy as np
+import pytest
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 from hypothesis import assume, given
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 from simd.worker.env_runner import EnvRunner
 from simd_client.core import results
+from simd_client.core.even_steps import EvenSteps
 from simd_client.core.session import Session
 from simd_client.recipe import Recipe
 from simd_client.wire import ops
@@ -80,6 +82,26 @@ def test_any_mix_of_rows_is_batched_as_sync_vector_env_does(scripts, mode):
         batch = results.Results(session, process.run(action_blocks(mode[1], rows, actions)))
         flags = [batch.scalars(member, bool) for member in (results.TERMINATED, results.TRUNCATED)]
         assert_same((batch.observations(SPACE), batch.scalars(results.REWARD, float), *flags, batch.infos()), expected)
+
+
+@pytest.mark.parametrize("info", [{}, {"x": 1.5, "n": 2, "ok": True, "v": np.ones((2, 1), "f2"), "s": np.int8(3)}])
+@pytest.mark.parametrize("reward", [1, np.float32(0.1), True])
+def test_even_steps_are_batched_as_sync_vector_env_does(info, reward):
+    class Even(gymnasium.Env):
+        observation_space = action_space = gymnasium.spaces.Box(0, 9, (2,))
+
+        def reset(self, **_):
+            return np.zeros(2), {}
+
+        def step(self, action):
+            return action.astype(float) / 3, reward, np.False_, 0, info
+
+    rows, local = (0, 1, 2), SyncVectorEnv([Even] * 3)
+    process, even = Process([Even() for _ in rows], rows), EvenSteps(Even.observation_space, rows)
+    local.reset()
+    for actions in np.arange(18, dtype="f4").reshape(3, 3, 2):
+        assert_same(even.read(process.run(action_blocks(ops.STEP, rows, actions))), local.step(actions))
+    assert even.read(process.run(action_blocks(ops.STEP, rows[1:], actions[1:]))) is None
 
 
 def test_an_odd_row_leaves_the_others_in_one_block():
