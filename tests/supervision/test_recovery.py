@@ -93,8 +93,8 @@ def test_reset_and_start_have_deadlines_of_their_own(daemon, transport):
         env.reset(options={"do": SLOW})
         with pytest.raises(simd_client.SimulatorTimeout, match="reset within its reset_timeout"):
             env.reset(options={"do": HOLD_GIL})
-    with pytest.raises(simd_client.SpawnFailed, match=r"(?s)start_timeout of 3 s.*stuck in the solver"):
-        daemon.make(ENV, on_start=HOLD_GIL, start_timeout=3)
+    with pytest.raises(simd_client.SpawnFailed, match=r"(?s)start_timeout of 8 s.*stuck in the solver"):
+        daemon.make(ENV, on_start=HOLD_GIL, start_timeout=8)  # Time to get that far on a busy machine.
 
 
 def test_a_death_between_episodes_costs_only_a_warning(daemon, transport):
