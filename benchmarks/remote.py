@@ -69,6 +69,11 @@ def gateway(bench):
         print(f"  GET /v1/status meanwhile: p99 {np.percentile(latencies, 99) * 1e3:.0f} ms of {len(latencies)}")
 
 
+def small_frames(bench):
+    envs = bench.remote(CAMERAS, 25, "grpc", cameras=1, width=160, height=120)
+    bench.race("25 envs with one 160 x 120 camera, over gRPC", {"simd": envs})
+
+
 def _film(path, env_id, frames=20):
     os.environ.setdefault("MUJOCO_GL", "egl")
     with gymnasium.make(env_id, render_mode="rgb_array", width=640, height=480) as env:
@@ -120,4 +125,4 @@ def slow_link(bench):
                 daemon.terminate()
 
 
-WORKS = (gateway, slow_link)
+WORKS = (gateway, small_frames, slow_link)
