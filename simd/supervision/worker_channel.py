@@ -112,11 +112,10 @@ class WorkerChannel:
             link.ring_doorbell(self._doorbell)  # If the client only meant to send, the worker says so.
         return self._stopwatch.overdue(board, now, step_timeout, reset_timeout)
 
-    def will(self) -> list[int]:
-        """The memory, if the worker left part of its last reply there."""
-        board = self.board
+    def will(self, request: int) -> list[int]:
+        """The memory, if the worker left part of its reply to that request there."""
         with contextlib.suppress(OSError):
-            if self._memory is not None and board.will and board.will == board.begun:
+            if self._memory is not None and request and self.board.will == request:
                 return [os.dup(self._memory)]
         return []
 
