@@ -74,6 +74,7 @@ class HostedEnv:
     def reset(self, arguments: dict[str, Any] | None) -> tuple[Any, Any]:
         self.over = True
         arguments = {"seed": None, "options": None, **(arguments or {})}
+        self.note = arguments.pop("note", self.note)
         if self._is_callable and arguments["options"] is None:  # Many that were written for SB3 take none.
             del arguments["options"]
         observation, info = self.env.reset(**arguments)

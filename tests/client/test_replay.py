@@ -117,6 +117,36 @@ def test_an_env_that_does_not_repeat_is_lost_with_the_first_difference(daemon, t
         assert caught.value.journal and env.reset()
 
 
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_a_reset_that_follows_a_failed_replay_says_that_the_run_has_changed(daemon, transport, mode):
+    keywords = {"length": 4, "autoreset_mode": mode, "transport": transport}
+    with daemon.make_vec("stateful:Clocked-v0", 1, on_crash="replay", **keywords) as envs:
+        rollout(envs, 4 if mode == "NextStep" else 3)
+        kill(daemon, envs.instance_ids[0])
+        with pytest.warns(SimdWarning, match="step 3 differed") as caught:
+            infos = (envs.step(np.zeros(1, int)) if mode == "NextStep" else envs.reset())[-1]
+    assert len(caught) == 1 and infos["simd"]["reason"].tolist() == ["crashed"]
+
+
+def test_a_loss_that_only_a_read_met_is_told_at_the_next_reset(daemon, transport):
+    with daemon.make(WORKSHOP, transport=transport) as env:
+        env.reset(seed=0)
+        kill(daemon, env.instance_id)
+        daemon.wait_for(env.instance_id, generation=2)
+        assert env.gain == 1.0
+        with pytest.warns(SimdWarning, match="SIGKILL"):
+            assert env.reset()[1]["simd"]["reason"] == "crashed"
+        assert "simd" not in env.reset()[1]
+
+
+def test_a_worker_that_stops_just_after_an_episodes_end_does_not_give_that_end_again(daemon, transport):
+    keywords = {"autoreset_mode": "SameStep", "step_timeout": 0.5, "transport": transport}
+    with daemon.make_vec(WORKSHOP, 1, length=2, on_crash="replay", **keywords) as envs:
+        record = rollout(envs, 5, lambda step: step == 2 and kill(daemon, envs.instance_ids[0], signal.SIGSTOP))
+    local = SyncVectorEnv([lambda: gymnasium.make(WORKSHOP, length=2)], autoreset_mode="SameStep")
+    assert_same(record, rollout(local, 5))
+
+
 def test_truncation_can_be_the_fallback(daemon):
     with daemon.make("stateful:Clocked-v0", length=99, on_crash="replay_or_truncate") as env:
         last = rollout(env, 5)[-1][0]

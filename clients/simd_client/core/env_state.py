@@ -49,6 +49,7 @@ class EnvState:
         """None while the env has no instance."""
         self.loss: Loss | None = None
         """Why there is no episode, until the next reset."""
+        self.loss_is_told = False
         self.replaying: Loss | None = None
         """The loss that a replay is about to make good."""
         self.replayed: Block | None = None

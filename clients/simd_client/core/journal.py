@@ -14,7 +14,7 @@ from simd_client.core import digests
 from simd_client.wire import ops
 from simd_client.wire.columns import Block
 from simd_client.wire.decoding import Sequence, plan_for
-from simd_client.wire.encoding import Buffer, encode
+from simd_client.wire.encoding import Buffer
 
 LIMIT_BYTES = 64 * 10**6
 """Of one env's episode."""
@@ -118,10 +118,6 @@ class Journal:
     def add_state(self, layout: bytes, data: bytes) -> None:
         """What the env carries into the reset that comes next."""
         self._entries.append(Entry(ops.RESTORE, layout, data))
-
-    def add_note(self, note: dict[str, str]) -> None:
-        """For the next reset's info["simd"]."""
-        self.add_state(*encode({"note": note}))
 
     def forget_episode(self) -> None:
         latest_reset = [entry for entry in self._entries if _began(entry)][-1:]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from gymnasium.error import ResetNeeded
 
@@ -83,10 +84,7 @@ class Recovery:
         if env.loss is None:
             return block
         if op == ops.RESET:
-            arguments = block.values()[0] or {}
-            if arguments.get("seed") is not None:
-                return block
-            return Block.of(op, env.index, {**arguments, "seed": env.next_seed()})
+            return _reset_after_loss(env, env.loss, block.values()[0] or {})
         if op not in ops.NEED_AN_EPISODE:
             return block
         if not (op in ops.AUTORESETTING and env.over):
@@ -94,7 +92,7 @@ class Recovery:
             # A truncated episode ends like any other, so where resets come in the same step, one is due now.
             if op != ops.STEP_AND_RESET or env.index in call.errors:
                 return None
-        return Block.of(ops.RESET, env.index, {"seed": env.next_seed()})
+        return _reset_after_loss(env, env.loss, {})
 
     def _fail_for_want_of_an_instance(self, call: Call, block: Block, error: SimdError) -> None:
         env = self._envs[block.rows[0]]
@@ -108,6 +106,7 @@ class Recovery:
     def fail(self, call: Call, env: EnvState, op: int, error: Exception) -> None:
         """Gives the row an error, or a truncation in its place, and a result that keeps the others' batch whole."""
         loss = env.loss if isinstance(error, InstanceLost) else None
+        env.loss_is_told |= bool(loss)
         if loss and op in ops.STEPPING and env.observed and self._recipe.truncates:
             warnings.warn(f"{loss.message} The episode is truncated.", SimdWarning, stacklevel=2)
         else:
@@ -175,7 +174,7 @@ class Recovery:
             env.replaying = env.replaying or loss
 
     def _give_up_episode(self, env: EnvState, loss: Loss, why: str = "", fatal: Request | None = None) -> None:
-        env.loss, env.replaying, env.failed_replays = Loss(), None, 0
+        env.loss, env.loss_is_told, env.replaying, env.failed_replays = Loss(), False, None, 0
         env.loss.CopyFrom(loss)
         if why:
             env.loss.message += f" {why} The error's `journal` can be saved to a file for `simd replay`."
@@ -214,12 +213,7 @@ class Recovery:
             return not begun or self._fail_row(call, block, env.loss)
         if begun and not self._recipe.truncates and loss.reason != Reason.DAEMON_LOST:
             return self._fail_row(call, block, env.loss)
-        self._excuse_reset(env, env.loss)
         return True
-
-    def _excuse_reset(self, env: EnvState, loss: Loss) -> None:
-        warnings.warn(loss.message, SimdWarning, stacklevel=2)
-        env.journal.add_note(loss_note(loss))
 
     def _fail_row(self, call: Call, block: Block, loss: Loss) -> bool:
         env = self._envs[block.rows[0]]
@@ -296,3 +290,13 @@ class Recovery:
             what = cause.message.partition(" reset() starts")[0]
             rows = f"env {replayed[0].index}" if len(replayed) == 1 else f"envs {[env.index for env in replayed]}"
             warnings.warn(f"{what} A new process has replayed {rows} exactly.", SimdWarning, stacklevel=2)
+
+
+def _reset_after_loss(env: EnvState, loss: Loss, arguments: dict[str, Any]) -> Block:
+    """From here on the run differs from one with no fault, so a loss that no call has raised is told now."""
+    if arguments.get("seed") is None:
+        arguments["seed"] = env.next_seed()
+    if not env.loss_is_told:
+        env.loss_is_told, arguments["note"] = True, loss_note(loss)
+        warnings.warn(loss.message, SimdWarning, stacklevel=2)
+    return Block.of(ops.RESET, env.index, arguments)
