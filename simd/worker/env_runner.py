@@ -10,18 +10,17 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from os import getpid
 from time import monotonic_ns
-from typing import Any, Protocol
-
-from numpy import ndarray
+from typing import Any, Callable, Protocol
 
 from simd.worker import carry, counters, faults, notices
 from simd.worker.attributes import Attributes, outermost
 from simd.worker.counters import EPISODES, FIRST_BUCKET, LATENCY_BOUNDS, RESETS, STEP_NANOSECONDS
 from simd.worker.gl_contexts import GlSwitch
+from simd.worker.inbox import Request
 from simd.worker.notices import pending
 from simd.worker.preview.frames import Frames
 from simd_client.wire import ops
-from simd_client.wire.columns import REQUEST, Block, UsualRequest, unpack_request
+from simd_client.wire.columns import Block
 from simd_client.wire.control import Message
 from simd_client.wire.memory import OP, PLACE, STARTED
 from simd_client.wire.ops import (
@@ -41,7 +40,6 @@ from simd_client.wire.reply_writer import ReplyWriter
 from simd_client.wire.space_watch import SpaceWatch
 
 _BOUNDS = [int(bound * 1e9) for bound in LATENCY_BOUNDS]
-_LABEL_OFFSET = REQUEST.size
 _QUICK = _BOUNDS[0]
 _UNCOUNTED = memoryview(bytearray(8 * counters.CELLS)).cast("q")
 
@@ -106,7 +104,6 @@ class EnvRunner:
         self.envs = [HostedEnv(env, place, spec, cells) for place, env in enumerate(envs)]
         self._spec, self._cells, self._reply, self._process = spec, cells, reply, process
         self._by_row: dict[int, HostedEnv] = {}
-        self._usual: UsualRequest | None = None
         self._pid, self._forked = getpid(), False
         os.register_at_fork(after_in_child=functools.partial(setattr, self, "_forked", True))
         self._may_draw = any(getattr(env, "render_mode", None) for env in envs)
@@ -116,27 +113,23 @@ class EnvRunner:
         self._by_row = dict(zip(rows, self.envs))
         self.envs[0].attributes.space_watch = SpaceWatch()
 
-    def run(self, request: bytes, flags: int) -> None:
-        usual, changes_spaces = self._usual, False
-        if usual and len(request) == usual.size and request.startswith(usual.label, _LABEL_OFFSET):
-            actions = ndarray(usual.shape, usual.dtype, request, usual.offset).copy()
-            self._step(usual.op, zip(usual.rows, actions), flags)
-            first_row = usual.rows[0]
+    def run(self, request: Request) -> None:
+        flags = request.flags
+        if request.steps:
+            self._step(request.blocks[0].code, request.steps, request.fresh, flags)
         else:
-            blocks = unpack_request(request)
-            for block in blocks:
-                self._run_block(block, flags, request if len(blocks) == 1 else None)
+            for block in request.blocks:
+                self._run_block(block, flags)
                 self._reply.close_blocks()
-            first_row, changes_spaces = blocks[0].rows[0], blocks[-1].code in (RESET, ops.SET, ops.CALL)
         if getpid() != self._pid:  # Native code can fork without Python's knowing.
             end_forked_child()
         if flags & WATCH_SPACES:
-            self._watch_spaces(closely=changes_spaces)
+            self._watch_spaces(closely=request.blocks[-1].code in (RESET, ops.SET, ops.CALL))
         while pending and not flags & REPLAYING:
             self._reply.close_blocks()
-            self._reply.add(ops.NOTICE, first_row, pending.popleft())
+            self._reply.add(ops.NOTICE, next(iter(self._by_row)), pending.popleft())
 
-    def _run_block(self, block: Block, flags: int, whole_request: bytes | None) -> None:
+    def _run_block(self, block: Block, flags: int) -> None:
         op = block.code
         try:
             calls = zip(block.rows, block.values())
@@ -145,9 +138,7 @@ class EnvRunner:
                 self._fail(row, error)
             return
         if op in STEPPING:
-            if whole_request:
-                self._usual = UsualRequest.like(whole_request, block)
-            self._step(op, calls, flags)
+            self._step(op, calls, lambda action: action, flags)
         elif op == RESET:
             self._reset(list(calls), flags)
         elif op == ops.QUIET_SET:
@@ -167,8 +158,8 @@ class EnvRunner:
         else:
             pending.extend(("space", change) for change in changes)
 
-    def _step(self, op: int, calls: Iterable[tuple[int, Any]], flags: int) -> None:
-        cells, add, envs = self._cells, self._reply.add, self._by_row
+    def _step(self, op: int, calls: Iterable[tuple[int, Any]], fresh: Callable[[Any], Any], flags: int) -> None:
+        cells, reply, envs = self._cells, self._reply, self._by_row
         resets, replaying = [], flags & REPLAYING
         gl = self._process.switch_gl
         switch_gl = gl if gl and gl.watches_steps(self._may_draw) else None
@@ -183,7 +174,7 @@ class EnvRunner:
             if switch_gl:
                 switch_gl(hosted.place)
             try:
-                result = hosted.env.step(action)
+                result = hosted.env.step(fresh(action))
                 hosted.frames.observation, _, terminated, truncated, _ = result
                 if self._forked:
                     end_forked_child()
@@ -193,7 +184,7 @@ class EnvRunner:
                 counts[STEP_NANOSECONDS] += elapsed
                 counts[FIRST_BUCKET if elapsed <= _QUICK else FIRST_BUCKET + bisect_left(_BOUNDS, elapsed)] += 1
                 over = (terminated is not False or truncated is not False) and _ends(terminated, truncated)
-                add(ENDED if over else STEPPED, row, result if type(result) is tuple else tuple(result))
+                reply.add(ENDED if over else STEPPED, row, result if type(result) is tuple else tuple(result))
             except Exception as error:
                 self._fail(row, error)
                 cells[STARTED] = started = monotonic_ns()

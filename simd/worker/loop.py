@@ -21,12 +21,13 @@ from simd.worker.building import graphics
 from simd.worker.building.build import build, describe
 from simd.worker.counters import RESETS
 from simd.worker.env_runner import EnvRunner, HostedEnv, end_forked_child
+from simd.worker.inbox import Inbox
 from simd.worker.provenance import Provenance
 from simd.worker.terminal import Terminal
 from simd_client.errors import MessageTooLarge
 from simd_client.wire import control, link, memory, objects, ops
-from simd_client.wire.columns import REQUEST
 from simd_client.wire.memory import ANSWERED, ASKED, BEGUN, OP, PLACE, STARTED, WILL
+from simd_client.wire.ops import LINGER
 from simd_client.wire.packing import pack
 from simd_client.wire.reply_writer import ReplyWriter
 
@@ -137,8 +138,7 @@ class Worker:
         self._reply = ReplyWriter(lambda: self._memory.region(self._region), spec["message_limit"])
         self._runner = EnvRunner(envs, spec, self._cells, self._reply, self)
         self._link: link.Link | None = None
-        self._last_reply = b""
-        self._last_flags = 0
+        self._inbox, self._last_reply = Inbox(), b""
         watch = select.poll()
         watch.register(daemon, select.POLLIN)
         self._daemon_has_mail = watch.poll
@@ -160,25 +160,30 @@ class Worker:
 
     def _answer_requests(self, client: link.Link) -> None:
         """Until the daemon wants attention."""
-        cells, reply, terminal = self._cells, self._reply, self._terminal
-        while not self._deferred and (request := client.receive()[0]):
-            number, _, flags, _ = REQUEST.unpack_from(request)
+        cells, reply, terminal, runner, inbox = self._cells, self._reply, self._terminal, self._runner, self._inbox
+        while True:  # Python 3.11 optimizes no other kind of `while`.
+            request = inbox.receive(client)
+            if request is None:
+                return
+            number, flags = request.number, request.flags
             # A client whose connection was cut asks again, and gets the same answer.
             if number != cells[BEGUN]:
                 cells[BEGUN] = number
-                if flags != self._last_flags:
+                if flags != reply.flags:
                     self._note_flags(flags)
-                reply.begin(number, flags)
-                self._runner.run(request, flags)
+                runner.run(request)
                 if terminal.has_news:
                     self._pass_on_output(flags)
-                self._last_reply = link.wrap(self._memory, self._region, reply.head(), reply.bulk_size)
-                if reply.bulk_size:
+                head, bulk_size = reply.finish()
+                self._last_reply = link.wrap(self._memory, self._region, head, bulk_size)
+                if bulk_size:
                     self._region = 3 - self._region
             cells[OP] = 0
             client.send(self._last_reply)
             cells[ANSWERED] = number
-            if flags & ops.LINGER:
+            if self._deferred:
+                return
+            if flags & LINGER:
                 client.linger()
 
     def _pass_on_output(self, flags: int) -> None:
@@ -190,13 +195,13 @@ class Worker:
 
     def _note_flags(self, flags: int) -> None:
         replay = ops.REPLAYING | ops.JOURNALING
-        if self._last_flags & replay == replay and not flags & ops.REPLAYING:
+        if self._reply.flags & replay == replay and not flags & ops.REPLAYING:
             control.send(self._daemon, {"op": "replayed"})
-        self._last_flags = flags
+        self._reply.flags = flags
 
     def leave_will(self) -> None:
         self._cells[WILL] = 0
-        link.write_will(self._memory, self._region, self._reply.head(), self._reply.bulk_size)
+        link.write_will(self._memory, self._region, *self._reply.so_far())
         self._cells[WILL] = self._cells[BEGUN]
 
     def recycle_cause(self) -> str | None:

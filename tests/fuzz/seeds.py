@@ -53,11 +53,12 @@ _FRAME_LAYOUT, _FRAME = encode(np.zeros((16, 16), np.uint8))
 _SHRUNK = compression.lz4().compress(_FRAME, store_size=False)
 BULK = _SHRUNK + _FRAME
 REPLIES = [
-    bytes(8) + columns.pack_bulk_row(ops.VALUE, 0, _FRAME_LAYOUT, len(_SHRUNK), 0, compressed=True),
-    bytes(8) + columns.pack_bulk_row(ops.VALUE, 0, _FRAME_LAYOUT, len(_FRAME), len(_SHRUNK), compressed=False),
-    *(bytes(8) + request[columns.REQUEST.size :] for request in REQUESTS),
+    columns.pack_bulk_row(ops.VALUE, 0, _FRAME_LAYOUT, len(_SHRUNK), 0, compressed=True),
+    columns.pack_bulk_row(ops.VALUE, 0, _FRAME_LAYOUT, len(_FRAME), len(_SHRUNK), compressed=False),
+    *(request[columns.REQUEST.size :] for request in REQUESTS),
 ]
-PACKETS = [bytes(12) + REPLIES[2], struct.pack("<III", 1, 300, 0) + REPLIES[1], struct.pack("<III", 2, 64, 8)]
+_ENVELOPE = struct.Struct("<8xIII")
+PACKETS = [_ENVELOPE.pack(0, 0, 0) + REPLIES[2], _ENVELOPE.pack(1, 300, 0) + REPLIES[1], _ENVELOPE.pack(2, 64, 0)]
 PARCELS = [pack_parcels([("0123abcd", 1, bytes(4), REQUESTS[0], b""), ("4567abcd", 2, b"", REPLIES[0], BULK)], True)]
 GARBAGE_IN_A_GROUP = b"\x4b\x1a\x01\xff\x4c"
 """An unknown group, with a field that has the number of `steps` but holds no message."""

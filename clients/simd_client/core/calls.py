@@ -1,11 +1,12 @@
-"""A call to any number of envs, the request that each worker gets for it, and how failures become errors."""
+"""A call to any number of envs, its requests to workers, and how failures become errors."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from simd_client import errors
-from simd_client.wire.columns import Block
+from simd_client.wire.columns import Block, select
 from simd_client.wire.decoding import Malformed, decode
 from simd_client.wire.reasons import Reason
 from simd_client.wire.simd_pb2 import Error, Loss
@@ -41,7 +42,9 @@ class Call:
 
 
 class Request:
-    __slots__ = ("attempts", "blocks", "call", "deaths", "entries", "number")
+    """Stands in the queue of each worker that has rows in it."""
+
+    __slots__ = ("_by_row", "attempts", "blocks", "call", "deaths", "entries", "header")
 
     def __init__(self, call: Call | None, blocks: list[Block], attempts: int = 0, deaths: tuple[int, ...] = ()) -> None:
         self.call, self.blocks, self.attempts = call, blocks, attempts
@@ -49,13 +52,28 @@ class Request:
         """Holds a row once for each process that died while it ran that env's part."""
         self.entries: list[Entry] = []
         """Without a call it restores envs, and these are the journals' entries that its blocks stand for."""
-        self.number = 0
+        self.header = b""
+        self._by_row: dict[int, Block] | None = None
+
+    def _index(self) -> dict[int, Block]:
+        if self._by_row is None:
+            self._by_row = {row: block for block in self.blocks for row in block.rows}
+        return self._by_row
 
     def block_for(self, row: int) -> Block:
-        for block in self.blocks:
-            if row in block.rows:
-                return block
-        raise KeyError(row)
+        return self.blocks[0] if len(self.blocks) == 1 else self._index()[row]
+
+    def among(self, rows: Iterable[int]) -> list[int]:
+        """Those of `rows` that it has."""
+        return list(filter(self._index().__contains__, rows))
+
+    def part(self, rows: Iterable[int]) -> Request:
+        """A request of their own, for one worker's rows."""
+        if self.call is None:
+            return self
+        own = self.among(rows)
+        blocks = select(dict.fromkeys(map(self.block_for, own)), set(own))
+        return Request(self.call, blocks, self.attempts, self.deaths)
 
 
 def loss_note(loss: Loss) -> dict[str, str]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from simd_client.core.journal import Journal
-from simd_client.wire.columns import Block
+from simd_client.wire.columns import Block, ReplyReader
 from simd_client.wire.decoding import Sequence, plan_for
 from simd_client.wire.simd_pb2 import Loss
 
@@ -30,13 +30,19 @@ class Worker:
         """Of the process that the journals describe, or will; 0 if that is not known."""
         self.is_new = True
         """The journals have yet to be run in this process."""
-        self.queue: deque[Request] = deque()
-        """Only the first is under way."""
+        self.queue: deque[tuple[Request, bytes]] = deque()
+        """Requests, each with this worker's rows of it, packed. Only the first is under way."""
+        self.limit: int = host.daemon["max_message_bytes"]
+        self.replies = ReplyReader()
         self.exposed: list[weakref.ref[Block]] = []
         """Results in the part of its memory that the next reply may overwrite."""
         self.sheltered: list[weakref.ref[Block]] = []
         for env, instance_id in zip(envs, ids):
             env.worker, env.instance_id = self, instance_id
+
+    def withdraw(self, first: int = 0) -> list[Request]:
+        """Takes its own part of each request out of its queue, from that place on."""
+        return [self.queue.pop()[0].part(self.rows) for _ in range(len(self.queue) - first)][::-1]
 
 
 class EnvState:

@@ -24,7 +24,7 @@ from simd_client.placement.placer import Placer, placer_for
 from simd_client.recipe import Recipe
 from simd_client.transport import Transport
 from simd_client.wire import compression, objects, ops
-from simd_client.wire.columns import Block
+from simd_client.wire.columns import Block, pack_label
 
 if TYPE_CHECKING:
     from simd_client.transport.grpc import GrpcTransport
@@ -35,8 +35,8 @@ _DAEMON_RESTART_SECONDS = 30.0
 # What a child inherited and must never finalize: gRPC's objects take locks that the fork may have frozen.
 _inherited: list[object] = []
 
-_Run = tuple[Worker, tuple[int, ...], int, int]
-"""Neighbouring rows of a block that go to one worker, and where they start and stop."""
+_Cut = tuple[Worker, bytes, slice]
+"""Neighbouring rows of a block that go to one worker: their label, and where their data lies."""
 
 
 class Instances:
@@ -58,7 +58,7 @@ class Instances:
         self._first: tuple[str, str] | None = None
         self._transport: Transport | None = None
         self._grpc: GrpcTransport | None = None
-        self._last_split: tuple[tuple[int, ...], list[_Run]] = ((), [])
+        self._last_cuts: tuple[object, list[_Cut]] = (None, [])
 
     def fill(self, envs: Sequence[EnvState]) -> Description:
         """Leases an instance for each of `envs`."""
@@ -98,7 +98,7 @@ class Instances:
         self._add(Worker(self._envs, [instance_id], 0, host, None))
 
     def _add(self, worker: Worker) -> None:
-        self.workers[worker.id], self._last_split = worker, ((), [])
+        self.workers[worker.id], self._last_cuts = worker, (None, [])
         if self._grpc:
             self._grpc.route(worker.id, worker.rows, worker.host, worker.lease.timeout if worker.lease else 0.0)
 
@@ -119,28 +119,32 @@ class Instances:
     def is_busy(self) -> bool:
         return any(worker.queue for worker in self.workers.values())
 
-    def split(self, blocks: Sequence[Block]) -> dict[Worker, list[Block]]:
-        parts: dict[Worker, list[Block]] = {}
+    def split(self, blocks: Sequence[Block]) -> dict[Worker, bytes]:
+        """Each worker's rows, packed."""
+        parts: dict[Worker, bytes] = {}
+        more: dict[Worker, list[bytes]] = {}
         for block in blocks:
-            if block.rows != self._last_split[0]:
-                self._last_split = block.rows, self._runs(block.rows)
-            code, layout, data, size = block.code, block.layout, block.data, len(block.data) // len(block.rows)
-            for worker, rows, start, stop in self._last_split[1]:
-                part = Block(code, rows, layout, data[start * size : stop * size])
+            data, form = block.data, (block.code, block.rows, block.layout)
+            if form != self._last_cuts[0]:
+                self._last_cuts = form, self._cuts(block)
+            for worker, label, span in self._last_cuts[1]:
                 if worker in parts:
-                    parts[worker].append(part)
+                    more.setdefault(worker, []).append(label + data[span])
                 else:
-                    parts[worker] = [part]
+                    parts[worker] = label + data[span]
+        for worker in more:
+            parts[worker] += b"".join(more[worker])
         return parts
 
-    def _runs(self, rows: tuple[int, ...]) -> list[_Run]:
-        runs, start = [], 0
-        for worker, run in itertools.groupby(rows, lambda row: self._envs[row].worker):
-            own = tuple(run)
+    def _cuts(self, block: Block) -> list[_Cut]:
+        cuts, start, size = [], 0, len(block.data) // len(block.rows)
+        for worker, run in itertools.groupby(block.rows, lambda row: self._envs[row].worker):
             assert worker
-            runs.append((worker, own, start, start + len(own)))
-            start += len(own)
-        return runs
+            rows = tuple(run)
+            stop = start + size * len(rows)
+            cuts.append((worker, pack_label(block.code, rows, block.layout, stop - start), slice(start, stop)))
+            start = stop
+        return cuts
 
     def timeout_for(self, op: int) -> float:
         """For a borrowed instance. A leased one was given its deadlines when it was spawned."""

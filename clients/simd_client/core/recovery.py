@@ -46,10 +46,10 @@ class Recovery:
     def give_up_calls(self) -> None:
         self.era = object()
         for worker in self._instances.workers.values():
-            worker.is_new |= any(request.call is None for request in worker.queue)
-            for request in worker.queue:
+            worker.is_new |= any(request.call is None for request, _ in worker.queue)
+            for request, _ in worker.queue:
                 if call := request.call:
-                    rows = [row for block in request.blocks for row in block.rows]
+                    rows = request.among(worker.rows)
                     call.errors.update(
                         dict.fromkeys(rows, SimdError("the call was interrupted, and its result is lost"))
                     )
@@ -131,8 +131,7 @@ class Recovery:
         return again
 
     def _lose(self, worker: Worker, loss: Loss, results: list[Block]) -> Iterator[Request]:
-        fate, requests = Reason(loss.reason).fate, list(worker.queue)
-        worker.queue.clear()
+        fate, requests = Reason(loss.reason).fate, worker.withdraw()
         if not fate.is_final:
             worker.generation, worker.is_new = loss.generation + 1, True
         is_hopeless = fate.sequel is Sequel.NOTHING or (
@@ -227,7 +226,7 @@ class Recovery:
         """The requests that run its envs' journals in a new process. Each is small enough to answer in one piece."""
         requests: list[Request] = []
         worker.is_new, size = False, 0
-        most = min(_RESTORING_BYTES, worker.host.daemon["max_message_bytes"] // 2)
+        most = min(_RESTORING_BYTES, worker.limit // 2)
         for env in worker.envs:
             episode = env.replaying is not None and not env.journal.is_between_episodes
             for entry in env.journal.to_restore(episode):
@@ -248,10 +247,10 @@ class Recovery:
         """Holds the results of a restoration against the journals. Returns the calls that must be screened again."""
         for entry, result in zip(request.entries, (block for block in results if block.code != ops.NOTICE)):
             self._check_entry(self._envs[result.rows[0]], entry, result)
-        if len(worker.queue) > 1 and worker.queue[1].call is None:
+        if len(worker.queue) > 1 and worker.queue[1][0].call is None:
             return []
         self._announce_replays(worker)
-        waiting = [worker.queue.pop() for _ in range(len(worker.queue) - 1)][::-1]
+        waiting = worker.withdraw(first=1)
         for later in waiting:
             assert later.call
             later.call.unanswered -= 1

@@ -29,13 +29,13 @@ from simd_client.core.journal import LIMIT_BYTES, Entry, Journal, SharedSteps
 from simd_client.core.recovery import Recovery
 from simd_client.errors import SimdError, SimdWarning
 from simd_client.recipe import Recipe
-from simd_client.transport import Reply, forks
+from simd_client.transport import Reply, Transport, forks
 from simd_client.wire import objects, ops
-from simd_client.wire.columns import Block, pack_request, unpack_reply
+from simd_client.wire.columns import REQUEST, Block, pack_blocks
 from simd_client.wire.decoding import plan_for
 from simd_client.wire.encoding import encode
 from simd_client.wire.limits import too_large
-from simd_client.wire.ops import BEGAN, ENDED, STEPPED
+from simd_client.wire.ops import ENDED, STEPPED
 from simd_client.wire.space_watch import NAMES, SpaceWatch
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -171,13 +171,10 @@ class Session:
         self.uses += 1
         try:
             self._check_open()
-            again: list[Request] = []
             replies = self.instances.transport().collect(seconds)
-            for reply in replies:
-                self._take(reply, again)
             if not replies:
                 terminal.debuggers.attend()
-            for request in again:
+            for request in self._take(replies):
                 self._dispatch(request)
             self.instances.flush(self._eager)
         except BaseException:
@@ -198,90 +195,97 @@ class Session:
             self.recovery.give_up_calls()
             self.interrupted = False
 
-    def _dispatch(self, whole: Request) -> None:
+    def _dispatch(self, request: Request) -> None:
         """Splits a call, or what is left of one, among the workers."""
-        call, blocks = whole.call, whole.blocks
+        call = request.call
         assert call
         if self.recovery.suspects:
-            blocks = self.recovery.screen(call, blocks)
-        for worker, parts in self.instances.split(blocks).items():
-            call.unanswered += 1
-            worker.queue.append(Request(call, parts, whole.attempts, whole.deaths))
+            request = Request(call, self.recovery.screen(call, request.blocks), request.attempts, request.deaths)
+        if not request.blocks:
+            return
+        parts, transport = self.instances.split(request.blocks), self.instances.transport()
+        request.header = self._header(ops.WATCH_SPACES if self._watched else 0, request)
+        call.unanswered += len(parts)
+        for worker, part in parts.items():
+            worker.queue.append((request, part))
             if len(worker.queue) == 1:
-                self._transmit(worker)
+                self._transmit(worker, transport)
 
-    def _transmit(self, worker: Worker) -> None:
+    def _header(self, flags: int, request: Request) -> bytes:
+        instances, op = self.instances, request.blocks[-1].code
+        timeout = instances.timeout_for(op) if instances.borrowed else 0.0
+        return REQUEST.pack(next(self._numbers), timeout, instances.flags | flags, op)
+
+    def _transmit(self, worker: Worker, transport: Transport) -> None:
         if worker.is_new:
-            worker.queue.extendleft(reversed(self.recovery.restoration(worker)))
+            for request in reversed(self.recovery.restoration(worker)):
+                request.header = self._header(ops.REPLAYING, request)
+                worker.queue.appendleft((request, pack_blocks(request.blocks)))
         while worker.exposed:
             if block := worker.exposed.pop()():
                 block.data = bytes(block.data)
-        request, instances = worker.queue[0], self.instances
-        transport, request.number = instances.transport(), next(self._numbers)
-        flags, blocks = instances.flags if request.call else instances.flags | ops.REPLAYING, request.blocks
-        if self._watched and request.call:
-            flags, blocks, self._riders = flags | ops.WATCH_SPACES, self._riders + blocks, []
-        timeout = instances.timeout_for(blocks[-1].code) if instances.borrowed else 0.0
-        packed = pack_request(request.number, flags, timeout, blocks)
-        limit = worker.host.daemon["max_message_bytes"]
-        if len(packed) <= limit or request.call is None:
+        request, part = worker.queue[0]
+        if self._riders and request.call:
+            part, self._riders = pack_blocks(self._riders) + part, []
+        packed = request.header + part
+        if len(packed) <= worker.limit or request.call is None:
             transport.submit(worker.id, worker.generation, worker.rows, packed)
             return
-        for block in request.blocks:
-            request.call.errors.update(dict.fromkeys(block.rows, too_large(len(packed), limit)))
+        request.call.errors.update(dict.fromkeys(request.among(worker.rows), too_large(len(packed), worker.limit)))
         self._finish(worker)
 
-    def _take(self, reply: Reply, again: list[Request]) -> None:
-        worker_id, generation, head, bulk, loss = reply
-        worker = self.instances.workers.get(worker_id)
-        if worker is None or not worker.queue:  # It went with its daemon.
-            return
-        request, results = worker.queue[0], unpack_reply(head, bulk)
-        if bulk:
-            worker.exposed, worker.sheltered = worker.sheltered, list(map(weakref.ref, results))
-        if request.call:
-            self._accept(request, request.call, results)
-        if loss is not None:
-            again += self.recovery.lose(worker, loss, results)
-            return
-        worker.generation = generation
-        if request.call is None:
-            again += self.recovery.check(worker, request, results)
-        self._finish(worker)
+    def _take(self, replies: list[Reply]) -> list[Request]:
+        """Returns what is to be sent again."""
+        again, workers, envs = [], self.instances.workers, self.envs
+        for worker_id, generation, head, bulk, loss in replies:
+            worker = workers.get(worker_id)
+            if worker is None or not worker.queue:  # It went with its daemon.
+                continue
+            request, results = worker.queue[0][0], worker.replies.read(head, bulk)
+            if bulk:
+                worker.exposed, worker.sheltered = worker.sheltered, list(map(weakref.ref, results))
+            call = request.call
+            for block in results:
+                if call is None:
+                    break
+                if (over := block.code == ENDED) or block.code == STEPPED:
+                    for row in block.rows:
+                        env = envs[row]
+                        env.observed = block
+                        env.over = over
+                    call.results.append(block)
+                    if self._replays:
+                        self._record_steps(request, block)
+                else:
+                    self._accept_other(request, call, block)
+            if loss is not None:
+                again += self.recovery.lose(worker, loss, results)
+                continue
+            worker.generation = generation
+            if call is None:
+                again += self.recovery.check(worker, request, results)
+            self._finish(worker)
+        return again
 
     def _finish(self, worker: Worker) -> None:
-        request = worker.queue.popleft()
+        request = worker.queue.popleft()[0]
         if call := request.call:
             call.unanswered -= 1
             if call.arrivals is not None:
-                call.arrivals += [row for block in request.blocks for row in block.rows]
+                call.arrivals += request.among(worker.rows)
         if worker.queue:
-            self._transmit(worker)
-
-    def _accept(self, request: Request, call: Call, results: list[Block]) -> None:
-        envs = self.envs
-        for block in results:
-            status = block.code
-            if (over := status == ENDED) or status == STEPPED:
-                for row in block.rows:
-                    env = envs[row]
-                    env.observed, env.over = block, over
-                call.results.append(block)
-                if self._replays:
-                    self._record_steps(request, block)
-            elif status == BEGAN:
-                for row in block.rows:
-                    env = envs[row]
-                    env.observed, env.over, env.loss, env.unready, env.crash_report = block, False, None, None, None
-                call.results.append(block)
-                self._record(request, block, ops.RESET)
-            else:
-                self._accept_other(request, call, block)
+            self._transmit(worker, self.instances.transport())
 
     def _accept_other(self, request: Request, call: Call, block: Block) -> None:
-        if block.code == ops.VALUE:
+        if block.code == ops.BEGAN:
+            for row in block.rows:
+                env = self.envs[row]
+                env.observed, env.over, env.loss, env.unready, env.crash_report = block, False, None, None, None
             call.results.append(block)
-            self._record(request, block, request.blocks[0].code)
+            self._record(request, block, ops.RESET)
+        elif block.code == ops.VALUE:
+            call.results.append(block)
+            self._record(request, block, request.block_for(block.rows[0]).code)
         elif block.code == ops.STATE:
             for row in block.rows:
                 self.envs[row].journal.add_state(block.layout, bytes(block.data_of(row)))

@@ -6,21 +6,18 @@ Each carries one request at a time to a worker, and answers it exactly once. Nei
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Optional, Protocol
 
 from simd_client.wire.encoding import Buffer
 from simd_client.wire.reasons import FOR_GOOD, Reason
 from simd_client.wire.simd_pb2 import Loss
 
+Reply = tuple[str, int, bytes, Buffer, Optional[Loss]]
+"""The worker's id, its generation, the message's head and bulk, and the loss of the process, if it was lost.
 
-class Reply(NamedTuple):
-    worker: str
-    generation: int
-    head: bytes
-    """With a loss: empty, or as much of the reply as the worker left behind."""
-    bulk: Buffer
-    """A view that lasts until a later reply has had a bulk, and the request after that is sent."""
-    loss: Loss | None = None
+With a loss, the head is as much of the reply as the worker left behind. The bulk is a view that lasts until a later
+reply has had a bulk, and the request after that is sent.
+"""
 
 
 class Transport(Protocol):

@@ -61,7 +61,7 @@ class GrpcTransport:
     def submit(self, worker: str, generation: int, rows: Sequence[int], request: bytes) -> None:
         gateway, packed_rows = self._routes[worker]
         if gateway.loss is not None:
-            self._replies.append(Reply(worker, FOR_GOOD, b"", b"", gateway.loss))
+            self._replies.append((worker, FOR_GOOD, b"", b"", gateway.loss))
             return
         parcel = gateway.unanswered[worker] = (worker, generation, packed_rows, request, b"")
         gateway.outbox.append(parcel)
@@ -111,7 +111,7 @@ class GrpcTransport:
         _proven.add(gateway.targets)
         for worker, generation, loss, head, bulk in unpack_parcels(message)[0]:
             del gateway.unanswered[worker]
-            self._replies.append(Reply(worker, generation, head, bulk, Loss.FromString(loss) if loss else None))
+            self._replies.append((worker, generation, head, bulk, Loss.FromString(loss) if loss else None))
         if not gateway.unanswered:
             gateway.has_sent = False
 
@@ -140,7 +140,7 @@ class GrpcTransport:
             return
         cause = f"The connection to the daemon at {gateway.host.address} ended ({ending.cause})"
         gateway.loss, loss = daemon_lost(cause), daemon_lost(cause, in_call=gateway.has_sent)
-        self._replies += [Reply(worker, FOR_GOOD, b"", b"", loss) for worker in gateway.unanswered]
+        self._replies += [(worker, FOR_GOOD, b"", b"", loss) for worker in gateway.unanswered]
         gateway.unanswered.clear()
 
     def _drop_stream(self, gateway: _Gateway) -> None:

@@ -20,6 +20,7 @@ from simd_client.errors import DaemonUnavailable
 from simd_client.transport import Reply, daemon_lost
 from simd_client.wire import control, link
 from simd_client.wire.columns import number_of
+from simd_client.wire.link import PACKET_BYTES
 from simd_client.wire.memory import Memory
 from simd_client.wire.reasons import Reason
 from simd_client.wire.simd_pb2 import Loss
@@ -27,7 +28,6 @@ from simd_client.wire.simd_pb2 import Loss
 TICK_SECONDS = 0.25
 _DAEMON_PATIENCE_SECONDS = 10.0
 _NO_WAIT = int(socket.MSG_DONTWAIT)
-_new = tuple.__new__  # A named tuple's own constructor is a Python function.
 
 
 class _Ending(NamedTuple):
@@ -124,7 +124,7 @@ class LocalTransport:
         if channel.link is None:
             return False
         try:
-            head, bulk = channel.link.receive(flags)
+            head, bulk = channel.link.open(channel.link.socket.recv(PACKET_BYTES, flags))
         except BlockingIOError:
             return False
         except ConnectionError:  # The daemon will say how the worker ended.
@@ -133,7 +133,7 @@ class LocalTransport:
             return False
         if self._sent.pop(channel, False) is None:
             channel.request = b""
-            self._replies.append(_new(Reply, (channel.worker, channel.generation, head, bulk, None)))
+            self._replies.append((channel.worker, channel.generation, head, bulk, None))
         return True
 
     def sever(self, host: object = None) -> None:
@@ -162,7 +162,7 @@ class LocalTransport:
         loss.CopyFrom(ending.loss)
         loss.in_call = number_of(request) == ending.request
         head, bulk = link.read_will(ending.will) if ending.will and loss.in_call else (b"", b"")
-        self._replies.append(Reply(channel.worker, loss.generation, head, bulk, loss))
+        self._replies.append((channel.worker, loss.generation, head, bulk, loss))
         if loss.reason in (Reason.UNKNOWN, Reason.BUSY):
             del self._channels[channel.worker]  # A later request may ask again.
 

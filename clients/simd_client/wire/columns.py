@@ -4,7 +4,7 @@ A block's rows lie end to end, so each number or array in its layout is a stride
 its neighbours is simply in another block, and slows no other row.
 
     request   number, timeout, flags, last op | block...
-    reply     number | block...                and its bulk, which holds large rows
+    reply     block...                         and its bulk, which holds large rows
     block     code, sizes, offset in the bulk | rows | layout | data, unless that is in the bulk
 """
 
@@ -18,15 +18,14 @@ from typing import Any
 import numpy as np
 
 from simd_client.wire import compression
-from simd_client.wire.decoding import Array, Malformed, Scalar, decode, plan_for
+from simd_client.wire.decoding import Malformed, decode, plan_for
 from simd_client.wire.encoding import Buffer, encode, row_layout
 
 REQUEST = struct.Struct("<QfBBxx")
-REPLY = struct.Struct("<Q")
+NUMBER_BYTES = 8
 _BLOCK = struct.Struct("<BIIII")
 _INLINE, _COMPRESSED = 0xFFFFFFFF, 0x80
 _ONE_ROW = struct.Struct(f"{_BLOCK.format}I")
-_ONE_CALL = struct.Struct(REQUEST.format + _ONE_ROW.format[1:]).pack
 _BLOCK_BYTES = _BLOCK.size
 
 
@@ -97,7 +96,7 @@ def pack_bulk_row(code: int, row: int, layout: bytes, size: int, offset: int, co
     return _ONE_ROW.pack(code | _COMPRESSED if compressed else code, 1, len(layout), size, offset, row) + layout
 
 
-def unpack_reply(head: bytes, bulk: Buffer, position: int = REPLY.size) -> list[Block]:
+def unpack_reply(head: bytes, bulk: Buffer, position: int = 0) -> list[Block]:
     """Large rows are views of `bulk`."""
     blocks: list[Block] = []
     end = len(head)
@@ -124,44 +123,46 @@ def unpack_reply(head: bytes, bulk: Buffer, position: int = REPLY.size) -> list[
     return blocks
 
 
-def pack_request(number: int, flags: int, timeout: float, blocks: Sequence[Block]) -> bytes:
-    """`timeout` can only shorten the instance's own deadline; 0 leaves that as it is."""
-    block = blocks[-1]
-    if len(blocks) == 1 and len(block.rows) == 1:  # With a process each, this is done for every env.
-        code, layout, data = block.code, block.layout, block.data
-        return (
-            _ONE_CALL(number, timeout, flags, code, code, 1, len(layout), len(data), _INLINE, *block.rows)
-            + layout
-            + data
-        )
-    parts: list[Buffer] = [REQUEST.pack(number, timeout, flags, block.code)]
+class ReplyReader:
+    """For one worker's replies. Most differ from the one before only in their data, and need not be parsed again."""
+
+    __slots__ = ("_code", "_data", "_label", "_layout", "_rows", "_size")
+    _label: bytes
+    _data: slice
+    _code: int
+    _rows: tuple[int, ...]
+    _layout: bytes
+
+    def __init__(self) -> None:
+        self._size = -1
+
+    def read(self, head: bytes, bulk: Buffer) -> list[Block]:
+        if len(head) == self._size and head.startswith(self._label):
+            return [Block(self._code, self._rows, self._layout, head[self._data])]
+        blocks = unpack_reply(head, bulk)
+        if len(blocks) == 1 and not bulk:
+            self._size, block = -1, blocks[0]  # An interrupt must not leave half of each.
+            self._code, self._rows, self._layout = block.code, block.rows, block.layout
+            self._data = slice(len(head) - len(block.data), None)
+            self._label, self._size = head[: self._data.start], len(head)
+        return blocks
+
+
+def pack_blocks(blocks: Iterable[Block]) -> bytes:
+    parts: list[Buffer] = []
     for block in blocks:
         parts += pack_label(block.code, block.rows, block.layout, len(block.data)), block.data
     return b"".join(parts)
+
+
+def pack_request(number: int, flags: int, timeout: float, blocks: Sequence[Block]) -> bytes:
+    """`timeout` can only shorten the instance's own deadline; 0 leaves that as it is."""
+    return REQUEST.pack(number, timeout, flags, blocks[-1].code) + pack_blocks(blocks)
 
 
 def unpack_request(request: bytes) -> list[Block]:
     return unpack_reply(request, b"", REQUEST.size)
 
 
-class UsualRequest:
-    """Most requests differ from the last one only in their actions, and need not be parsed again."""
-
-    __slots__ = ("dtype", "label", "offset", "op", "rows", "shape", "size")
-
-    def __init__(self, request: bytes, block: Block, actions: Array) -> None:
-        self.op, self.rows, self.size = block.code, block.rows, len(request)
-        self.shape, self.dtype = (len(block.rows), *actions.shape), actions.dtype
-        self.offset = len(request) - len(block.data)
-        self.label = request[REQUEST.size : self.offset]
-
-    @classmethod
-    def like(cls, request: bytes, block: Block) -> UsualRequest | None:
-        """None unless the rows of `block`, which is all of `request`, are those of one numeric array."""
-        root = plan_for(block.layout).check(block.data, len(block.rows))
-        is_row = isinstance(root, Scalar) or (isinstance(root, Array) and root.shape and len(block.data))
-        return cls(request, block, root) if is_row and root.dtype.kind in "biuf" else None  # type: ignore[attr-defined,arg-type]
-
-
-def number_of(message: bytes) -> int:
-    return REPLY.unpack_from(message)[0]  # type: ignore[no-any-return]
+def number_of(request: bytes) -> int:
+    return int.from_bytes(request[:NUMBER_BYTES], "little")

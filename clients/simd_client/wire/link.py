@@ -21,11 +21,11 @@ VERSION = 2
 
 PACKET_BYTES = 32768
 _REQUESTS = 0
-# Which region a message uses, the size of its bulk, and the size of its head if that lies behind the bulk.
-_ENVELOPE = struct.Struct("<III")
+# A small message is its own packet. Any other has an envelope: eight zeros, with which no message begins, then its
+# region, the size of its bulk, and the size of its head if that lies behind the bulk.
+_ENVELOPE = struct.Struct("<8xIII")
 _ENVELOPE_BYTES = _ENVELOPE.size
-_PLAIN = _ENVELOPE.pack(0, 0, 0)
-_PLAIN_BYTES = PACKET_BYTES - _ENVELOPE_BYTES
+_LEAST_BARE = bytes(7) + b"\1"
 _LINGER_SECONDS = 0.0004
 _NO_SIGPIPE = int(getattr(socket, "MSG_NOSIGNAL", 0))
 _STAMP = slice(REQUEST.size)
@@ -34,13 +34,13 @@ _STAMP = slice(REQUEST.size)
 def ring_doorbell(clients_end: socket.socket) -> None:
     """From the daemon, which shares the client's end: a message waits on the worker's control socket."""
     with contextlib.suppress(OSError):  # The worker is gone, or has many rings to answer already.
-        clients_end.send(_PLAIN, socket.MSG_DONTWAIT | _NO_SIGPIPE)
+        clients_end.send(bytes(_ENVELOPE_BYTES), socket.MSG_DONTWAIT | _NO_SIGPIPE)
 
 
 def wrap(memory: Memory, region: int, head: bytes, bulk_size: int = 0, longest: int = PACKET_BYTES) -> bytes:
     """The packet for a message whose bulk, if it has any, is at the start of `region`."""
     if len(head) + _ENVELOPE_BYTES <= longest:
-        return (_ENVELOPE.pack(region, bulk_size, 0) if bulk_size else _PLAIN) + head
+        return head if head >= _LEAST_BARE and not bulk_size else _ENVELOPE.pack(region, bulk_size, 0) + head
     memory.region(region)[bulk_size : bulk_size + len(head)] = head
     return _ENVELOPE.pack(region, bulk_size, len(head))
 
@@ -49,6 +49,8 @@ def _unwrap(memory: Memory, packet: bytes) -> tuple[bytes, Buffer]:
     if len(packet) < _ENVELOPE_BYTES:
         raise ConnectionResetError("the other end of the link is gone")
     index, bulk_size, head_size = _ENVELOPE.unpack_from(packet)
+    if not (bulk_size or head_size):
+        return packet[_ENVELOPE_BYTES:], b""
     try:
         region = memory.region(index)
     except IndexError:
@@ -80,8 +82,7 @@ class Link:
     def ask(self, request: bytes) -> None:
         """The board shows the daemon that a reply is owed, even if the worker never wakes."""
         self._memory.board[_STAMP] = request[_STAMP]
-        packet = _PLAIN + request if len(request) <= _PLAIN_BYTES else wrap(self._memory, _REQUESTS, request)
-        self.socket.send(packet, _NO_SIGPIPE)
+        self.socket.send(wrap(self._memory, _REQUESTS, request), _NO_SIGPIPE)
 
     def last_begun(self) -> int:
         """The number of the latest request that the worker has begun."""
@@ -90,10 +91,9 @@ class Link:
     def send(self, packet: bytes) -> None:
         self.socket.send(packet, _NO_SIGPIPE)
 
-    def receive(self, flags: int = 0) -> tuple[bytes, Buffer]:
+    def open(self, packet: bytes) -> tuple[bytes, Buffer]:
         """A message's head, which is empty for the doorbell, and its bulk, which is a view of the memory."""
-        packet = self.socket.recv(PACKET_BYTES, flags)
-        return (packet[_ENVELOPE_BYTES:], b"") if packet.startswith(_PLAIN) else _unwrap(self._memory, packet)
+        return (packet, b"") if packet >= _LEAST_BARE else _unwrap(self._memory, packet)
 
     def linger(self) -> None:
         """Watches for the next packet for a moment, since waking a sleeping core can cost more than a step.

@@ -7,7 +7,7 @@ from typing import Any, Callable
 
 from simd_client.wire import compression
 from simd_client.wire.cache import LayoutCache
-from simd_client.wire.columns import REPLY, pack_bulk_row, pack_label
+from simd_client.wire.columns import pack_bulk_row, pack_label
 from simd_client.wire.encoding import Buffer, encode_parts
 from simd_client.wire.limits import too_large
 from simd_client.wire.row_packer import Packer, compile_packer
@@ -42,11 +42,9 @@ class ReplyWriter:
         self._usual: dict[int, _Form] = {}
         """By status: the latest form that has a packer."""
         self._open: list[_Form] = []
-        self.begin(0, 0)
-
-    def begin(self, number: int, flags: int) -> None:
-        self._head: list[Buffer] = [REPLY.pack(number)]
-        self._flags = flags
+        self._head: list[Buffer] = []
+        self.flags = 0
+        """Those of the request."""
         self.bulk_size = 0
 
     def add(self, code: int, row: int, value: Any) -> None:
@@ -76,7 +74,7 @@ class ReplyWriter:
     def _add_large(self, code: int, row: int, layout: bytes, size: int, parts: Sequence[Buffer]) -> None:
         if len(layout) + size > self._limit:
             raise too_large(len(layout) + size, self._limit)
-        if compressed := self._compressor.shrink(parts, size, self._flags):
+        if compressed := self._compressor.shrink(parts, size, self.flags):
             parts, size = compressed, sum(map(len, compressed))
         room, offset = self._room(), -(-self.bulk_size // 64) * 64
         needed = offset + size + len(layout) + sum(map(len, self._head))
@@ -91,14 +89,23 @@ class ReplyWriter:
 
     def close_blocks(self) -> None:
         """Keeps the order of one env's results: what is added next comes after all that is there."""
+        head = self._head
         for form in self._open:
             if form.rows != form.labelled:
                 form.label = pack_label(form.code, form.rows, form.layout, sum(map(len, form.parts)))
-            self._head += form.label, *form.parts
+            head.append(form.label)
+            head += form.parts
             form.labelled, form.rows, form.parts = form.rows, [], []
         self._open = []
 
-    def head(self) -> bytes:
-        if self._open:
-            self.close_blocks()
-        return b"".join(self._head)
+    def so_far(self) -> tuple[bytes, int]:
+        """The head, and the size of the bulk."""
+        self.close_blocks()
+        return b"".join(self._head), self.bulk_size
+
+    def finish(self) -> tuple[bytes, int]:
+        """As `so_far`, and begins the next reply."""
+        self.close_blocks()
+        reply = b"".join(self._head), self.bulk_size
+        self._head, self.bulk_size = [], 0
+        return reply

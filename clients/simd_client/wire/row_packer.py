@@ -13,6 +13,7 @@ Packer = Callable[[Any], "bytes | None"]
 """The data that `encode` would give, or None if the value has another layout."""
 
 _NUMBERS = {"?": bool, "<q": int, "<d": float}
+_SCALARS = {"|b1": "?", "<i4": "i", "<i8": "q", "<f4": "f"}
 
 
 class _Source:
@@ -59,6 +60,13 @@ class _Source:
             return False
         if isinstance(node, decoding.Scalar):
             self.require(name, node.dtype.type)
+            if node.dtype.str in _SCALARS:  # A scalar's tobytes() goes by way of an array.
+                code = _SCALARS[node.dtype.str]
+                if code == "f":  # A NaN may change its bits on the way.
+                    self.lines.append(f"if ({name} := float({name})) != {name}: return None")
+                self.formats.append(code)
+                self.columns.append(name)
+                return True
         else:
             dtype = self.constant(node.dtype)
             other_dtype = f"({name}.dtype is not {dtype} and {name}.dtype != {dtype})"

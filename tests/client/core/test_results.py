@@ -11,6 +11,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from simd.worker.env_runner import EnvRunner
+from simd.worker.inbox import Request
 from simd_client.core import results
 from simd_client.core.even_steps import EvenSteps
 from simd_client.core.session import Session
@@ -62,9 +63,9 @@ class Process:
         self.runner.name_rows(rows)
 
     def run(self, blocks):
-        self.reply.begin(1, 0)
-        self.runner.run(pack_request(1, 0, 0.0, blocks), 0)
-        return unpack_reply(self.reply.head(), self.room[: self.reply.bulk_size])
+        self.runner.run(Request(pack_request(1, 0, 0.0, blocks)))
+        head, bulk_size = self.reply.finish()
+        return unpack_reply(head, self.room[:bulk_size])
 
 
 @seeded
