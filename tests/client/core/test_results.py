@@ -85,24 +85,50 @@ def test_any_mix_of_rows_is_batched_as_sync_vector_env_does(scripts, mode):
         assert_same((batch.observations(SPACE), batch.scalars(results.REWARD, float), *flags, batch.infos()), expected)
 
 
-@pytest.mark.parametrize("info", [{}, {"x": 1.5, "n": 2, "ok": True, "v": np.ones((2, 1), "f2"), "s": np.int8(3)}])
+INFO = {"x": 1.5, "n": 2, "ok": True, "v": np.ones((2, 1), "f2"), "s": np.int8(3)}
+
+
 @pytest.mark.parametrize("reward", [1, np.float32(0.1), True])
-def test_even_steps_are_batched_as_sync_vector_env_does(info, reward):
+@pytest.mark.parametrize(
+    "info, first_info, fits",
+    [
+        ({}, {}, True),
+        (INFO, {}, True),
+        (INFO, {"x": np.float64(7), "n": 8}, True),
+        (INFO, INFO, True),
+        (INFO, {"n": 8}, False),
+        (INFO, {"x": 7}, False),
+        (INFO, {"x": 7.0, "n": 8, "ok": np.True_}, False),
+        ({}, {"x": 7.0}, False),
+    ],
+)
+def test_even_steps_are_batched_as_sync_vector_env_does(info, first_info, fits, reward):
     class Even(gymnasium.Env):
         observation_space = action_space = gymnasium.spaces.Box(0, 9, (2,))
 
         def reset(self, **_):
-            return np.zeros(2), {}
+            return np.full(2, 5.0), first_info
 
         def step(self, action):
-            return action.astype(float) / 3, reward, np.False_, 0, info
+            return action.astype(float) / 3, reward, action[0] > 0.6, 0, info
 
-    rows, local = (0, 1, 2), SyncVectorEnv([Even] * 3)
+    rows, local = tuple(range(5)), SyncVectorEnv([Even] * 5)
     process, even = Process([Even() for _ in rows], rows), EvenSteps(Even.observation_space, rows)
     local.reset()
-    for actions in np.arange(18, dtype="f4").reshape(3, 3, 2):
-        assert_same(even.read(process.run(action_blocks(ops.STEP, rows, actions))), local.step(actions))
+    for actions in np.random.default_rng(0).random((30, 5, 2), "f4"):
+        blocks, expected = process.run(action_blocks(ops.STEP_OR_RESET, rows, actions)), local.step(actions)
+        began = sum(len(block.rows) for block in blocks if block.code == ops.BEGAN)
+        assert_same(even.read(blocks), expected if not began or (fits and began < 5) else None)
     assert even.read(process.run(action_blocks(ops.STEP, rows[1:], actions[1:]))) is None
+
+
+def test_an_env_with_two_results_does_not_fit_the_table():
+    rows = (0, 1)
+    envs = [gymnasium.make("CartPole-v1", max_episode_steps=1 + row) for row in rows]
+    for env in envs:
+        env.reset()
+    blocks = Process(envs, rows).run(action_blocks(ops.STEP_AND_RESET, rows, np.zeros(2, int)))
+    assert EvenSteps(envs[0].observation_space, rows).read(blocks) is None
 
 
 def test_an_odd_row_leaves_the_others_in_one_block():
