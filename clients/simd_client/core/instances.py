@@ -212,8 +212,9 @@ class Instances:
                 raise
             return None
         self.transport_name = "local"
-        transport.lingers = len(self.workers) < len(os.sched_getaffinity(0))
-        self.flags |= ops.LINGER * transport.lingers
+        spare_cores = len(os.sched_getaffinity(0)) - len(self.workers)
+        transport.lingers = spare_cores > 0
+        self.flags |= ops.LINGER * (spare_cores >= 0)
         return transport
 
     def _connect_by_grpc(self) -> Transport:

@@ -26,7 +26,7 @@ _REQUESTS = 0
 _ENVELOPE = struct.Struct("<8xIII")
 _ENVELOPE_BYTES = _ENVELOPE.size
 _LEAST_BARE = bytes(7) + b"\1"
-_LINGER_SECONDS = 0.0004
+_LINGER_SECONDS = 0.002
 _NO_SIGPIPE = int(getattr(socket, "MSG_NOSIGNAL", 0))
 _STAMP = slice(REQUEST.size)
 
