@@ -2,7 +2,6 @@
 
 import copy
 import importlib
-import os
 import signal
 import sys
 
@@ -87,7 +86,7 @@ def test_a_close_that_does_not_finish_is_reported(daemon, kwargs, fault):
 
 def test_a_stopped_worker_does_not_get_the_time_of_one_that_is_closing(daemon):
     with daemon.make(UNUSUAL) as env:
-        os.kill(daemon.admin.instance(env.instance_id)["pid"], signal.SIGSTOP)
+        daemon.signal_worker(env.instance_id, signal.SIGSTOP)
     assert daemon.admin.instance(env.instance_id)["last_exit"]["message"] == "was closed by its client"
 
 

@@ -41,10 +41,6 @@ def rollout(env, steps, harm=lambda step: None, seed=3):
     return record
 
 
-def kill(daemon, instance_id, number=signal.SIGKILL):
-    os.kill(daemon.admin.instance(instance_id)["pid"], number)
-
-
 def fuse(tmp_path, times):
     (tmp_path / "fuse").write_bytes(bytes(times))
     return tmp_path / "fuse"
@@ -57,7 +53,7 @@ def test_a_run_with_faults_equals_one_without(daemon, transport, fault):
             if fault == "restart":
                 daemon.admin.restart(env.instance_id)
             else:
-                kill(daemon, env.instance_id, signal.SIGKILL if fault == "crash" else signal.SIGSTOP)
+                daemon.signal_worker(env.instance_id, signal.SIGKILL if fault == "crash" else signal.SIGSTOP)
 
     with daemon.make("Hopper-v5", on_crash="replay", step_timeout=0.5, transport=transport) as env:
         with pytest.warns(SimdWarning, match="replayed env 0 exactly"):
@@ -72,7 +68,7 @@ def test_a_run_with_faults_equals_one_without(daemon, transport, fault):
 def test_a_vector_env_with_faults_equals_sync_vector_env(daemon, transport, mode, envs_per_process):
     keywords = {"autoreset_mode": mode, "envs_per_process": envs_per_process, "transport": transport}
     with daemon.make_vec("CartPole-v1", 4, on_crash="replay", **keywords) as envs:
-        record = rollout(envs, 100, lambda step: step % 17 == 5 and kill(daemon, envs.instance_ids[step % 4]))
+        record = rollout(envs, 100, lambda step: step % 17 == 5 and daemon.signal_worker(envs.instance_ids[step % 4]))
     assert_same(record, rollout(SyncVectorEnv([lambda: gymnasium.make("CartPole-v1")] * 4, autoreset_mode=mode), 100))
 
 
@@ -80,7 +76,7 @@ def test_an_unseeded_episode_and_its_frames_are_replayed(daemon):
     with daemon.make("pixels", on_crash="replay") as env:
         rollout(env, 3, seed=None)
         with simd_client.load(simd_client.save(env), **daemon.keywords) as twin:
-            kill(daemon, env.instance_id)
+            daemon.signal_worker(env.instance_id)
             assert_same(env.step(np.ones(2)), twin.step(np.ones(2)))
 
 
@@ -111,7 +107,7 @@ def test_an_env_that_does_not_repeat_is_lost_with_the_first_difference(daemon, t
     with daemon.make(f"stateful:{env_id}-v0", length=99, side=100, on_crash="replay", transport=transport) as env:
         env.reset()
         rollout(env, 5)
-        kill(daemon, env.instance_id)
+        daemon.signal_worker(env.instance_id)
         with pytest.raises(simd_client.SimulatorCrashed, match=f"(?s)SIGKILL.*{difference}") as caught:
             env.step(0)
         assert caught.value.journal and env.reset()
@@ -122,7 +118,7 @@ def test_a_reset_that_follows_a_failed_replay_says_that_the_run_has_changed(daem
     keywords = {"length": 4, "autoreset_mode": mode, "transport": transport}
     with daemon.make_vec("stateful:Clocked-v0", 1, on_crash="replay", **keywords) as envs:
         rollout(envs, 4 if mode == "NextStep" else 3)
-        kill(daemon, envs.instance_ids[0])
+        daemon.signal_worker(envs.instance_ids[0])
         with pytest.warns(SimdWarning, match="step 3 differed") as caught:
             infos = (envs.step(np.zeros(1, int)) if mode == "NextStep" else envs.reset())[-1]
     assert len(caught) == 1 and infos["simd"]["reason"].tolist() == ["crashed"]
@@ -131,7 +127,7 @@ def test_a_reset_that_follows_a_failed_replay_says_that_the_run_has_changed(daem
 def test_a_loss_that_only_a_read_met_is_told_at_the_next_reset(daemon, transport):
     with daemon.make(WORKSHOP, transport=transport) as env:
         env.reset(seed=0)
-        kill(daemon, env.instance_id)
+        daemon.signal_worker(env.instance_id)
         daemon.wait_for(env.instance_id, generation=2)
         assert env.gain == 1.0
         with pytest.warns(SimdWarning, match="SIGKILL"):
@@ -142,7 +138,7 @@ def test_a_loss_that_only_a_read_met_is_told_at_the_next_reset(daemon, transport
 def test_a_worker_that_stops_just_after_an_episodes_end_does_not_give_that_end_again(daemon, transport):
     keywords = {"autoreset_mode": "SameStep", "step_timeout": 0.5, "transport": transport}
     with daemon.make_vec(WORKSHOP, 1, length=2, on_crash="replay", **keywords) as envs:
-        record = rollout(envs, 5, lambda step: step == 2 and kill(daemon, envs.instance_ids[0], signal.SIGSTOP))
+        record = rollout(envs, 5, lambda step: step == 2 and daemon.signal_worker(envs.instance_ids[0], signal.SIGSTOP))
     local = SyncVectorEnv([lambda: gymnasium.make(WORKSHOP, length=2)], autoreset_mode="SameStep")
     assert_same(record, rollout(local, 5))
 
@@ -150,13 +146,13 @@ def test_a_worker_that_stops_just_after_an_episodes_end_does_not_give_that_end_a
 def test_truncation_can_be_the_fallback(daemon):
     with daemon.make("stateful:Clocked-v0", length=99, on_crash="replay_or_truncate") as env:
         last = rollout(env, 5)[-1][0]
-        kill(daemon, env.instance_id)
+        daemon.signal_worker(env.instance_id)
         assert_same(env.step(0)[:4], (last, 0.0, False, True))
 
 
 def test_hooks_carry_state_across_episodes(daemon):
     with daemon.make("stateful:CurriculumWithHooks-v0", on_crash="replay") as env:
-        record = rollout(env, 40, lambda step: step % 10 == 9 and kill(daemon, env.instance_id))
+        record = rollout(env, 40, lambda step: step % 10 == 9 and daemon.signal_worker(env.instance_id))
     assert_same(record, rollout(gymnasium.make("stateful:CurriculumWithHooks-v0"), 40))
 
 
@@ -175,12 +171,12 @@ def test_past_its_limit_the_journal_gives_up_that_episode_with_one_warning(daemo
     with daemon.make(WORKSHOP, length=99, on_crash="replay") as env:
         with pytest.warns(SimdWarning, match="outgrown") as caught:
             rollout(env, 30)
-        kill(daemon, env.instance_id)
+        daemon.signal_worker(env.instance_id)
         with pytest.raises(simd_client.SimulatorCrashed):
             env.step(0)
         assert len(caught) == 1
         assert_same(
-            rollout(env, 3, lambda step: step == 2 and kill(daemon, env.instance_id)),
+            rollout(env, 3, lambda step: step == 2 and daemon.signal_worker(env.instance_id)),
             rollout(gymnasium.make(WORKSHOP, length=99), 3),
         )
 
@@ -242,7 +238,7 @@ def test_an_sb3_env_is_replayed_and_saved_with_its_episode_statistics(daemon):
     venv.reset()
     venv.step(np.ones(2, int))
     twin = simd_client.load(simd_client.save(venv), **daemon.keywords)
-    kill(daemon, venv.instance_ids[0])
+    daemon.signal_worker(venv.instance_ids[0])
     assert_same(run(twin), run(venv))
 
 
@@ -312,7 +308,7 @@ def test_what_sb3s_set_attr_wrote_is_replayed_in_its_episode_and_in_later_ones(d
             if step == 1:
                 venv.set_attr("robot.mass", 5.0, indices=1)
             if step in fatal_steps:
-                kill(daemon, venv.instance_ids[1])
+                daemon.signal_worker(venv.instance_ids[1])
             record.append(venv.step(np.ones(2, int))[:3])
         venv.close()
         return record

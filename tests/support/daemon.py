@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import secrets
+import signal
 import ssl
 import subprocess
 import sys
@@ -119,6 +120,9 @@ class Daemon:
             return all(instance[name] == value for name, value in fields.items()) and instance
 
         return wait_until(matching, 60, lambda: f"{fields} in {self.admin.instance(instance_id)}")
+
+    def signal_worker(self, instance_id, number=signal.SIGKILL):
+        os.kill(self.admin.instance(instance_id)["pid"], number)
 
     def tree(self, instance_id):
         """The worker's keeper and all below it."""

@@ -1,7 +1,5 @@
 """dm_env, DreamerV3-style and PettingZoo envs, each against the same env run locally."""
 
-import os
-import signal
 import unittest
 
 import numpy as np
@@ -137,7 +135,7 @@ def test_a_time_limit_or_a_crash_truncates_every_agent(daemon):
         {"tortoise": True, "hare": False},
     )
     env.reset()
-    os.kill(daemon.admin.instance(env.instance_id)["pid"], signal.SIGKILL)
+    daemon.signal_worker(env.instance_id)
     with pytest.warns(simd_client.SimdWarning):
         _, _, terminations, truncations, infos = env.step({"tortoise": 0, "hare": 0})
     assert not any(terminations.values()) and all(truncations.values()) and not env.agents
