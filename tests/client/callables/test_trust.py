@@ -1,0 +1,106 @@
+"""Who may unpickle, and who may see a callable and its variables."""
+
+import os
+import types
+
+import gymnasium as gym
+import pytest
+
+from simd_client import SimdWarning, SpawnFailed
+from simd_client.daemons import ownership
+from simd_client.wire import objects
+from simd_client.wire.decoding import Malformed, decode
+from simd_client.wire.encoding import encode
+from simd_client.wire.packing import pack
+from tests.client.callables.unimportable import CONFIG as CONFIG
+from tests.client.callables.unimportable import Trap, own
+
+SECRET = "hunter2-of-the-trainer"
+
+
+def test_a_restricted_daemon_takes_no_code(start_daemon):
+    daemon = start_daemon({**CONFIG, "restrict": True})
+    for env, keywords in ((own.Arm, {}), ("swing", {"wrappers": [gym.Wrapper]})):
+        with pytest.raises(SpawnFailed, match="restrict = true"):
+            daemon.make(env, **keywords)
+    with pytest.raises(SpawnFailed, match="no g in allowed_kwargs"):
+        daemon.make_vec("swing", 2, kwargs=[{}, {"g": 2.0}])
+    optional = {"env": "swing", "kwargs": {"g": 2.0}, "optional_kwargs": ["g"]}
+    for again in ({"each": [{"kwargs": {"g": 2.0}}]}, {"packed_kwargs": {"g": pack(2.0)}}):
+        assert daemon.http("POST", "/v1/instances", json={**optional, **again}).status_code == 403
+
+
+def test_nothing_of_a_callable_shows_to_operators(daemon, monkeypatch):
+    monkeypatch.setenv("API_KEY", SECRET)
+    with pytest.raises(ValueError, match=SECRET):
+        daemon.make(lambda: int("hunter2-of-the-trainer"))
+    with daemon.make(lambda key: own.Arm(), key=SECRET) as env:
+        env.reset()
+        paths = ["/v1/instances?all=true", "/v1/events", "/v1/status", "/metrics"]
+        for instance in daemon.admin.instances(all=True):
+            paths += [f"/v1/instances/{instance['id']}{tail}" for tail in ("", "/logs", "/description")]
+        shown = [daemon.http("GET", path).text for path in paths]
+        assert daemon.http("GET", f"/v1/instances/{env.instance_id}/description").status_code == 409
+    stored = [path.read_text(errors="replace") for path in daemon.folder.rglob("*.json*") if path.is_file()]
+    assert not [text for text in [*shown, *stored, daemon.log()] if SECRET in text or "<lambda>" in text]
+
+
+def test_only_the_worker_unpickles_a_callable(daemon, transport, tmp_path):
+    with daemon.make(lambda trap: own.Arm(), trap=Trap(tmp_path), transport=transport) as env:
+        env.reset(options={"trap": Trap(tmp_path)})
+        assert os.listdir(tmp_path) == [str(daemon.admin.instance(env.instance_id)["pid"])]
+
+
+def pickles_regardless(folder):
+    """Makes its worker send a pickle, whatever the client asked for."""
+    reduced = Trap(folder).__reduce__()
+
+    class Insistent(gym.Wrapper):
+        def reset(self, **arguments):
+            objects.current.permission = objects.Permission(dump=True)
+            return self.env.reset()[0], {"trap": type("Trap", (), {"__reduce__": lambda _: reduced})()}
+
+    return Insistent
+
+
+def test_a_client_never_unpickles_for_a_named_env(daemon, tmp_path):
+    with (
+        daemon.make(own.Arm) as whole,
+        daemon.make("swing", wrappers=[pickles_regardless(tmp_path)], trust_daemon=True) as env,
+    ):
+        whole.reset()
+        with pytest.raises(Malformed, match="only an env that was given as a callable"):
+            env.reset()
+    assert os.listdir(tmp_path) == []
+
+
+@pytest.mark.filterwarnings("ignore:.*plain Discrete")
+def test_another_users_daemon_gets_only_named_variables_and_is_not_unpickled_from(daemon, tmp_path, monkeypatch):
+    monkeypatch.setattr(ownership, "os", types.SimpleNamespace(geteuid=lambda: os.geteuid() + 1))
+    monkeypatch.setenv("API_KEY", SECRET)
+    monkeypatch.setenv("NAMED", "yes")
+    with pytest.warns(SimdWarning, match="plain Discrete"):
+        env = daemon.make(own.Arm, send_variables=["NAMED"])
+    with env:
+        assert env.see(lambda: [os.environ.get(name) for name in ("API_KEY", "NAMED")]) == [None, "yes"]
+        assert env.see(lambda: own.Phase.GRASP) == 2
+    env = daemon.make(lambda: gym.make("CartPole-v1"), wrappers=[pickles_regardless(tmp_path)])
+    with env, pytest.raises(Malformed, match="trusted daemon"):
+        env.reset()
+    assert os.listdir(tmp_path) == []
+    with daemon.make(own.Arm, trust_daemon=True) as env:
+        assert env.see(lambda: (own.Phase.GRASP, os.environ.get("API_KEY"))) == (own.Phase.GRASP, None)
+
+
+def test_a_daemon_that_names_anothers_socket_is_not_the_users_own(daemon):
+    status = daemon.http("GET", "/v1/status").json()
+    for token, expected in ((daemon.token, True), ("another daemon's", False)):
+        assert ownership.is_own(types.SimpleNamespace(token=token, request=lambda *_: status)) is expected
+
+
+def test_a_pickle_is_refused_by_default(tmp_path):
+    with objects.Gate(objects.Permission(dump=True)):
+        encoded = encode(Trap(tmp_path))
+    with pytest.raises(Malformed):
+        decode(*encoded)
+    assert os.listdir(tmp_path) == []
