@@ -19,6 +19,8 @@ CONFIG = {
     "envs": {
         "hasty": {"id": UNUSUAL, "stop_timeout": 0.5},
         "project": {"factory": "myenv:Env", "path": "projA"},
+        "forked": {"id": "untidy:Untidy-v0", "path": "forked"},
+        "by-exec": {"id": "untidy:Untidy-v0", "path": "by-exec", "template": False},
         "shouted": {"simulator": "MuJoCo", "id": "Reacher-v5", "gl": "EGL", "gpu": "Auto", "render_quality": "Fast"},
     }
 }
@@ -68,6 +70,54 @@ def test_a_space_that_skips_the_base_constructor_spawns_and_steps(daemon):
 def test_close_waits_for_a_slow_close(daemon, tmp_path):
     daemon.make(UNUSUAL, close_seconds=4.5, farewell=tmp_path / "video").close()
     assert (tmp_path / "video").read_text() == "written in close()"
+
+
+UNTIDY = """
+import atexit, gymnasium, os, probes
+
+def unflushed(name):
+    file = open(os.path.join(os.path.dirname(__file__), f"{name}.txt"), "w")
+    file.write(name)
+    return file
+
+def importing(name):
+    import numpy.linalg
+    unflushed(name).close()
+
+class Garbage:
+    def __del__(self):
+        importing("finalizer")
+
+class Untidy(probes.Counter):
+    file = unflushed("class")
+
+    def __init__(self):
+        super().__init__()
+        self.own = unflushed("instance")
+
+    def close(self):
+        cycle = [Garbage()]
+        cycle.append(cycle)
+
+file = unflushed("module")
+atexit.register(importing, "atexit")
+gymnasium.register("Untidy-v0", Untidy)
+"""
+
+
+@pytest.mark.parametrize("name", ["forked", "by-exec"])
+def test_a_workers_exit_writes_all_that_a_programs_exit_would(daemon, tmp_path, name):
+    def written(folder, run):
+        folder.mkdir()
+        (folder / "untidy.py").write_text(UNTIDY)
+        run()
+        return {path.read_text() for path in folder.glob("*.txt")}
+
+    local = tmp_path / "local"
+    program = f"import sys, gymnasium; sys.path.append('{local}'); gymnasium.make('untidy:Untidy-v0').close()"
+    expected = written(local, lambda: daemon.python(program))
+    assert expected == {"instance", "class", "module", "atexit", "finalizer"}
+    assert written(daemon.folder / name, lambda: daemon.make(name).close()) == expected
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,17 @@
-"""Shortens the start of each process, most of which goes on imports."""
+"""Shortens the start and the exit of each process, most of which go on its imports."""
 
+import atexit
 import contextlib
 import gc
+import sys
 from collections.abc import Iterator
+from types import ModuleType
+
+_earlier = frozenset(sys.modules)
+_frozen: dict[str, ModuleType] = {}
+# These hold an env's objects, such as a registered class with an open file, until Python empties them at its exit.
+# It empties only a module that is still held then, and no collection will free a frozen one.
+_TO_EMPTY = ("gymnasium", "simd")
 
 
 @contextlib.contextmanager
@@ -12,5 +21,16 @@ def importing() -> Iterator[None]:
     try:
         yield
     finally:
+        _frozen.update((name, module) for name, module in sys.modules.copy().items() if name not in _earlier)
         gc.freeze()
         gc.enable()
+
+
+@atexit.register  # Before any library's handler, so it runs after them all.
+def _spare_libraries() -> None:
+    """Emptying them would take longer than a fork's whole start, since it copies each page that they share."""
+    gc.collect()  # A finalizer may still import one.
+    for name in _frozen:
+        if not name.startswith(_TO_EMPTY):
+            sys.modules.pop(name, None)
+    sys.modules.pop(__name__, None)  # Emptying this one would let go of the others.
