@@ -3,7 +3,8 @@ BIN := .venv/bin
 UV := $(BIN)/uv
 # Any CPU build will do. To choose one, set TORCH and pip's own index variables.
 TORCH ?= torch==2.13.0
-export UV_COMPILE_BYTECODE := 1
+# Tests start hundreds of processes, and each would compile its imports anew.
+unexport PYTHONDONTWRITEBYTECODE
 GENERATE = .venvs/protoc/bin/python -m grpc_tools.protoc -Isimd_client/wire=proto proto/simd.proto
 
 .PHONY: demo test lint proto bench fuzz proof setup packages
@@ -41,9 +42,9 @@ fuzz: .venv/dev-installed
 proof: .venv/dev-installed packages .venvs/trainers-installed
 	$(BIN)/pytest tests/trainers/proof.py $(ARGS)
 
-# Tests start hundreds of processes, and with PYTHONDONTWRITEBYTECODE each would compile simd anew.
+# Workers run a copy of simd's code, so what they compile themselves goes with their daemon.
 setup: .venv/dev-installed packages .venvs/installed
-	$(BIN)/python -m compileall -q simd clients/simd_client tests
+	$(BIN)/python -m compileall -q simd/worker clients/simd_client
 
 packages: | $(UV)
 	scripts/install-packages test

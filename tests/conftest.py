@@ -16,7 +16,7 @@ import pytest  # noqa: E402
 
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support.daemon import ENVS, Daemon  # noqa: E402
+from tests.support.daemon import ENVS, TRANSPORTS, Daemon  # noqa: E402
 from tests.support.waiting import wait_until  # noqa: E402
 
 sys.path.insert(0, str(ENVS))
@@ -36,21 +36,47 @@ def start_daemon(tmp_path):
         daemon.stop()
 
 
+@pytest.fixture(scope="session")
+def common_daemon(tmp_path_factory):
+    with Daemon(tmp_path_factory.mktemp("d")) as daemon:
+        yield daemon
+
+
 @pytest.fixture(scope="module")
 def module_daemon(request, tmp_path_factory):
-    with Daemon(tmp_path_factory.mktemp("d"), getattr(request.module, "CONFIG", None)) as daemon:
+    """Files take turns with one daemon, unless they set what is fixed at its start, or learnt over its life."""
+    config = getattr(request.module, "CONFIG", {})
+    if config.keys() & {"server", "resources"}:
+        with Daemon(tmp_path_factory.mktemp("d"), config) as daemon:
+            yield daemon
+    else:
+        daemon = request.getfixturevalue("common_daemon")
+        assert "reloaded the config" in daemon.reload(config)
         yield daemon
+        daemon.assert_unused()
 
 
 @pytest.fixture
 def daemon(module_daemon):
-    """One daemon for a test file, with that file's CONFIG. Each test starts with no instances."""
+    """A daemon with the test file's CONFIG. Each test starts with no instances."""
     yield module_daemon
     for instance in module_daemon.admin.instances():
         module_daemon.admin.kill(instance["id"])
     wait_until(lambda: not list(module_daemon.state_dir.glob("scratch/*")), what="private folders to go")
 
 
-@pytest.fixture(params=["local", "grpc"])
+@pytest.fixture
+def reconfigure(request, daemon):
+    """Gives the file's daemon another config, for one test."""
+
+    def with_config(config):
+        assert "reloaded the config" in daemon.reload(config)
+        return daemon
+
+    yield with_config
+    with_config(getattr(request.module, "CONFIG", {}))
+
+
+@pytest.fixture(params=TRANSPORTS)
 def transport(request):
     return request.param

@@ -53,11 +53,11 @@ def test_the_demo_runs_from_a_fresh_install(source, tmp_path, way):
     assert all(robot.std() > 10 for robot in robots)
 
 
-def test_the_client_installs_alone(source, tmp_path, start_daemon):
+def test_the_client_installs_alone(source, tmp_path, daemon):
     code = """
 import importlib.util, simd_client
 assert not any(map(importlib.util.find_spec, ["simd", "fastapi", "mujoco", "pydantic", "psutil"]))
 print(simd_client.make("Reacher-v5", transport="grpc").reset()[0].shape)
 """
     python = install(tmp_path, source / "clients") / "python"
-    assert run(python, "-c", code, env=start_daemon().client_environ, cwd=tmp_path) == "(10,)\n"
+    assert run(python, "-c", code, env=daemon.client_environ, cwd=tmp_path) == "(10,)\n"

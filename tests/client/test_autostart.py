@@ -181,14 +181,14 @@ def test_a_program_with_no_home_to_write_in_gets_one_too(node):
     wait_until(lambda: not list(node.folder.glob("simd-*/*")), what="its folder to go")
 
 
-def test_own_ids_are_offered_only_where_the_daemon_shares_the_virtualenv(start_daemon):
+def test_own_ids_are_offered_only_where_the_daemon_shares_the_virtualenv(daemon):
     code = """
 import gymnasium
 gymnasium.register("Moon-v0", "gymnasium.envs.classic_control:PendulumEnv", kwargs={"g": 1.6})
 import simd_client
 print("simd/Moon-v0" in gymnasium.registry and gymnasium.make("simd/Moon-v0").unwrapped.g)
 """
-    daemon, environ = start_daemon(), {"SIMD_REGISTER": "1", "PYTHONPATH": str(ROOT / "clients")}
+    environ = {"SIMD_REGISTER": "1", "PYTHONPATH": str(ROOT / "clients")}
     assert daemon.python(code, **environ) == "1.6\n"
     assert daemon.python(code, venv_python("old"), **environ) == "False\n"
 

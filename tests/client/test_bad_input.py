@@ -53,10 +53,10 @@ def test_a_spawn_that_fails_says_why(daemon, bystander, env, kwargs, also, messa
     assert isinstance(caught.value, also or Exception) and len(daemon.admin.instances()) == 1
 
 
-def test_an_interpreter_without_the_basics_gets_the_pip_command(start_daemon):
+def test_an_interpreter_without_the_basics_gets_the_pip_command(reconfigure):
     python = venv_python("protoc")
     with pytest.raises(simd_client.SpawnFailed, match=f"{python} -m pip install numpy gymnasium"):
-        start_daemon({"envs": {"bare": {"id": "CartPole-v1", "python": python}}}).make("bare")
+        reconfigure({"envs": {"bare": {"id": "CartPole-v1", "python": python}}}).make("bare")
 
 
 @pytest.mark.parametrize(

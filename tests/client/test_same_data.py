@@ -14,6 +14,7 @@ from gymnasium.utils.env_checker import check_env
 from gymnasium.wrappers import AddRenderObservation
 
 import simd_client
+from tests.support.daemon import TRANSPORTS
 from tests.support.equality import assert_same
 
 REACHER = {"id": "Reacher-v5", "kwargs": {"width": 48, "height": 48}}
@@ -196,12 +197,13 @@ def test_huge_messages_arrive_intact_and_one_over_the_cap_names_the_setting(daem
         assert env.step(0)[0]["0"].max() == 3
 
 
-def test_a_result_over_the_cap_names_the_setting_and_spares_the_instance(start_daemon, transport):
+def test_a_result_over_the_cap_names_the_setting_and_spares_the_instance(start_daemon):
     daemon = start_daemon({"server": {"max_message_size": "1MB"}})
-    with daemon.make("probes:Scripted-v0", script="two_frames", transport=transport) as env:
-        with pytest.raises(simd_client.RemoteError, match=r"12.4 MB.*1 MB.*server.max_message_size"):
-            env.reset()
-        assert env.steps == 0
+    for transport in TRANSPORTS:
+        with daemon.make("probes:Scripted-v0", script="two_frames", transport=transport) as env:
+            with pytest.raises(simd_client.RemoteError, match=r"12.4 MB.*1 MB.*server.max_message_size"):
+                env.reset()
+            assert env.steps == 0
 
 
 def test_the_env_is_reset_as_often_as_a_local_one(daemon, transport):

@@ -82,7 +82,7 @@ class Scripted(gymnasium.Env):
     """Returns from each step whatever `make_result(step number)` gives."""
 
     def __init__(self, script):
-        self.observation_space, self.make_result = SCRIPTS[script]
+        self.observation_space, self.make_result = SCRIPTS.get(script) or _frames(FRAME_COUNTS[script])
         self.action_space = spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
@@ -135,9 +135,8 @@ SCRIPTS = {
         spaces.Dict([(key, _ONE) for key in "zam"]),
         lambda step: ({key: np.full(1, ord(key), "f4") for key in "maz"}, 0.0, {}),
     ),
-    "five_frames": _frames(5),
-    "two_frames": _frames(2),
 }
+FRAME_COUNTS = {"five_frames": 5, "two_frames": 2}  # Their spaces take too long to make in every worker.
 
 
 class Noise(Counter):

@@ -65,14 +65,16 @@ def test_no_descendant_outlives_the_daemon(start_daemon, bystander, number):
     daemon.process.send_signal(number)
     assert daemon.process.wait(30) == (-number if number == signal.SIGKILL else 0)
     wait_until_gone(everything)
-    assert number == signal.SIGKILL or daemon.leftover_files() == []
-    daemon.start()
-    assert list(daemon.state_dir.glob("scratch/*")) == []
+    if number == signal.SIGKILL:
+        daemon.start()
+        assert list(daemon.state_dir.glob("scratch/*")) == []
+    else:
+        assert daemon.leftover_files() == []
 
 
 @pytest.mark.parametrize("victim", ["worker", "daemon"])
-def test_an_envs_own_shared_memory_goes_with_it(start_daemon, victim):
-    daemon = start_daemon()
+def test_an_envs_own_shared_memory_goes_with_it(daemon, start_daemon, victim):
+    daemon = start_daemon() if victim == "daemon" else daemon
     with daemon.make(ENV) as env:
         segment = Path("/dev/shm", env.share_memory())
         _, worker, tracker = daemon.tree(env.instance_id)
@@ -160,6 +162,12 @@ def test_a_client_that_gives_up_on_a_spawn_leaves_nothing(daemon):
     wait_until_gone(tree)
 
 
+def open_files(pid):
+    for fd in os.scandir(f"/proc/{pid}/fd"):
+        with contextlib.suppress(FileNotFoundError):
+            yield os.readlink(fd)
+
+
 def test_frames_need_no_room_in_dev_shm_and_killed_workers_leave_none(start_daemon):
     daemon = start_daemon(prefix=in_own_mounts("mount -t tmpfs -o size=64m tmpfs /dev/shm"))
     with daemon.make_vec("probes:Scripted-v0", 5, script="five_frames", on_crash="truncate") as envs:
@@ -169,7 +177,7 @@ def test_frames_need_no_room_in_dev_shm_and_killed_workers_leave_none(start_daem
             for instance_id in envs.instance_ids:
                 daemon.tree(instance_id)[1].kill()
     assert os.listdir(f"/proc/{daemon.pid}/root/dev/shm") == []
-    assert not [fd for fd in os.scandir(f"/proc/{daemon.pid}/fd") if "memfd" in os.readlink(fd)]
+    wait_until(lambda: not any("memfd" in target for target in open_files(daemon.pid)))
 
 
 def test_a_full_disk_stops_no_running_instance(start_daemon, tmp_path):

@@ -1,5 +1,6 @@
 """Deaths and hangs reach the trainer with their reasons, and a reset mends them."""
 
+import contextlib
 import os
 import signal
 import threading
@@ -14,7 +15,7 @@ from misbehaving import END, EXIT, FINE, FLOOD, FORK, HOLD_GIL, SEGFAULT, SLOW, 
 
 import simd_client
 from simd.host.logs import LOG_BYTES
-from tests.support.daemon import wait_until_gone
+from tests.support.daemon import TRANSPORTS, wait_until_gone
 from tests.support.equality import assert_same
 from tests.support.waiting import wait_until
 
@@ -280,37 +281,48 @@ def test_an_operators_restart_and_kill_reach_the_client(daemon, transport):
 
 
 @pytest.mark.parametrize("ending", ["stop", "kill"])
-def test_after_the_daemon_restarts_a_reset_spawns_anew(start_daemon, transport, ending):
+def test_after_the_daemon_restarts_a_reset_spawns_anew(start_daemon, ending):
     daemon = start_daemon()
-    with daemon.make(ENV, transport=transport) as env, daemon.make_vec(ENV, 2, transport=transport) as envs:
-        env.reset()
-        envs.reset()
-        env.gain = 2.0
+    with contextlib.ExitStack() as stack:
+        singles = [stack.enter_context(daemon.make(ENV, transport=name)) for name in TRANSPORTS]
+        vectors = [stack.enter_context(daemon.make_vec(ENV, 2, transport=name)) for name in TRANSPORTS]
+        for env, envs in zip(singles, vectors):
+            env.reset()
+            envs.reset()
+            env.gain = 2.0
         getattr(daemon, ending)()
         wait_until_gone(daemon.processes())
-        with pytest.raises(simd_client.InstanceLost, match="daemon"):
-            env.step(FINE)
-        with pytest.raises(simd_client.DaemonUnavailable, match="simd serve"):
-            env.reset()
+        for env in singles:
+            with pytest.raises(simd_client.InstanceLost, match="daemon"):
+                env.step(FINE)
+            with pytest.raises(simd_client.DaemonUnavailable, match="simd serve"):
+                env.reset()
         daemon.start()
-        env.reset()
-        assert env.step(FINE)[1] == 2.0
-        assert list(envs.reset()[1]["simd"]["reason"]) == ["daemon_lost"] * 2
-        assert list(envs.step([FINE, FINE])[0][:, 0]) == [1, 1]
+        for env, envs in zip(singles, vectors):
+            env.reset()
+            assert env.step(FINE)[1] == 2.0
+            assert list(envs.reset()[1]["simd"]["reason"]) == ["daemon_lost"] * 2
+            assert list(envs.step([FINE, FINE])[0][:, 0]) == [1, 1]
 
 
 @pytest.mark.slow
-def test_a_frozen_daemon_hangs_neither_a_step_nor_close(start_daemon, transport):
-    daemon = start_daemon({"server": {"lease_timeout": 2}})
-    env = daemon.make(ENV, transport=transport, step_timeout=1)
-    env.reset()
-    os.kill(daemon.pid, signal.SIGSTOP)
-    try:
+def test_a_frozen_daemon_hangs_neither_a_step_nor_close(start_daemon):
+    def step_and_close(env):
         with pytest.raises(simd_client.DaemonLost):
             env.step(STOP)
         env.close()
+
+    daemon = start_daemon({"server": {"lease_timeout": 2}})
+    envs = [daemon.make(ENV, transport=name, step_timeout=1) for name in TRANSPORTS]
+    for env in envs:
+        env.reset()
+    os.kill(daemon.pid, signal.SIGSTOP)
+    pool = ThreadPoolExecutor()
+    try:
+        list(pool.map(step_and_close, envs))
     finally:
         os.kill(daemon.pid, signal.SIGCONT)
+        pool.shutdown()
     wait_until(lambda: not daemon.admin.instances())
 
 

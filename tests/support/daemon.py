@@ -20,6 +20,7 @@ from tests.support.waiting import wait_until
 ROOT = Path(__file__).parents[2]
 ENVS = ROOT / "tests/envs"
 _TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # httpx would load every CA for each request.
+TRANSPORTS = ("local", "grpc")
 SIMD = [sys.executable, "-m", "simd"]
 
 
@@ -61,6 +62,16 @@ class Daemon:
 
     def write_config(self, config):
         self.config_file.write_text(tomli_w.dumps(config))
+
+    def reload(self, config=None):
+        """Returns what the daemon logged about it."""
+        if config is not None:
+            self.write_config(config)
+        before = len(self.log())
+        self.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: "reload" in self.log()[before:], what=self.log)
+        self.admin.status()  # Answered only once the reload is over.
+        return self.log()[before:]
 
     def start(self):
         """Also after a stop, on the same ports and state folder."""
@@ -142,6 +153,20 @@ class Daemon:
 
     def leftover_files(self):
         return [*self.state_dir.glob("scratch/*"), *self.state_dir.glob("run/*.sock")]
+
+    def assert_unused(self):
+        """Nothing is left of any instance. Templates stay for the next."""
+
+        def leftovers():
+            found = list(self.state_dir.glob("scratch/*"))
+            for process in self.processes():
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    if process.ppid() != self.pid or "simd.worker.bootstrap.template" not in process.cmdline():
+                        found.append(process)
+            return found
+
+        wait_until(lambda: not leftovers(), what=leftovers)
+        assert "Traceback" not in self.log(), self.log()
 
     def kill(self):
         self.processes()

@@ -133,7 +133,7 @@ def test_observation_modes_are_gymnasiums(daemon):
 @pytest.mark.parametrize(
     "given", [{"wrappers": ["a"], "observation_mode": "rgb"}, {"wrappers": [], "observation_mode": "same"}]
 )
-def test_plain_data_under_the_new_names_still_reaches_an_env(start_daemon, tmp_path, given):
+def test_plain_data_under_the_new_names_still_reaches_an_env(reconfigure, tmp_path, given):
     (tmp_path / "takes.py").write_text(
         "import gymnasium\n"
         "def make(wrappers, observation_mode):\n"
@@ -141,7 +141,7 @@ def test_plain_data_under_the_new_names_still_reaches_an_env(start_daemon, tmp_p
         "    env.given = {'wrappers': wrappers, 'observation_mode': observation_mode}\n"
         "    return env\n"
     )
-    daemon = start_daemon({"envs": {"takes": {"factory": "takes:make", "path": str(tmp_path), "gl": "none"}}})
+    daemon = reconfigure({"envs": {"takes": {"factory": "takes:make", "path": str(tmp_path), "gl": "none"}}})
     with daemon.make_vec("takes", 1, **given) as envs:
         assert envs.get_attr("given") == (given,)
 

@@ -18,8 +18,8 @@ from tests.client.callables.unimportable import Trap, own
 SECRET = "hunter2-of-the-trainer"
 
 
-def test_a_restricted_daemon_takes_no_code(start_daemon):
-    daemon = start_daemon({**CONFIG, "restrict": True})
+def test_a_restricted_daemon_takes_no_code(reconfigure):
+    daemon = reconfigure({**CONFIG, "restrict": True})
     for env, keywords in ((own.Arm, {}), ("swing", {"wrappers": [gym.Wrapper]})):
         with pytest.raises(SpawnFailed, match="restrict = true"):
             daemon.make(env, **keywords)

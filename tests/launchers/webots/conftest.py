@@ -1,7 +1,6 @@
 import contextlib
 import functools
 import secrets
-import signal
 from pathlib import Path
 
 import pytest
@@ -9,7 +8,6 @@ import pytest
 from tests.launchers.webots import stand_in
 from tests.launchers.webots.support import REAL, entry, links_into
 from tests.support.daemon import Daemon
-from tests.support.waiting import wait_until
 
 
 @pytest.fixture(scope="package")
@@ -40,10 +38,7 @@ def serve(shared, home_of, release):
 
     def configure(others=None, **settings):
         envs = {name: entry(home_of(release), **own) for name, own in {"w": settings, **(others or {})}.items()}
-        reloads = shared.log().count("reloaded the config")
-        shared.write_config({"envs": {**_each_release(home_of), **envs}})
-        shared.process.send_signal(signal.SIGHUP)
-        wait_until(lambda: shared.log().count("reloaded the config") > reloads, what=shared.log)
+        assert "reloaded the config" in shared.reload({"envs": {**_each_release(home_of), **envs}})
         return shared
 
     return configure

@@ -1,9 +1,6 @@
-import signal
-
 import pytest
 
 import simd_client
-from tests.support.waiting import wait_until
 
 
 def counter(length):
@@ -13,30 +10,16 @@ def counter(length):
 CONFIG = {"envs": {"kept": counter(5), "dropped": counter(5)}}
 
 
-def hang_up(daemon):
-    """Returns what the daemon logged about the reload."""
-    before = len(daemon.log())
-    daemon.process.send_signal(signal.SIGHUP)
-    wait_until(lambda: "reload" in daemon.log()[before:], what=daemon.log)
-    daemon.admin.status()  # Answered only once the reload is over.
-    return daemon.log()[before:]
-
-
-def reload(daemon, config):
-    daemon.write_config(config)
-    return hang_up(daemon)
-
-
 @pytest.fixture(autouse=True)
 def original_config(daemon):
-    reload(daemon, CONFIG)
+    daemon.reload(CONFIG)
 
 
 def test_new_instances_follow_the_new_config_and_running_ones_go_on(daemon):
     with daemon.make("kept") as kept, daemon.make("dropped") as dropped:
         for env in (kept, dropped):
             env.reset(), env.step(0)
-        log = reload(daemon, {"envs": {"kept": counter(9), "new": counter(2)}})
+        log = daemon.reload({"envs": {"kept": counter(9), "new": counter(2)}})
         assert "added envs.new; changed envs.kept; removed envs.dropped" in log and "restart" not in log
         assert [env.step(0)[0][0] for env in (kept, dropped)] == [2, 2]
         assert [entry["name"] for entry in daemon.admin.envs()] == ["kept", "new"]
@@ -46,7 +29,7 @@ def test_new_instances_follow_the_new_config_and_running_ones_go_on(daemon):
 
 def test_an_instance_of_a_removed_env_can_still_be_restarted(daemon):
     [instance] = daemon.admin.spawn("dropped")
-    reload(daemon, {})
+    daemon.reload({})
     assert daemon.admin.restart(instance["id"])["generation"] == 2
 
 
@@ -56,7 +39,7 @@ def test_an_instance_of_a_removed_env_can_still_be_restarted(daemon):
 )
 def test_a_bad_file_leaves_the_old_config(daemon, content, cause):
     daemon.config_file.unlink() if content is None else daemon.config_file.write_bytes(content)
-    log = hang_up(daemon)
+    log = daemon.reload()
     assert "the old config stays" in log and cause in log
     assert [entry["name"] for entry in daemon.admin.envs()] == ["kept", "dropped"]
 
@@ -64,7 +47,7 @@ def test_a_bad_file_leaves_the_old_config(daemon, content, cause):
 def test_a_smaller_budget_refuses_newcomers_and_ends_nobody(daemon):
     with daemon.make("kept") as env:
         env.reset()
-        assert "changed resources.memory" in reload(daemon, {**CONFIG, "resources": {"memory": "1MB"}})
+        assert "changed resources.memory" in daemon.reload({**CONFIG, "resources": {"memory": "1MB"}})
         assert daemon.admin.status()["memory"]["budget_bytes"] == 10**6
         with pytest.raises(simd_client.NoCapacity):
             daemon.make("kept")
@@ -72,7 +55,7 @@ def test_a_smaller_budget_refuses_newcomers_and_ends_nobody(daemon):
 
 
 def test_restrict_takes_effect(daemon):
-    reload(daemon, {**CONFIG, "restrict": True})
+    daemon.reload({**CONFIG, "restrict": True})
     with pytest.raises(simd_client.SpawnFailed, match="restricted"):
         daemon.make("CartPole-v1")
 
@@ -81,7 +64,7 @@ def test_the_log_names_what_needs_a_restart_until_there_is_one(daemon):
     # The port is not named, since the flag that the daemon was started with still wins.
     config = {**CONFIG, "server": {"lease_timeout": "5s", "port": 1}, "resources": {"min_free": "100TB"}}
     for _ in range(2):
-        assert "need a restart: server.lease_timeout, resources.min_free\n" in reload(daemon, config)
+        assert "need a restart: server.lease_timeout, resources.min_free\n" in daemon.reload(config)
     assert daemon.admin.status()["memory"]["room_bytes"] > 0
 
 
