@@ -3,8 +3,9 @@ import time
 
 def wait_until(condition, seconds=30, what=None):
     """Returns the condition's first true value."""
-    give_up = time.monotonic() + seconds
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < give_up, f"waited {seconds} s for {what() if callable(what) else what or condition}"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"waited {seconds} s for {what() if callable(what) else what or condition}"
+        time.sleep(min(0.02 + waited / 5, 0.25))  # Asking takes CPU time from what is waited for.
     return value
