@@ -16,10 +16,17 @@ import pytest  # noqa: E402
 
 pytest.register_assert_rewrite("tests.support")
 
+from simd.worker.bootstrap.startup import importing  # noqa: E402
 from tests.support.daemon import ENVS, TRANSPORTS, Daemon  # noqa: E402
 from tests.support.waiting import wait_until  # noqa: E402
 
 sys.path.insert(0, str(ENVS))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with importing():  # Else each full garbage collection would walk through PyTorch and Ray.
+        return (yield)
 
 
 @pytest.fixture
