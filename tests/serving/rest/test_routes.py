@@ -111,8 +111,8 @@ def test_an_unknown_id_is_not_found(daemon, route):
 def test_history_comes_only_when_asked_for(daemon):
     (instance,) = spawn(daemon)
     assert instance["history"] is None
-    (shown,) = daemon.http("GET", "/v1/instances?history=true").json()["instances"]
-    assert shown["history"][0]["ram_bytes"] > 0
+    latest = lambda: daemon.http("GET", "/v1/instances?history=true").json()["instances"][0]["history"][-1]  # noqa: E731
+    wait_until(lambda: latest()["ram_bytes"], what=latest)  # A point from before its process has none.
 
 
 def test_logs_can_be_followed_and_hold_no_terminal_controls(daemon):
