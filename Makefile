@@ -43,7 +43,7 @@ proof: .venv/dev-installed packages .venvs/trainers-installed
 	$(BIN)/pytest tests/trainers/proof.py $(ARGS)
 
 # Workers run a copy of simd's code, so what they compile themselves goes with their daemon.
-setup: .venv/dev-installed packages .venvs/installed
+setup: .venv/compiled packages .venvs/installed
 	$(BIN)/python -m compileall -q simd/worker clients/simd_client
 
 packages: | $(UV)
@@ -62,6 +62,11 @@ $(UV):
 	$(BIN)/pip install --quiet --no-compile $(TORCH)
 	$(UV) pip install --quiet --python $(BIN)/python --editable . --group dev
 	touch $@ .venv/installed
+
+# Once, and not in each of pytest's processes. The run itself reports any error.
+.venv/compiled: .venv/dev-installed
+	-$(BIN)/pytest --collect-only >/dev/null
+	touch $@
 
 # One old generator, whose code loads on protobuf 4.25 and on the newest.
 .venvs/protoc/installed: | $(UV)

@@ -51,9 +51,9 @@ def common_daemon(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def module_daemon(request, tmp_path_factory):
-    """Files take turns with one daemon, unless they set what is fixed at its start, or learnt over its life."""
+    """Files take turns with one daemon, unless they set what only a start can, or look at its whole past."""
     config = getattr(request.module, "CONFIG", {})
-    if config.keys() & {"server", "resources"}:
+    if config.keys() & {"server", "resources"} or request.node.get_closest_marker("own_daemon"):
         with Daemon(tmp_path_factory.mktemp("d"), config) as daemon:
             yield daemon
     else:

@@ -18,6 +18,8 @@ from simd.host.folders import Folders
 from tests.support.daemon import SIMD, wait_until_gone
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.own_daemon
+
 
 @pytest.fixture
 def simd(daemon, monkeypatch):

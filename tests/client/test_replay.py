@@ -27,7 +27,7 @@ CONFIG = {
     }
 }
 
-pytestmark = pytest.mark.filterwarnings("ignore::simd_client.SimdWarning")
+pytestmark = [pytest.mark.own_daemon, pytest.mark.filterwarnings("ignore::simd_client.SimdWarning")]
 
 
 def rollout(env, steps, harm=lambda step: None, seed=3):

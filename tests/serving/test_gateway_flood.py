@@ -11,6 +11,8 @@ from tests.support.waiting import wait_until
 
 EMPTY_CALL = b"\x0a\x00"
 
+pytestmark = pytest.mark.own_daemon
+
 
 def peak_bytes(pid):
     return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])

@@ -17,6 +17,8 @@ from tests.client.callables.unimportable import Trap, own
 
 SECRET = "hunter2-of-the-trainer"
 
+pytestmark = pytest.mark.own_daemon
+
 
 def test_a_restricted_daemon_takes_no_code(reconfigure):
     daemon = reconfigure({**CONFIG, "restrict": True})

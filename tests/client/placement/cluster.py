@@ -34,6 +34,7 @@ _SETTINGS = {
     "GRPC_ENABLE_FORK_SUPPORT": "0",
 }
 _NODE = ["--num-cpus=4", "--memory=4000000000", "--object-store-memory=80000000", "--disable-usage-stats", "--block"]
+_NODE += ["--include-log-monitor=false"]
 
 
 class Cluster(contextlib.ExitStack):
