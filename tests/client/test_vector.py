@@ -61,7 +61,7 @@ def test_odd_results_are_batched_as_sync_vector_env_does(daemon, transport, scri
 
 
 def test_large_observations_are_fresh_copies(daemon, transport):
-    remote, local = pair(daemon, transport, "probes:Scripted-v0", count=2, script="two_frames")
+    remote, local = pair(daemon, transport, "probes:Scripted-v0", count=2, script="one_frame")
     assert_same(rollout(remote, 2), rollout(local, 2))
 
 

@@ -136,7 +136,7 @@ SCRIPTS = {
         lambda step: ({key: np.full(1, ord(key), "f4") for key in "maz"}, 0.0, {}),
     ),
 }
-FRAME_COUNTS = {"five_frames": 5, "two_frames": 2}  # Their spaces take too long to make in every worker.
+FRAME_COUNTS = {"five_frames": 5, "two_frames": 2, "one_frame": 1}  # Their spaces are too slow to make at import.
 
 
 class Noise(Counter):

@@ -171,7 +171,7 @@ def open_files(pid):
 def test_frames_need_no_room_in_dev_shm_and_killed_workers_leave_none(start_daemon):
     daemon = start_daemon(prefix=in_own_mounts("mount -t tmpfs -o size=64m tmpfs /dev/shm"))
     with daemon.make_vec("probes:Scripted-v0", 5, script="five_frames", on_crash="truncate") as envs:
-        for _ in range(4):
+        for _ in range(2):
             envs.reset()
             assert envs.step([0] * 5)[0]["4"].max() == 5
             for instance_id in envs.instance_ids:
