@@ -57,8 +57,7 @@ def module_daemon(request, tmp_path_factory):
         with Daemon(tmp_path_factory.mktemp("d"), config) as daemon:
             yield daemon
     else:
-        daemon = request.getfixturevalue("common_daemon")
-        assert "reloaded the config" in daemon.reload(config)
+        daemon = request.getfixturevalue("common_daemon").configure(config)
         yield daemon
         daemon.assert_unused()
 
@@ -75,13 +74,8 @@ def daemon(module_daemon):
 @pytest.fixture
 def reconfigure(request, daemon):
     """Gives the file's daemon another config, for one test."""
-
-    def with_config(config):
-        assert "reloaded the config" in daemon.reload(config)
-        return daemon
-
-    yield with_config
-    with_config(getattr(request.module, "CONFIG", {}))
+    yield daemon.configure
+    daemon.configure(getattr(request.module, "CONFIG", {}))
 
 
 @pytest.fixture(params=TRANSPORTS)

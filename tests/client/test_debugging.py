@@ -53,7 +53,6 @@ class Typist(io.StringIO):
         return super().readline()
 
 
-@pytest.mark.parametrize("transport", ["local", "grpc"])
 def test_prints_and_warnings_are_marked_with_the_envs_index(daemon, transport, capsys):
     def talk(name):
         def on_step():

@@ -15,7 +15,7 @@ from simd_client import ReplayFailed, SimdWarning
 from simd_client.core import journal
 from simd_client.core.saving import Saved
 from simd_client.wire.ops import RESET, RESTORE, SET, STEP
-from tests.support.daemon import ROOT, wait_until_gone
+from tests.support.daemon import ROOT, TRANSPORTS, wait_until_gone
 from tests.support.equality import assert_same
 from tests.support.proxy import Proxy
 
@@ -185,7 +185,7 @@ def test_past_its_limit_the_journal_gives_up_that_episode_with_one_warning(daemo
 def test_a_restart_of_the_daemon_is_only_a_pause(start_daemon, ending):
     daemon = start_daemon()
     keywords = {"on_crash": "replay", "envs_per_process": 2}
-    vectors = [daemon.make_vec(WORKSHOP, 3, transport=transport, **keywords) for transport in ("local", "grpc")]
+    vectors = [daemon.make_vec(WORKSHOP, 3, transport=transport, **keywords) for transport in TRANSPORTS]
     locals_ = [SyncVectorEnv([lambda: gymnasium.make(WORKSHOP)] * 3) for _ in vectors]
     for envs in (*vectors, *locals_):
         rollout(envs, 9)

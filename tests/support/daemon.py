@@ -73,6 +73,10 @@ class Daemon:
         self.admin.status()  # Answered only once the reload is over.
         return self.log()[before:]
 
+    def configure(self, config):
+        assert "reloaded the config" in self.reload(config)
+        return self
+
     def start(self):
         """Also after a stop, on the same ports and state folder."""
         ports = [f"--port={self.port}", f"--grpc-port={self.grpc_port}"]

@@ -33,8 +33,10 @@ _SETTINGS = {
     # Ray Client's server forks amid gRPC's threads, and the child often dies in gRPC's fork handlers.
     "GRPC_ENABLE_FORK_SUPPORT": "0",
 }
-_NODE = ["--num-cpus=4", "--memory=4000000000", "--object-store-memory=80000000", "--disable-usage-stats", "--block"]
-_NODE += ["--include-log-monitor=false"]
+_NODE = [
+    *("--num-cpus=4", "--memory=4000000000", "--object-store-memory=80000000"),
+    *("--disable-usage-stats", "--include-log-monitor=false", "--block"),
+]
 
 
 class Cluster(contextlib.ExitStack):

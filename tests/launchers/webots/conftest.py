@@ -38,8 +38,7 @@ def serve(shared, home_of, release):
 
     def configure(others=None, **settings):
         envs = {name: entry(home_of(release), **own) for name, own in {"w": settings, **(others or {})}.items()}
-        assert "reloaded the config" in shared.reload({"envs": {**_each_release(home_of), **envs}})
-        return shared
+        return shared.configure({"envs": {**_each_release(home_of), **envs}})
 
     return configure
 

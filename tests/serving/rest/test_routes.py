@@ -111,8 +111,12 @@ def test_an_unknown_id_is_not_found(daemon, route):
 def test_history_comes_only_when_asked_for(daemon):
     (instance,) = spawn(daemon)
     assert instance["history"] is None
-    latest = lambda: daemon.http("GET", "/v1/instances?history=true").json()["instances"][0]["history"][-1]  # noqa: E731
-    wait_until(lambda: latest()["ram_bytes"], what=latest)  # A point from before its process has none.
+
+    def measured():
+        (shown,) = daemon.http("GET", "/v1/instances?history=true").json()["instances"]
+        return [point for point in shown["history"] if point["ram_bytes"] is not None]  # None before its process.
+
+    assert wait_until(measured)[0]["ram_bytes"] > 0
 
 
 def test_logs_can_be_followed_and_hold_no_terminal_controls(daemon):

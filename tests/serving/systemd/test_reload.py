@@ -9,10 +9,7 @@ def counter(length):
 
 CONFIG = {"envs": {"kept": counter(5), "dropped": counter(5)}}
 
-
-@pytest.fixture(autouse=True)
-def original_config(daemon):
-    daemon.reload(CONFIG)
+pytestmark = pytest.mark.usefixtures("reconfigure")  # It puts CONFIG back after each test.
 
 
 def test_new_instances_follow_the_new_config_and_running_ones_go_on(daemon):
