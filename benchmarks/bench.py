@@ -45,7 +45,7 @@ class Bench:
         contenders["simd, gRPC"] = self.remote(env_id, count, "grpc", **kwargs)
         return contenders
 
-    def packed(self, env_id, count):
+    def sharing_processes(self, env_id, count):
         import envpool
 
         subprocesses = {"AsyncVectorEnv": AsyncVectorEnv(makers(env_id, count), context="fork")} if count <= 64 else {}

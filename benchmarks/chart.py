@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measuring import RESULTS
-from benchmarks.stepping import PACKED
+from benchmarks.stepping import SHARING
 
 _COLOURS = {"AsyncVectorEnv": "#c4c8cf", "SyncVectorEnv": "#8a919c", "envpool": "#e0a030", "simd, same host": "#1f6fd0"}
 
@@ -15,7 +15,7 @@ def draw(path=Path(__file__).parents[1] / "docs/speed.png"):
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, 2.3), layout="constrained")
-    for axes, (env_id, count) in zip(figure.subplots(1, len(PACKED), sharey=True), PACKED):
+    for axes, (env_id, count) in zip(figure.subplots(1, len(SHARING), sharey=True), SHARING):
         rounds = json.loads((RESULTS / f"{count} x {env_id}.json").read_text())
         ratios = [np.median(np.divide(rounds[name], rounds["SyncVectorEnv"])) for name in _COLOURS]
         bars = axes.barh([name.partition(",")[0] for name in _COLOURS], ratios, color=_COLOURS.values())

@@ -14,10 +14,12 @@ from benchmarks.measuring import compare, stepper
 
 
 def journal(bench):
-    for env, count, packing in ((CHEETAH, 8, 1), (CHEETAH, 8, "auto"), (CHEETAH, 64, "auto"), ("reacher", 4, 1)):
+    for env, count, per_process in ((CHEETAH, 8, 1), (CHEETAH, 8, "auto"), (CHEETAH, 64, "auto"), ("reacher", 4, 1)):
         modes = ("raise", "replay")
-        contenders = {f'on_crash="{m}"': bench.remote(env, count, envs_per_process=packing, on_crash=m) for m in modes}
-        bench.race(f"The journal, {count} x {env}, envs_per_process={packing}", contenders)
+        contenders = {
+            f'on_crash="{m}"': bench.remote(env, count, envs_per_process=per_process, on_crash=m) for m in modes
+        }
+        bench.race(f"The journal, {count} x {env}, envs_per_process={per_process}", contenders)
 
 
 def journal_memory(bench):

@@ -19,9 +19,9 @@ def a_process_each(bench):
         bench.race(f"{count} x {env_id}, a process each", bench.a_process_each(env_id, count))
 
 
-def _packed(env_id, count):
+def _sharing_processes(env_id, count):
     def work(bench):
-        bench.race(f"{count} x {env_id}", bench.packed(env_id, count))
+        bench.race(f"{count} x {env_id}", bench.sharing_processes(env_id, count))
 
     work.__name__ = f"{env_id.partition('-')[0].lower()}{count}"
     return work
@@ -106,5 +106,5 @@ def first_ready(bench):
         compare("8 envs with uneven step times", "steps/s", measures, bench.rounds)
 
 
-PACKED = ((CHEETAH, 8), ("Hopper-v5", 8), (CHEETAH, 64), ("CartPole-v1", 64))
-WORKS = (a_process_each, *(_packed(*case) for case in PACKED), cliffs, sb3, ppo, pixels, first_ready)
+SHARING = ((CHEETAH, 8), ("Hopper-v5", 8), (CHEETAH, 64), ("CartPole-v1", 64))
+WORKS = (a_process_each, *(_sharing_processes(*case) for case in SHARING), cliffs, sb3, ppo, pixels, first_ready)

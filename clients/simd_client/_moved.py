@@ -15,13 +15,17 @@ _NOW_AT = {
         **{name: f"core.{name}" for name in ("attributes", "description", "session")},
         **{name: f"daemons.{name}" for name in ("address", "host", "rest", "tokens")},
         **{f"ray{name}": f"placement.ray{name}" for name in ("", ".node", ".placer", ".reservation")},
+        **{name: f"making.{name}" for name in ("callables", "options", "ray_options", "recipe")},
         "fleet": "daemons.survey",
         "lease": "placement.lease",
-        "ray.options": "ray_options",
+        "ray.options": "making.ray_options",
         "owned": "daemons.private",
         "shares": "placement.division",
         "spread": "placement.host_list",
+        "terminal": "daemons.terminal",
+        "units": "text.units",
         "wire.mail": "wire.control",
+        "wire.packing": "wire.base64_values",
     }.items()
 }
 

@@ -9,7 +9,7 @@ from simd_client.daemons import autostart
 from simd_client.daemons.address import is_unset, list_addresses
 from simd_client.daemons.host import Host
 from simd_client.daemons.rest import TIMEOUT_SECONDS
-from simd_client.recipe import Recipe
+from simd_client.making.recipe import Recipe
 
 Json = dict[str, Any]
 

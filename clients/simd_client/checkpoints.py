@@ -12,7 +12,7 @@ from simd_client.core.saving import Saved
 from simd_client.core.session import Session
 from simd_client.env import RemoteEnv
 from simd_client.errors import ReplayFailed
-from simd_client.recipe import Recipe
+from simd_client.making.recipe import Recipe
 from simd_client.wire.reasons import Reason
 from simd_client.wire.simd_pb2 import Loss
 

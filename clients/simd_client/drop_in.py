@@ -17,7 +17,7 @@ from simd_client.core import attributes
 from simd_client.core.description import Description
 from simd_client.core.session import Session, delivers
 from simd_client.core.throttled import Throttled
-from simd_client.options import is_observation_mode
+from simd_client.making.options import is_observation_mode
 from simd_client.vector import AutoresetMode, RemoteVectorEnv, Results, parse_mode, start
 
 _NOT_BY_CALL = ("reset", "step", "close", "_setattr", "_check_spaces")

@@ -13,12 +13,12 @@ from simd_client.core.description import Description
 from simd_client.core.journal import Entry
 from simd_client.core.session import Session, delivers
 from simd_client.errors import DaemonUnavailable, NotFound, SpawnFailed
+from simd_client.making.recipe import Recipe
 from simd_client.placement.lease import other_version
-from simd_client.recipe import Recipe
 from simd_client.wire import link, ops
+from simd_client.wire.base64_values import from_base64
 from simd_client.wire.columns import Block
 from simd_client.wire.encoding import encode
-from simd_client.wire.packing import unpack
 from simd_client.wire.space_watch import SpaceWatch
 
 # Kept on the proxy; the session keeps the spaces like the env's. Trainers take an `env` attribute for the
@@ -58,7 +58,7 @@ def attach(instance_id: str, **keywords: Any) -> RemoteEnv:
     recipe.env, recipe.addresses = answer["env"], (address,)
     recipe.kwargs = {
         **answer["kwargs"],
-        **{name: unpack(text) for name, text in answer["packed_kwargs"].items()},
+        **{name: from_base64(text) for name, text in answer["packed_kwargs"].items()},
     }
     session = Session(recipe, 1)
     session.instances.borrow(host, answer["id"])

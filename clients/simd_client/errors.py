@@ -53,7 +53,7 @@ class _FromException(SimdError):
 class SpawnFailed(_FromException):
     """An instance could not be started, or attached to."""
 
-    _packed: str | None = None
+    _whole: str | None = None
     """What a callable raised, for a client that may unpickle it."""
 
 

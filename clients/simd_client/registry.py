@@ -18,7 +18,7 @@ from simd_client.errors import DaemonUnavailable, SimdError
 from simd_client.placement import own_ids
 
 if TYPE_CHECKING:
-    from simd_client.recipe import Recipe
+    from simd_client.making.recipe import Recipe
 
 _IMPORT_PATIENCE_SECONDS = 0.7
 _IN_PLACE_OF = " in place of "
@@ -41,7 +41,7 @@ def register(*envs: str, namespace: str | None = "simd", **keywords: Any) -> lis
     Keywords are as for `make`, and become the ids' defaults. With `namespace=None` an env takes over its
     original id, for trainers that look up hyperparameters by id.
     """
-    from simd_client.recipe import Recipe
+    from simd_client.making.recipe import Recipe
 
     recipe = Recipe.from_keywords("", keywords)
     try:
@@ -60,7 +60,7 @@ def register(*envs: str, namespace: str | None = "simd", **keywords: Any) -> lis
 def register_on_import() -> None:
     """Registers what the daemon can start, or this program's own ids if none answers at once."""
     # Imported here, because a thread would wait for the lock on this package until its import ends.
-    from simd_client.recipe import Recipe
+    from simd_client.making.recipe import Recipe
 
     answers: list[Any] = []
     failures = [f"no answer came within {_IMPORT_PATIENCE_SECONDS} s."]

@@ -25,7 +25,7 @@ from simd_client.core.first_ready import FirstReady
 from simd_client.core.journal import Entry
 from simd_client.core.session import Session, delivers
 from simd_client.errors import SimdError
-from simd_client.recipe import Recipe
+from simd_client.making.recipe import Recipe
 from simd_client.wire import ops
 from simd_client.wire.columns import Block, action_blocks
 

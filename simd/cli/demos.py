@@ -14,7 +14,7 @@ from simd.cli.common import AddressOption, JsonOption, check_flags, complain, co
 from simd.cli.instances import KwargsOption, parse_kwargs
 from simd.errors import SetupError
 from simd_client.text import printable
-from simd_client.units import parse_duration
+from simd_client.text.units import parse_duration
 
 if TYPE_CHECKING:
     from simd_client.demos import Progress

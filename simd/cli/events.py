@@ -11,7 +11,7 @@ from simd.cli.common import AddressOption, JsonOption, console, print_json
 from simd.cli.hosts import Hosts, Json
 from simd.cli.tables import trainer_name
 from simd_client.text import printable
-from simd_client.units import format_size
+from simd_client.text.units import format_size
 
 
 def events(

@@ -23,7 +23,7 @@ from simd.cli.hosts import ENDED, Hosts
 from simd.cli.tables import instance_table
 from simd.errors import SetupError
 from simd_client.errors import SimdError
-from simd_client.units import parse_duration, parse_size
+from simd_client.text.units import parse_duration, parse_size
 
 KwargsOption = Annotated[
     list[str] | None,

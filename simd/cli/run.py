@@ -10,7 +10,7 @@ from typing import Any
 import typer
 
 from simd.errors import SetupError
-from simd_client import options
+from simd_client.making import options
 
 SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True, "allow_interspersed_args": False}
 # A token would show in `ps`, and an unchanged script's callables take no arguments.
@@ -22,7 +22,7 @@ _BOOT = "(lambda p: p[0] or p.pop(0))(__import__('sys').path); __import__('simd.
 
 def run(context: typer.Context) -> None:
     """Run an unchanged script, with its subprocess vector envs served by simd."""
-    from simd_client.recipe import Recipe
+    from simd_client.making.recipe import Recipe
 
     flags, program = _split(context.args)
     parser = _parser()

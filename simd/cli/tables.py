@@ -12,7 +12,7 @@ from rich.text import Text
 from simd.cli.hosts import Json, trainer_of
 from simd.host.logs import one_line
 from simd_client.text import printable
-from simd_client.units import format_size
+from simd_client.text.units import format_size
 
 _NONE = "No instances. Start one with `simd spawn ENV`, or from Python with simd_client.make."
 _COLOURS = {"ready": "green", "attached": "cyan", "failed": "red", "stopped": "dim"}

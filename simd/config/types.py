@@ -15,7 +15,7 @@ from pydantic import (
     WithJsonSchema,
 )
 
-from simd_client.units import parse_duration, parse_size
+from simd_client.text.units import parse_duration, parse_size
 
 
 class Section(BaseModel):

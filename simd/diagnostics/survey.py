@@ -19,7 +19,7 @@ from simd.host.gpu import Nvml
 from simd.launchers import LAUNCHERS, display, gl, gl_probe
 from simd.launchers.site import find_python, shared_environ
 from simd.private import PrivateDaemon
-from simd_client.units import format_size
+from simd_client.text.units import format_size
 
 
 def survey(config: Config, start_envs: bool) -> Iterator[Finding]:

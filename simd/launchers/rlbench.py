@@ -15,7 +15,7 @@ from simd.errors import SpawnFailed
 from simd.launchers import display
 from simd.launchers.base import Health, Launcher, WorkerPlan
 from simd.launchers.site import Site
-from simd.worker import rlbench_settings
+from simd.worker.adapters.rlbench import settings as rlbench_settings
 
 _ID = re.compile(rf"(?:rlbench:)?rlbench/({rlbench_settings.TASK_NAME})-(state|vision)-v0")
 # What an id takes from a config entry: how to run RLBench here, but not that entry's scene.

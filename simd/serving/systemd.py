@@ -10,7 +10,7 @@ from simd.host.notify import Notifier
 from simd.serving.reload import reload_config
 from simd.supervision.manager import Manager
 from simd_client.daemons.address import Address
-from simd_client.units import format_size
+from simd_client.text.units import format_size
 
 _STATUS_SECONDS = 2.0
 

@@ -28,7 +28,7 @@ class Instance:
         return self.group.steps_of(self.place)
 
     async def frame(self) -> str:
-        """A packed array."""
+        """An array, in base64."""
         group = self.group
         if group.state not in SERVING or not group.current:
             raise Conflict(f"{self} is {group.state.value}, and has no picture")

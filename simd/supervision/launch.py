@@ -25,7 +25,7 @@ from simd.supervision.services import Services
 from simd.supervision.spawn_request import Blueprint
 from simd.supervision.worker_channel import WorkerChannel
 from simd_client.text import printable
-from simd_client.units import format_size
+from simd_client.text.units import format_size
 from simd_client.wire.control import Message
 from simd_client.wire.ops import CLOSE, STEPPING, op_name
 from simd_client.wire.reasons import Reason
@@ -37,7 +37,7 @@ _TERM_SECONDS = 0.5
 _EXIT_SECONDS = 2.5
 """For a worker to begin closing its envs, and again to exit once it has."""
 # How long to look for a better explanation: a helper that died first, or a hung worker's stack.
-_INQUEST_SECONDS = 0.1
+_EXIT_CAUSE_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -212,20 +212,20 @@ class Launch:
         self._watch(self.worker)
 
     def _watch(self, process: Process) -> None:
-        process.exited.add_done_callback(lambda _: self._spawn(self._inquest(process)))
+        process.exited.add_done_callback(lambda _: self._spawn(self._explain_exit(process)))
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    async def _inquest(self, process: Process) -> None:
+    async def _explain_exit(self, process: Process) -> None:
         self.channel.read()  # The worker may have said why.
         if self.verdict.done():
             return
         if self._helpers:
             # Each process depends on those started before it, and may notice their death before the daemon does.
-            await asyncio.sleep(_INQUEST_SECONDS)
+            await asyncio.sleep(_EXIT_CAUSE_SECONDS)
             process = next((helper for helper in self._helpers if helper.exited.done()), process)
         status, name = process.exited.result(), process.command.name
         what = f"lost {name}, which {status}" if name else str(status)
@@ -305,7 +305,7 @@ class Launch:
             await self._close_envs(worker, _TERM_SECONDS / 2 if ending.running else _EXIT_SECONDS)
         elif worker and ending.reason is Reason.TIMEOUT:
             worker.send_signal(signal.SIGUSR1)
-            await worker.wait(_INQUEST_SECONDS)
+            await worker.wait(_EXIT_CAUSE_SECONDS)
         grace = _TERM_SECONDS if orderly else 0.0
         if worker:
             await worker.stop(grace)
@@ -329,7 +329,7 @@ class Launch:
         patience, asked = self._blueprint.env.stop_timeout, time.monotonic_ns()
         self.channel.tell({"op": "close"})
         began = False
-        while not await worker.wait(_INQUEST_SECONDS):
+        while not await worker.wait(_EXIT_CAUSE_SECONDS):
             board, now = self.channel.board, time.monotonic_ns()
             began |= board.op == CLOSE or (not board.op and board.started > asked)
             # After close(), `started` says when that ended.

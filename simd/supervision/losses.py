@@ -7,7 +7,7 @@ from typing import Protocol
 
 from simd.supervision.launch import Exit
 from simd.supervision.spawn_request import Blueprint
-from simd_client.units import format_size
+from simd_client.text.units import format_size
 from simd_client.wire import control
 from simd_client.wire.reasons import FOR_GOOD, Reason
 
@@ -32,25 +32,25 @@ class Losses:
     def __init__(self, ids: Sequence[str], blueprint: Blueprint) -> None:
         self._ids, self._name, self._memory_limit = ids, blueprint.name, blueprint.env.memory_limit
         self._process: control.Message | None = None
-        self._will: list[int] = []
+        self._partial_reply: list[int] = []
         self._final: control.Message | None = None
 
     def subject(self, running: str | None = None) -> str:
         others = f", in one process with {len(self._ids) - 1} more" if len(self._ids) > 1 else ""
         return f"{self._name} (instance {running or self._ids[0]}{others})"
 
-    def add_process(self, ending: Exit, generation: int, will: list[int], is_last: bool) -> None:
-        """Takes over `will`, the memory in which the worker left part of its last reply."""
+    def add_process(self, ending: Exit, generation: int, partial_reply: list[int], is_last: bool) -> None:
+        """Takes over `partial_reply`, the memory in which the worker left part of its last reply."""
         sequel = "." if is_last else ". reset() starts a new one."
         if ending.reason in (Reason.CRASHED, Reason.TIMEOUT) and ending.ram_bytes and not is_last:
             limit = f" of {format_size(self._memory_limit)}" if self._memory_limit else ""
             sequel = f" (RAM {format_size(ending.ram_bytes)}{limit}){sequel}"
-        control.close_all(self._will)
-        self._process, self._will = self._event(ending, ending.reason, sequel, generation), will
+        control.close_all(self._partial_reply)
+        self._process, self._partial_reply = self._event(ending, ending.reason, sequel, generation), partial_reply
 
     def add_final(self, ending: Exit, reason: Reason) -> None:
-        control.close_all(self._will)
-        self._final, self._will = self._event(ending, reason.fate.told_as or reason, ".", FOR_GOOD), []
+        control.close_all(self._partial_reply)
+        self._final, self._partial_reply = self._event(ending, reason.fate.told_as or reason, ".", FOR_GOOD), []
 
     def _event(self, ending: Exit, reason: Reason, sequel: str, generation: int) -> control.Message:
         return loss_event(
@@ -69,10 +69,10 @@ class Losses:
     def tell(self, client: Client, since: int) -> None:
         """`since` is the generation that the client takes to be running, or 0 if it knows none."""
         if self._process and 0 < since <= self._process["loss"]["generation"]:
-            will = []
+            partial_reply = []
             with contextlib.suppress(OSError):
-                will = [os.dup(fd) for fd in self._will]
-            client.send(self._process, will)
+                partial_reply = [os.dup(fd) for fd in self._partial_reply]
+            client.send(self._process, partial_reply)
         if self._final:
             client.send(self._final)
 

@@ -10,7 +10,7 @@ from simd.supervision.manager import Manager
 from simd.supervision.policy import bounds
 from simd.supervision.policy.states import SERVING, State
 from simd.supervision.worker_group import WorkerGroup
-from simd_client.units import format_size
+from simd_client.text.units import format_size
 from simd_client.wire.reasons import Reason
 
 logger = logging.getLogger(__name__)
@@ -46,8 +46,8 @@ async def _round(manager: Manager) -> None:
         await asyncio.to_thread(manager.services.folders.discard, *unremoved)
     running = await manager.measure(list(manager.groups))
     # An estimate is not grounds for a kill.
-    suspects = [group for group in running if _breach(group)]
-    for group in await manager.measure(suspects, exact=True) if suspects else ():
+    over_limit = [group for group in running if _breach(group)]
+    for group in await manager.measure(over_limit, exact=True) if over_limit else ():
         if group.current and (breach := _breach(group)):
             reason, summary = breach
             group.current.condemn(reason, f"{summary}, {group.current.activity()}")

@@ -18,10 +18,10 @@ from simd.launchers import LAUNCHERS
 from simd.launchers.base import Launcher
 from simd.launchers.gym import GymConfig
 from simd.launchers.site import find_python
-from simd.supervision.policy import bounds, packing
+from simd.supervision.policy import bounds, grouping
 from simd.supervision.trainer_code import TrainerCode, Variant
 from simd.supervision.trainers import OPERATOR, Trainer, TrainerReport
-from simd_client import callables
+from simd_client.making import callables
 
 MAX_COUNT = 4096
 _MAY_SHARE_A_PROCESS = ("gym", "mujoco")
@@ -161,11 +161,11 @@ def _group_sizes(request: SpawnRequest, env: EnvConfig, warnings: list[str]) -> 
                 'for each process. Use 1 or "auto".'
             )
         wanted = 1
-    sizes = packing.group_sizes(request.count, wanted, usable_cores() if wanted == "auto" else 1)
+    sizes = grouping.group_sizes(request.count, wanted, usable_cores() if wanted == "auto" else 1)
     if "envs_per_process" in env.model_fields_set and configured != "auto" and sizes[0] > configured:
         if asked != "auto":
             warnings.append(f"envs_per_process={asked} is over the operator's {configured}, which stays in force")
-        return packing.group_sizes(request.count, configured, 1)
+        return grouping.group_sizes(request.count, configured, 1)
     return sizes
 
 

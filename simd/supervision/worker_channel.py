@@ -19,7 +19,7 @@ class WorkerChannel:
         self._envs, self._hear, self._on_hang_up = envs, hear, on_hang_up
         self._control: ControlSocket | None = None
         self._memory: int | None = None
-        self._doorbell: socket.socket | None = None
+        self._clients_end: socket.socket | None = None
         self._answers: dict[int, asyncio.Future[Message | None]] = {}
         self._numbers = itertools.count()
         self._early: list[Message] | None = []
@@ -62,8 +62,8 @@ class WorkerChannel:
     def tell(self, message: Message, fds: Sequence[int] = ()) -> None:
         assert self._control
         self._control.send(message, fds)
-        if self._doorbell:
-            link.ring_doorbell(self._doorbell)
+        if self._clients_end:
+            link.wake_worker(self._clients_end)
 
     def warn_trainer(self, text: str) -> None:
         (self.tell if self._early is None else self._early.append)({"op": "warn", "text": text})
@@ -84,13 +84,13 @@ class WorkerChannel:
         assert self._memory is not None
         workers_end, clients_end = socket_pair()
         with workers_end, clients_end, contextlib.ExitStack() as unused:
-            doorbell = unused.enter_context(clients_end.dup())
+            own_copy = unused.enter_context(clients_end.dup())
             shared = os.dup(self._memory)
             unused.pop_all()
             self.tell({"op": "link", "rows": rows}, [workers_end.detach()])
             # A linked worker waits on the link alone, which saves every step a system call.
-            self._close_doorbell()
-            self._doorbell = doorbell
+            self._close_clients_end()
+            self._clients_end = own_copy
             return [clients_end.detach(), shared]
 
     async def unlink(self) -> Message | None:
@@ -98,43 +98,43 @@ class WorkerChannel:
         self._unlinking = True
         answer = await self.ask({"op": "unlink"})
         self._unlinking = False
-        self._close_doorbell()
+        self._close_clients_end()
         return answer
 
     def overdue(self, now: int, step_timeout: float, reset_timeout: float) -> Overdue | None:
         """`now` is by `time.monotonic_ns`."""
-        if self._doorbell is None:
+        if self._clients_end is None:
             return None
         board = self.board
         if self._unlinking and not board.op and board.asked == board.answered:
             board = board._replace(asked=-1, asked_op=ops.RESET, timeout=0.0)
         if self._stopwatch.is_slow_to_wake(board):
-            link.ring_doorbell(self._doorbell)  # If the client only meant to send, the worker says so.
+            link.wake_worker(self._clients_end)  # If the client only meant to send, the worker says so.
         return self._stopwatch.overdue(board, now, step_timeout, reset_timeout)
 
-    def will(self, request: int) -> list[int]:
+    def partial_reply(self, request: int) -> list[int]:
         """The memory, if the worker left part of its reply to that request there."""
         with contextlib.suppress(OSError):
-            if self._memory is not None and request and self.board.will == request:
+            if self._memory is not None and request and self.board.partial_reply == request:
                 return [os.dup(self._memory)]
         return []
 
     def sever(self) -> None:
         """From here on no result gets through: it might be one that the worker's ending has cut short."""
         self._severed = True
-        if self._doorbell:
+        if self._clients_end:
             with contextlib.suppress(OSError):
-                self._doorbell.shutdown(socket.SHUT_RDWR)
+                self._clients_end.shutdown(socket.SHUT_RDWR)
         while self._answers:
             self._answers.popitem()[1].set_result(None)
 
-    def _close_doorbell(self) -> None:
-        if self._doorbell:
-            self._doorbell.close()
-            self._doorbell = None
+    def _close_clients_end(self) -> None:
+        if self._clients_end:
+            self._clients_end.close()
+            self._clients_end = None
 
     def close(self) -> None:
-        self._close_doorbell()
+        self._close_clients_end()
         if self._control:
             self._control.close()
         if self._memory is not None:

@@ -255,8 +255,8 @@ class WorkerGroup:
         level = logging.INFO if fate.orderly and not ending.close_fault else logging.WARNING
         logger.log(level, "%s %s", self._losses.subject(ending.running), ending.summary.splitlines()[0])
         if was_serving and self.current and not (self._stop or fate.is_final):
-            will = self.current.channel.will(ending.request)
-            self._losses.add_process(ending, self.generation, will, is_last=bool(final))
+            partial_reply = self.current.channel.partial_reply(ending.request)
+            self._losses.add_process(ending, self.generation, partial_reply, is_last=bool(final))
         if final:
             self._losses.add_final(ending, self._stop.reason if self._stop else Reason.FAILED)
         if self.client:

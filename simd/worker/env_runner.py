@@ -16,7 +16,7 @@ from simd.worker import carry, counters, faults, notices
 from simd.worker.attributes import Attributes, outermost
 from simd.worker.counters import EPISODES, FIRST_BUCKET, LATENCY_BOUNDS, RESETS, STEP_NANOSECONDS
 from simd.worker.gl_contexts import GlSwitch
-from simd.worker.inbox import Request
+from simd.worker.inbox import IncomingRequest
 from simd.worker.notices import pending
 from simd.worker.preview.frames import Frames
 from simd_client.wire import ops
@@ -49,7 +49,7 @@ class Process(Protocol):
 
     switch_gl: GlSwitch | None
 
-    def leave_will(self) -> None:
+    def save_partial_reply(self) -> None:
         """Keeps the rows so far from dying with the process."""
 
     def recycle_cause(self) -> str | None: ...
@@ -113,7 +113,7 @@ class EnvRunner:
         self._by_row = dict(zip(rows, self.envs))
         self.envs[0].attributes.space_watch = SpaceWatch()
 
-    def run(self, request: Request) -> None:
+    def run(self, request: IncomingRequest) -> None:
         flags = request.flags
         if request.steps:
             self._step(request.blocks[0].code, request.steps, request.fresh, flags)
@@ -198,7 +198,7 @@ class EnvRunner:
             gl.check_unwatched_steps()
         if resets:
             if op == STEP_AND_RESET:
-                self._process.leave_will()
+                self._process.save_partial_reply()
             self._reset(resets, flags)
 
     def _reset(self, calls: Sequence[tuple[int, Any]], flags: int) -> None:

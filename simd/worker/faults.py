@@ -10,8 +10,8 @@ import traceback
 from typing import Any
 
 from simd_client.wire import objects
+from simd_client.wire.base64_values import to_base64
 from simd_client.wire.encoding import encode
-from simd_client.wire.packing import pack
 from simd_client.wire.simd_pb2 import Error, Value
 
 _LONGEST_TEXT = 20_000
@@ -117,6 +117,6 @@ def describe_start_failure(error: Exception, spec: dict[str, Any]) -> dict[str, 
     found["message"] += f"\n\nIn the worker:\n{found['traceback']}"  # type: ignore[operator]
     if isinstance(arguments := _arguments(error), dict):
         with contextlib.suppress(ValueError):
-            found["whole"] = pack(arguments, lenient=True)
+            found["whole"] = to_base64(arguments, lenient=True)
     summary = f"{type(error).__name__}. Only the program that started it is told more."
     return {"message": summary, "types": _types(error), "traceback": "", "for_the_trainer": found}

@@ -13,7 +13,7 @@ from simd_client.wire.columns import NUMBER_BYTES, REQUEST, Block, unpack_reques
 from simd_client.wire.decoding import Array, Malformed, Scalar, plan_for
 
 
-class Request:
+class IncomingRequest:
     __slots__ = ("blocks", "flags", "fresh", "number", "steps")
 
     def __init__(self, message: bytes) -> None:
@@ -29,11 +29,11 @@ class Inbox:
     def __init__(self) -> None:
         self._packet = bytearray(link.PACKET_BYTES)
         self._numbers = memoryview(self._packet).cast("Q")
-        self._usual: Request | None = None
+        self._usual: IncomingRequest | None = None
         self._size, self._label = -1, b""
 
-    def receive(self, client: link.Link) -> Request | None:
-        """None for the doorbell. A request lasts until the next."""
+    def receive(self, client: link.Link) -> IncomingRequest | None:
+        """None if the daemon only woke the worker. A request lasts until the next."""
         size = client.socket.recv_into(self._packet)
         usual = self._usual
         if size == self._size and self._packet.startswith(self._label, NUMBER_BYTES) and usual:
@@ -42,13 +42,13 @@ class Inbox:
         message = client.open(bytes(self._packet[:size]))[0]
         if not message:
             return None
-        request = Request(message)
+        request = IncomingRequest(message)
         if len(message) == size and len(request.blocks) == 1 and request.blocks[0].code in ops.STEPPING:
             with contextlib.suppress(Malformed):  # Running it will tell the client.
                 self._remember(request, request.blocks[0], size)
         return request
 
-    def _remember(self, request: Request, block: Block, size: int) -> None:
+    def _remember(self, request: IncomingRequest, block: Block, size: int) -> None:
         """If its rows are those of one numeric array."""
         action, offset = plan_for(block.layout).check(block.data, len(block.rows)), size - len(block.data)
         if not (isinstance(action, Array) and action.dtype.kind in "biuf" and len(block.data)):

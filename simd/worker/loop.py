@@ -26,9 +26,9 @@ from simd.worker.provenance import Provenance
 from simd.worker.terminal import Terminal
 from simd_client.errors import MessageTooLarge
 from simd_client.wire import control, link, memory, objects, ops
-from simd_client.wire.memory import ANSWERED, ASKED, BEGUN, OP, PLACE, STARTED, WILL
+from simd_client.wire.base64_values import to_base64
+from simd_client.wire.memory import ANSWERED, ASKED, BEGUN, OP, PARTIAL_REPLY, PLACE, STARTED
 from simd_client.wire.ops import LINGER
-from simd_client.wire.packing import pack
 from simd_client.wire.reply_writer import ReplyWriter
 
 
@@ -71,9 +71,9 @@ def _work(fd: str) -> NoReturn:
             envs.append(build(spec, place))
             if os.getpid() != pid:
                 end_forked_child()
-        worker = Worker(daemon, envs, spec, memory_fd, switch_gl, code, terminal)
+        worker = WorkerLoop(daemon, envs, spec, memory_fd, switch_gl, code, terminal)
         code.update(envs)
-        descriptions = [pack(_describe(env, spec, code), lenient=True) for env in envs]
+        descriptions = [to_base64(_describe(env, spec, code), lenient=True) for env in envs]
     except Exception as error:
         if not spec["code"]:
             traceback.print_exc()
@@ -119,7 +119,7 @@ def _yield_to_trainer() -> None:
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
-class Worker:
+class WorkerLoop:
     def __init__(
         self,
         daemon: socket.socket,
@@ -199,10 +199,10 @@ class Worker:
             control.send(self._daemon, {"op": "replayed"})
         self._reply.flags = flags
 
-    def leave_will(self) -> None:
-        self._cells[WILL] = 0
-        link.write_will(self._memory, self._region, *self._reply.so_far())
-        self._cells[WILL] = self._cells[BEGUN]
+    def save_partial_reply(self) -> None:
+        self._cells[PARTIAL_REPLY] = 0
+        link.write_partial_reply(self._memory, self._region, *self._reply.so_far())
+        self._cells[PARTIAL_REPLY] = self._cells[BEGUN]
 
     def recycle_cause(self) -> str | None:
         """The daemon's reason to replace this process now, if it has one."""
@@ -216,7 +216,7 @@ class Worker:
 
     def retire(self, cause: str) -> NoReturn:
         """Leaves the rest of the request to the next process."""
-        self.leave_will()
+        self.save_partial_reply()
         self._cells[OP] = 0
         control.send(self._daemon, {"op": "retiring", "cause": cause})
         while True:

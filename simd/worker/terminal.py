@@ -1,6 +1,6 @@
 """The worker's standard streams. All that is written goes to the log; the trainer may want it too.
 
-Text rides with the next reply. A debugger cannot wait for one, so it calls the trainer on a socket of its own.
+Text goes with the next reply. A debugger cannot wait for one, so it calls the trainer on a socket of its own.
 """
 
 from __future__ import annotations

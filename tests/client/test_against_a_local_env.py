@@ -145,9 +145,9 @@ def row_of(batch, place):
 
 
 class ManyEnvs(Machine):
-    @initialize(setup=setups, mode=st.sampled_from(["NextStep", "SameStep"]), packing=st.integers(1, 3), seed=seeds)
-    def make(self, setup, mode, packing, seed):
-        keywords = {**self.keywords(setup), "autoreset_mode": mode, "envs_per_process": packing}
+    @initialize(setup=setups, mode=st.sampled_from(["NextStep", "SameStep"]), per_process=st.integers(1, 3), seed=seeds)
+    def make(self, setup, mode, per_process, seed):
+        keywords = {**self.keywords(setup), "autoreset_mode": mode, "envs_per_process": per_process}
         self.remote = self.daemon.make_vec(ENV, COUNT, **keywords)
         make = lambda: gymnasium.make(ENV, side=setup["side"])  # noqa: E731
         self.locals = [SyncVectorEnv([make], autoreset_mode=mode) for _ in range(COUNT)]

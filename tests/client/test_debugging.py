@@ -129,7 +129,7 @@ def test_with_no_input_the_debugger_quits_as_it_would_locally(daemon, monkeypatc
 
 
 def test_a_debugger_that_cannot_reach_the_trainer_says_what_to_do(daemon, monkeypatch):
-    monkeypatch.setattr(simd_client.terminal.debuggers, "invitation", lambda: "of a trainer on another host")
+    monkeypatch.setattr(simd_client.daemons.terminal.debuggers, "invitation", lambda: "of a trainer on another host")
     with daemon.make(cart(stopper("breakpoint"))) as env:
         env.reset()
         with pytest.raises(simd_client.RemoteError, match="simd replay --foreground"):

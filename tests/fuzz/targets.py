@@ -17,7 +17,7 @@ from simd_client import checkpoints
 from simd_client.core import saving
 from simd_client.core.journal import Journal
 from simd_client.errors import ReplayFailed
-from simd_client.units import parse_duration, parse_size
+from simd_client.text.units import parse_duration, parse_size
 from simd_client.wire import columns, decoding, link, memory, parcels
 from simd_client.wire import simd_pb2 as pb
 from simd_client.wire.decoding import Malformed

@@ -12,7 +12,7 @@ from simd_client.core.calls import Call
 from simd_client.core.description import Description
 from simd_client.core.session import Session
 from simd_client.core.spec import spec_for
-from simd_client.recipe import Recipe
+from simd_client.making.recipe import Recipe
 from simd_client.wire.columns import Block
 from simd_client.wire.decoding import decode
 from simd_client.wire.encoding import encode

@@ -16,14 +16,14 @@ if TYPE_CHECKING:
 
 
 class Call:
-    __slots__ = ("arrivals", "era", "errors", "invented", "observes", "results", "unanswered")
+    __slots__ = ("arrivals", "errors", "interrupts", "invented", "observes", "results", "unanswered")
 
-    def __init__(self, observes: bool, arrivals: list[int] | None = None, era: object = None) -> None:
+    def __init__(self, observes: bool, arrivals: list[int] | None = None, interrupts: int = 0) -> None:
         self.observes = observes
         """It steps or resets."""
         self.arrivals = arrivals
         """If this is a list, each row joins it as soon as it has all its results."""
-        self.era = era
+        self.interrupts = interrupts
         """Recovery's, when it was sent."""
         self.results: list[Block] = []
         self.errors: dict[int, Exception] = {}

@@ -34,9 +34,9 @@ class Worker:
         """Requests, each with this worker's rows of it, packed. Only the first is under way."""
         self.limit: int = host.daemon["max_message_bytes"]
         self.replies = ReplyReader()
-        self.exposed: list[weakref.ref[Block]] = []
+        self.older_results: list[weakref.ref[Block]] = []
         """Results in the part of its memory that the next reply may overwrite."""
-        self.sheltered: list[weakref.ref[Block]] = []
+        self.latest_results: list[weakref.ref[Block]] = []
         for env, instance_id in zip(envs, ids):
             env.worker, env.instance_id = self, instance_id
 
@@ -50,7 +50,7 @@ class EnvState:
         self.index, self.journal = index, journal
         self.instance_id: str | None = None
         self.description = ""
-        """Of its latest instance, packed."""
+        """Of its latest instance, in base64."""
         self.worker: Worker | None = None
         """None while the env has no instance."""
         self.loss: Loss | None = None

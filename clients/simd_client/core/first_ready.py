@@ -15,11 +15,11 @@ class FirstReady:
         self._session = session
         self.awaited: dict[int, Call] = {}
         self._ready: dict[int, None] = {}
-        self._era = session.recovery.era
+        self._interrupts = session.recovery.interrupts
 
     def send(self, blocks: list[Block]) -> None:
         call = self._session.send(blocks, arrivals=[])
-        if self._era is not self._session.recovery.era:
+        if self._interrupts != self._session.recovery.interrupts:
             self._give_up()
         self.awaited.update((row, call) for block in blocks for row in block.rows)
 
@@ -28,7 +28,7 @@ class FirstReady:
         lost = Call(observes=True)
         lost.errors = {row: SimdError("the call was interrupted, and its result is lost") for row in self.awaited}
         self.awaited, self._ready = dict.fromkeys(self.awaited, lost), dict.fromkeys(self.awaited)
-        self._era = self._session.recovery.era
+        self._interrupts = self._session.recovery.interrupts
 
     def discard(self, rows: Iterable[int]) -> None:
         if self.awaited:
@@ -40,7 +40,7 @@ class FirstReady:
     def take(self, count: int) -> tuple[list[int], Call]:
         """The first `count` rows, or else one that has failed, and their part of their calls."""
         self._session.recover()
-        if self._era is not self._session.recovery.era:
+        if self._interrupts != self._session.recovery.interrupts:
             self._give_up()
         self._session.uses += 1
         while True:

@@ -19,9 +19,9 @@ from simd_client.core.env_state import EnvState, Worker
 from simd_client.daemons.host import Host
 from simd_client.daemons.presence import Presence, presence
 from simd_client.errors import DaemonUnavailable, SimdError, SimdWarning, SpawnFailed
+from simd_client.making.recipe import Recipe
 from simd_client.placement.lease import Lease, close_all
 from simd_client.placement.placer import Placer, placer_for
-from simd_client.recipe import Recipe
 from simd_client.transport import Transport
 from simd_client.wire import compression, objects, ops
 from simd_client.wire.columns import Block, pack_label

@@ -14,7 +14,7 @@ from simd_client.core.env_state import EnvState, Worker
 from simd_client.core.instances import Instances
 from simd_client.core.journal import Entry, as_block
 from simd_client.errors import InstanceLost, SimdError, SimdWarning
-from simd_client.recipe import Recipe
+from simd_client.making.recipe import Recipe
 from simd_client.wire import ops
 from simd_client.wire.columns import Block, select
 from simd_client.wire.decoding import plan_for
@@ -30,21 +30,21 @@ _RESTORING_BYTES = 4 * 10**6
 class Recovery:
     def __init__(self, recipe: Recipe, envs: list[EnvState], instances: Instances) -> None:
         self._recipe, self._envs, self._instances = recipe, envs, instances
-        self.suspects: set[int] = set()
+        self.unfit_rows: set[int] = set()
         """The rows that may not be fit to take a call as it is."""
-        self.era = object()
-        """Another one, once the calls that were under way have been given up."""
+        self.interrupts = 0
+        """How often the calls that were under way have been given up."""
 
     def require_reset(self, cause: str) -> None:
         for env in self._envs:
             env.unready, env.replaying = cause, None
-            self.suspects.add(env.index)
+            self.unfit_rows.add(env.index)
             if env.observed:
                 env.journal.forget_episode()
                 env.observed.data = bytes(env.observed.data)
 
     def give_up_calls(self) -> None:
-        self.era = object()
+        self.interrupts += 1
         for worker in self._instances.workers.values():
             worker.is_new |= any(request.call is None for request, _ in worker.queue)
             for request, _ in worker.queue:
@@ -59,7 +59,7 @@ class Recovery:
 
     def refuse_unready(self, blocks: Sequence[Block]) -> None:
         for block in blocks:
-            for row in self.suspects.intersection(block.rows) if block.code in ops.NEED_AN_EPISODE else ():
+            for row in self.unfit_rows.intersection(block.rows) if block.code in ops.NEED_AN_EPISODE else ():
                 env = self._envs[row]
                 if env.unready and (block.code != ops.RENDER or env.worker is None):
                     raise ResetNeeded(f"call reset() first: {env.unready}")
@@ -67,9 +67,11 @@ class Recovery:
     def screen(self, call: Call, blocks: list[Block]) -> list[Block]:
         """What can be sent of `blocks`. Envs that have no instance get one, and the other rows fail here."""
         envs = self._envs
-        self.suspects = {row for row in self.suspects if envs[row].loss or envs[row].unready or not envs[row].worker}
-        fit = select(blocks, {row for block in blocks for row in block.rows} - self.suspects)
-        doubtful = [block.only(row) for block in blocks for row in block.rows if row in self.suspects]
+        self.unfit_rows = {
+            row for row in self.unfit_rows if envs[row].loss or envs[row].unready or not envs[row].worker
+        }
+        fit = select(blocks, {row for block in blocks for row in block.rows} - self.unfit_rows)
+        doubtful = [block.only(row) for block in blocks for row in block.rows if row in self.unfit_rows]
         doubtful = [mended for block in doubtful if (mended := self._mend(call, block))]
         if any(envs[block.rows[0]].worker is None for block in doubtful):
             try:
@@ -155,7 +157,7 @@ class Recovery:
                 yield Request(call, blocks, request.attempts, request.deaths)
 
     def _lose_episode(self, env: EnvState, loss: Loss, begun: Request | None, results: list[Block]) -> None:
-        self.suspects.add(env.index)
+        self.unfit_rows.add(env.index)
         episode, journal = Reason(loss.reason).fate.episode, env.journal
         deaths = begun.deaths.count(env.index) if begun else 0
         env.failed_replays += bool(begun and begun.call is None and deaths)
@@ -181,7 +183,7 @@ class Recovery:
             env.crash_report = saving.crash_report(self._recipe, env, last)
         if not env.journal.is_between_episodes:
             env.journal.forget_episode()
-        self.suspects.add(env.index)
+        self.unfit_rows.add(env.index)
 
     def _remainder(self, request: Request, call: Call, results: list[Block]) -> list[Block]:
         """The calls of `request` that have no result yet, a block for each."""

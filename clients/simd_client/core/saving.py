@@ -10,12 +10,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from numbers import Integral
 from typing import Any
 
-from simd_client.callables import Code, Context
 from simd_client.core.env_state import EnvState
 from simd_client.core.journal import Entry
 from simd_client.errors import ReplayFailed
-from simd_client.options import FOR_THE_DAEMON
-from simd_client.recipe import Member, Recipe
+from simd_client.making.callables import Code, Context
+from simd_client.making.options import FOR_THE_DAEMON
+from simd_client.making.recipe import Member, Recipe
 from simd_client.wire import objects, ops
 from simd_client.wire.columns import Block
 from simd_client.wire.decoding import Malformed, decode, plan_for

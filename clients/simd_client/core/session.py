@@ -19,7 +19,6 @@ from typing import Any, Callable, TypeVar, cast
 import numpy as np
 from gymnasium.error import ClosedEnvironmentError, ResetNeeded
 
-from simd_client import terminal
 from simd_client.core.calls import Call, Request, remote_error
 from simd_client.core.code_check import CodeCheck
 from simd_client.core.description import Description
@@ -27,8 +26,9 @@ from simd_client.core.env_state import EnvState, Worker
 from simd_client.core.instances import Instances
 from simd_client.core.journal import LIMIT_BYTES, Entry, Journal, SharedSteps
 from simd_client.core.recovery import Recovery
+from simd_client.daemons import terminal
 from simd_client.errors import SimdError, SimdWarning
-from simd_client.recipe import Recipe
+from simd_client.making.recipe import Recipe
 from simd_client.transport import Reply, Transport, forks
 from simd_client.wire import objects, ops
 from simd_client.wire.columns import REQUEST, Block, pack_blocks
@@ -94,7 +94,7 @@ class Session:
         self.interrupted = self._eager = False
         self._numbers = itertools.count(secrets.randbits(62) + 1)  # No two clients of a worker may share one.
         self._warned_of: set[str] = set()
-        self._riders: list[Block] = []
+        self._space_changes: list[Block] = []
         if self._watched:
             self._watched[1].forget_generators()
 
@@ -120,11 +120,11 @@ class Session:
         self._watched = weakref.ref(owner), watch
 
     def note_spaces(self, closely: bool) -> None:
-        """Has what changed in them ride with the next request."""
+        """Has what changed in them go with the next request."""
         owner = self._watched and self._watched[0]()
         for change in self._watched[1].changes(owner, closely) if self._watched and owner is not None else ():
             layout, data = encode(change, lenient=True)
-            self._riders.append(Block(ops.QUIET_SET, (0,), layout, data))
+            self._space_changes.append(Block(ops.QUIET_SET, (0,), layout, data))
             if change[0] in NAMES or self.recipe.replays:
                 self.envs[0].journal.record(ops.SET, layout, data, ops.VALUE, *encode(None))
 
@@ -144,11 +144,11 @@ class Session:
         self._check_open()
         if self.interrupted:
             self.recover()
-        if self.recovery.suspects:
+        if self.recovery.unfit_rows:
             self.recovery.refuse_unready(blocks)
         if self._watched and blocks:
             self.note_spaces(closely=blocks[0].code not in ops.NEED_AN_EPISODE)
-        call = Call(bool(blocks) and blocks[0].code in ops.OBSERVING, arrivals, self.recovery.era)
+        call = Call(bool(blocks) and blocks[0].code in ops.OBSERVING, arrivals, self.recovery.interrupts)
         self._eager = arrivals is not None or (self._eager and self.instances.is_busy)
         self.uses += 1
         try:
@@ -160,7 +160,7 @@ class Session:
         return call
 
     def wait(self, call: Call) -> None:
-        if self.interrupted or call.era is not self.recovery.era:
+        if self.interrupted or call.interrupts != self.recovery.interrupts:
             raise ResetNeeded("call reset() first: a call was interrupted, and its result is lost")
         while call.unanswered:
             self.pump()
@@ -199,7 +199,7 @@ class Session:
         """Splits a call, or what is left of one, among the workers."""
         call = request.call
         assert call
-        if self.recovery.suspects:
+        if self.recovery.unfit_rows:
             request = Request(call, self.recovery.screen(call, request.blocks), request.attempts, request.deaths)
         if not request.blocks:
             return
@@ -221,12 +221,12 @@ class Session:
             for request in reversed(self.recovery.restoration(worker)):
                 request.header = self._header(ops.REPLAYING, request)
                 worker.queue.appendleft((request, pack_blocks(request.blocks)))
-        while worker.exposed:
-            if block := worker.exposed.pop()():
+        while worker.older_results:
+            if block := worker.older_results.pop()():
                 block.data = bytes(block.data)
         request, part = worker.queue[0]
-        if self._riders and request.call:
-            part, self._riders = pack_blocks(self._riders) + part, []
+        if self._space_changes and request.call:
+            part, self._space_changes = pack_blocks(self._space_changes) + part, []
         packed = request.header + part
         if len(packed) <= worker.limit or request.call is None:
             transport.submit(worker.id, worker.generation, worker.rows, packed)
@@ -243,7 +243,7 @@ class Session:
                 continue
             request, results = worker.queue[0][0], worker.replies.read(head, bulk)
             if bulk:
-                worker.exposed, worker.sheltered = worker.sheltered, list(map(weakref.ref, results))
+                worker.older_results, worker.latest_results = worker.latest_results, list(map(weakref.ref, results))
             call = request.call
             for block in results:
                 if call is None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from gymnasium.envs.registration import EnvSpec
 
 if TYPE_CHECKING:
-    from simd_client.recipe import Recipe
+    from simd_client.making.recipe import Recipe
 
 SPEC_FIELDS = ("max_episode_steps", "reward_threshold", "nondeterministic")
 

@@ -16,7 +16,7 @@ from typing import Any, Callable
 
 from simd_client import errors
 from simd_client.daemons.address import Address
-from simd_client.terminal import debuggers
+from simd_client.daemons.terminal import debuggers
 
 TIMEOUT_SECONDS = 10.0
 _TICK_SECONDS = 0.25
@@ -132,7 +132,7 @@ class Connection:
         raised = answer.get("exception")
         if raised:
             error = errors.from_exception(errors.SpawnFailed, raised["types"], answer["detail"], raised["traceback"])
-            error._packed = raised.get("whole")
+            error._whole = raised.get("whole")
             return error
         return _ERRORS.get(answer["error"], errors.SimdError)(answer["detail"])
 

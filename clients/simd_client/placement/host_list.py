@@ -12,10 +12,10 @@ from typing import Any
 
 from simd_client.daemons.survey import ANSWER_SECONDS, ask_all
 from simd_client.errors import DaemonUnavailable, NoCapacity, SimdError, SimdWarning
+from simd_client.making.recipe import Recipe
 from simd_client.placement.division import Need, Offer, divide, instances_that_fit
 from simd_client.placement.lease import Lease, close_all, open_all
-from simd_client.recipe import Recipe
-from simd_client.units import format_size
+from simd_client.text.units import format_size
 
 Statuses = dict[str, dict[str, Any]]
 

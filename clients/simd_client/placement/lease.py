@@ -18,11 +18,11 @@ from simd_client.daemons import ownership, trainer
 from simd_client.daemons.address import socket_name
 from simd_client.daemons.host import Host
 from simd_client.daemons.rest import Connection
+from simd_client.daemons.terminal import debuggers
 from simd_client.errors import DaemonUnavailable, SimdError, SimdWarning, SpawnFailed, from_exception
-from simd_client.recipe import Recipe
-from simd_client.terminal import debuggers
+from simd_client.making.recipe import Recipe
 from simd_client.wire import link, objects
-from simd_client.wire.packing import unpack
+from simd_client.wire.base64_values import from_base64
 
 _RETRY_SECONDS = 0.2
 _GOODBYE_SECONDS = 0.5
@@ -221,10 +221,10 @@ def open_all(leases: Sequence[Lease], tolerate: tuple[type[SimdError], ...] = ()
 
 
 def _with_own_class(error: SpawnFailed) -> SpawnFailed:
-    if error._packed and error._recipe:
+    if error._whole and error._recipe:
         kind, types, message, traceback, _ = error._recipe
         with contextlib.suppress(ValueError), objects.Gate(objects.Permission(load=True)):
-            return from_exception(kind, types, message, traceback, unpack(error._packed))  # type: ignore[no-any-return]
+            return from_exception(kind, types, message, traceback, from_base64(error._whole))  # type: ignore[no-any-return]
     return error
 
 

@@ -9,17 +9,17 @@ from typing import Any, Protocol
 
 import gymnasium
 
-from simd_client import callables
 from simd_client.daemons import autostart
 from simd_client.daemons.host import Host
 from simd_client.daemons.programs import Found
 from simd_client.daemons.rest import Connection
 from simd_client.daemons.survey import ANSWER_SECONDS
 from simd_client.errors import DaemonUnavailable
+from simd_client.making import callables
+from simd_client.making.recipe import Recipe
 from simd_client.placement import own_ids
 from simd_client.placement.host_list import Spread
 from simd_client.placement.lease import Lease
-from simd_client.recipe import Recipe
 
 _RETRY_SECONDS = 0.1
 

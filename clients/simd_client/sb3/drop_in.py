@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 from simd_client.core import attributes, results
 from simd_client.core.description import Description
 from simd_client.core.session import Session
-from simd_client.recipe import Recipe
+from simd_client.making.recipe import Recipe
 from simd_client.sb3.remote import RemoteVecEnv
 from simd_client.wire import decoding
 from simd_client.wire.records import Placeholder

@@ -11,7 +11,7 @@ from stable_baselines3.common.monitor import Monitor
 
 from simd_client.core.session import Session
 from simd_client.env import make
-from simd_client.recipe import Recipe
+from simd_client.making.recipe import Recipe
 from simd_client.sb3.drop_in import DummyVecEnv, SubprocVecEnv, check_start_method
 from simd_client.sb3.remote import RemoteVecEnv
 

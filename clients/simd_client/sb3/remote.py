@@ -20,8 +20,8 @@ from simd_client.core.description import Description
 from simd_client.core.session import Session, delivers
 from simd_client.sb3.episode_log import EpisodeLog
 from simd_client.wire import ops
+from simd_client.wire.base64_values import from_base64, to_base64
 from simd_client.wire.columns import action_blocks
-from simd_client.wire.packing import pack, unpack
 
 _View = TypeVar("_View", bound="RemoteVecEnv")
 
@@ -179,19 +179,19 @@ class RemoteVecEnv(vec_env.VecEnv):
     def _simd_saved_view(self) -> dict[str, Any]:
         if self._under_way:
             raise AlreadyPendingCallError("call step_wait() before saving", "step")
-        # Packed, if it may hold pickles: the rest is read before the user's consent is known.
-        infos = pack(self.reset_infos, lenient=True) if self._simd_session.recipe.is_callable else self.reset_infos
+        # In base64, if it may hold pickles: the rest is read before the user's consent is known.
+        infos = to_base64(self.reset_infos, lenient=True) if self._simd_session.recipe.is_callable else self.reset_infos
         log = {"returns": self._log.returns, "lengths": self._log.lengths} if self._log else {}
-        next_reset = pack((list(self._seeds), list(self._options)))
+        next_reset = to_base64((list(self._seeds), list(self._options)))
         return {"kind": self._simd_kind, **log, "reset_infos": infos, "next_reset": next_reset}
 
     @classmethod
     def _simd_from_view(cls, session: Session, description: Description, view: dict[str, Any]) -> RemoteVecEnv:
         venv, infos = cls._of(session, description), view["reset_infos"]
         with session.lock:
-            venv.reset_infos = unpack(infos) if isinstance(infos, str) else infos
+            venv.reset_infos = from_base64(infos) if isinstance(infos, str) else infos
             if "next_reset" in view:
-                venv._seeds, venv._options = unpack(view["next_reset"])
+                venv._seeds, venv._options = from_base64(view["next_reset"])
         if "returns" in view:
             log = venv._keep_log()
             log.returns, log.lengths = view["returns"], view["lengths"]

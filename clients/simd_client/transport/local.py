@@ -34,7 +34,7 @@ class _Ending(NamedTuple):
     loss: Loss
     request: int
     """The last that the process began."""
-    will: Memory | None = None
+    partial_reply: Memory | None = None
 
 
 class _Channel:
@@ -161,7 +161,8 @@ class LocalTransport:
         loss, request, channel.request = Loss(), channel.request, b""
         loss.CopyFrom(ending.loss)
         loss.in_call = number_of(request) == ending.request
-        head, bulk = link.read_will(ending.will) if ending.will and loss.in_call else (b"", b"")
+        memory = ending.partial_reply if loss.in_call else None
+        head, bulk = link.read_partial_reply(memory) if memory else (b"", b"")
         self._replies.append((channel.worker, loss.generation, head, bulk, loss))
         if loss.reason in (Reason.UNKNOWN, Reason.BUSY):
             del self._channels[channel.worker]  # A later request may ask again.

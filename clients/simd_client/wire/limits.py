@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from simd_client.errors import MessageTooLarge
-from simd_client.units import format_size
+from simd_client.text.units import format_size
 
 MAX_DEPTH = 50
 MAX_NODES = 2**20

@@ -14,7 +14,7 @@ from time import perf_counter
 
 from simd_client.wire.columns import REQUEST
 from simd_client.wire.encoding import Buffer
-from simd_client.wire.memory import BEGUN, WILL_OFFSET, Memory
+from simd_client.wire.memory import BEGUN, PARTIAL_REPLY_OFFSET, Memory
 
 VERSION = 2
 """Of the link, the memory and the blocks. Client and daemon must agree on it."""
@@ -31,7 +31,7 @@ _NO_SIGPIPE = int(getattr(socket, "MSG_NOSIGNAL", 0))
 _STAMP = slice(REQUEST.size)
 
 
-def ring_doorbell(clients_end: socket.socket) -> None:
+def wake_worker(clients_end: socket.socket) -> None:
     """From the daemon, which shares the client's end: a message waits on the worker's control socket."""
     with contextlib.suppress(OSError):  # The worker is gone, or has many rings to answer already.
         clients_end.send(bytes(_ENVELOPE_BYTES), socket.MSG_DONTWAIT | _NO_SIGPIPE)
@@ -59,13 +59,14 @@ def _unwrap(memory: Memory, packet: bytes) -> tuple[bytes, Buffer]:
     return head, region[:bulk_size]
 
 
-def write_will(memory: Memory, region: int, head: bytes, bulk_size: int) -> None:
+def write_partial_reply(memory: Memory, region: int, head: bytes, bulk_size: int) -> None:
     """Leaves the part of a reply that is ready where the client can find it, should the worker end before the rest."""
-    memory.board[WILL_OFFSET : WILL_OFFSET + _ENVELOPE_BYTES] = wrap(memory, region, head, bulk_size, longest=0)
+    envelope = wrap(memory, region, head, bulk_size, longest=0)
+    memory.board[PARTIAL_REPLY_OFFSET : PARTIAL_REPLY_OFFSET + _ENVELOPE_BYTES] = envelope
 
 
-def read_will(memory: Memory) -> tuple[bytes, Buffer]:
-    return _unwrap(memory, memory.board[WILL_OFFSET : WILL_OFFSET + _ENVELOPE_BYTES])
+def read_partial_reply(memory: Memory) -> tuple[bytes, Buffer]:
+    return _unwrap(memory, memory.board[PARTIAL_REPLY_OFFSET : PARTIAL_REPLY_OFFSET + _ENVELOPE_BYTES])
 
 
 class Link:
@@ -92,7 +93,7 @@ class Link:
         self.socket.send(packet, _NO_SIGPIPE)
 
     def open(self, packet: bytes) -> tuple[bytes, Buffer]:
-        """A message's head, which is empty for the doorbell, and its bulk, which is a view of the memory."""
+        """A message's head, which is empty from `wake_worker`, and its bulk, which is a view of the memory."""
         return (packet, b"") if packet >= _LEAST_BARE else _unwrap(self._memory, packet)
 
     def linger(self) -> None:

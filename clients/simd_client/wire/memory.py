@@ -16,9 +16,9 @@ from simd_client.wire.columns import REQUEST
 from simd_client.wire.limits import ENVELOPE_BYTES
 
 # The board is the start of the client's latest request, and then the worker's cells, of 8 bytes each.
-ASKED, _, BEGUN, ANSWERED, OP, PLACE, STARTED, WILL = range(8)
+ASKED, _, BEGUN, ANSWERED, OP, PLACE, STARTED, PARTIAL_REPLY = range(8)
 _BOARD = struct.Struct(f"{REQUEST.format}6q")
-WILL_OFFSET = _BOARD.size
+PARTIAL_REPLY_OFFSET = _BOARD.size
 COUNTERS_OFFSET, REGIONS_OFFSET = 4096, 2**20
 _LARGEST_REGION = 2**31 - 2**21  # A gRPC message holds no more.
 
@@ -37,7 +37,7 @@ class Board(NamedTuple):
     """Which of the process's envs that call is to."""
     started: int
     """When it began, by `time.monotonic_ns`."""
-    will: int
+    partial_reply: int
     """The request of which the worker has left part of the reply."""
 
 

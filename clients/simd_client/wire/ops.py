@@ -7,7 +7,7 @@ __all__ = ["CALL", "GET", "RENDER", "RESET", "SET", "STEP", "STEP_AND_RESET"]
 # Ops beyond those of proto/simd.proto.
 STEP_OR_RESET = 8  # Resets an env whose episode is over, and steps any other.
 RESTORE = 9  # Takes a STATE.
-QUIET_SET = 10  # A SET that rides with another call, and gets no row of its own.
+QUIET_SET = 10  # A SET that is sent with another call, and gets no row of its own.
 CLOSE = 11  # Only on the board: the daemon has asked for it.
 
 # The status of a row.

@@ -12,7 +12,7 @@ import simd_client
 from simd.worker import rehearsal
 from simd_client.core.session import Session
 from simd_client.env import RemoteEnv
-from simd_client.recipe import Recipe
+from simd_client.making.recipe import Recipe
 from simd_client.vector import RemoteVectorEnv
 
 SEED = 0

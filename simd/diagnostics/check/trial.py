@@ -20,7 +20,7 @@ from simd.supervision import spawn_request
 from simd.supervision.monitor import ROUND_SECONDS
 from simd.worker import rehearsal
 from simd_client.env import RemoteEnv
-from simd_client.units import format_size
+from simd_client.text.units import format_size
 
 _SIDE_BY_SIDE = 3
 

@@ -19,7 +19,7 @@ from simd.supervision.spawn_request import Blueprint, SpawnRequest, resolve
 from simd.worker import counters
 from simd_client.core.journal import Entry, as_block
 from simd_client.core.session import Session
-from simd_client.recipe import Recipe
+from simd_client.making.recipe import Recipe
 from simd_client.wire import ops
 from simd_client.wire.columns import Block
 from simd_client.wire.memory import COUNTERS_OFFSET

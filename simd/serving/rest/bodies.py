@@ -11,7 +11,7 @@ from starlette.types import Receive
 
 from simd.errors import Invalid, Refusal
 from simd.serving.rest.problems import TooLarge
-from simd_client.units import format_size
+from simd_client.text.units import format_size
 from simd_client.wire.limits import MAX_DEPTH, MAX_NODES
 
 MAX_BODY_BYTES = 64 * 10**6

@@ -9,7 +9,7 @@ from typing import Any
 import h11
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from simd.serving.rest.leases import Lease
+from simd.serving.rest.leases import GrantedLease
 from simd.serving.rest.problems import error_response
 from simd.serving.strangers import Pass
 
@@ -17,14 +17,14 @@ _STALL_SECONDS = 15.0
 _PEER_SECONDS = 60.0
 
 
-class Connection(H11Protocol):
+class ClientConnection(H11Protocol):
     """Routes find it in `request.state.connection`."""
 
     def __init__(self, visitor: Pass, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.app_state = {**self.app_state, "connection": self}
         self.lost: asyncio.Future[None] = self.loop.create_future()
-        self.lease: Lease | None = None
+        self.lease: GrantedLease | None = None
         self._visitor, self._trusted = visitor, False
         self._timer: asyncio.TimerHandle | None = None
 

@@ -9,22 +9,22 @@ from fastapi import Depends, Request
 
 from simd.serving.identity import Identity
 from simd.serving.rest import models, views
-from simd.serving.rest.connections import Connection
-from simd.serving.rest.leases import Lease
+from simd.serving.rest.connections import ClientConnection
+from simd.serving.rest.leases import GrantedLease
 from simd.supervision.instance import Instance
 from simd.supervision.manager import Manager
 from simd.supervision.worker_group import WorkerGroup
 from simd_client.daemons.address import Address, join_host_port
 
-_leases: dict[str, Lease] = {}
+_leases: dict[str, GrantedLease] = {}
 
 
 @dataclass
 class _Context:
     manager: Manager
     identity: Identity
-    connection: Connection
-    leases: dict[str, Lease]
+    connection: ClientConnection
+    leases: dict[str, GrantedLease]
     """Those that can be taken up again."""
     host: str
     """As this client knows it. Behind a mapped port or a tunnel, the daemon's own idea of it is no use."""

@@ -11,14 +11,14 @@ from PIL import Image
 from simd.errors import Conflict, NotFound, SpawnFailed
 from simd.serving.rest import models
 from simd.serving.rest.context import Context
-from simd.serving.rest.leases import Lease
+from simd.serving.rest.leases import GrantedLease
 from simd.serving.rest.problems import problems
 from simd.supervision.policy.states import ENDED
 from simd.supervision.spawn_request import SpawnRequest
 from simd.supervision.trainers import identify
 from simd.supervision.worker_group import WorkerGroup
 from simd_client.daemons.address import socket_name
-from simd_client.wire.packing import unpack
+from simd_client.wire.base64_values import from_base64
 from simd_client.wire.reasons import Reason
 
 router = APIRouter(prefix="/v1", tags=["instances"], responses=problems(401))
@@ -63,11 +63,11 @@ async def spawn(request: SpawnRequest, context: Context) -> models.Spawned:
     )
 
 
-def _hold(groups: list[WorkerGroup], request: SpawnRequest, context: Context) -> Lease:
+def _hold(groups: list[WorkerGroup], request: SpawnRequest, context: Context) -> GrantedLease:
     connection, timeout = context.connection, context.manager.config.server.lease_timeout
     client, server = connection.client or ("", 0), connection.server or ("", 0)
     direct = request.client_socket in ("", socket_name(client))
-    lease = connection.lease = connection.lease or Lease(timeout, direct, connection.hang_up)
+    lease = connection.lease = connection.lease or GrantedLease(timeout, direct, connection.hang_up)
     lease.groups += groups
     # Nothing can cut a direct connection on this host, so its end is its client's.
     if request.link and not (direct and (client[0] == server[0] or client[0].startswith("127."))):
@@ -181,11 +181,11 @@ async def description(id: str, context: Context, link: int | None = None) -> mod
 @router.get("/instances/{id}/frame", response_class=Response, responses=_PICTURE)
 async def frame(id: str, context: Context, format: Literal["png", "jpeg"] = "png") -> Response:
     """Its current picture. Looking never changes a run."""
-    packed = await context.manager.find(id).frame()
-    return Response(await asyncio.to_thread(_encode, packed, format), media_type=f"image/{format}")
+    frame = await context.manager.find(id).frame()
+    return Response(await asyncio.to_thread(_encode, frame, format), media_type=f"image/{format}")
 
 
-def _encode(packed: str, format: str) -> bytes:
+def _encode(frame: str, format: str) -> bytes:
     file = io.BytesIO()
-    Image.fromarray(unpack(packed)).save(file, format, compress_level=1, quality=90)
+    Image.fromarray(from_base64(frame)).save(file, format, compress_level=1, quality=90)
     return file.getvalue()

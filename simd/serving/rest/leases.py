@@ -11,7 +11,7 @@ from simd_client.wire.reasons import Reason
 _RECHECK_SECONDS = 0.25
 
 
-class Lease:
+class GrantedLease:
     def __init__(self, timeout: float, is_direct: bool, hang_up: Callable[[], None]) -> None:
         self.id: str | None = None
         """Set if the client may take it up again."""
@@ -19,9 +19,9 @@ class Lease:
         self.timeout, self.is_direct = timeout, is_direct
         self._hang_up = hang_up
         self._timer: asyncio.TimerHandle | None = None
-        self._register: dict[str, Lease] = {}
+        self._register: dict[str, GrantedLease] = {}
 
-    def allow_resuming(self, register: dict[str, "Lease"]) -> None:
+    def allow_resuming(self, register: dict[str, "GrantedLease"]) -> None:
         self.id, self._register = self.id or secrets.token_hex(16), register
         register[self.id] = self
 

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp
 
 from simd.config.models import Server
 from simd.errors import SetupError
-from simd.serving.rest.connections import Connection
+from simd.serving.rest.connections import ClientConnection
 from simd.serving.strangers import Pass, accept_strangers
 
 _HANDSHAKE_SECONDS = 10.0
@@ -48,7 +48,7 @@ class _Door:
         server = self._server
         try:
             await asyncio.get_running_loop().connect_accepted_socket(
-                lambda: Connection(visitor, config=server.config, server_state=server.server_state, app_state={}),
+                lambda: ClientConnection(visitor, config=server.config, server_state=server.server_state, app_state={}),
                 sock,
                 ssl=self._tls,
                 ssl_handshake_timeout=_HANDSHAKE_SECONDS if self._tls else None,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from simd_client.units import format_size
+from simd_client.text.units import format_size
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from simd.config.models import Limits
-from simd_client.units import format_size
+from simd_client.text.units import format_size
 from simd_client.wire.reasons import Reason
 
 _RESERVATIONS = ("memory", "vram")

@@ -17,7 +17,7 @@ from simd.worker.building.from_dm_env import FromDmEnv
 from simd.worker.building.from_dreamer import FromDreamer
 from simd.worker.building.from_pettingzoo import FromPettingZoo
 from simd.worker.faults import Unbuildable
-from simd_client.wire.packing import unpack
+from simd_client.wire.base64_values import from_base64
 
 
 def load(name: str) -> Any:
@@ -106,7 +106,7 @@ def build(spec: dict[str, Any], place: int = 0) -> Any:
 
 
 def _arguments(part: dict[str, Any]) -> dict[str, Any]:
-    return {**part["kwargs"], **{name: unpack(text) for name, text in part["packed_kwargs"].items()}}
+    return {**part["kwargs"], **{name: from_base64(text) for name, text in part["packed_kwargs"].items()}}
 
 
 def _make_without_refused(make: Callable[[dict[str, Any]], Any], optional: list[str], kwargs: dict[str, Any]) -> Any:

@@ -14,7 +14,7 @@ from typing import Any
 from simd.worker.building.compat import gym
 from simd.worker.faults import Unbuildable
 from simd_client.wire import objects
-from simd_client.wire.packing import unpack
+from simd_client.wire.base64_values import from_base64
 
 _NAMING = ("id", "namespace", "name", "version", "__class__", "__dict__")
 
@@ -35,7 +35,7 @@ class TrainersCode:
                 f"a callable needs cloudpickle. Run: {sys.executable} -m pip install cloudpickle"
             ) from None
         pickling.in_worker = True
-        self._context, self._wrappers = unpack(code["context"]), code["wrappers"]
+        self._context, self._wrappers = from_base64(code["context"]), code["wrappers"]
         self._extend_path(spec["path"], is_named=not spec["factories"])
         if spec["factories"]:
             with contextlib.suppress(OSError):  # Another host may lack it.

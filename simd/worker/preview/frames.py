@@ -10,8 +10,8 @@ import numpy as np
 
 from simd.worker import faults, randomness
 from simd.worker.preview.camera import Camera
+from simd_client.wire.base64_values import to_base64
 from simd_client.wire.control import Message
-from simd_client.wire.packing import pack
 
 _PURE_RENDERERS = "gymnasium.envs.classic_control."
 
@@ -49,7 +49,7 @@ class Frames:
             return {"problem": str(outcome)}
         if isinstance(outcome, Exception):
             return {"problem": f"rendering failed: {faults.summarize(outcome, self._spec)}"}
-        return {"frame": pack(outcome)}
+        return {"frame": to_base64(outcome)}
 
     def _look(self, in_use: bool, spare_memory: bool, spare_time: bool) -> Any:
         picture = _picture_in(self.observation)

@@ -182,7 +182,7 @@ def test_another_python_and_a_missing_module_are_named(daemon, monkeypatch):
     monkeypatch.setitem(sys.modules, module.__name__, module)
     with pytest.raises(SpawnFailed, match=r"needs the module not_on_that_host, which \S+ on \S+ lacks"):
         daemon.make(lambda: module.Env())
-    monkeypatch.setattr(simd_client.callables, "sys", types.SimpleNamespace(version_info=(3, 4), path=sys.path))
+    monkeypatch.setattr(simd_client.making.callables, "sys", types.SimpleNamespace(version_info=(3, 4), path=sys.path))
     with pytest.raises(SpawnFailed, match=r"comes from Python 3\.4, .* is Python 3\.\d+"):
         daemon.make(own.Arm)
 

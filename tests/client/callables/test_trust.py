@@ -9,9 +9,9 @@ import pytest
 from simd_client import SimdWarning, SpawnFailed
 from simd_client.daemons import ownership
 from simd_client.wire import objects
+from simd_client.wire.base64_values import to_base64
 from simd_client.wire.decoding import Malformed, decode
 from simd_client.wire.encoding import encode
-from simd_client.wire.packing import pack
 from tests.client.callables.unimportable import CONFIG as CONFIG
 from tests.client.callables.unimportable import Trap, own
 
@@ -28,7 +28,7 @@ def test_a_restricted_daemon_takes_no_code(reconfigure):
     with pytest.raises(SpawnFailed, match="no g in allowed_kwargs"):
         daemon.make_vec("swing", 2, kwargs=[{}, {"g": 2.0}])
     optional = {"env": "swing", "kwargs": {"g": 2.0}, "optional_kwargs": ["g"]}
-    for again in ({"each": [{"kwargs": {"g": 2.0}}]}, {"packed_kwargs": {"g": pack(2.0)}}):
+    for again in ({"each": [{"kwargs": {"g": 2.0}}]}, {"packed_kwargs": {"g": to_base64(2.0)}}):
         assert daemon.http("POST", "/v1/instances", json={**optional, **again}).status_code == 403
 
 

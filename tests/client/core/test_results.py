@@ -11,11 +11,11 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from simd.worker.env_runner import EnvRunner
-from simd.worker.inbox import Request
+from simd.worker.inbox import IncomingRequest
 from simd_client.core import results
 from simd_client.core.even_steps import EvenSteps
 from simd_client.core.session import Session
-from simd_client.recipe import Recipe
+from simd_client.making.recipe import Recipe
 from simd_client.wire import ops
 from simd_client.wire.columns import action_blocks, pack_request, unpack_reply
 from simd_client.wire.reply_writer import ReplyWriter
@@ -53,7 +53,7 @@ class Process:
     """A worker, as far as its envs and its reply go."""
 
     switch_gl = None
-    leave_will = report = staticmethod(lambda: None)
+    save_partial_reply = report = staticmethod(lambda: None)
 
     def __init__(self, envs, rows):
         self.room = memoryview(bytearray(2**20))
@@ -63,7 +63,7 @@ class Process:
         self.runner.name_rows(rows)
 
     def run(self, blocks):
-        self.runner.run(Request(pack_request(1, 0, 0.0, blocks)))
+        self.runner.run(IncomingRequest(pack_request(1, 0, 0.0, blocks)))
         head, bulk_size = self.reply.finish()
         return unpack_reply(head, self.room[:bulk_size])
 

@@ -3,8 +3,8 @@
 import pytest
 
 import simd_client
-from simd_client.ray_options import bundle_for, read_config
-from simd_client.recipe import Recipe
+from simd_client.making.ray_options import bundle_for, read_config
+from simd_client.making.recipe import Recipe
 
 GB = 10**9
 

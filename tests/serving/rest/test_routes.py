@@ -3,7 +3,7 @@ import io
 import pytest
 from PIL import Image
 
-from simd_client.wire.packing import unpack
+from simd_client.wire.base64_values import from_base64
 from tests.serving.rest import wire
 from tests.support.daemon import wait_until_gone
 from tests.support.waiting import wait_until
@@ -133,7 +133,7 @@ def test_a_description_holds_the_spaces(daemon):
     (instance,) = spawn(daemon, kwargs={"length": 3})
     answer = daemon.http("GET", f"/v1/instances/{instance['id']}/description").json()
     assert answer["kwargs"] == {"length": 3}
-    assert unpack(answer["description"])["action_space"].n == 2
+    assert from_base64(answer["description"])["action_space"].n == 2
 
 
 @pytest.mark.parametrize(("query", "kind"), [("", "PNG"), ("?format=jpeg", "JPEG")])

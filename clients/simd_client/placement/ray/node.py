@@ -14,7 +14,7 @@ import ray
 
 from simd_client.daemons.private import OwnedDaemon
 from simd_client.errors import DaemonUnavailable
-from simd_client.ray_options import section
+from simd_client.making.ray_options import section
 
 _WATCH_SECONDS = 1.0
 

@@ -16,12 +16,12 @@ import ray
 
 from simd_client.daemons.host import Host
 from simd_client.errors import DaemonUnavailable, NoCapacity, SpawnFailed
+from simd_client.making.ray_options import bundle_for, read_config
+from simd_client.making.recipe import Recipe
 from simd_client.placement.lease import Lease, open_all
 from simd_client.placement.ray.node import Order, SimdNode, Started
 from simd_client.placement.ray.reservation import Reservation, Spot, StillQueued, describe, join
-from simd_client.ray_options import bundle_for, read_config
-from simd_client.recipe import Recipe
-from simd_client.units import format_size
+from simd_client.text.units import format_size
 
 DEFAULT_WAIT_SECONDS = 600.0
 # Even an idle cluster takes a moment to reserve, and Ray takes a while to believe that a node is gone.

@@ -1,4 +1,7 @@
-"""RLBench as a Gymnasium env. The other modules here import RLBench, so they load only once it is found."""
+"""RLBench as a Gymnasium env.
+
+The daemon imports `settings`. The other modules here import RLBench, so they load only once it is found.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +10,7 @@ import os
 import sys
 from typing import Any
 
-from simd.worker import rlbench_settings
-from simd.worker.building import wrappers
+from simd.worker.adapters.rlbench import settings as rlbench_settings
 from simd.worker.faults import Unbuildable
 
 
@@ -22,6 +24,7 @@ def make(options: dict[str, Any], kwargs: dict[str, Any]) -> Any:
     _import_rlbench(options["home"])
     from simd.worker.adapters.rlbench.env import RLBenchEnv
     from simd.worker.adapters.rlbench.tasks import find_task
+    from simd.worker.building import wrappers
 
     try:
         find_task(settings.task)

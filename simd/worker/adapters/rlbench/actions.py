@@ -12,9 +12,9 @@ from rlbench.action_modes import action_mode
 from rlbench.backend.exceptions import InvalidActionError
 
 from simd.worker.adapters.rlbench import versions
+from simd.worker.adapters.rlbench.settings import Settings, takes_world_poses
 from simd.worker.building.compat import gym
 from simd.worker.faults import Unbuildable
-from simd.worker.rlbench_settings import Settings, takes_world_poses
 
 INVALID_ACTION = (InvalidActionError, IKError, ConfigurationPathError)
 

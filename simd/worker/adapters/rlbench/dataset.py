@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from simd.worker.rlbench_settings import CAMERAS, DATASET_CHANNELS
+from simd.worker.adapters.rlbench.settings import CAMERAS, DATASET_CHANNELS
 
 _DEPTH_STEPS = 2**24 - 1
 

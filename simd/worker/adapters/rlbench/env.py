@@ -13,10 +13,10 @@ import numpy as np
 from simd.worker.adapters.rlbench import observations, recording, versions
 from simd.worker.adapters.rlbench.actions import INVALID_ACTION, Actions
 from simd.worker.adapters.rlbench.dataset import EpisodeFiles
+from simd.worker.adapters.rlbench.settings import Settings, parse_variation
 from simd.worker.adapters.rlbench.simulator import Simulator, exit_on_native_failure
 from simd.worker.adapters.rlbench.tasks import find_task
 from simd.worker.building.compat import Env, gym
-from simd.worker.rlbench_settings import Settings, parse_variation
 
 _OPTIONS = ("task", "variation", "reset_to_demo")
 _DEMO_START = {"task", "variation", "random_seed", "num_reset_attempts"}

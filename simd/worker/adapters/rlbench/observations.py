@@ -8,8 +8,8 @@ import numpy as np
 from pyrep.const import RenderMode
 from rlbench.observation_config import CameraConfig, ObservationConfig
 
+from simd.worker.adapters.rlbench.settings import CAMERAS, CHANNELS, STATE, Settings
 from simd.worker.building.compat import gym
-from simd.worker.rlbench_settings import CAMERAS, CHANNELS, STATE, Settings
 
 
 def observation_config(settings: Settings) -> Any:

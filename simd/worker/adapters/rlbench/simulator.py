@@ -19,8 +19,8 @@ from rlbench.environment import Environment
 
 from simd.worker.adapters.rlbench import versions
 from simd.worker.adapters.rlbench.observations import observation_config
+from simd.worker.adapters.rlbench.settings import Settings
 from simd.worker.adapters.rlbench.tasks import find_task
-from simd.worker.rlbench_settings import Settings
 
 _NATIVE_FAILURE = "V-REP"
 

@@ -11,7 +11,7 @@ from typing import Any
 from rlbench.backend.task import Task
 from rlbench.utils import InvalidTaskName, name_to_task_class
 
-from simd.worker.rlbench_settings import parse_task
+from simd.worker.adapters.rlbench.settings import parse_task
 
 
 def find_task(name: Any, may_import: bool = True) -> Any:

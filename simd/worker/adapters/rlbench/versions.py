@@ -10,8 +10,8 @@ from rlbench.action_modes import arm_action_modes, gripper_action_modes
 from rlbench.demo import Demo
 from rlbench.environment import Environment
 
+from simd.worker.adapters.rlbench.settings import Settings
 from simd.worker.faults import Unbuildable
-from simd.worker.rlbench_settings import Settings
 
 
 def _takes(function: Any, argument: str) -> bool:

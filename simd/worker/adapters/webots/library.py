@@ -18,7 +18,7 @@ _MODULES = ("controller", "vehicle")
 _STEPS = ("step", "stepBegin", "stepEnd")
 
 
-class Connection:
+class ControllerLink:
     def __init__(self, robot_class: type) -> None:
         self.robot: Any = None
         """The process's one Robot, once the env has made it."""
@@ -60,12 +60,12 @@ class Connection:
 
 
 @functools.cache
-def prepare(library: Path) -> Connection:
+def prepare(library: Path) -> ControllerLink:
     modules = [_import_controller(library)]
     if any(library.glob("python*/vehicle*")):  # Else the name may be one of the user's own modules.
         with contextlib.suppress(ImportError):
             modules.append(importlib.import_module("vehicle"))
-    connection = Connection(modules[0].Robot)
+    connection = ControllerLink(modules[0].Robot)
     exported = [member for module in modules for member in vars(module).values() if isinstance(member, type)]
     for kind in {base for member in exported for base in member.__mro__}:
         if kind.__module__.partition(".")[0] in _MODULES:

@@ -38,10 +38,10 @@ class Context:
 
     def request(self) -> dict[str, Any]:
         """The part of a spawn request. A copy in another program adds that one's folders."""
-        from simd_client.wire.packing import pack
+        from simd_client.wire.base64_values import to_base64
 
         path = list(dict.fromkeys([*self.path, *_path()]))
-        return {"python": self.python, "context": pack({"path": path, "cwd": self.cwd, "specs": self.specs})}
+        return {"python": self.python, "context": to_base64({"path": path, "cwd": self.cwd, "specs": self.specs})}
 
 
 def _cwd() -> str:

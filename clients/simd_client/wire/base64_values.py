@@ -13,14 +13,17 @@ from simd_client.wire.encoding import encode
 from simd_client.wire.simd_pb2 import Value
 
 
-def pack(value: Any, lenient: bool = False) -> str:
+def to_base64(value: Any, lenient: bool = False) -> str:
     layout, data = encode(value, lenient)
     return base64.b64encode(Value(layout=layout, data=data).SerializeToString()).decode()
 
 
-def unpack(text: str) -> Any:
+def from_base64(text: str) -> Any:
     try:
         value = Value.FromString(base64.b64decode(text, validate=True))
     except (binascii.Error, DecodeError) as error:
         raise Malformed(f"not a base64 Value: {error}") from None
     return decode(value.layout, value.data)
+
+
+pack, unpack = to_base64, from_base64  # Their released names.

@@ -9,13 +9,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from simd_client import callables, options
-from simd_client.callables import Code, Context
 from simd_client.daemons import tokens
 from simd_client.daemons.address import is_unset, list_addresses, names_ray
 from simd_client.daemons.host import Host
-from simd_client.ray_options import RAY_KEYWORDS, parse_ray_options
-from simd_client.wire.packing import pack
+from simd_client.making import callables, options
+from simd_client.making.callables import Code, Context
+from simd_client.making.ray_options import RAY_KEYWORDS, parse_ray_options
+from simd_client.wire.base64_values import to_base64
 
 
 class Member(NamedTuple):
@@ -227,7 +227,7 @@ def _members(env: Any, own_kwargs: Any, count: int | None) -> list[tuple[Any, di
 
 
 def _arguments(kwargs: dict[str, Any]) -> dict[str, Any]:
-    plain, packed = {}, {}
+    plain, encoded = {}, {}
     for name, value in kwargs.items():
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
@@ -235,10 +235,10 @@ def _arguments(kwargs: dict[str, Any]) -> dict[str, Any]:
             plain[name] = value
             continue
         try:
-            packed[name] = pack(value)
+            encoded[name] = to_base64(value)
         except (TypeError, ValueError) as error:
             raise type(error)(f"keyword {name!r}: {error}") from None
-    return {"kwargs": plain, "packed_kwargs": packed}
+    return {"kwargs": plain, "packed_kwargs": encoded}
 
 
 def _survives_json(value: Any, depth: int = 0) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from simd_client.errors import SpawnFailed
-from simd_client.units import parse_size
+from simd_client.text.units import parse_size
 
 RAY_KEYWORDS = ("ray_config", "ray_resources", "ray_strategy")
 DEFAULT_MEMORY = 10**9

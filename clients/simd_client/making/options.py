@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from simd_client.ray_options import RAY_KEYWORDS
-from simd_client.units import parse_duration, parse_size
+from simd_client.making.ray_options import RAY_KEYWORDS
+from simd_client.text.units import parse_duration, parse_size
 
 
 def _as_given(value: Any) -> Any:
