@@ -8,9 +8,11 @@ import json
 import os
 import socket
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Dict
 
-Message = dict[str, Any]
+from simd_client.wire import linux
+
+Message = Dict[str, Any]
 
 _INLINE_BYTES = 32768
 _MAX_FDS = 8
@@ -21,7 +23,7 @@ def send(sock: socket.socket, message: Message, fds: Sequence[int] = ()) -> None
     body = json.dumps(message).encode()
     with contextlib.ExitStack() as stack:
         if len(body) > _INLINE_BYTES:
-            spill = stack.enter_context(open(os.memfd_create("simd-mail"), "wb"))
+            spill = stack.enter_context(open(linux.memfd_create("simd-mail"), "wb"))
             spill.write(body)
             spill.flush()
             body, fds = _SPILLED, [*fds, spill.fileno()]

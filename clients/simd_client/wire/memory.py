@@ -12,6 +12,7 @@ import os
 import struct
 from typing import NamedTuple
 
+from simd_client.wire import linux
 from simd_client.wire.columns import REQUEST
 from simd_client.wire.limits import ENVELOPE_BYTES
 
@@ -46,15 +47,13 @@ BLANK_BOARD = Board._make(_BOARD.unpack(bytes(_BOARD.size)))
 
 def create_memory(limit: int, envs: int) -> int:
     """`limit` bounds one value."""
-    import fcntl
-
     region = min(limit * min(2 * envs, 8) + ENVELOPE_BYTES, _LARGEST_REGION) // 64 * 64
     # Pages are taken only as they are touched, and not from /dev/shm, which containers keep small.
-    fd = os.memfd_create("simd-link", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    fd = linux.memfd_create("simd-link")
     try:
         os.ftruncate(fd, REGIONS_OFFSET + 3 * region)
         # Otherwise one end could shrink it, and the other would die of SIGBUS.
-        fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL)
+        linux.seal_size(fd)
     except OSError:
         os.close(fd)
         raise
