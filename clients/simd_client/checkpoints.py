@@ -73,8 +73,8 @@ def load(data: bytes, *, allow_pickle: bool = False, **keywords: Any) -> Any:
 def session_for(saved: Saved, keywords: dict[str, Any], allow_pickle: bool = False) -> Session:
     if saved.holds_code and allow_pickle is not True:
         raise ReplayFailed(
-            "the saved data hold a pickled callable, so loading them runs their code as you. If you trust where they "
-            "came from, pass allow_pickle=True to load(), or --allow-pickle to `simd replay`."
+            "the saved data hold a pickled callable, or name a function or a program, so loading runs code as you. "
+            "If you trust where they came from, pass allow_pickle=True to load(), or --allow-pickle to `simd replay`."
         )
     recipe = Recipe.from_keywords(saved.env, {**saved.keywords, "kwargs": None, **keywords})
     try:

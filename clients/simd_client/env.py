@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, Callable, Literal
 
 import gymnasium
@@ -27,11 +28,11 @@ _LOCAL = frozenset({"observation_space", "action_space", "metadata", "spec", "en
 _OWN_PREFIX = "_simd_"
 
 
-def make(env: str | Callable[..., Any], **keywords: Any) -> RemoteEnv:
+def make(env: str | Mapping[str, Any] | Callable[..., Any], **keywords: Any) -> RemoteEnv:
     """Starts an instance of `env` that lasts until this env is closed or this program ends.
 
-    `env` is a Gymnasium id, a name from the daemon's config, or a callable that returns an env. docs/client.md
-    lists simd's own keywords; all others go to the env.
+    `env` is a Gymnasium id, a name from the daemon's config, the table that the config would hold for it, or a
+    callable that returns an env. docs/client.md lists simd's own keywords; all others go to the env.
     """
     session = Session(Recipe.from_keywords(env, keywords), 1)
     return RemoteEnv(session, session.lease())

@@ -74,29 +74,35 @@ def parse(data: Any, env_types: EnvTypes, source: str, folder: Path) -> Config:
     elif config:
         shared = {"cwd": folder, **config.defaults.model_dump(exclude_unset=True)}
         for name, entry in entries.items():
-            env = _parse_env(name, entry, shared, env_types, folder, problems)
-            if env:
+            if not re.fullmatch(r"\w[\w.-]{0,99}", name):
+                problems.append(f"envs.{name}: a name holds only letters, digits, '-', '_' and '.'")
+            elif not isinstance(entry, dict):
+                problems.append(f"envs.{name}: write each env as a table of its own, such as [envs.my-env]")
+            elif env := _parse_env(("envs", name), entry, shared, env_types, folder, problems):
                 config.envs[name] = env
     if problems or not config:
         raise SetupError("\n".join(f"{source}: {problem}" for problem in problems))
     return config
 
 
+def parse_table(entry: dict[str, Any], shared: dict[str, Any], env_types: EnvTypes, folder: Path) -> EnvConfig:
+    """One env's table that a client gave. `shared` holds the defaults."""
+    problems: list[str] = []
+    if env := _parse_env(("table",), entry, shared, env_types, folder, problems):
+        return env
+    raise SetupError("\n".join(problems))
+
+
 def _parse_env(
-    name: str, entry: Any, shared: dict[str, Any], env_types: EnvTypes, folder: Path, problems: list[str]
+    where: tuple[str, ...], entry: Any, shared: dict[str, Any], env_types: EnvTypes, folder: Path, problems: list[str]
 ) -> EnvConfig | None:
-    if not re.fullmatch(r"\w[\w.-]{0,99}", name):
-        problems.append(f"envs.{name}: a name holds only letters, digits, '-', '_' and '.'")
-    elif not isinstance(entry, dict):
-        problems.append(f"envs.{name}: write each env as a table of its own, such as [envs.my-env]")
-    elif not isinstance(simulator := folded(entry.get("simulator", "gym")), str) or simulator not in env_types:
-        problems.append(f"envs.{name}.simulator: {entry['simulator']!r} is not one of {', '.join(env_types)}")
-    else:
-        merged = {**shared, **entry, "simulator": simulator}
-        if isinstance(entry.get("environment"), dict):
-            merged["environment"] = {**shared.get("environment", {}), **entry["environment"]}
-        return _validate(env_types[simulator], merged, ("envs", name), folder, problems)
-    return None
+    if not isinstance(simulator := folded(entry.get("simulator", "gym")), str) or simulator not in env_types:
+        problems.append(f"{'.'.join(where)}.simulator: {entry['simulator']!r} is not one of {', '.join(env_types)}")
+        return None
+    merged = {**shared, **entry, "simulator": simulator}
+    if isinstance(entry.get("environment"), dict):
+        merged["environment"] = {**shared.get("environment", {}), **entry["environment"]}
+    return _validate(env_types[simulator], merged, where, folder, problems)
 
 
 def _validate(model: type[_M], data: Any, where: tuple[str, ...], folder: Path, problems: list[str]) -> _M | None:

@@ -20,6 +20,7 @@ from simd.launchers.gym import GymConfig
 from simd.launchers.site import find_python
 from simd.supervision.policy import bounds, grouping
 from simd.supervision.trainer_code import TrainerCode, Variant
+from simd.supervision.trainer_table import TrainerTable
 from simd.supervision.trainers import OPERATOR, Trainer, TrainerReport
 from simd_client.making import callables
 
@@ -48,6 +49,7 @@ class SpawnRequest(Limits):
     each: list[Variant] = Field([], fail_fast=True, description="One for each instance, if they differ.")
     optional_kwargs: list[str] = Field([], description="Those to leave out if the env does not take them.")
     code: TrainerCode | None = Field(None, repr=False, description="Callables, which only the workers load.")
+    table: TrainerTable | None = Field(None, repr=False, description="The env's settings. `env` is then only a label.")
 
     @property
     def is_callable(self) -> bool:
@@ -107,6 +109,7 @@ class Blueprint:
         return {
             **env.model_dump(mode="json", include={"path", "wrappers", "pixels", "action_repeat", "render_quality"}),
             "kwargs": {**env.kwargs, **asked},
+            "cwd": env.cwd and str(env.cwd),
             "optional_kwargs": request.optional_kwargs,
             "each": [variant.model_dump() for variant in variants],
             "code": request.code and request.code.model_dump(exclude={"factories", "variables"}),
@@ -120,19 +123,20 @@ class Blueprint:
 
 
 def resolve(request: SpawnRequest, config: Config) -> Blueprint:
-    if request.code and config.restrict:
+    if (request.code or request.table) and config.restrict:
         raise Forbidden(
-            "the daemon has `restrict = true`, so it runs no callable and no wrappers from a client. "
+            "the daemon has `restrict = true`, so it runs no callable, no wrappers and no table from a client. "
             "Ask its operator to name the env, with its wrappers, in the config."
         )
-    env = _for_callable(request, config) or config.envs.get(request.env) or _unlisted(request.env, config)
+    env, asked = _find_env(request, config)
     given = {*request.kwargs.keys() - set(request.optional_kwargs), *request.packed_kwargs}
     given.update(name for variant in request.each for name in (*variant.kwargs, *variant.packed_kwargs))
     refused = sorted(given - set(env.allowed_kwargs))
     if config.restrict and refused:
         raise Forbidden(f"the daemon is restricted, and {request.env} has no {', '.join(refused)} in allowed_kwargs")
-    asked = {name: getattr(request, name) for name in request.model_fields_set & set(Limits.model_fields)}
-    granted, warnings = bounds.tighten(env, {name: value for name, value in asked.items() if value is not None})
+    asked.update(request.model_dump(include=set(Limits.model_fields), exclude_unset=True, exclude_none=True))
+    envs_per_process = asked.pop("envs_per_process", None)
+    granted, warnings = bounds.tighten(env, asked)
     env = env.model_copy(update=granted)
     launcher = LAUNCHERS[env.simulator]
     health = launcher.check(env)
@@ -140,13 +144,13 @@ def resolve(request: SpawnRequest, config: Config) -> Blueprint:
         raise SpawnFailed(f"{request.env} cannot run here: {health}")
     cwd = env.cwd or _own_folder()
     names = list(config.envs)
-    sizes = _group_sizes(request, env, warnings)
+    sizes = _group_sizes(request, request.envs_per_process or envs_per_process, env, warnings)
     python = find_python(env)
     return Blueprint(request.env, env, launcher, python, cwd, request, config.restrict, names, warnings, sizes)
 
 
-def _group_sizes(request: SpawnRequest, env: EnvConfig, warnings: list[str]) -> list[int]:
-    asked, configured = request.envs_per_process, env.envs_per_process
+def _group_sizes(request: SpawnRequest, asked: Any, env: EnvConfig, warnings: list[str]) -> list[int]:
+    configured = env.envs_per_process
     if request.link is None or not request.lease:
         if asked not in (None, 1, "auto"):
             raise Invalid(
@@ -169,12 +173,16 @@ def _group_sizes(request: SpawnRequest, env: EnvConfig, warnings: list[str]) -> 
     return sizes
 
 
-def _for_callable(request: SpawnRequest, config: Config) -> EnvConfig | None:
-    if not (request.code and request.is_callable):
-        return None
-    # It may keep data under the trainer's home, as a subprocess could.
-    settings = {"private_home": "HOME" not in request.code.variables, **config.defaults.model_dump(exclude_unset=True)}
-    return GymConfig(id=callables.NAME, **settings)
+def _find_env(request: SpawnRequest, config: Config) -> tuple[EnvConfig, dict[str, Any]]:
+    """With the limits that the request's table asks for."""
+    for_callable: dict[str, Any] | None = None
+    if request.code and request.is_callable:  # It may keep data under the trainer's home, as a subprocess could.
+        for_callable = {"private_home": "HOME" not in request.code.variables}
+    if request.table:
+        return request.table.resolve(config, for_callable)
+    if for_callable:
+        return GymConfig(id=callables.NAME, **{**for_callable, **config.defaults.model_dump(exclude_unset=True)}), {}
+    return config.envs.get(request.env) or _unlisted(request.env, config), {}
 
 
 def _unlisted(name: str, config: Config) -> EnvConfig:

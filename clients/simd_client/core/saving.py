@@ -16,13 +16,14 @@ from simd_client.errors import ReplayFailed
 from simd_client.making.callables import Code, Context
 from simd_client.making.options import FOR_THE_DAEMON
 from simd_client.making.recipe import Member, Recipe
+from simd_client.making.tables import Table
 from simd_client.wire import objects, ops
 from simd_client.wire.columns import Block
 from simd_client.wire.decoding import Malformed, decode, plan_for
 from simd_client.wire.encoding import encode
 
-FORMAT_VERSION = 2
-"""Data that need no `extras` are written as format 1."""
+FORMAT_VERSION = 3
+"""Data that need no `extras` are written as format 1, and those that hold no table as format 2."""
 _MAGIC = b"simd journal\n"
 _HEADER = struct.Struct(f"<{len(_MAGIC)}sHIQI")  # The version, the layout's size, the body's size and its CRC-32.
 _ENTRY = struct.Struct("<BBIIII")
@@ -51,7 +52,11 @@ class Saved:
 
     @property
     def holds_code(self) -> bool:
-        return "context" in self.extras
+        return "context" in self.extras or any(table and table.runs_code for table in self._tables())
+
+    def _tables(self) -> list[Table | None]:
+        """One for each of `each`, or else one for all."""
+        return [stored and Table.of(*stored) for stored in self.extras.get("tables", ())]
 
     @classmethod
     def of(cls, recipe: Recipe, envs: Sequence[EnvState], view: dict[str, Any], last: Iterable[Entry] = ()) -> Saved:
@@ -68,9 +73,12 @@ class Saved:
         codes = [Code(pickled, Context(**extras["context"])) for pickled in extras.get("pickles", ())]
         factory, wrappers = (codes[extras[name]] if name in extras else None for name in ("factory", "wrappers"))
         recipe.factory, recipe.wrappers = factory, recipe.wrappers or wrappers
+        each = extras.get("each", ())
+        tables = self._tables() or [None] * max(len(each), 1)
+        recipe.table = None if each else tables[0]
         recipe.each = tuple(
-            Member(env, {**kwargs, **recipe.kwargs}, None if index is None else codes[index])
-            for env, kwargs, index in extras.get("each", ())
+            Member(env, {**kwargs, **recipe.kwargs}, None if index is None else codes[index], table)
+            for (env, kwargs, index), table in zip(each, tables)
         )
         recipe.kwargs = {**self.keywords["kwargs"], **recipe.kwargs}
         recipe.optional_kwargs += tuple(extras.get("optional_kwargs", ()))
@@ -81,7 +89,8 @@ class Saved:
         view = self.view if self.view["kind"] == "env" else {"kind": "env"}
         one = dataclasses.replace(self, journals=[self.journals[index]], states=[self.states[index]], view=view)
         if each := self.extras.get("each"):
-            one.env, one.extras = each[index][0], {**self.extras, "each": [each[index]]}
+            own = {name: [value[index]] for name, value in self.extras.items() if name in ("each", "tables")}
+            one.env, one.extras = each[index][0], {**self.extras, **own}
         return one
 
     def entries(self, index: int) -> list[Entry]:
@@ -96,9 +105,8 @@ class Saved:
         with objects.Gate(objects.Permission()):
             layout, data = encode({name: value for name, value in vars(self).items() if value or name != "extras"})
         body = zlib.compress(layout + data, 1)
-        return (
-            _HEADER.pack(_MAGIC, FORMAT_VERSION if self.extras else 1, len(layout), len(body), zlib.crc32(body)) + body
-        )
+        version = 3 if "tables" in self.extras else 2 if self.extras else 1
+        return _HEADER.pack(_MAGIC, version, len(layout), len(body), zlib.crc32(body)) + body
 
     @classmethod
     def from_bytes(cls, raw: bytes) -> Saved:
@@ -140,6 +148,8 @@ class Saved:
             and len(self.journals) == len(self.states) > 0
             and len(each := self.extras.get("each", ())) in (0, len(self.journals))
             and all(type(env) is str and type(kwargs) is dict for env, kwargs, _ in each)
+            and len(tables := self._tables()) in (0, max(len(each), 1))
+            and all(table is None or (isinstance(table, Table) and type(table.folder) is str) for table in tables)
             and all(type(journal) is bytes for journal in self.journals)
             and all(
                 isinstance(seed, (Integral, type(None))) and isinstance(reseeds, Integral)
@@ -155,12 +165,14 @@ def _storable(kwargs: dict[str, Any]) -> dict[str, Any]:
 def _extras(recipe: Recipe) -> dict[str, Any]:
     codes = filter(None, (recipe.factory, recipe.wrappers, *(member.factory for member in recipe.each)))
     index: dict[Code | None, int] = {code: place for place, code in enumerate(dict.fromkeys(codes))}
+    tables = [None if table is None else (dict(table), table.folder) for *_, table in recipe.each or [(recipe.table,)]]
     extras = {
         "context": recipe.code and vars(recipe.code.context),
         "pickles": [code.pickled for code in index if code] or None,
         "factory": index.get(recipe.factory),
         "wrappers": index.get(recipe.wrappers),
-        "each": [(env, _storable(kwargs), index.get(factory)) for env, kwargs, factory in recipe.each] or None,
+        "each": [(env, _storable(kwargs), index.get(factory)) for env, kwargs, factory, _ in recipe.each] or None,
+        "tables": tables if any(tables) else None,
         "optional_kwargs": recipe.optional_kwargs or None,
     }
     mode = {} if recipe.observation_mode == "same" else {"observation_mode": recipe.observation_mode}

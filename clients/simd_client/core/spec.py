@@ -23,7 +23,7 @@ def spec_for(recipe: Recipe, remote: dict[str, Any]) -> EnvSpec:
     return EnvSpec(
         f"simd/{name}",
         entry_point=entry_point(fields if remote.get("limit_is_outermost") else {}),
-        kwargs={**recipe.keywords(), "env": recipe.factory or recipe.env},
+        kwargs={**recipe.keywords(), "env": recipe.source},
         disable_env_checker=True,
         order_enforce=False,
         **fields,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -41,7 +42,7 @@ def _check_resources(resources: Any) -> None:
     for name in resources:
         if name.lower() == "memory":
             raise ValueError('ray_resources takes no memory; pass memory="2GB", which the daemon honours too')
-        meant = name.upper().removeprefix("NUM_").removesuffix("S")
+        meant = re.sub("^NUM_|S$", "", name.upper())
         if meant in ("CPU", "GPU") and name != meant:  # Ray would queue for a custom resource of that name.
             raise ValueError(f"ray_resources: write {meant!r}, not {name!r}")
     if resources.get("GPU", 0) > 1:

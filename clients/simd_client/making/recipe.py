@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,16 +11,17 @@ from typing import Any, NamedTuple
 from simd_client.daemons import tokens
 from simd_client.daemons.address import is_unset, list_addresses, names_ray
 from simd_client.daemons.host import Host
-from simd_client.making import callables, options
+from simd_client.making import arguments, callables, options, tables
 from simd_client.making.callables import Code, Context
 from simd_client.making.ray_options import RAY_KEYWORDS, parse_ray_options
-from simd_client.wire.base64_values import to_base64
+from simd_client.making.tables import Table
 
 
 class Member(NamedTuple):
     env: str
     kwargs: dict[str, Any]
     factory: Code | None
+    table: Table | None = None
 
 
 @dataclass
@@ -52,6 +52,8 @@ class Recipe:
     trust_daemon: bool = False
     send_variables: tuple[str, ...] = ()
     env_output: str = "auto"
+    table: Table | None = None
+    """The env's settings, in place of the config's. `env` is then only a label."""
 
     @classmethod
     def from_keywords(cls, env: Any, keywords: dict[str, Any], count: int | None = None) -> Recipe:
@@ -80,9 +82,10 @@ class Recipe:
         return recipe
 
     def _take_envs(self, env: Any, rest: dict[str, Any], count: int | None) -> None:
-        given, context = rest.pop("kwargs", None) or {}, functools.cache(Context.of_this_program)
-        pairs = _members(env, given, count)
-        is_named = any(isinstance(one, str) for one, _ in pairs)
+        given, context = rest.pop("kwargs", None) or {}, functools.lru_cache(Context.of_this_program)
+        shadowed = {} if isinstance(given, (list, tuple)) else given
+        each = [_take_table(one, own, {*rest, *shadowed}) for one, own in _members(env, given, count)]
+        is_named = any(isinstance(one, str) for one, _, _ in each)
         # Envs could take these two names before simd did, so their values say whose they are.
         wrappers, mode = rest.get("wrappers"), rest.get("observation_mode")
         is_list = isinstance(wrappers, (list, tuple))
@@ -98,25 +101,25 @@ class Recipe:
             doubtful += ["observation_mode"] if isinstance(mode, str) else []
             rest = {name: value for name, value in rest.items() if name != "observation_mode" or name in doubtful}
         self.optional_kwargs = tuple(doubtful) if is_named else ()
-        shadowed = {} if isinstance(given, (list, tuple)) else given
         pickled: dict[tuple[int, int], Code] = {}
         members = []
-        for one, own in pairs:
+        for one, own, table in each:
             if isinstance(one, str):
-                members.append(Member(one, dict(own), None))
+                members.append(Member(one, dict(own), None, table))
             elif isinstance(one, Code):
-                members.append(Member(callables.NAME, dict(own), one))
+                members.append(Member(callables.NAME, dict(own), one, table))
             else:
                 if (key := (id(one), id(own))) not in pickled:
                     kwargs = {name: value for name, value in rest.items() if name not in doubtful}
                     pickled[key] = Code.of_factory(one, {**kwargs, **shadowed, **own}, context())
-                members.append(Member(callables.NAME, {}, pickled[key]))
+                members.append(Member(callables.NAME, {}, pickled[key], table))
         if pickled and is_named:  # The callables have theirs inside.
             members = [m if m.factory else m._replace(kwargs={**rest, **shadowed, **m.kwargs}) for m in members]
         self.kwargs = {} if pickled else {**rest, **shadowed}
         self.env = ", ".join(dict.fromkeys(member.env for member in members))
         if len(members) == 1:
-            self.kwargs, self.factory = {**self.kwargs, **members[0].kwargs}, members[0].factory
+            _, own, self.factory, self.table = members[0]
+            self.kwargs = {**self.kwargs, **own}
         else:
             self.each = tuple(members)
 
@@ -169,24 +172,41 @@ class Recipe:
         """That of one env alone."""
         if not self.each:
             return self
-        env, kwargs, factory = self.each[row]
-        return replace(self, env=env, kwargs={**self.kwargs, **kwargs}, factory=factory, each=())
+        env, kwargs, factory, table = self.each[row]
+        return replace(self, env=env, kwargs={**self.kwargs, **kwargs}, factory=factory, table=table, each=())
+
+    @property
+    def source(self) -> Any:
+        """What `make` takes for this env."""
+        if self.table is None:
+            return self.factory or self.env
+        return Table.of({**self.table, **({"factory": self.factory} if self.factory else {})}, self.table.folder)
 
     def by_name(self, count: int) -> list[tuple[Recipe, list[int]]]:
-        """For each name, since a daemon takes one at a time: a recipe, and the envs that have it."""
+        """For each name or table, since a daemon takes one at a time: a recipe, and the envs that have it."""
         rows: dict[str, list[int]] = {}
-        for row in range(count):
-            rows.setdefault(self.each[row].env if self.each else self.env, []).append(row)
-        if len(rows) == 1:
+        for row, member in enumerate(self.each):
+            rows.setdefault(repr((member.env, member.table)), []).append(row)
+        if len(rows) <= 1 and not (self.each and self.each[0].table is not None):
             return [(self, list(range(count)))]
-        return [(replace(self, env=name, kwargs=dict(self.kwargs)), own) for name, own in rows.items()]
+        firsts = ((self.each[own[0]], own) for own in rows.values())
+        return [(replace(self, env=one.env, table=one.table, kwargs=dict(self.kwargs)), own) for one, own in firsts]
+
+    def declared(self, limit: str) -> int:
+        """The "memory" or "vram" that its keywords or its table ask for each instance."""
+        try:
+            return int(options.FOR_THE_DAEMON[limit]({**(self.table or {}), **self.limits}.get(limit, 0)))
+        except ValueError:  # The daemon will say what is wrong with it.
+            return 0
 
     def spawn_request(self, count: int, rows: Sequence[int] = ()) -> dict[str, Any]:
         """`rows` says which of the envs, if they differ. They must have one name."""
         members = [self.each[row] for row in rows if self.each]
         varying = {name for member in members for name in member.kwargs}
         shared = {name: value for name, value in self.kwargs.items() if name not in varying}
-        request = {"env": self.env, "count": count, **_arguments(shared), **self.limits}
+        request = {"env": self.env, "count": count, **arguments.for_request(shared), **self.limits}
+        if self.table is not None:
+            request["table"] = self.table.request()
         if self.prefer_rgb_array:
             request["prefer_rgb_array"] = True
         if self.optional_kwargs:
@@ -196,8 +216,8 @@ class Recipe:
         if varying or len(factories) > 1:
             defaults = {name: value for name, value in self.kwargs.items() if name in varying}
             request["each"] = [
-                {**_arguments({**defaults, **kwargs}), "factory": factories[factory] if factory else 0}
-                for _, kwargs, factory in members
+                {**arguments.for_request({**defaults, **kwargs}), "factory": factories[factory] if factory else 0}
+                for _, kwargs, factory, _ in members
             ]
         if code := next(iter(factories), self.wrappers):
             wrappers = self.wrappers and self.wrappers.text
@@ -216,37 +236,19 @@ def _members(env: Any, own_kwargs: Any, count: int | None) -> list[tuple[Any, di
     size = len(next(iter(lists.values()), [env]))
     members = list(zip(lists.get("envs", [env] * size), lists.get("kwargs", [{}] * size)))
     for one, kwargs in members:
-        if not (isinstance(one, (str, Code)) or callable(one)):
+        if not (isinstance(one, (str, Code, Mapping)) or callable(one)):
             raise TypeError(
-                "an env is named by a Gymnasium id or a name from the daemon's config, or is given as a callable "
-                f"that returns it, such as `lambda: MyEnv()`; not as a {type(one)}"
+                "an env is named by a Gymnasium id or a name from the daemon's config, or is given as a table or as "
+                f"a callable that returns it, such as `lambda: MyEnv()`; not as a {type(one)}"
             )
         if not isinstance(kwargs, Mapping):
             raise TypeError(f"a list for kwargs holds a dict for each env, not a {type(kwargs).__name__}")
     return members
 
 
-def _arguments(kwargs: dict[str, Any]) -> dict[str, Any]:
-    plain, encoded = {}, {}
-    for name, value in kwargs.items():
-        if isinstance(value, os.PathLike):
-            value = os.fspath(value)
-        if _survives_json(value):
-            plain[name] = value
-            continue
-        try:
-            encoded[name] = to_base64(value)
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"keyword {name!r}: {error}") from None
-    return {"kwargs": plain, "packed_kwargs": encoded}
-
-
-def _survives_json(value: Any, depth: int = 0) -> bool:
-    kind = type(value)
-    if kind is list:
-        return depth < 8 and all(_survives_json(item, depth + 1) for item in value)
-    if kind is dict:
-        return depth < 8 and all(type(k) is str and _survives_json(v, depth + 1) for k, v in value.items())
-    if kind is float:
-        return math.isfinite(value)
-    return value is None or kind is bool or (kind is int and abs(value) < 2**53) or (kind is str and value.isascii())
+def _take_table(env: Any, own: dict[str, Any], shared: set[str]) -> tuple[Any, dict[str, Any], Table | None]:
+    """An env's name or callable, its own keywords, and its table if it is given as one."""
+    if not isinstance(env, Mapping):
+        return env, own, None
+    env, exact, table = tables.split(env, {*shared, *own})
+    return env, {**exact, **own} if exact else own, table

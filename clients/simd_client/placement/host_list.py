@@ -8,7 +8,7 @@ import os
 import time
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Dict
 
 from simd_client.daemons.survey import ANSWER_SECONDS, ask_all
 from simd_client.errors import DaemonUnavailable, NoCapacity, SimdError, SimdWarning
@@ -17,7 +17,7 @@ from simd_client.placement.division import Need, Offer, divide, instances_that_f
 from simd_client.placement.lease import Lease, close_all, open_all
 from simd_client.text.units import format_size
 
-Statuses = dict[str, dict[str, Any]]
+Statuses = Dict[str, Dict[str, Any]]
 
 _RECHECK_SECONDS = 0.5
 _RELEASE_SECONDS = 4.0
@@ -148,9 +148,7 @@ class Spread:
 
     def _note_declared_need(self, address: str, envs: list[dict[str, Any]]) -> None:
         entry = next((env for env in envs if env["name"] == self._recipe.env), {})
-        ram, vram = (
-            max(entry.get(f"{name}_bytes") or 0, self._recipe.limits.get(name, 0)) for name in ("memory", "vram")
-        )
+        ram, vram = (max(entry.get(f"{name}_bytes") or 0, self._recipe.declared(name)) for name in ("memory", "vram"))
         if ram:
             self._needs[address] = Need(ram, vram)
 

@@ -26,7 +26,7 @@ from simd_client.wire.base64_values import from_base64
 
 _RETRY_SECONDS = 0.2
 _GOODBYE_SECONDS = 0.5
-_UNKNOWN_FIELD = re.compile(r"\b(link|terminal|code|each|optional_kwargs): unknown field")
+_UNKNOWN_FIELD = re.compile(r"\b(link|terminal|code|table|each|optional_kwargs): unknown field")
 
 # A daemon takes a hang-up on these for a cut, so they must be given up in so many words.
 _resumable: weakref.WeakKeyDictionary[Lease, int] = weakref.WeakKeyDictionary()

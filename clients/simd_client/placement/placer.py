@@ -75,6 +75,9 @@ class OneHost:
 
 def _needs_without_config(recipe: Recipe) -> dict[str, Any] | None:
     """The keywords with which a daemon that has no config can build the env, or None if it cannot."""
+    if (table := recipe.table) is not None:
+        spec = None if "python" in table else own_ids.original(str(table.get("id")))
+        return (spec and own_ids.keywords_for(spec)) or {}
     name = recipe.env
     if name == callables.NAME or ":" in name or own_ids.KEYWORD in recipe.kwargs:
         return {}

@@ -18,7 +18,7 @@ from simd.worker.faults import Unbuildable
 def make(options: dict[str, Any], kwargs: dict[str, Any]) -> Any:
     kwargs = dict(kwargs)
     trainers_spec = kwargs.pop("simd_spec", None)
-    if options["factory"]:
+    if options["factory"] is not None:
         return construct(load(options["factory"]), kwargs)
     module, _, env_id = options["id"].rpartition(":")
     if module:

@@ -20,8 +20,10 @@ from simd.worker.faults import Unbuildable
 from simd_client.wire.base64_values import from_base64
 
 
-def load(name: str) -> Any:
-    """The object that "module:attribute" names."""
+def load(name: str | Callable[..., Any]) -> Any:
+    """The object that "module:attribute" names. A trainer's callable stands for itself."""
+    if callable(name):
+        return name
     module, _, path = name.partition(":")
     found: Any = importlib.import_module(module)
     for attribute in path.split("."):
@@ -72,17 +74,21 @@ def _rejects(error: TypeError, name: str) -> bool:
 
 
 def build(spec: dict[str, Any], place: int = 0) -> Any:
-    """An adapter is a module with `make(options, kwargs)`, which returns an env in Gymnasium's style."""
+    """An adapter is a module with `make(options, kwargs)`, which returns an env in Gymnasium's style.
+
+    Its `prepare(options)`, if it has one, makes its simulator's library importable.
+    """
     sys.path[1:1] = [folder for folder in spec["path"] if folder not in sys.path[1 : 1 + len(spec["path"])]]
     code, own = spec["code"] and TrainersCode(spec), spec["each"][place]
     kwargs = {**_arguments(spec), **_arguments(own)}
+    adapter, options = importlib.import_module(spec["adapter"]), spec["options"]
+    if hasattr(adapter, "prepare"):
+        adapter.prepare(options)
     if spec["factories"]:
         factory, given = code.load(spec["factories"][own["factory"]])
         code.register_specs()
-        make, kwargs = functools.partial(construct, factory), {**given, **kwargs}
-    else:
-        make = functools.partial(importlib.import_module(spec["adapter"]).make, spec["options"])
-    make = functools.partial(_make_without_refused, make, spec["optional_kwargs"])
+        options, kwargs = {**options, "factory": factory}, {**given, **kwargs}
+    make = functools.partial(_make_without_refused, functools.partial(adapter.make, options), spec["optional_kwargs"])
     if spec["pixels"]:
         kwargs.setdefault("render_mode", "rgb_array")
     env = None

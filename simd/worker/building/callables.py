@@ -39,7 +39,7 @@ class TrainersCode:
         self._extend_path(spec["path"], is_named=not spec["factories"])
         if spec["factories"]:
             with contextlib.suppress(OSError):  # Another host may lack it.
-                os.chdir(self._context["cwd"])
+                os.chdir(spec["cwd"] or self._context["cwd"])
             objects.current.permission = objects.Permission(dump=code["whole"], load=True)
 
     def _extend_path(self, configured: list[str], is_named: bool) -> None:

@@ -49,7 +49,7 @@ class RayPlacer:
         options = recipe.ray_options
         self._size, self._strategy = size, options.get("ray_strategy", "PACK")
         self._config, self._config_folder = read_config(options.get("ray_config"))
-        resources, memory = options.get("ray_resources", {}), recipe.limits.get("memory", 0)
+        resources, memory = options.get("ray_resources", {}), recipe.declared("memory")
         self._bundle = bundle_for(recipe.env, self._config, resources, memory)
         self._wait: float = recipe.limits.get("wait", DEFAULT_WAIT_SECONDS)
         self._recipe = dataclasses.replace(recipe, limits={**recipe.limits, "wait": 0})

@@ -10,12 +10,16 @@ from simd.worker.adapters import gym
 from simd.worker.adapters.webots import library, seeding
 
 
-def make(options: dict[str, Any], kwargs: dict[str, Any]) -> Any:
-    connection = library.prepare(Path(options["home"], "lib/controller"))
+def prepare(options: dict[str, Any]) -> None:
+    library.prepare(Path(options["home"], "lib/controller"))
     # Where a Webots project keeps its code, behind whatever the config lists under `path`.
     project = Path(options["world"]).parent.parent
     module = (options["factory"] or options["id"]).partition(":")[0].partition(".")[0]
     sys.path += [str(project / "controllers" / module), str(project / "controllers"), str(project)]
+
+
+def make(options: dict[str, Any], kwargs: dict[str, Any]) -> Any:
+    connection = library.prepare(Path(options["home"], "lib/controller"))
     env = gym.make(options, kwargs)
     seeding.seed_world_at_resets(env, lambda: connection.robot)
     if options["pid_to_pause"]:

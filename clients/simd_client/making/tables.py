@@ -1,0 +1,84 @@
+"""The table that `[envs.NAME]` would hold, given in place of a name. The daemon checks it, as it checks a config."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from simd_client.daemons.import_path import own_folders, working_folder
+from simd_client.making import callables
+from simd_client.making.arguments import survives_json
+
+_NAMING_KEYS = ("id", "factory", "task", "world", "simulator")
+# A table with only these keys names nothing to run, beyond what a Gymnasium id does.
+_PLAIN_KEYS = frozenset(
+    "id kwargs pixels action_repeat action_chunk skip_unseen_frames batched render_quality gl threads template "  # noqa: SIM905
+    "observation_space action_space envs_per_process max_restarts private_home private_network gpu memory memory_limit "
+    "vram vram_limit recycle_above recycle_after_episodes start_timeout reset_timeout step_timeout stop_timeout".split()
+)
+
+
+class Table(dict):  # type: ignore[type-arg]
+    """Plain data, but for the `factory` of one that stands in a Gymnasium spec."""
+
+    folder = ""
+    """What its paths are relative to."""
+
+    @classmethod
+    def of(cls, keys: Mapping[str, Any], folder: str) -> Table:
+        table = cls(keys)
+        table.folder = folder
+        return table
+
+    @property
+    def label(self) -> str:
+        """What messages and operators call an env of it."""
+        name = next((self[key] for key in _NAMING_KEYS if self.get(key) and isinstance(self[key], str)), "table")
+        name = os.path.basename(name) if name == self.get("world") else name
+        return "".join(filter(str.isprintable, name))[:200] or "table"
+
+    @property
+    def runs_code(self) -> bool:
+        """Whether it may name a function, an interpreter, a command or a variable."""
+        return not self.keys() <= _PLAIN_KEYS
+
+    def request(self) -> dict[str, Any]:
+        return {"entry": dict(self), "folder": self.folder, "path": own_folders()}
+
+
+def split(given: Mapping[str, Any], overridden: Collection[str]) -> tuple[Any, dict[str, Any], Table]:
+    """Its callable or else its label, the kwargs that JSON would alter, and the rest.
+
+    `overridden` names the kwargs that are also given as keywords, which win.
+    """
+    keys, factory, exact = dict(given), given.get("factory"), {}
+    is_code = callable(factory) or isinstance(factory, callables.Code)
+    if is_code:
+        del keys["factory"]
+    if isinstance(keys.get("kwargs"), Mapping):
+        kwargs = {name: value for name, value in keys["kwargs"].items() if name not in overridden}
+        exact = {name: value for name, value in kwargs.items() if not survives_json(value)}
+        keys["kwargs"] = {name: value for name, value in kwargs.items() if name not in exact}
+    plain = {str(key): _as_json(key, value) for key, value in keys.items() if value is not None}
+    table = Table.of(plain, getattr(given, "folder", "") or working_folder())
+    return factory if is_code else table.label, exact, table
+
+
+def _as_json(key: str, value: Any) -> Any:
+    try:
+        return json.loads(json.dumps(value, default=_as_plain, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        advice = " Pass callables as the keyword wrappers=[...]." if key == "wrappers" else ""
+        raise TypeError(f"the table's {key} holds something that a config file cannot: {error}.{advice}") from None
+
+
+def _as_plain(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"a {type(value).__name__}")
