@@ -18,6 +18,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from simd.worker.bootstrap.startup import importing  # noqa: E402
 from tests.support.daemon import ENVS, TRANSPORTS, Daemon  # noqa: E402
+from tests.support.node import closed_port, node  # noqa: E402, F401
 from tests.support.waiting import wait_until  # noqa: E402
 
 sys.path.insert(0, str(ENVS))

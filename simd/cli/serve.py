@@ -96,9 +96,7 @@ def serve(
             with contextlib.suppress(BrokenPipeError):  # The process that started it need not be its owner.
                 os.write(sys.stdout.fileno(), f"{address}\n".encode())
 
-    # Not a pipe, which the program's forked children would hold open.
-    parent_fd = os.pidfd_open(private_to) if private_to else None
-    asyncio.run(daemon.serve(read_config, given, on_ready, parent_fd, warm_up))
+    asyncio.run(daemon.serve(read_config, given, on_ready, private_to, warm_up))
     if private_to and state_dir:
         remove_tree(state_dir)
 

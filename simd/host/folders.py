@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import fcntl
 import hashlib
 import os
 import secrets
@@ -12,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from simd.errors import SetupError
-from simd.host import lending
+from simd.host import folder_claim, lending
 
 FORMAT_VERSION = 1
 _OUTSIDE = "outside"
@@ -90,27 +89,35 @@ class Scratch:
 
 class Folders:
     def __init__(self, state: Path, runtime: Path | None, group_access: bool) -> None:
-        self.state, self.runtime = state, runtime or state / "run"
-        self.socket = self.runtime / "simd.sock"
-        self.events = self.state / "events.jsonl"
-        self.lent = self.state / "lent"
-        """simd's two packages and nothing else, for workers in other virtualenvs."""
-        self.group_access = group_access
-        self._scratch = self.state / "scratch"
+        self.state, self._runtime, self.group_access = state, runtime, group_access
+        self._lay_out(state, runtime or state / "run")
         self.unremoved: set[Scratch] = set()
         """Removing takes descriptors, which a start that failed may have run out of."""
         self._spare_prefix = f"simd-{hashlib.sha256(bytes(state)).hexdigest()[:8]}-"
+
+    def _lay_out(self, own: Path, runtime: Path) -> None:
+        """`own` is this host's part of the state folder."""
+        self.socket = runtime / "simd.sock"
+        self.events = own / "events.jsonl"
+        self.lent = own / "lent"
+        """simd's two packages and nothing else, for workers in other virtualenvs."""
+        self._scratch = own / "scratch"
+
+    @contextlib.contextmanager
+    def _claim(self, folder: Path) -> Iterator[Path]:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        with folder_claim.claim(folder) as own:
+            for path in (own, *own.parents) if self.group_access else ():
+                if path.is_relative_to(folder) and not (mode := path.stat().st_mode) & stat.S_IXGRP:
+                    path.chmod(mode | stat.S_IXGRP)
+            yield own
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             try:
-                for folder in (self.state, self.runtime):
-                    folder.mkdir(0o700, parents=True, exist_ok=True)
-                    stack.enter_context(_lock(folder))
-                    mode = folder.stat().st_mode
-                    if self.group_access and not mode & stat.S_IXGRP:
-                        folder.chmod(mode | stat.S_IXGRP)
+                own = stack.enter_context(self._claim(self.state))
+                self._lay_out(own, stack.enter_context(self._claim(self._runtime or own / "run")))
                 self._check_version()
                 self._sweep()
                 stack.callback(self._sweep)
@@ -165,20 +172,3 @@ class Folders:
         except (OSError, ValueError) as error:
             raise SetupError(f"cannot keep the token in {path}: {error}") from None
         return token, path
-
-
-@contextlib.contextmanager
-def _lock(folder: Path) -> Iterator[None]:
-    # A file that only this user can open: whoever can open it can hold the lock.
-    fd = os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        try:
-            fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError:
-            pid = os.read(fd, 32).decode(errors="replace").strip()
-            raise SetupError(f"another simd daemon (pid {pid}) is using {folder}; pass another --state-dir") from None
-        os.ftruncate(fd, 0)
-        os.write(fd, f"{os.getpid()}\n".encode())
-        yield
-    finally:
-        os.close(fd)

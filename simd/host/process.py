@@ -18,7 +18,7 @@ import psutil
 from simd.host import children, lending
 from simd.host.control_socket import socket_pair
 from simd.host.logs import Log, OutputPipe
-from simd_client.wire import control
+from simd_client.wire import control, job_signals
 
 _KEEPER_PATIENCE_SECONDS = 2.0
 
@@ -177,10 +177,10 @@ class Process:
         return self.exited.done()
 
     async def stop(self, grace_seconds: float = 0.0) -> None:
-        """Returns once no descendant is left. With a grace, SIGTERM comes first."""
+        """Returns once no descendant is left. With a grace, SIGTERM comes first, or SIGINT if that is blocked."""
         self._hand_over()
         if grace_seconds and self.command.gets_grace and not self.exited.done():
-            self.send_signal(signal.SIGTERM)
+            self.send_signal(signal.SIGINT if signal.SIGTERM in job_signals.blocked() else signal.SIGTERM)
             await self.wait(grace_seconds)
         self.send_signal(signal.SIGKILL)
         await asyncio.wait([self._keeper_ended], timeout=_KEEPER_PATIENCE_SECONDS)

@@ -8,12 +8,14 @@ import logging
 import os
 import signal
 import socket
+import threading
 from collections.abc import Callable
 
 from simd.config.models import Config, Server
 from simd.errors import SetupError
 from simd.host import children
 from simd.host.cgroups import Cgroups
+from simd.host.clock import clock
 from simd.host.folders import Folders
 from simd.host.notify import Notifier
 from simd.serving.identity import Identity
@@ -25,29 +27,33 @@ from simd.supervision.services import Services
 from simd.supervision.warm_up import warm_up
 from simd.worker.bootstrap.startup import importing
 from simd_client.daemons.address import Address, join_host_port
+from simd_client.wire import job_signals, linux
 
 logger = logging.getLogger(__name__)
+
+_OWNER_SECONDS = 0.1
 
 
 async def serve(
     read_config: Callable[[], Config],
     token: str | None,
     on_ready: Callable[[Identity], None],
-    parent_fd: int | None = None,
+    owner: int | None = None,
     expects_env: bool = False,
 ) -> None:
-    """Calls `read_config` again on each SIGHUP. Also stops once `parent_fd` is readable.
+    """Calls `read_config` again on each SIGHUP. A private daemon stops once the process `owner` has ended.
 
     With `expects_env` it gets ready for a Gymnasium env while it starts.
     """
     config = read_config()
     settings, loop, stop = config.server, asyncio.get_running_loop(), asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
+    clock.drive(loop)
+    for number in (signal.SIGTERM, signal.SIGINT, job_signals.own_signal()):
         loop.add_signal_handler(number, stop.set)
-    if parent_fd is not None:
-        loop.add_reader(parent_fd, stop.set)
+    if owner:
+        _await_end(owner, linux.start_time(owner), stop)
     # A private daemon may inherit its program's line to systemd, but is not the service.
-    notifier = Notifier(os.environ if parent_fd is None else {})
+    notifier = Notifier({} if owner else os.environ)
     cgroups = Cgroups.take_delegated() if notifier.address else Cgroups()
     children.become_supervisor()
     folders = Folders(settings.state_dir, settings.runtime_dir, settings.group_access)
@@ -78,6 +84,8 @@ async def serve(
         heartbeat = Heartbeat(notifier, manager, Address(identity.host, identity.port, identity.tls))
         loop.add_signal_handler(signal.SIGHUP, heartbeat.reload, read_config)
         stack.callback(loop.add_signal_handler, signal.SIGHUP, lambda: None)
+        if signal.SIGHUP in job_signals.blocked():
+            threading.Thread(target=_take_hangups, name="simd-hangups", daemon=True).start()
         _announce(identity)
         on_ready(identity)
         heartbeat.ready()
@@ -85,10 +93,22 @@ async def serve(
         if not expects_env:  # A client that is being imported waits only briefly for the list of ids.
             await asyncio.to_thread(importlib.import_module, "gymnasium")
         await stop.wait()
-        if parent_fd is not None:
-            loop.remove_reader(parent_fd)
         logger.info("stopping")
         heartbeat.stopping()
+
+
+def _await_end(pid: int, began: int | None, ended: asyncio.Event) -> None:
+    """By looking, since a pipe is held open by the program's forks, and clusters' kernels may lack pidfd."""
+    with contextlib.suppress(OSError):  # Out of descriptors, for now.
+        if began is None or linux.start_time(pid) != began:
+            ended.set()
+    asyncio.get_running_loop().call_later(_OWNER_SECONDS, _await_end, pid, began, ended)
+
+
+def _take_hangups() -> None:
+    """Unblocks the signal on a thread of its own, so that the daemon's children still start with it blocked."""
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGHUP})
+    threading.Event().wait()
 
 
 def _listen(host: str, port: int, flag: str) -> socket.socket:

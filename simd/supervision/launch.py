@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import math
-import signal
 import sys
 import time
 from collections.abc import Callable, Coroutine, Sequence
@@ -13,6 +12,7 @@ from typing import Any
 
 from simd.errors import SpawnFailed
 from simd.host.cgroups import Cgroup
+from simd.host.clock import clock
 from simd.host.gpu import Gpu, Vram
 from simd.host.logs import Log
 from simd.host.process import Command, Process
@@ -26,6 +26,7 @@ from simd.supervision.spawn_request import Blueprint
 from simd.supervision.worker_channel import WorkerChannel
 from simd_client.text import printable
 from simd_client.text.units import format_size
+from simd_client.wire import job_signals
 from simd_client.wire.control import Message
 from simd_client.wire.ops import CLOSE, STEPPING, op_name
 from simd_client.wire.reasons import Reason
@@ -304,11 +305,11 @@ class Launch:
         if worker and orderly:
             await self._close_envs(worker, _TERM_SECONDS / 2 if ending.running else _EXIT_SECONDS)
         elif worker and ending.reason is Reason.TIMEOUT:
-            worker.send_signal(signal.SIGUSR1)
+            worker.send_signal(job_signals.own_signal())
             await worker.wait(_EXIT_CAUSE_SECONDS)
         grace = _TERM_SECONDS if orderly else 0.0
         if worker:
-            await worker.stop(grace)
+            await worker.stop(0.0 if job_signals.blocked() else grace)
             if (
                 not (ending.signal or ending.code is not None or ending.reason is Reason.CRASHED)
                 and worker.exited.done()
@@ -330,11 +331,11 @@ class Launch:
         self.channel.tell({"op": "close"})
         began = False
         while not await worker.wait(_EXIT_CAUSE_SECONDS):
-            board, now = self.channel.board, time.monotonic_ns()
+            board = self.channel.board
             began |= board.op == CLOSE or (not board.op and board.started > asked)
             # After close(), `started` says when that ended.
             since, seconds = (board.started, _EXIT_SECONDS) if began else (asked, seconds_to_begin)
-            if now - asked > patience * 1e9 or (board.op != CLOSE and now - since > seconds * 1e9):
+            if clock.seconds_since(asked) > patience or (board.op != CLOSE and clock.seconds_since(since) > seconds):
                 break
         self.channel.read()
         if self.channel.board.op == CLOSE:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 
+from simd.host.clock import clock
 from simd.host.memory import read_memory
 from simd.launchers.gl import requires_gpu
 from simd.supervision.manager import Manager
@@ -22,7 +23,7 @@ _DEADLINE_SECONDS = 0.1
 async def keep_deadlines(manager: Manager) -> None:
     """Apart from measuring, which can be slow. It is the same on both transports, and whatever the client does."""
     while True:
-        now = time.monotonic_ns()
+        now = clock.read(time.monotonic_ns())
         for group in manager.groups:
             if group.current:
                 group.current.keep_deadline(now)

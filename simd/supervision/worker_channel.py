@@ -7,6 +7,7 @@ import os
 import socket
 from collections.abc import Callable, Sequence
 
+from simd.host.clock import clock
 from simd.host.control_socket import ControlSocket, socket_pair
 from simd.supervision.policy.deadlines import Overdue, Stopwatch
 from simd.worker.counters import Counts, read_counts
@@ -24,7 +25,7 @@ class WorkerChannel:
         self._numbers = itertools.count()
         self._early: list[Message] | None = []
         """What must wait until the worker has its spec."""
-        self._stopwatch = Stopwatch()
+        self._stopwatch = Stopwatch(clock.stopped_since)
         self._unlinking = self._severed = False
 
     def open(self, message_limit: int) -> socket.socket:

@@ -25,7 +25,7 @@ from simd.worker.inbox import Inbox
 from simd.worker.provenance import Provenance
 from simd.worker.terminal import Terminal
 from simd_client.errors import MessageTooLarge
-from simd_client.wire import control, link, memory, objects, ops
+from simd_client.wire import control, job_signals, link, memory, objects, ops
 from simd_client.wire.base64_values import to_base64
 from simd_client.wire.memory import ANSWERED, ASKED, BEGUN, OP, PARTIAL_REPLY, PLACE, STARTED
 from simd_client.wire.ops import LINGER
@@ -53,7 +53,11 @@ class _Closed(BaseException):
 
 def _work(fd: str) -> NoReturn:
     faulthandler.enable()
-    faulthandler.register(signal.SIGUSR1)  # The daemon asks where a worker hangs before it kills it.
+    for number in (signal.SIGUSR1, job_signals.own_signal()):  # The daemon asks where it hangs before it kills it.
+        faulthandler.register(number)
+    job_warnings = job_signals.blocked()
+    job_signals.disregard(job_warnings)
+    job_signals.heed_in_forked_children()
     daemon = socket.socket(fileno=int(fd))
     daemon.set_inheritable(False)
     spec, (memory_fd,) = control.receive(daemon)
@@ -83,8 +87,9 @@ def _work(fd: str) -> NoReturn:
         os._exit(1)  # A half-launched simulator may never let the interpreter finish.
     os.close(memory_fd)
     # Set only now, because Webots and CoppeliaSim replace the handlers as they start.
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in {signal.SIGTERM, signal.SIGINT} - job_warnings:
         signal.signal(number, signal.SIG_DFL)
+    job_signals.disregard(job_warnings)
     _yield_to_trainer()
     terminal.hang_up()
     worker.report()

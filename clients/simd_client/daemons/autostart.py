@@ -6,13 +6,12 @@ import contextlib
 import importlib.util
 import multiprocessing
 import os
-import site
 import sys
-import sysconfig
 from pathlib import Path
 
 from simd_client.daemons import programs
 from simd_client.daemons.address import DEFAULT_HOST, DEFAULT_PORT
+from simd_client.daemons.import_path import own_folders
 from simd_client.daemons.private import OwnedDaemon
 from simd_client.daemons.programs import Found
 from simd_client.errors import DaemonUnavailable
@@ -67,32 +66,28 @@ def _start() -> Found:
     folder = programs.folder_of(pid)
     assert folder
     programs.remove_abandoned()
-    folder.mkdir(0o700, exist_ok=True)
-    with open(folder / "starting", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        try:
-            found = programs.daemon_in(folder)
-            if not found:
-                folder.mkdir(0o700, exist_ok=True)  # A start that failed has removed it.
-                daemon = OwnedDaemon(_config(), script_folder=False, folder=folder, owner=pid, warm_up=True)
-                _started.append(daemon)
-                found = Found(daemon.address, daemon.token)
-                _announce(daemon.address, folder)
-        finally:
+    lock = os.open(f"/proc/{pid}/fd", os.O_RDONLY)  # Only this user can open it, and a shared home may have no locks.
+    try:
+        with contextlib.suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        found = programs.daemon_in(folder)
+        if not found:
+            folder.mkdir(0o700, exist_ok=True)
+            daemon = OwnedDaemon(_config(), script_folder=False, folder=folder, owner=pid, warm_up=True)
+            _started.append(daemon)
+            found = Found(daemon.address, daemon.token)
+            _announce(daemon.address, folder)
+    finally:
+        with contextlib.suppress(OSError):
             fcntl.flock(lock, fcntl.LOCK_UN)  # Closing would not do, if another thread has forked meanwhile.
+        os.close(lock)
     os.environ[_CHOICE] = f"{pid} {folder.name}"
     return found
 
 
 def _config() -> dict[str, object]:
     """Workers get the program's folders so, since any new file in a PYTHONPATH folder would outdate the template."""
-    folders = [Path(entry).absolute() for entry in sys.path if os.path.isdir(entry or ".")]
-    own = [folder for folder in folders if not any(map(folder.is_relative_to, _installed_in()))]
-    return {"defaults": {"path": own}}
-
-
-def _installed_in() -> list[str]:
-    return [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    return {"defaults": {"path": own_folders()}}
 
 
 def _announce(address: str, folder: Path) -> None:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from simd_client.errors import DaemonUnavailable
+from simd_client.wire import job_signals
 
 ADDRESS_FILE = "address"
 """In its folder, once it is ready."""
@@ -59,7 +60,7 @@ class OwnedDaemon:
                 config = self._folder / "config.json"
             if config is not None:
                 command.append(f"--config={os.fspath(config)}")
-            with open(self.log_file, "wb") as log:
+            with open(self.log_file, "wb") as log, job_signals.blocked_for_children():
                 self._process = subprocess.Popen(
                     [*self._wrapper, *command],
                     cwd=cwd,
@@ -94,7 +95,7 @@ class OwnedDaemon:
     def close(self) -> None:
         if os.getpid() != self._creator:
             return
-        for number in (signal.SIGTERM, signal.SIGKILL):
+        for number in (job_signals.own_signal(), signal.SIGKILL):
             if self._process.poll() is None:
                 with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
                     os.killpg(self._process.pid, number)  # The group holds only the daemon and its wrapper.

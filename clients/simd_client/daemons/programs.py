@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from simd_client.daemons.address import Address
 from simd_client.daemons.private import ADDRESS_FILE, parent_folder
+from simd_client.wire import linux
 
 
 class Found(NamedTuple):
@@ -21,13 +22,9 @@ class Found(NamedTuple):
 
 def folder_of(pid: int) -> Path | None:
     """For the program `pid`, if it runs. A child with another interpreter, or other GPUs, gets another folder."""
-    try:
-        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-    except OSError:
+    began = linux.start_time(pid)
+    if began is None:
         return None
-    if state == b"Z":
-        return None
-    began = fields[18]  # Tells it from an earlier process with that pid.
     return parent_folder() / f"{_prefix()}{pid}-{_digest(began, sys.prefix, os.environ.get('CUDA_VISIBLE_DEVICES'))}"
 
 

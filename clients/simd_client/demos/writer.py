@@ -25,6 +25,7 @@ from simd_client.demos.format import (
     episode_path,
     read_manifest,
 )
+from simd_client.wire import linux
 
 _LOCK, _PARTIAL = ".simd-lock", ".simd-partial-"
 _DESCRIPTIONS = "variation_descriptions.pkl"
@@ -56,10 +57,8 @@ def _lock(file: BinaryIO) -> None:
         import msvcrt
 
         msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-    else:
-        import fcntl
-
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    elif linux.try_lock(file) is False:
+        raise BlockingIOError
 
 
 def begin_or_resume(folder: Path, format: str, settings: dict[str, Any], seed: int | None) -> int:
@@ -84,11 +83,9 @@ def begin_or_resume(folder: Path, format: str, settings: dict[str, Any], seed: i
 def write_episode(folder: Path, index: int, demo: dict[str, Any], read: Callable[[str, int, int], Any]) -> None:
     """`demo` and `read` are the env's record_demo() and read_demo. One piece is in memory at a time."""
     facts = {"index": index, **{key: demo[key] for key in ("length", "descriptions", "start")}}
-    with (
-        _atomically(folder, episode_path(folder, index)) as partial,
-        _synced(partial) as file,
-        zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
-    ):
+    with contextlib.ExitStack() as stack:
+        file = stack.enter_context(_synced(stack.enter_context(_atomically(folder, episode_path(folder, index)))))
+        archive = stack.enter_context(zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1))
         archive.writestr(EPISODE_FACTS, json.dumps(facts))
         for field, layout in demo["fields"].items():
             dtype, shape = np.dtype(layout["dtype"]), tuple(layout["shape"])

@@ -1,5 +1,6 @@
 """Whether a worker is overdue, by what it and its client have written on its board."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from simd_client.wire.memory import Board
@@ -15,7 +16,9 @@ class Overdue(NamedTuple):
 class Stopwatch:
     """A call is timed from its start. A request that the worker has not begun is timed from when it was first seen."""
 
-    def __init__(self) -> None:
+    def __init__(self, stopped_since: Callable[[int], int] = lambda since: 0) -> None:
+        """`stopped_since` gives how long the whole job has been stopped since a time."""
+        self._stopped_since = stopped_since
         self._waiting, self._seen_at = 0, 0
 
     def is_slow_to_wake(self, board: Board) -> bool:
@@ -33,4 +36,4 @@ class Stopwatch:
         setting, seconds = ("step_timeout", step_timeout) if op in STEPPING else ("reset_timeout", reset_timeout)
         if 0 < board.timeout < seconds:
             seconds = board.timeout
-        return Overdue(op, setting, seconds) if now - since > seconds * 1e9 else None
+        return Overdue(op, setting, seconds) if now - since - self._stopped_since(since) > seconds * 1e9 else None

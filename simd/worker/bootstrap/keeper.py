@@ -154,6 +154,8 @@ def main() -> None:
     fork_and_keep(daemon, settings["fds"], settings)
     for number in (signal.SIGPIPE, signal.SIGXFSZ, *_ENDING_SIGNALS):  # Ignored signals survive an exec.
         signal.signal(number, signal.SIG_DFL)
+    if not settings["fds"]:  # Under a private daemon, this is the one way to ask a program to end in order.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
     argv = settings["argv"]
     try:
         os.execvpe(argv[0], argv, settings["environ"])

@@ -15,6 +15,7 @@ import ray
 from simd_client.daemons.private import OwnedDaemon
 from simd_client.errors import DaemonUnavailable
 from simd_client.making.ray_options import section
+from simd_client.wire import job_signals
 
 _WATCH_SECONDS = 1.0
 
@@ -69,7 +70,7 @@ def _card_bytes(gpu: str) -> int | None:
 
 class _NodeDaemon(OwnedDaemon):
     # As an actor ends, Ray sends SIGKILL to its children. A shell takes that blow, and the daemon stops in order.
-    _wrapper = ("/bin/sh", "-c", 'trap : TERM; "$@"; exit $?', "simd")
+    _wrapper = ("/bin/sh", "-c", f'trap : {job_signals.own_signal()}; "$@"; exit $?', "simd")
 
 
 class SimdNode:
