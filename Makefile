@@ -68,16 +68,16 @@ $(UV):
 	-$(BIN)/pytest --collect-only >/dev/null
 	touch $@
 
-# One old generator, whose code loads on protobuf 4.25 and on the newest.
+# One old generator, whose code loads on protobuf 3.20 and on the newest.
 .venvs/protoc/installed: | $(UV)
-	scripts/make-venv 3.9 .venvs/protoc grpcio-tools==1.62.3 'setuptools<80'
+	scripts/make-venv 3.8 .venvs/protoc grpcio-tools==1.62.3 'setuptools<80'
 	touch $@
 
 # The other people's virtualenvs that tests run workers and clients in. They wait for the generator's,
-# because both may have to install Python 3.9.
+# because both may have to install Python 3.8.
 .venvs/installed: Makefile | .venvs/protoc/installed
-	scripts/make-venv 3.9 .venvs/old 'numpy<2' gymnasium==0.29.1 'protobuf==4.25.*' grpcio
-	scripts/make-venv 3.9 .venvs/gym 'numpy<2' gym==0.26.2 protobuf
+	scripts/make-venv 3.8 .venvs/old gymnasium==0.29.1 protobuf==3.20.0 grpcio cloudpickle==3.0.0
+	scripts/make-venv 3.8 .venvs/gym gym==0.26.2 protobuf
 	scripts/make-venv $(BIN)/python .venvs/fetch gymnasium-robotics==1.4.2 mujoco==3.11.0 protobuf
 	touch $@
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Dict
 from urllib.parse import quote, urlencode
 
 from simd_client.daemons import autostart
@@ -11,7 +11,7 @@ from simd_client.daemons.host import Host
 from simd_client.daemons.rest import TIMEOUT_SECONDS
 from simd_client.making.recipe import Recipe
 
-Json = dict[str, Any]
+Json = Dict[str, Any]
 
 
 def instance_path(instance_id: str, tail: str = "") -> str:

@@ -1,1 +1,1 @@
-"""What runs in an env's own interpreter: Python 3.9 on, with only numpy, protobuf and gymnasium or gym."""
+"""What runs in an env's own interpreter: Python 3.8 on, with only numpy, protobuf and gymnasium or gym."""

@@ -56,7 +56,7 @@ class Provenance:
         version = getattr(sys.modules.get(package), "__dict__", {}).get("__version__")
         if not isinstance(version, str):
             site = next((path[: path.rindex(folder) + len(folder)] for folder in _INSTALLED if folder in path), "")
-            names = (name.removesuffix(".dist-info") for name in _listing(site) if name.endswith(".dist-info"))
+            names = (name[: -len(".dist-info")] for name in _listing(site) if name.endswith(".dist-info"))
             version = next(
                 (name.partition("-")[2] for name in names if name.lower().startswith(f"{package.lower()}-")), ""
             )

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Callable
+from typing import Any, Callable, Dict
 
 import numpy as np
 
 from simd.worker.building.compat import Wrapper
 
-Prints = dict[str, str]
+Prints = Dict[str, str]
 """A digest of each part of one call's result, by a path such as "observation['joints']"."""
 Watcher = Callable[[str, Any], None]
 """Is shown each such part."""

@@ -40,12 +40,12 @@ print(env.step(numpy.ones(4))[0]["observation"].tobytes().hex())
 
 # Pendulum's own arithmetic differs between NumPy 1 and 2.
 @pytest.mark.parametrize(("name", "twin"), [("old", "Pendulum-v1"), ("MountainCar-v0", "MountainCar-v0")])
-def test_a_client_on_python_39_with_numpy_1_and_gymnasium_029(daemon, transport, name, twin):
+def test_a_client_on_python_38_with_numpy_1_and_gymnasium_029(daemon, transport, name, twin):
     code = f"""
 import sys, google.protobuf, gymnasium, numpy, simd_client
 from gymnasium.utils.env_checker import check_env, data_equivalence
-assert (sys.version_info[:2], numpy.__version__[0], gymnasium.__version__) == ((3, 9), "1", "0.29.1")
-assert google.protobuf.__version__.startswith("4.25")
+assert (sys.version_info[:2], numpy.__version__[0], gymnasium.__version__) == ((3, 8), "1", "0.29.1")
+assert google.protobuf.__version__.startswith("3.20")
 remote, local = simd_client.make({name!r}, transport={transport!r}), gymnasium.make({twin!r})
 assert remote.observation_space == local.observation_space
 assert data_equivalence(remote.reset(seed=0), local.reset(seed=0))

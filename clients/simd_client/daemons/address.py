@@ -16,7 +16,7 @@ def join_host_port(host: str, port: int) -> str:
 
 def socket_name(address: Sequence[object]) -> str:
     """One end of a TCP connection, written the same way whichever end, and address family, reports it."""
-    return f"{str(address[0]).removeprefix('::ffff:')} {address[1]}"
+    return f"{str(address[0]).rpartition('::ffff:')[2]} {address[1]}"
 
 
 def names_ray(address: str) -> bool:

@@ -40,6 +40,6 @@ def _user() -> str | None:
 def _program() -> str:
     module = getattr(sys.modules.get("__main__"), "__spec__", None)
     if module:
-        return str(module.name).removesuffix(".__main__")
+        return str(module.name).partition(".__main__")[0]
     script = sys.argv[0] if sys.argv else ""
     return os.path.basename(sys.executable if script in ("", "-", "-c") else script)

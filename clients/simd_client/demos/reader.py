@@ -7,9 +7,9 @@ import json
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, Mapping, Sequence, overload
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class Episode(Mapping[str, Any]):
     def __init__(self, path: Path) -> None:
         self.path = path
         with self._open() as archive:
-            self._fields = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+            self._fields = [name[: -len(".npy")] for name in archive.namelist() if name.endswith(".npy")]
             facts = json.loads(archive.read(EPISODE_FACTS))
             self.index: int = facts["index"]
             self.length: int = facts["length"]

@@ -32,7 +32,7 @@ def is_stock(spec: EnvSpec) -> bool:
     return str(spec.entry_point).startswith("gymnasium.") and f'"{spec.id}"' in _stock_source()
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def _stock_source() -> str:
     return inspect.getsource(gymnasium.envs)
 

@@ -10,10 +10,11 @@ _QUANTITY = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]*)", re.IGNORECASE | re.A
 _MOST_CHARACTERS = 100
 
 # A bare letter is binary, as it is for Docker and systemd.
-_BYTES = {"": 1, "b": 1} | {
+_BYTES: dict[str, int] = {
     letter + suffix: base**power
-    for power, letter in enumerate("kmgt", start=1)
+    for power, letter in enumerate(("", *"kmgt"))
     for suffix, base in (("b", 1000), ("", 1024), ("i", 1024), ("ib", 1024))
+    if letter or "i" not in suffix
 }
 _SECONDS = {
     name: seconds

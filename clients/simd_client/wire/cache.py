@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TypeVar
+from typing import Dict, TypeVar
 
 _K = TypeVar("_K")
 _V = TypeVar("_V")
 _BUDGET_BYTES, _LEAST_BYTES = 4 * 2**20, 1024
 
 
-class LayoutCache(dict[_K, _V]):
+class LayoutCache(Dict[_K, _V]):
     """Bounded by the size of its layouts, not by their number, so that an info of 10,000 keys is kept too."""
 
     _held = 0

@@ -17,7 +17,7 @@ _WORTHWHILE_RATIO = 2.0
 _LONGEST_PAUSE = 256
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def lz4() -> Any:
     """The codec, or None if it is not installed."""
     return importlib.import_module("lz4.block") if importlib.util.find_spec("lz4") else None

@@ -10,7 +10,7 @@ import enum
 import math
 import struct
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Union
+from typing import Any, List, Union
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from simd_client.wire.simd_pb2 import Layout
 from simd_client.wire.spaces import Filled, is_custom_space, space_details
 
 Buffer = Union[bytes, memoryview]
-Signature = list[Any]
+Signature = List[Any]
 """A token for each node of a layout, parents first: its kind alone, or a tuple that starts with it."""
 
 _NONE, _BOOL, _INT, _FLOAT = Layout.NONE, Layout.BOOL, Layout.INT, Layout.FLOAT

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable
+from typing import Tuple
 
 from simd_client.wire.decoding import Malformed
 from simd_client.wire.encoding import Buffer
@@ -12,7 +13,7 @@ MOST_PARCELS = 16384
 _LABEL = struct.Struct("<8sIIII")
 _LABEL_BYTES = _LABEL.size
 
-Parcel = tuple[str, int, bytes, bytes, Buffer]
+Parcel = Tuple[str, int, bytes, bytes, Buffer]
 """The worker's id, its generation, a note, and the message's head and bulk.
 
 A request's note is the client's indices for the worker's envs, in a stream's first request to it. A reply's note

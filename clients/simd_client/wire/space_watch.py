@@ -48,7 +48,7 @@ class SpaceWatch:
 
     def apply(self, owner: Any, path: str, value: Any) -> None:
         """A space that is as it should be stays the same object."""
-        name = path.removesuffix(GENERATORS)
+        name = path.partition(GENERATORS)[0]
         space, seen = getattr(owner, name), self._seen.get(name)
         if path == name:
             if encode(outline(value), lenient=True) != encode(outline(space), lenient=True):

@@ -139,7 +139,7 @@ def _stand_in(class_name: str, shape: Any, dtype: Any) -> Any:
     return space
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def _stand_in_class() -> Any:
     class CustomSpace(_spaces().Space):  # type: ignore[misc]
         class_name = ""

@@ -13,8 +13,8 @@ def _installed(module: str) -> bool:
 
 
 def main() -> None:
-    if sys.version_info < (3, 9):  # noqa: UP036
-        sys.exit(sys.executable + " is too old: simd's workers need Python 3.9 or later")
+    if sys.version_info < (3, 8):  # noqa: UP036
+        sys.exit(sys.executable + " is too old: simd's workers need Python 3.8 or later")
     sys.path[0] = sys.argv[1]
     needs = {"numpy": ["numpy"], "protobuf": ["google.protobuf"], "gymnasium": ["gymnasium", "gym"]}
     missing = [package for package, modules in needs.items() if not any(map(_installed, modules))]

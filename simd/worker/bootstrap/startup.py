@@ -1,5 +1,7 @@
 """Shortens the start and the exit of each process, most of which go on its imports."""
 
+from __future__ import annotations
+
 import atexit
 import contextlib
 import gc

@@ -154,7 +154,7 @@ def test_a_shared_folder_that_is_not_the_users_own_is_refused(serve, release, us
 
 
 @pytest.mark.parametrize(
-    ("pythons", "advice"), [(("38", "399"), "interpreter of version 3.99"), (("37", "38"), "need 3.9 or later")]
+    ("pythons", "advice"), [(("37", "399"), "interpreter of version 3.99"), (("27", "37"), "need 3.8 or later")]
 )
 def test_a_module_for_another_python_is_explained(tmp_path, pythons, advice):
     home = stand_in.install(tmp_path / "webots", "R2021b", pythons)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -166,7 +167,7 @@ def _bad_demo_reasons() -> Iterator[list[str]]:
     def keep(record: logging.LogRecord) -> bool:
         if not record.getMessage().startswith("Bad demo. "):
             return record.levelno >= level
-        reasons.append(record.getMessage().removeprefix("Bad demo. ").removesuffix(" Attempts left: 0"))
+        reasons.append(re.sub(r"^Bad demo\. | Attempts left: 0$", "", record.getMessage()))
         return False
 
     root = logging.getLogger()

@@ -59,7 +59,7 @@ class ControllerLink:
         return watched
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def prepare(library: Path) -> ControllerLink:
     modules = [_import_controller(library)]
     if any(library.glob("python*/vehicle*")):  # Else the name may be one of the user's own modules.
@@ -85,11 +85,11 @@ def _import_controller(library: Path) -> Any:
         if folder or error.name != "controller":
             raise
     minors = sorted(int(path.name[7:]) for path in library.glob("python3*") if path.name[7:].isdigit())
-    usable = [f"3.{minor}" for minor in minors if minor >= 9]
+    usable = [f"3.{minor}" for minor in minors if minor >= 8]
     remedy = (
         f"Set `python` in the config to an interpreter of version {' or '.join(usable)}."
         if usable
-        else "simd's workers need 3.9 or later: build the module for that, and list its folder under `path`."
+        else "simd's workers need 3.8 or later: build the module for that, and list its folder under `path`."
     )
     raise Unbuildable(
         f"{library} has no controller module for {sys.executable}, which is Python 3.{sys.version_info.minor}. {remedy}"

@@ -27,7 +27,7 @@ def seed_world_at_resets(env: Any, robot: Callable[[], Any]) -> None:
     vars(env)["reset"] = seeded  # A wrapper would show among the env's layers.
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def _warn_once() -> None:
     warn_trainer("The seed does not reach Webots' sensor noise or physics, because the env has no Supervisor.")
 
