@@ -7,6 +7,7 @@ from typing import Any
 
 from simd_client.core import attributes
 from simd_client.core.description import Description, space_text
+from simd_client.core.env_state import Condition, Setback
 from simd_client.core.journal import Journal
 from simd_client.core.saving import Saved
 from simd_client.core.session import Session
@@ -39,11 +40,12 @@ def save(env: Any) -> bytes:
         session.recover()
         view = env._simd_saved_view()
         for state in session.envs:
-            if state.loss or state.unready or not state.journal.is_whole:
-                cause = state.unready or ("its episode was lost" if state.loss else "its episode outgrew the journal")
+            if state.loss or state.condition is Condition.NEEDS_RESET or not state.journal.is_whole:
+                lost = "its episode was lost" if state.loss else "its episode outgrew the journal"
+                cause = state.setback.why_reset or lost
                 raise ReplayFailed(f"env {state.index} cannot be saved before its next reset: {cause}")
         view["spaces"] = _spaces(session.instances.description)
-        return Saved.of(session.recipe, session.envs, view).to_bytes()
+        return Saved.of(session.recipe, list(session.envs), view).to_bytes()
 
 
 def load(data: bytes, *, allow_pickle: bool = False, **keywords: Any) -> Any:
@@ -85,16 +87,21 @@ def session_for(saved: Saved, keywords: dict[str, Any], allow_pickle: bool = Fal
 
 
 def _replay(session: Session, saved: Saved) -> None:
-    for env, state in zip(session.envs, saved.states):
-        env.journal, (env.over, env.seed, env.reseeds) = Journal(True, saved.entries(env.index)), state
-        env.replaying = Loss(reason=Reason.REFRESHED.value, message=f"env {env.index} of {saved.env} cannot be loaded.")
+    for env, (over, seed, reseeds) in zip(session.envs, saved.states):
+        env.journal, env.seed, env.reseeds = Journal(True, saved.entries(env.index)), seed, reseeds
+        if over:
+            env.end_episode()
+        loss = Loss(reason=Reason.REFRESHED.value, message=f"env {env.index} of {saved.env} cannot be loaded.")
+        env.become(Condition.REPLAYING, Setback(loss))
     try:  # noqa: SIM105
         attributes.read(session, session.rows, "render_mode")  # Any call has the journals run first.
     except AttributeError:  # A restricted env, which was restored all the same.
         pass
     for env in session.envs:
         if env.loss:
-            raise ReplayFailed(env.loss.message.partition(" The error's `journal`")[0])
+            error = ReplayFailed(env.loss.cause or env.loss.message)
+            error.difference = env.setback.difference or None
+            raise error
         if not session.recipe.replays:
             env.journal.keeps_episodes = False
             env.journal.forget_episode()

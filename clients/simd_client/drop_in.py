@@ -14,11 +14,13 @@ from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoA
 from gymnasium.vector.async_vector_env import AsyncState
 
 from simd_client.core import attributes
+from simd_client.core.calls import Call
 from simd_client.core.description import Description
+from simd_client.core.first_ready import FirstReady
 from simd_client.core.session import Session, delivers
-from simd_client.core.throttled import Throttled
 from simd_client.making.options import is_observation_mode
 from simd_client.vector import AutoresetMode, RemoteVectorEnv, Results, parse_mode, start
+from simd_client.wire.columns import Block
 
 _NOT_BY_CALL = ("reset", "step", "close", "_setattr", "_check_spaces")
 
@@ -72,13 +74,11 @@ class AsyncVectorEnv(RemoteVectorEnv, gymnasium.vector.AsyncVectorEnv):
     @delivers
     def reset_async(self, seed: Any = None, options: dict[str, Any] | None = None) -> None:
         self._check_idle("reset_async")
-        self._pending = Throttled(self._simd_session, self._resets(seed, options), self.max_concurrency)
-        self._state = AsyncState.WAITING_RESET
+        self._begin(AsyncState.WAITING_RESET, self._resets(seed, options), self.max_concurrency)
 
     @delivers
     def reset_wait(self, timeout: float | None = None) -> tuple[Any, dict[str, Any]]:
-        self._wait(AsyncState.WAITING_RESET, timeout)
-        self.observations, infos = self._reset_results(self._pending.result())
+        self.observations, infos = self._reset_results(self._wait(AsyncState.WAITING_RESET, timeout))
         return self.observations, infos
 
     def step(self, actions: Any) -> Results:
@@ -90,14 +90,11 @@ class AsyncVectorEnv(RemoteVectorEnv, gymnasium.vector.AsyncVectorEnv):
         self._check_idle("step_async")
         if self._first_ready.awaited:
             raise AlreadyPendingCallError("recv() the results that are on their way, or reset()", "send")
-        session = self._simd_session
-        self._pending = Throttled(session, self._steps(session.rows, actions), self.max_concurrency)
-        self._state = AsyncState.WAITING_STEP
+        self._begin(AsyncState.WAITING_STEP, self._steps(self._simd_session.rows, actions), self.max_concurrency)
 
     @delivers
     def step_wait(self, timeout: float | None = None) -> Results:
-        self._wait(AsyncState.WAITING_STEP, timeout)
-        found = self._results(self._pending.result())
+        found = self._results(self._wait(AsyncState.WAITING_STEP, timeout))
         self.observations = found[0]
         return found
 
@@ -115,12 +112,12 @@ class AsyncVectorEnv(RemoteVectorEnv, gymnasium.vector.AsyncVectorEnv):
             if name in _NOT_BY_CALL:
                 raise ValueError(f"`call` cannot run `{name}`; use `{name}` directly")
             blocks, self._finish_call = attributes.prepare_call(session, session.rows, name, args, kwargs)
-            self._pending, self._state = Throttled(session, blocks, None), AsyncState.WAITING_CALL
+            self._begin(AsyncState.WAITING_CALL, blocks, None)
 
     def call_wait(self, timeout: float | None = None) -> tuple[Any, ...]:
         with self._simd_session.lock:
-            self._wait(AsyncState.WAITING_CALL, timeout)
-            return tuple(self._finish_call(self._pending.result()))
+            call = self._wait(AsyncState.WAITING_CALL, timeout)
+            return tuple(self._finish_call(call))
 
     def set_attr(self, name: str, values: Any) -> None:
         self._check_idle("set_attr")
@@ -151,13 +148,20 @@ class AsyncVectorEnv(RemoteVectorEnv, gymnasium.vector.AsyncVectorEnv):
             pending = self._state.value
             raise AlreadyPendingCallError(f"`{method}` was called while a call to `{pending}` is pending", pending)
 
-    def _wait(self, state: AsyncState, timeout: float | None) -> None:
+    def _begin(self, state: AsyncState, blocks: list[Block], most: int | None) -> None:
+        self._pending = FirstReady(self._simd_session, most)
+        self._pending.send(blocks, one_by_one=False)
+        self._state = state
+
+    def _wait(self, state: AsyncState, timeout: float | None) -> Call:
         self._check_open()
         if self._state != state:
             raise NoAsyncCallError(f"`{state.value}_wait` was called without `{state.value}_async`", state.value)
         self._state = AsyncState.DEFAULT
-        if not self._pending.wait(math.inf if timeout is None else time.monotonic() + timeout):
+        call = self._pending.take_all(math.inf if timeout is None else time.monotonic() + timeout)
+        if call is None:
             raise multiprocessing.TimeoutError(f"`{state.value}_wait` has timed out after {timeout} second(s)")
+        return call
 
     def _simd_saved_view(self) -> dict[str, Any]:
         self._check_idle("save")

@@ -93,6 +93,9 @@ class DaemonLost(InstanceLost, DaemonUnavailable):
 class ReplayFailed(SimdError):
     """An env cannot be saved, or what was saved cannot be brought back exactly."""
 
+    difference: str | None = None
+    """Where the replay first differed, if that is the cause."""
+
 
 class SimdWarning(UserWarning):
     """simd carried on, but the run is not quite what was asked for."""

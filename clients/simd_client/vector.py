@@ -149,7 +149,9 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
         count = under_way if count is None else count
         if not 0 < count <= under_way:
             raise NoAsyncCallError(f"recv({count}) with {under_way} envs under way", "send")
-        rows, call = self._first_ready.take(count)
+        taken = self._first_ready.take(count)
+        assert taken
+        rows, call = taken
         return (*self._results(call, rows), np.array(rows))
 
     def _rows(self, ids: Any) -> tuple[int, ...]:

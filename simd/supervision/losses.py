@@ -41,22 +41,25 @@ class Losses:
 
     def add_process(self, ending: Exit, generation: int, partial_reply: list[int], is_last: bool) -> None:
         """Takes over `partial_reply`, the memory in which the worker left part of its last reply."""
-        sequel = "." if is_last else ". reset() starts a new one."
+        ram, advice = "", "" if is_last else " reset() starts a new one."
         if ending.reason in (Reason.CRASHED, Reason.TIMEOUT) and ending.ram_bytes and not is_last:
             limit = f" of {format_size(self._memory_limit)}" if self._memory_limit else ""
-            sequel = f" (RAM {format_size(ending.ram_bytes)}{limit}){sequel}"
+            ram = f" (RAM {format_size(ending.ram_bytes)}{limit})"
         control.close_all(self._partial_reply)
-        self._process, self._partial_reply = self._event(ending, ending.reason, sequel, generation), partial_reply
+        self._process = self._event(ending, ending.reason, generation, ram, advice)
+        self._partial_reply = partial_reply
 
-    def add_final(self, ending: Exit, reason: Reason) -> None:
+    def add_final(self, ending: Exit, reason: Reason, kills_all: bool) -> None:
         control.close_all(self._partial_reply)
-        self._final, self._partial_reply = self._event(ending, reason.fate.told_as or reason, ".", FOR_GOOD), []
+        self._final, self._partial_reply = self._event(ending, reason.fate.told_as or reason, FOR_GOOD), []
+        self._final["more"]["kills_all"] = kills_all
 
-    def _event(self, ending: Exit, reason: Reason, sequel: str, generation: int) -> control.Message:
-        return loss_event(
+    def _event(self, ending: Exit, reason: Reason, generation: int, ram: str = "", advice: str = "") -> control.Message:
+        cause = f"{self.subject(ending.running)} {ending.summary}{ram}."
+        event = loss_event(
             self._ids[0],
             reason,
-            f"{self.subject(ending.running)} {ending.summary}{sequel}",
+            cause + advice,
             ending.request,
             generation=generation,
             running=ending.running,
@@ -65,6 +68,7 @@ class Losses:
             ram_bytes=ending.ram_bytes,
             log_tail=ending.log_tail,
         )
+        return {**event, "more": {"cause": cause}}  # A released client refuses a loss with fields that it lacks.
 
     def tell(self, client: Client, since: int) -> None:
         """`since` is the generation that the client takes to be running, or 0 if it knows none."""

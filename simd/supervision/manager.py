@@ -144,10 +144,10 @@ class Manager:
             group.usage.record(sample, group.steps, time.monotonic(), time.time())
         return measured
 
-    async def stop(self, groups: Iterable[WorkerGroup], reason: Reason, summary: str) -> None:
+    async def stop(self, groups: Iterable[WorkerGroup], reason: Reason, summary: str, kills_all: bool = False) -> None:
         tasks = []
         for group in groups:
-            group.stop(reason, summary)
+            group.stop(reason, summary, kills_all)
             tasks.append(group.task)
         if tasks:
             await asyncio.wait(tasks)

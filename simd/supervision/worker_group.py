@@ -50,6 +50,8 @@ class WorkerGroup:
         self._losses = Losses(self.ids, blueprint)
         self._earlier_steps = [0] * size
         self._stop: Exit | None = None
+        self._kills_all = False
+        """It was stopped with all of its trainer's."""
         self._changed = asyncio.Event()
         self.task = asyncio.create_task(self._run())
 
@@ -78,10 +80,10 @@ class WorkerGroup:
     def is_leaving(self) -> bool:
         return self._stop is not None
 
-    def stop(self, reason: Reason, summary: str) -> None:
+    def stop(self, reason: Reason, summary: str, kills_all: bool = False) -> None:
         """Ends the instances for good. `task` finishes when nothing of them is left."""
         if self._stop is None:
-            self._stop = Exit(reason, summary, time=time.time())
+            self._stop, self._kills_all = Exit(reason, summary, time=time.time()), kills_all
             if self.current:
                 self.current.condemn(reason, summary)
             self._notify()
@@ -258,7 +260,7 @@ class WorkerGroup:
             partial_reply = self.current.channel.partial_reply(ending.request)
             self._losses.add_process(ending, self.generation, partial_reply, is_last=bool(final))
         if final:
-            self._losses.add_final(ending, self._stop.reason if self._stop else Reason.FAILED)
+            self._losses.add_final(ending, self._stop.reason if self._stop else Reason.FAILED, self._kills_all)
         if self.client:
             self._losses.tell(self.client, since=self.generation)
         return final

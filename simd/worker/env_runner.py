@@ -167,7 +167,7 @@ class EnvRunner:
         cells[OP] = STEP
         for row, action in calls:
             hosted = envs[row]
-            if hosted.over and op != STEP:
+            if hosted.over and op != STEP and not flags & ops.ALWAYS_STEP:
                 resets.append((row, None))
                 continue
             cells[PLACE] = hosted.place

@@ -6,31 +6,61 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from simd_client import errors
+from simd_client.wire import ops
 from simd_client.wire.columns import Block, select
 from simd_client.wire.decoding import Malformed, decode
 from simd_client.wire.reasons import Reason
 from simd_client.wire.simd_pb2 import Error, Loss
 
 if TYPE_CHECKING:
-    from simd_client.core.journal import Entry
+    from simd_client.core.env_state import EnvState
+    from simd_client.core.workers import Worker
 
 
 class Call:
-    __slots__ = ("arrivals", "errors", "interrupts", "invented", "observes", "results", "unanswered")
+    """Collects each row's results, or its error."""
 
-    def __init__(self, observes: bool, arrivals: list[int] | None = None, interrupts: int = 0) -> None:
-        self.observes = observes
-        """It steps or resets."""
-        self.arrivals = arrivals
-        """If this is a list, each row joins it as soon as it has all its results."""
+    arrivals: list[int] | None = None
+    """If this is a list, each row joins it as soon as it has all its results."""
+    invented: tuple[int, ...] = ()
+    """The rows whose result stands in for a failure."""
+    unanswered = 0
+    """Requests, counted once for each worker."""
+    timeout = 0.0
+    """It can only shorten an instance's own deadline; 0 leaves that as it is."""
+    flags = 0
+    preamble = b""
+    """Blocks that go ahead of its own, and get no results."""
+
+    def __init__(self, op: int, interrupts: int = 0) -> None:
+        self.op = op
+        """What the caller asked for. Recovery may send a reset in a step's place."""
         self.interrupts = interrupts
-        """Recovery's, when it was sent."""
+        """The session's count, when it was sent."""
         self.results: list[Block] = []
         self.errors: dict[int, Exception] = {}
-        self.invented: list[int] = []
-        """The rows whose result stands in for a failure."""
-        self.unanswered = 0
-        """Requests."""
+
+    def raised(self, env: EnvState, serialized: bytes) -> None:
+        self.fail(env, remote_error(serialized, env.instance_id))
+
+    def lost(self, env: EnvState, loss: Loss) -> None:
+        self.fail(env, loss_error(loss, env.instance_id, env.setback.crash_report), loss)
+
+    def fail(self, env: EnvState, error: Exception, loss: Loss | None = None) -> None:
+        self.errors[env.index] = error
+        self.stand_in(env, loss)
+        self.arrive([env.index])
+
+    def stand_in(self, env: EnvState, loss: Loss | None) -> None:
+        """Gives the row a result that keeps the others' batch whole: a truncation, if its episode is lost."""
+        if self.op in ops.OBSERVING and env.observed and not any(env.index in block.rows for block in self.results):
+            result = (env.observation(), 0.0, False, bool(loss), {"simd": loss_note(loss)} if loss else {})
+            self.results.append(Block.of(ops.ENDED if loss else ops.STEPPED, env.index, result))
+            self.invented += (env.index,)
+
+    def arrive(self, rows: Iterable[int]) -> None:
+        if self.arrivals is not None:
+            self.arrivals += rows
 
     def raise_first_error(self, results: Any = None) -> None:
         """Raises what went wrong, if anything did, with everything that went right attached."""
@@ -42,18 +72,23 @@ class Call:
 
 
 class Request:
-    """Stands in the queue of each worker that has rows in it."""
+    """A call, or what is left of one. It stands in the queue of each worker that has rows in it."""
 
-    __slots__ = ("_by_row", "attempts", "blocks", "call", "deaths", "entries", "header")
+    header: bytes
+    parts: dict[Worker, bytes]
+    """Each worker's rows, to go behind the header."""
+    attempts = 0
+    deaths: tuple[int, ...] = ()
+    """Holds a row once for each process that died while it ran that env's part."""
+    _by_row: dict[int, Block] | None = None
 
-    def __init__(self, call: Call | None, blocks: list[Block], attempts: int = 0, deaths: tuple[int, ...] = ()) -> None:
-        self.call, self.blocks, self.attempts = call, blocks, attempts
-        self.deaths = deaths
-        """Holds a row once for each process that died while it ran that env's part."""
-        self.entries: list[Entry] = []
-        """Without a call it restores envs, and these are the journals' entries that its blocks stand for."""
-        self.header = b""
-        self._by_row: dict[int, Block] | None = None
+    def __init__(self, call: Call, blocks: list[Block]) -> None:
+        self.call, self.blocks = call, blocks
+
+    def with_blocks(self, blocks: list[Block]) -> Request:
+        request = Request(self.call, blocks)
+        request.attempts, request.deaths = self.attempts, self.deaths
+        return request
 
     def _index(self) -> dict[int, Block]:
         if self._by_row is None:
@@ -69,11 +104,8 @@ class Request:
 
     def part(self, rows: Iterable[int]) -> Request:
         """A request of their own, for one worker's rows."""
-        if self.call is None:
-            return self
         own = self.among(rows)
-        blocks = select(dict.fromkeys(map(self.block_for, own)), set(own))
-        return Request(self.call, blocks, self.attempts, self.deaths)
+        return self.with_blocks(select(dict.fromkeys(map(self.block_for, own)), set(own)))
 
 
 def loss_note(loss: Loss) -> dict[str, str]:

@@ -8,6 +8,7 @@ from zlib import crc32
 
 from simd_client.wire import decoding, ops
 from simd_client.wire.cache import LayoutCache
+from simd_client.wire.columns import Block
 from simd_client.wire.encoding import Buffer
 
 OWN_DIGEST_BYTES = 256
@@ -26,6 +27,19 @@ def digest(layout: bytes, data: Buffer) -> bytes:
     spans = _spans.get(layout) or _spans.keep(layout, [leaf[2] for leaf in _leaves(layout, ())], layout)
     view = memoryview(data)
     return struct.pack(f"<{len(spans)}I", *[crc32(view[span]) for span in spans])
+
+
+def of_rows(results: Block) -> Block:
+    """A block of the rows' digests."""
+    data, size = results.data, len(results.data) // len(results.rows)
+    if size > OWN_DIGEST_BYTES:
+        view = memoryview(data)
+        data = b"".join([digest(results.layout, view[at : at + size]) for at in range(0, len(data), size)])
+    return (
+        results
+        if type(data) is bytes and data is results.data
+        else Block(results.code, results.rows, results.layout, bytes(data))
+    )
 
 
 def first_difference(status: int, layout: bytes, recorded: bytes, new_layout: bytes, new: Buffer) -> str | None:

@@ -1,75 +1,136 @@
-"""A client's record of one env, which outlives any of its processes, and of one process."""
+"""A client's record of each env, which outlives any of its processes.
+
+    READY -> REPLAYING -> READY                  a process was lost, and the journal holds the episode
+    READY -> LOST_UNTOLD -> LOST -> READY        the episode went with it; a reset ends that
+    any   -> NEEDS_RESET -> READY                Ctrl-C, a fork or a copy
+
+An ordinary step changes no condition. Whether an episode is over is read from the env's latest result.
+"""
 
 from __future__ import annotations
 
 import numbers
-import weakref
-from collections import deque
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from simd_client.core.journal import Journal
-from simd_client.wire.columns import Block, ReplyReader
-from simd_client.wire.decoding import Sequence, plan_for
+from simd_client.wire.columns import Block
+from simd_client.wire.ops import ENDED
 from simd_client.wire.simd_pb2 import Loss
 
 if TYPE_CHECKING:
-    from simd_client.core.calls import Request
-    from simd_client.daemons.host import Host
-    from simd_client.placement.lease import Lease
+    from simd_client.core.workers import Worker
 
 
-class Worker:
-    """One process's envs. The daemon replaces the process, for as long as the instances last."""
+class Condition(Enum):
+    READY = auto()
+    """It takes any call as it is."""
+    REPLAYING = auto()
+    """Its episode is to be replayed in a new process before its next call."""
+    LOST_UNTOLD = auto()
+    """Its episode went with a process, and the caller has yet to hear of it."""
+    LOST = auto()
+    NEEDS_RESET = auto()
+    """Nobody knows where in its episode it is."""
 
-    def __init__(self, envs: list[EnvState], ids: list[str], generation: int, host: Host, lease: Lease | None) -> None:
-        self.id, self.host, self.lease, self.envs = ids[0], host, lease, envs
-        self.rows = tuple(env.index for env in envs)
-        self.generation = generation
-        """Of the process that the journals describe, or will; 0 if that is not known."""
-        self.is_new = True
-        """The journals have yet to be run in this process."""
-        self.queue: deque[tuple[Request, bytes]] = deque()
-        """Requests, each with this worker's rows of it, packed. Only the first is under way."""
-        self.limit: int = host.daemon["max_message_bytes"]
-        self.replies = ReplyReader()
-        self.older_results: list[weakref.ref[Block]] = []
-        """Results in the part of its memory that the next reply may overwrite."""
-        self.latest_results: list[weakref.ref[Block]] = []
-        for env, instance_id in zip(envs, ids):
-            env.worker, env.instance_id = self, instance_id
 
-    def withdraw(self, first: int = 0) -> list[Request]:
-        """Takes its own part of each request out of its queue, from that place on."""
-        return [self.queue.pop()[0].part(self.rows) for _ in range(len(self.queue) - first)][::-1]
+_SET_BACK = {Condition.READY, Condition.LOST_UNTOLD, Condition.NEEDS_RESET}
+TRANSITIONS = {
+    Condition.READY: {*_SET_BACK, Condition.REPLAYING},
+    Condition.REPLAYING: {*_SET_BACK, Condition.REPLAYING},
+    Condition.LOST_UNTOLD: {*_SET_BACK, Condition.LOST},
+    Condition.LOST: {*_SET_BACK, Condition.LOST},
+    Condition.NEEDS_RESET: {*_SET_BACK, Condition.LOST},
+}
+
+
+class Setback(NamedTuple):
+    """Why an env is not READY."""
+
+    loss: Loss | None = None
+    why_reset: str = ""
+    difference: str = ""
+    """Where a replay first differed."""
+    crash_report: bytes | None = None
+    failed_replays: int = 0
+
+
+_NO_SETBACK = Setback()
+
+
+class Envs:
+    """All of a session's, by row."""
+
+    def __init__(self, journals: Iterable[Journal]) -> None:
+        self.latest: dict[int, Block] = {}
+        """What holds each env's latest step or reset. A whole block is entered at once."""
+        self.unfit: set[int] = set()
+        """The rows that may need something before a call: a reset, an instance, or their journal run."""
+        self._all = [EnvState(row, journal, self.latest, self.unfit) for row, journal in enumerate(journals)]
+
+    def __getitem__(self, row: int) -> EnvState:
+        return self._all[row]
+
+    def __iter__(self) -> Iterator[EnvState]:
+        return iter(self._all)
+
+    def __len__(self) -> int:
+        return len(self._all)
 
 
 class EnvState:
-    def __init__(self, index: int, journal: Journal) -> None:
-        self.index, self.journal = index, journal
+    def __init__(self, index: int, journal: Journal, latest: dict[int, Block], unfit: set[int]) -> None:
+        self.index, self.journal, self._latest, self._unfit = index, journal, latest, unfit
         self.instance_id: str | None = None
         self.description = ""
         """Of its latest instance, in base64."""
         self.worker: Worker | None = None
         """None while the env has no instance."""
-        self.loss: Loss | None = None
-        """Why there is no episode, until the next reset."""
-        self.loss_is_told = False
-        self.replaying: Loss | None = None
-        """The loss that a replay is about to make good."""
-        self.replayed: Block | None = None
-        """The latest observation of that replay."""
-        self.failed_replays = 0
-        self.crash_report: bytes | None = None
-        self.unready: str | None = None
-        """Why it must be reset before it steps, though no process was lost."""
-        self.over = False
-        """Its episode has ended, or its reset has failed."""
-        self.observed: Block | None = None
-        """Holds the latest step's or reset's result."""
+        self.condition, self.setback = Condition.READY, _NO_SETBACK
         self.seed: int | None = None
         self.reseeds = 0
+        unfit.add(index)
+
+    def become(self, condition: Condition, setback: Setback = _NO_SETBACK) -> None:
+        """The only writer of `condition` and `setback`."""
+        assert condition in TRANSITIONS[self.condition], f"{self.condition} cannot become {condition}"
+        if condition is not Condition.READY:
+            self._unfit.add(self.index)
+        self.condition, self.setback = condition, setback
+
+    @property
+    def is_fit(self) -> bool:
+        return self.condition is Condition.READY and self.worker is not None and not self.worker.is_new
+
+    @property
+    def loss(self) -> Loss | None:
+        """Why there is no episode, until the next reset."""
+        return None if self.condition is Condition.REPLAYING else self.setback.loss
+
+    @property
+    def observed(self) -> Block | None:
+        """Holds the latest step's or reset's result."""
+        block = self._latest.get(self.index)
+        return block if block and block.layout else None
+
+    @property
+    def over(self) -> bool:
+        """Its episode has ended, or its reset has failed."""
+        return self.index in self._latest and self._latest[self.index].code == ENDED
+
+    def observation(self) -> Any:
+        """A copy of the latest."""
+        assert self.observed
+        return self.observed.only(self.index).values()[0][0]
+
+    def end_episode(self) -> None:
+        """Though no step ended it. The latest observation stays."""
+        last = self.observed
+        kept = (last.layout, bytes(last.data_of(self.index))) if last else (b"", b"")
+        self._latest[self.index] = Block(ENDED, (self.index,), *kept)
 
     def note_seed(self, seed: Any) -> None:
         if seed is not None:
@@ -81,10 +142,3 @@ class EnvState:
         self.reseeds += 1
         sequence = np.random.SeedSequence(self.seed, spawn_key=(self.reseeds,))
         return int(sequence.generate_state(1)[0] >> 1)
-
-    def observation(self) -> Any:
-        """A copy of the latest."""
-        assert self.observed
-        root = plan_for(self.observed.layout).root
-        assert isinstance(root, Sequence)
-        return root.items[0].read(self.observed.data_of(self.index))

@@ -1,4 +1,4 @@
-"""The instances that a session holds, the workers that they run in, and the transport that reaches those."""
+"""The instances that a session leases or borrows, and the transport that reaches their workers."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from simd_client.core.description import Description
-from simd_client.core.env_state import EnvState, Worker
+from simd_client.core.env_state import Envs, EnvState
+from simd_client.core.workers import Worker, Workers
 from simd_client.daemons.host import Host
 from simd_client.daemons.presence import Presence, presence
 from simd_client.errors import DaemonUnavailable, SimdError, SimdWarning, SpawnFailed
@@ -24,7 +25,6 @@ from simd_client.placement.lease import Lease, close_all
 from simd_client.placement.placer import Placer, placer_for
 from simd_client.transport import Transport
 from simd_client.wire import compression, objects, ops
-from simd_client.wire.columns import Block, pack_label
 
 if TYPE_CHECKING:
     from simd_client.transport.grpc import GrpcTransport
@@ -35,41 +35,35 @@ _DAEMON_RESTART_SECONDS = 30.0
 # What a child inherited and must never finalize: gRPC's objects take locks that the fork may have frozen.
 _inherited: list[object] = []
 
-_Cut = tuple[Worker, bytes, slice]
-"""Neighbouring rows of a block that go to one worker: their label, and where their data lies."""
 
-
-class Instances:
-    def __init__(self, recipe: Recipe, envs: list[EnvState], gate: objects.Gate | None) -> None:
+class Instances(Workers):
+    def __init__(self, recipe: Recipe, envs: Envs, gate: objects.Gate | None) -> None:
         if recipe.wire_compression == "lz4" and compression.lz4() is None:
             raise ImportError('wire_compression="lz4" needs lz4. Run: pip install lz4')
-        self._recipe, self._envs, self._gate = recipe, envs, gate
-        self.workers: dict[str, Worker] = {}
+        super().__init__(envs, ops.JOURNALING * recipe.replays | ops.SHOW_OUTPUT * recipe.shows_output)
+        self._recipe, self._gate = recipe, gate
         self.description: Description | None = None
-        self.borrowed = False
-        """The instance is an operator's, which this session neither owns nor replaces."""
         self.transport_name: str | None = None
-        self.flags = ops.JOURNALING * recipe.replays | ops.SHOW_OUTPUT * recipe.shows_output
-        """For each request."""
+        self._routes: dict[Worker, tuple[Host, float]] = {}
+        """Each one's daemon, and how long that keeps it for a client that is cut off."""
         self._owner = secrets.token_hex(16)
-        self._placers: dict[str, Placer] = {}
-        """By the name of the env."""
+        self._placers: dict[int, Placer] = {}
+        """For each name or table, by its first row."""
         self._leases: list[Lease] = []
         self._first: tuple[str, str] | None = None
         self._transport: Transport | None = None
         self._grpc: GrpcTransport | None = None
-        self._last_cuts: tuple[object, list[_Cut]] = (None, [])
 
     def fill(self, envs: Sequence[EnvState]) -> Description:
         """Leases an instance for each of `envs`."""
-        if not self.workers:
+        if not self.by_id:
             self.disconnect()  # Its daemon may be gone, and the next may be reached another way.
         self._release_unused()
         held, wanted = len(self._leases), {env.index for env in envs}
         try:
-            for recipe, rows in self._recipe.by_name(len(self._envs)):
+            for recipe, rows in self._recipe.by_name(len(self.envs)):
                 if lacking := [row for row in rows if row in wanted]:
-                    self._leases += self._place(self._placer_for(recipe, len(rows)), lacking)
+                    self._leases += self._place(self._placer_for(recipe, rows), lacking)
             leases = sorted(self._leases[held:], key=lambda lease: lease.rows[0])
             if self._gate:
                 is_whole = all(lease.is_whole for lease in self._leases)
@@ -80,76 +74,33 @@ class Instances:
             raise
         for lease in leases:
             for row, text in zip(lease.rows, lease.descriptions):
-                self._envs[row].description = text
-            waiting = (self._envs[row] for row in lease.rows)
+                self.envs[row].description = text
+            waiting = (self.envs[row] for row in lease.rows)
             lease.on_cut = functools.partial(_sever, weakref.ref(self), lease.host)
             for ids, generation in lease.processes:
-                self._add(Worker(list(itertools.islice(waiting, len(ids))), ids, generation, lease.host, lease))
+                self._add(list(itertools.islice(waiting, len(ids))), ids, generation, lease.host, lease.timeout)
         return description
 
-    def _placer_for(self, recipe: Recipe, size: int) -> Placer:
-        placer = self._placers[recipe.env] = self._placers.get(recipe.env) or placer_for(recipe, size)
+    def _placer_for(self, recipe: Recipe, rows: Sequence[int]) -> Placer:
+        placer = self._placers[rows[0]] = self._placers.get(rows[0]) or placer_for(recipe, len(rows))
         if recipe.transport == "local" and not placer.single_host:
             raise ValueError('transport="local" needs a single daemon; several hosts, and Ray, use gRPC')
         return placer
 
     def borrow(self, host: Host, instance_id: str) -> None:
         self.borrowed = True
-        self._add(Worker(self._envs, [instance_id], 0, host, None))
+        self._add(list(self.envs), [instance_id], 0, host, 0.0)
 
-    def _add(self, worker: Worker) -> None:
-        self.workers[worker.id], self._last_cuts = worker, (None, [])
+    def _add(self, envs: list[EnvState], ids: list[str], generation: int, host: Host, grace_seconds: float) -> None:
+        worker = Worker(envs, ids, generation, host.daemon["id"], host.daemon["max_message_bytes"])
+        self._routes[worker] = host, grace_seconds
+        self.add(worker)
         if self._grpc:
-            self._grpc.route(worker.id, worker.rows, worker.host, worker.lease.timeout if worker.lease else 0.0)
+            self._grpc.route(worker.id, worker.rows, host, grace_seconds)
 
     def dissolve(self, worker: Worker) -> None:
-        """Its instances are gone for good."""
-        del self.workers[worker.id]
-        for env in worker.envs:
-            env.worker = None
-
-    def neighbours(self, worker: Worker) -> list[Worker]:
-        """The other workers of its daemon."""
-        daemon_id = worker.host.daemon["id"]
-        return [
-            other for other in self.workers.values() if other is not worker and other.host.daemon["id"] == daemon_id
-        ]
-
-    @property
-    def is_busy(self) -> bool:
-        return any(worker.queue for worker in self.workers.values())
-
-    def split(self, blocks: Sequence[Block]) -> dict[Worker, bytes]:
-        """Each worker's rows, packed."""
-        parts: dict[Worker, bytes] = {}
-        more: dict[Worker, list[bytes]] = {}
-        for block in blocks:
-            data, form = block.data, (block.code, block.rows, block.layout)
-            if form != self._last_cuts[0]:
-                self._last_cuts = form, self._cuts(block)
-            for worker, label, span in self._last_cuts[1]:
-                if worker in parts:
-                    more.setdefault(worker, []).append(label + data[span])
-                else:
-                    parts[worker] = label + data[span]
-        for worker in more:
-            parts[worker] += b"".join(more[worker])
-        return parts
-
-    def _cuts(self, block: Block) -> list[_Cut]:
-        cuts, start, size = [], 0, len(block.data) // len(block.rows)
-        for worker, run in itertools.groupby(block.rows, lambda row: self._envs[row].worker):
-            assert worker
-            rows = tuple(run)
-            stop = start + size * len(rows)
-            cuts.append((worker, pack_label(block.code, rows, block.layout, stop - start), slice(start, stop)))
-            start = stop
-        return cuts
-
-    def timeout_for(self, op: int) -> float:
-        """For a borrowed instance. A leased one was given its deadlines when it was spawned."""
-        setting = "step_timeout" if op in ops.STEPPING else "reset_timeout"
-        return float(self._recipe.limits.get(setting, 0.0))
+        super().dissolve(worker)
+        del self._routes[worker]
 
     def _describe(self, leases: list[Lease]) -> Description:
         """Checks each lease's spaces against those of the first instance that this env ever had."""
@@ -179,7 +130,7 @@ class Instances:
                 time.sleep(0.5)
 
     def _release_unused(self) -> None:
-        used = {env.instance_id for env in self._envs if env.worker}
+        used = {env.instance_id for env in self.envs if env.worker}
         for lease in self._leases:
             lease.instance_ids = [instance_id for instance_id in lease.instance_ids if instance_id in used]
             if not lease.instance_ids:
@@ -197,7 +148,7 @@ class Instances:
             self._transport.flush(eager)
 
     def _connect_locally(self) -> Transport | None:
-        host = next(iter(self.workers.values())).host
+        host = next(iter(self._routes.values()))[0]
         if self._recipe.transport == "grpc":
             return None
         try:
@@ -212,7 +163,7 @@ class Instances:
                 raise
             return None
         self.transport_name = "local"
-        spare_cores = len(os.sched_getaffinity(0)) - len(self.workers)
+        spare_cores = len(os.sched_getaffinity(0)) - len(self.by_id)
         transport.lingers = spare_cores > 0
         self.flags |= ops.LINGER * (spare_cores >= 0)
         return transport
@@ -221,8 +172,8 @@ class Instances:
         from simd_client.transport.grpc import GrpcTransport
 
         self._grpc, self.transport_name = GrpcTransport(self._owner), "grpc"
-        for worker in list(self.workers.values()):
-            self._add(worker)
+        for worker, route in self._routes.items():
+            self._grpc.route(worker.id, worker.rows, *route)
         if compression.lz4():
             self.flags |= {"auto": ops.COMPRESS, "lz4": ops.ALWAYS_COMPRESS, "none": 0}[self._recipe.wire_compression]
         return self._grpc

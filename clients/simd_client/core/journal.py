@@ -14,7 +14,6 @@ from simd_client.core import digests
 from simd_client.wire import ops
 from simd_client.wire.columns import Block
 from simd_client.wire.decoding import Sequence, plan_for
-from simd_client.wire.encoding import Buffer
 
 LIMIT_BYTES = 64 * 10**6
 """Of one env's episode."""
@@ -44,30 +43,31 @@ class Entry(NamedTuple):
         return digests.first_difference(self.status, self.result_layout, self.digest, result.layout, result.data)
 
 
-class SharedSteps:
-    """The steps of several envs as they came, so that a journal need not cut out its own until it is read."""
+class Answered:
+    """The same call to several envs, and its results. A journal cuts out its own row only when it is read."""
 
-    __slots__ = ("_asked", "_result", "size")
-    op, status = ops.STEP, ops.STEPPED
+    __slots__ = ("_asked", "_digests", "op", "size", "status")
 
-    def __init__(self, asked: list[Block], result: Block) -> None:
-        self._asked, self._result, self.size = asked[0], result, 0
-        """What each row counts for in its journal; 0 if the rows cannot be shared."""
-        row_size = len(result.data) // len(result.rows)
-        if len(asked) == 1 and type(result.data) is bytes and row_size <= digests.OWN_DIGEST_BYTES:
-            self.size = len(asked[0].data) // len(asked[0].rows) + len(result.layout) + row_size + _ENTRY_BYTES
+    def __init__(self, op: int, asked: Block, result: Block, is_checked: bool = True) -> None:
+        self.op, self.status, self._asked = op, result.code, asked
+        is_checked = is_checked and op != ops.GET and result.code != ops.RAISED
+        self._digests = digests.of_rows(result) if is_checked else Block(result.code, result.rows, result.layout)
+        own = len(asked.data) // len(asked.rows) + len(self._digests.data) // len(result.rows)
+        self.size = own + len(result.layout) + _ENTRY_BYTES
+        """What each row counts for in its journal."""
 
     def entry(self, row: int) -> Entry:
-        asked, result = self._asked, self._result
-        action, digest = bytes(asked.data_of(row)), bytes(result.data_of(row))
-        return Entry(ops.STEP, asked.layout, action, result.code, result.layout, digest)
+        asked, found = self._asked, self._digests
+        return Entry(
+            self.op, asked.layout, bytes(asked.data_of(row)), self.status, found.layout, bytes(found.data_of(row))
+        )
 
 
 class Journal:
     def __init__(self, keeps_episodes: bool = False, entries: Iterable[Entry] = ()) -> None:
         self.keeps_episodes = keeps_episodes
         self._entries: list[Any] = list(entries)
-        """Each an Entry, or SharedSteps."""
+        """Each an Entry, or for a step an Answered."""
         self._row = self._shared = 0
         self.is_whole = keeps_episodes
         """It holds every call since the episode began."""
@@ -82,38 +82,38 @@ class Journal:
 
     def _take_own_rows(self) -> None:
         if self._shared:
-            own = (item.entry(self._row) if type(item) is SharedSteps else item for item in self._entries)
+            own = (item.entry(self._row) if type(item) is Answered else item for item in self._entries)
             self._entries, self._shared = list(own), 0
 
-    def share(self, steps: SharedSteps, row: int) -> bool:
-        """A quicker `record` for a step. False if it must be recorded after all."""
-        if not self.is_whole or self._size + steps.size > LIMIT_BYTES:
-            return False
-        self._entries.append(steps)
-        self._row, self._size, self._shared = row, self._size + steps.size, self._shared + 1
-        if self._shared > _MOST_SHARED + len(self._entries) // 8:  # Or a long episode would keep its neighbours' too.
-            self._take_own_rows()
-        return True
-
-    def record(self, op: int, layout: bytes, data: bytes, status: int, result_layout: bytes, result: Buffer) -> bool:
-        """Adds a call that has been answered. False if it takes the episode over the limit."""
-        if status == ops.BEGAN:
+    def record(self, call: Answered, row: int) -> bool:
+        """Adds that env's part of the call. False if it takes the episode over the limit."""
+        if call.status == ops.BEGAN:
             state = self._pending_state() if self.keeps_episodes else []
             self._entries, self.is_whole, self._size = [*self.lasting(), *state], self.keeps_episodes, 0
             self._shared = 0
-        if self.is_whole and op != ops.GET:
-            digest = b"" if status == ops.RAISED else digests.digest(result_layout, result)
-            self._entries.append(Entry(op, layout, data, status, result_layout, digest))
-            self._size += len(data) + len(result_layout) + len(digest) + _ENTRY_BYTES
-            if self._size > LIMIT_BYTES:
-                self.forget_episode()
-                return False
-        elif status == ops.BEGAN:
-            self._entries.append(Entry(op, layout, data))
-        elif status == ops.VALUE and (op == ops.SET or (op == ops.CALL and self.keeps_episodes)):
-            self._entries.append(Entry(op, layout, data))
+        if not self.is_whole:
+            self._record_outside_an_episode(call, row)
+            return True
+        if call.op == ops.STEP:
+            self._entries.append(call)
+            self._row, self._shared = row, self._shared + 1
+            if self._shared > _MOST_SHARED + len(self._entries) // 8:  # Or a long episode keeps its neighbours' too.
+                self._take_own_rows()
+        elif call.op != ops.GET:
+            self._entries.append(call.entry(row))
+        else:
+            return True
+        self._size += call.size
+        if self._size > LIMIT_BYTES:
             self.forget_episode()
-        return True
+        return self.is_whole
+
+    def _record_outside_an_episode(self, call: Answered, row: int) -> None:
+        lasts = call.status == ops.VALUE and (call.op == ops.SET or (call.op == ops.CALL and self.keeps_episodes))
+        if lasts or call.status == ops.BEGAN:
+            self._entries.append(Entry(*call.entry(row)[:3]))
+        if lasts:
+            self.forget_episode()
 
     def add_state(self, layout: bytes, data: bytes) -> None:
         """What the env carries into the reset that comes next."""

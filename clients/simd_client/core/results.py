@@ -163,10 +163,15 @@ class Results:
             node = group.members[INFO]
             if group in self.finals:
                 node = decoding.Dict({"final_obs": group.members[OBSERVATION], "final_info": node})
-            self._add_infos(infos, group, node)
+            Infos(self.num_envs).add(infos, group, node)
         return infos
 
-    def _add_infos(self, infos: dict[str, Any], group: Group, node: Node) -> dict[str, Any]:
+
+class Infos:
+    def __init__(self, num_envs: int) -> None:
+        self.num_envs = num_envs
+
+    def add(self, infos: dict[str, Any], group: Group, node: Node) -> dict[str, Any]:
         if not isinstance(node, decoding.Dict):
             for place, info in group.values(node):
                 self._add_info(infos, info or {}, place)
@@ -176,7 +181,7 @@ class Results:
         for key, item in node.items.items():
             array, column = infos.get(key), item.column(data, count, stride)
             if isinstance(item, decoding.Dict) and key != "final_obs":
-                infos[key] = self._add_infos({} if array is None else array, group, item)
+                infos[key] = self.add({} if array is None else array, group, item)
             elif column is None or is_special(key, item) or not (array is None or _matches(array, column)):
                 for place, value in group.values(item):
                     self._add_info(infos, {key: value}, place)

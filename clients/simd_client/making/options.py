@@ -62,4 +62,15 @@ def parse_for_the_daemon(name: str, value: Any) -> Any:
     try:
         return FOR_THE_DAEMON[name](value)
     except ValueError as error:
-        raise ValueError(f"{name}: {error}. If it is meant for the env, pass kwargs={{{name!r}: ...}}.") from None
+        raise BadKeyword(name, str(error)) from None
+
+
+class BadKeyword(ValueError):
+    """Its args are the keyword and what is wrong with its value."""
+
+    @property
+    def problem(self) -> str:
+        return "{}: {}".format(*self.args)
+
+    def __str__(self) -> str:
+        return f"{self.problem}. If it is meant for the env, pass kwargs={{{self.args[0]!r}: ...}}."

@@ -38,4 +38,6 @@ class Transport(Protocol):
 
 def daemon_lost(cause: str, in_call: bool = False) -> Loss:
     message = f"{cause}. reset() starts a new instance once a daemon answers."
-    return Loss(reason=Reason.DAEMON_LOST.value, message=message, generation=FOR_GOOD, in_call=in_call)
+    return Loss(
+        reason=Reason.DAEMON_LOST.value, message=message, cause=f"{cause}.", generation=FOR_GOOD, in_call=in_call
+    )

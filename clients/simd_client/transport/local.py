@@ -11,7 +11,7 @@ import secrets
 import select
 import socket
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from time import monotonic
 from typing import NamedTuple
 
@@ -47,6 +47,10 @@ class _Channel:
         self.request = b""
         self.expected = 0
 
+    def keeps_endings_since(self, generation: int) -> bool:
+        self.endings = [ending for ending in self.endings if ending.loss.generation >= generation]
+        return bool(self.endings)
+
 
 class LocalTransport:
     """One thread may `collect` while another does the rest. The latter then holds `lock`."""
@@ -69,10 +73,9 @@ class LocalTransport:
     def submit(self, worker: str, generation: int, rows: Sequence[int], request: bytes) -> None:
         """Sends the request, answers it with a loss, or leaves it to wait for the next process."""
         channel = self._channels.get(worker) or self._attach(worker, generation, rows)
-        channel.request, channel.expected = request, generation
-        if channel.endings:
-            channel.endings = [ending for ending in channel.endings if ending.loss.generation >= generation]
-        if channel.endings:
+        channel.request = request
+        channel.expected = generation
+        if channel.endings and channel.keeps_endings_since(generation):
             self._answer_with(channel.endings[0], channel)
         elif channel.link:
             self._sent[channel] = None
@@ -99,7 +102,7 @@ class LocalTransport:
             with self.lock:
                 for fd, _ in events:
                     if fd in self._by_fd:
-                        self._receive(self._by_fd[fd], _NO_WAIT)
+                        self._receive([self._by_fd[fd]], _NO_WAIT)
                     elif fd == self._daemon.fileno() and self._gone is None:
                         self._hear_daemon()
                 if not events:
@@ -114,27 +117,27 @@ class LocalTransport:
             channels = list(self._sent)
         if self.lingers and channels and channels[-1].link:
             channels[-1].link.linger()
-        give_up = monotonic() + TICK_SECONDS
-        for channel in reversed(channels):
-            if not self._receive(channel, 0) or monotonic() > give_up:
-                break
+        self._receive(reversed(channels), 0)
         return bool(channels)
 
-    def _receive(self, channel: _Channel, flags: int) -> bool:
-        if channel.link is None:
-            return False
+    def _receive(self, channels: Iterable[_Channel], flags: int) -> None:
+        """A reply from each, until one is missing or a tick has passed."""
+        give_up, sent, add_reply = monotonic() + TICK_SECONDS, self._sent, self._replies.append
         try:
-            head, bulk = channel.link.open(channel.link.socket.recv(PACKET_BYTES, flags))
+            for channel in channels:
+                own = channel.link
+                if own is None or monotonic() > give_up:
+                    break
+                head, bulk = own.open(own.socket.recv(PACKET_BYTES, flags))
+                if channel in sent:
+                    channel.request = b""
+                    del sent[channel]
+                    add_reply((channel.worker, channel.generation, head, bulk, None))
         except BlockingIOError:
-            return False
+            pass
         except ConnectionError:  # The daemon will say how the worker ended.
             with self.lock:
                 self._drop_link(channel)
-            return False
-        if self._sent.pop(channel, False) is None:
-            channel.request = b""
-            self._replies.append((channel.worker, channel.generation, head, bulk, None))
-        return True
 
     def sever(self, host: object = None) -> None:
         """Ends the attachments from any thread. Requests then fail as if the daemon were gone."""
@@ -185,7 +188,8 @@ class LocalTransport:
         channel = self._channels.get(message.get("instance", ""))
         try:
             if channel and message["event"] == "lost":
-                self._lose(channel, _Ending(Loss(**message["loss"]), message["request"], *map(Memory, fds)))
+                loss = Loss(**message["loss"], **message.get("more", {}))
+                self._lose(channel, _Ending(loss, message["request"], *map(Memory, fds)))
             elif channel:
                 memory = Memory(fds[1])
                 self._link(channel, link.Link(fds.pop(0), memory), message["generation"])
@@ -202,7 +206,7 @@ class LocalTransport:
             self.submit(channel.worker, channel.expected, (), channel.request)
 
     def _lose(self, channel: _Channel, ending: _Ending) -> None:
-        self._receive(channel, _NO_WAIT)  # It may have answered just before it went.
+        self._receive([channel], _NO_WAIT)  # It may have answered just before it went.
         self._drop_link(channel)
         channel.endings.append(ending)
         del channel.endings[2:-2]

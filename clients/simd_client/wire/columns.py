@@ -13,6 +13,7 @@ from __future__ import annotations
 import itertools
 import struct
 from collections.abc import Container, Iterable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -27,13 +28,17 @@ _BLOCK = struct.Struct("<BIIII")
 _INLINE, _COMPRESSED = 0xFFFFFFFF, 0x80
 _ONE_ROW = struct.Struct(f"{_BLOCK.format}I")
 _BLOCK_BYTES = _BLOCK.size
+_LARGEST_JOINED_BYTES = 4096
+_FORM, _ROWS, _DATA = attrgetter("code", "layout"), attrgetter("rows"), attrgetter("data")
 
 
 class Block:
     __slots__ = ("__weakref__", "code", "data", "layout", "rows")
 
     def __init__(self, code: int, rows: tuple[int, ...], layout: bytes = b"", data: Buffer = b"") -> None:
-        self.code, self.layout, self.data = code, layout, data
+        self.code = code
+        self.layout = layout
+        self.data = data
         self.rows = rows
         """The envs, by the client's own indices."""
 
@@ -83,6 +88,18 @@ def select(blocks: Iterable[Block], wanted: Container[int]) -> list[Block]:
         elif rows:
             selected.append(Block(block.code, rows, block.layout, b"".join(map(block.data_of, rows))))
     return selected
+
+
+def join_alike(blocks: Iterable[Block]) -> list[Block]:
+    """Makes one block of neighbours that have one code and layout, unless copying their rows would cost too much."""
+    joined = []
+    for (code, layout), run in itertools.groupby(blocks, _FORM):
+        alike = list(run)
+        if len(alike) > 1 and len(alike[0].data) < _LARGEST_JOINED_BYTES * len(alike[0].rows):
+            rows = tuple(itertools.chain.from_iterable(map(_ROWS, alike)))
+            alike = [Block(code, rows, layout, b"".join(map(_DATA, alike)))]
+        joined += alike
+    return joined
 
 
 def pack_label(code: int, rows: Sequence[int], layout: bytes, size: int) -> bytes:

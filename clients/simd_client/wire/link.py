@@ -25,6 +25,7 @@ _REQUESTS = 0
 # region, the size of its bulk, and the size of its head if that lies behind the bulk.
 _ENVELOPE = struct.Struct("<8xIII")
 _ENVELOPE_BYTES = _ENVELOPE.size
+_LONGEST_HEAD = PACKET_BYTES - _ENVELOPE_BYTES
 _LEAST_BARE = bytes(7) + b"\1"
 _LINGER_SECONDS = 0.002
 _NO_SIGPIPE = int(getattr(socket, "MSG_NOSIGNAL", 0))
@@ -37,9 +38,9 @@ def wake_worker(clients_end: socket.socket) -> None:
         clients_end.send(bytes(_ENVELOPE_BYTES), socket.MSG_DONTWAIT | _NO_SIGPIPE)
 
 
-def wrap(memory: Memory, region: int, head: bytes, bulk_size: int = 0, longest: int = PACKET_BYTES) -> bytes:
+def wrap(memory: Memory, region: int, head: bytes, bulk_size: int = 0, longest: int = _LONGEST_HEAD) -> bytes:
     """The packet for a message whose bulk, if it has any, is at the start of `region`."""
-    if len(head) + _ENVELOPE_BYTES <= longest:
+    if len(head) <= longest:
         return head if head >= _LEAST_BARE and not bulk_size else _ENVELOPE.pack(region, bulk_size, 0) + head
     memory.region(region)[bulk_size : bulk_size + len(head)] = head
     return _ENVELOPE.pack(region, bulk_size, len(head))
@@ -61,7 +62,7 @@ def _unwrap(memory: Memory, packet: bytes) -> tuple[bytes, Buffer]:
 
 def write_partial_reply(memory: Memory, region: int, head: bytes, bulk_size: int) -> None:
     """Leaves the part of a reply that is ready where the client can find it, should the worker end before the rest."""
-    envelope = wrap(memory, region, head, bulk_size, longest=0)
+    envelope = wrap(memory, region, head, bulk_size, longest=-1)
     memory.board[PARTIAL_REPLY_OFFSET : PARTIAL_REPLY_OFFSET + _ENVELOPE_BYTES] = envelope
 
 
@@ -74,6 +75,7 @@ class Link:
 
     def __init__(self, fd: int, memory: Memory) -> None:
         self.socket, self._memory = socket.socket(fileno=fd), memory
+        self._board, self._send = memory.board, self.socket.send
         self.socket.setblocking(True)  # Also undoes socket.setdefaulttimeout().
         watch = select.poll()
         watch.register(self.socket, select.POLLIN)
@@ -81,16 +83,16 @@ class Link:
         self._misses = self._skips = 0
 
     def ask(self, request: bytes) -> None:
-        """The board shows the daemon that a reply is owed, even if the worker never wakes."""
-        self._memory.board[_STAMP] = request[_STAMP]
-        self.socket.send(wrap(self._memory, _REQUESTS, request), _NO_SIGPIPE)
+        """The board shows the daemon that a reply is owed, even if the worker never wakes. Its number is not 0."""
+        self._board[_STAMP] = request[_STAMP]
+        self._send(request if len(request) <= _LONGEST_HEAD else wrap(self._memory, _REQUESTS, request), _NO_SIGPIPE)
 
     def last_begun(self) -> int:
         """The number of the latest request that the worker has begun."""
-        return int.from_bytes(self._memory.board[8 * BEGUN : 8 * BEGUN + 8], "little")
+        return int.from_bytes(self._board[8 * BEGUN : 8 * BEGUN + 8], "little")
 
     def send(self, packet: bytes) -> None:
-        self.socket.send(packet, _NO_SIGPIPE)
+        self._send(packet, _NO_SIGPIPE)
 
     def open(self, packet: bytes) -> tuple[bytes, Buffer]:
         """A message's head, which is empty from `wake_worker`, and its bulk, which is a view of the memory."""

@@ -27,6 +27,7 @@ COMPRESS = 8  # Large rows may be compressed, where that pays.
 ALWAYS_COMPRESS = 16
 WATCH_SPACES = 32
 SHOW_OUTPUT = 64
+ALWAYS_STEP = 128  # STEP_AND_RESET steps even an env whose episode is over, as proto/simd.proto has it.
 
 AUTORESETTING = (STEP_AND_RESET, STEP_OR_RESET)
 STEPPING = (STEP, *AUTORESETTING)
@@ -34,6 +35,11 @@ OBSERVING = (*STEPPING, RESET)
 NEED_AN_EPISODE = (*STEPPING, RENDER)
 
 _NAMES = {RESET: "reset", RENDER: "render", GET: "get", SET: "set", CALL: "call", RESTORE: "restore", CLOSE: "close"}
+
+
+def as_run(op: int, over: bool) -> int:
+    """What a worker does first for `op`, in an env whose episode is `over` or not."""
+    return RESET if op in AUTORESETTING and over else STEP if op in STEPPING else op
 
 
 def op_name(op: int) -> str:

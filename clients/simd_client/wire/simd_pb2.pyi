@@ -114,7 +114,7 @@ class Error(_message.Message):
     def __init__(self, types: _Optional[_Iterable[str]] = ..., message: _Optional[str] = ..., traceback: _Optional[str] = ..., args: _Optional[_Union[Value, _Mapping]] = ...) -> None: ...
 
 class Loss(_message.Message):
-    __slots__ = ("reason", "message", "signal", "code", "ram_bytes", "log_tail", "in_call", "generation", "running")
+    __slots__ = ("reason", "message", "signal", "code", "ram_bytes", "log_tail", "in_call", "generation", "running", "cause", "kills_all")
     REASON_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     SIGNAL_FIELD_NUMBER: _ClassVar[int]
@@ -124,6 +124,8 @@ class Loss(_message.Message):
     IN_CALL_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     RUNNING_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    KILLS_ALL_FIELD_NUMBER: _ClassVar[int]
     reason: str
     message: str
     signal: str
@@ -133,7 +135,9 @@ class Loss(_message.Message):
     in_call: bool
     generation: int
     running: str
-    def __init__(self, reason: _Optional[str] = ..., message: _Optional[str] = ..., signal: _Optional[str] = ..., code: _Optional[int] = ..., ram_bytes: _Optional[int] = ..., log_tail: _Optional[str] = ..., in_call: bool = ..., generation: _Optional[int] = ..., running: _Optional[str] = ...) -> None: ...
+    cause: str
+    kills_all: bool
+    def __init__(self, reason: _Optional[str] = ..., message: _Optional[str] = ..., signal: _Optional[str] = ..., code: _Optional[int] = ..., ram_bytes: _Optional[int] = ..., log_tail: _Optional[str] = ..., in_call: bool = ..., generation: _Optional[int] = ..., running: _Optional[str] = ..., cause: _Optional[str] = ..., kills_all: bool = ...) -> None: ...
 
 class Value(_message.Message):
     __slots__ = ("layout", "data")

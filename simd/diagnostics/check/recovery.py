@@ -67,7 +67,7 @@ class Replay:
             return Finding("replay", "warning", detail, _HOOKS)
         return Finding("replay", "ok", f"exact in a later episode, and so are the {_EPISODES_AHEAD} that follow it")
 
-    def _explain(self, later: Exception) -> Finding:
+    def _explain(self, later: simd_client.ReplayFailed) -> Finding:
         with self._subject.make() as env:
             self._subject.play_a_little(env, SEED)
             saved = simd_client.save(env)
@@ -80,8 +80,8 @@ class Replay:
         return Finding("replay", "warning", detail, _HOOKS)
 
 
-def _cause(error: Exception) -> str:
-    return str(error).rpartition("did not repeat its episode: ")[2].rstrip(".")
+def _cause(error: simd_client.ReplayFailed) -> str:
+    return error.difference or str(error).rstrip(".")
 
 
 def kill(subject: Subject, env: RemoteEnv) -> Finding:

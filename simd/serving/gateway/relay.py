@@ -14,7 +14,7 @@ import grpc
 
 from simd_client.transport import Reply
 from simd_client.transport.local import LocalTransport
-from simd_client.wire.columns import REQUEST
+from simd_client.wire.columns import REQUEST, number_of
 from simd_client.wire.decoding import Malformed
 from simd_client.wire.parcels import MOST_PARCELS, Parcel, pack_parcels, unpack_parcels
 
@@ -104,7 +104,11 @@ class Parcels:
         if len(self._owed) + len(parcels) > MOST_PARCELS:
             raise StreamFault(grpc.StatusCode.RESOURCE_EXHAUSTED, f"more than {MOST_PARCELS} requests are unanswered")
         for worker, generation, rows, request, _ in parcels:
-            if worker in self._owed or len(request) <= REQUEST.size or not 0 < len(rows) <= 4 * 4096:
+            if (
+                worker in self._owed
+                or len(request) <= REQUEST.size
+                or not (number_of(request) and 0 < len(rows) <= 4 * 4096)
+            ):
                 raise StreamFault(grpc.StatusCode.INVALID_ARGUMENT, "a worker takes one whole request at a time")
             self._owed.add(worker)
             self._transport.submit(worker, generation, struct.unpack_from(f"<{len(rows) // 4}I", rows), request)

@@ -9,7 +9,8 @@ import grpc
 
 from simd.config.models import Server
 from simd.errors import SetupError
-from simd.serving.gateway.calls import Calls, Record
+from simd.serving.gateway.calls import Calls
+from simd.serving.gateway.instance import DrivenInstance
 from simd.serving.gateway.relay import Dialect, Parcels, StreamFault, relay
 from simd.serving.identity import Identity
 from simd_client.daemons import tokens
@@ -25,17 +26,17 @@ MAX_STREAMS = 2048
 class _Service:
     def __init__(self, identity: Identity, message_limit: int, live: Container[str]) -> None:
         self._identity, self._message_limit, self._live = identity, message_limit, live
-        self._records: dict[str, Record] = {}
+        self._driven: dict[str, DrivenInstance] = {}
 
     def identify(self, requests: object, context: Any) -> bytes:
         return bytes(pb.Identity(daemon_id=self._identity.id).SerializeToString())
 
     def drive(self, requests: Iterator[bytes], context: Any) -> Iterator[bytes]:
-        for instance in list(self._records):
+        for instance in list(self._driven):
             if instance not in self._live:
-                self._records.pop(instance, None)
+                self._driven.pop(instance, None)
         return self._serve(
-            requests, context, lambda transport, owner: Calls(transport, owner, self._records, self._message_limit)
+            requests, context, lambda transport, owner: Calls(transport, owner, self._driven, self._message_limit)
         )
 
     def relay(self, requests: Iterator[bytes], context: Any) -> Iterator[bytes]:

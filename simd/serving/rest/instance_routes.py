@@ -138,7 +138,8 @@ async def kill(id: str, context: Context) -> models.InstanceInfo:
 async def kill_trainer(id: str, context: Context) -> models.InstanceList:
     """Ends all the live instances of the trainer with this whole id, and answers once nothing of them is left."""
     groups = context.manager.groups_of(id)
-    await context.manager.stop(groups, Reason.KILLED, "was killed by an operator, with all of its trainer's")
+    summary = "was killed by an operator, with all of its trainer's"
+    await context.manager.stop(groups, Reason.KILLED, summary, kills_all=True)
     return models.InstanceList(instances=context.show_all(groups))
 
 

@@ -34,6 +34,7 @@ class Stopwatch:
         else:
             return None
         setting, seconds = ("step_timeout", step_timeout) if op in STEPPING else ("reset_timeout", reset_timeout)
-        if 0 < board.timeout < seconds:
+        is_automatic_reset = board.asked_op in STEPPING and op not in STEPPING
+        if 0 < board.timeout < seconds and not is_automatic_reset:
             seconds = board.timeout
         return Overdue(op, setting, seconds) if now - since - self._stopped_since(since) > seconds * 1e9 else None

@@ -4,13 +4,17 @@ import numpy as np
 import pytest
 
 from simd_client.core import digests
-from simd_client.core.journal import Journal, SharedSteps
+from simd_client.core.journal import Answered, Journal
 from simd_client.wire import ops
-from simd_client.wire.columns import Block
+from simd_client.wire.columns import Block, action_blocks
 from simd_client.wire.decoding import decode
 from simd_client.wire.encoding import encode
 
 STATUS = {ops.RESET: ops.BEGAN, ops.STEP: ops.STEPPED}
+
+
+def record(journal, op, argument, result=None):
+    return journal.record(Answered(op, Block.of(op, 0, argument), Block.of(STATUS.get(op, ops.VALUE), 0, result)), 0)
 
 
 def journal_of(calls, keeps_episodes=False):
@@ -19,7 +23,7 @@ def journal_of(calls, keeps_episodes=False):
         if op == ops.RESTORE:
             journal.add_state(*encode(argument))
         else:
-            journal.record(op, *encode(argument), STATUS.get(op, ops.VALUE), *encode(None))
+            record(journal, op, argument)
     return journal
 
 
@@ -98,24 +102,22 @@ def test_a_digest_names_the_first_value_that_differs(size, change, path):
 def test_a_method_that_is_called_after_an_episode_was_given_up_is_kept_too():
     journal = journal_of([reset(0), STEP], keeps_episodes=True)
     journal.forget_episode()
-    journal.record(ops.CALL, *encode(CALL[1]), ops.VALUE, *encode(None))
+    record(journal, *CALL)
     assert restored(journal) == [reset(0), CALL]
 
 
 def test_the_keys_of_a_result_count_towards_the_limit(monkeypatch):
     monkeypatch.setattr("simd_client.core.journal.LIMIT_BYTES", 10_000)
-    journal, result = journal_of([reset(0)], keeps_episodes=True), encode({"k" * 4000: 1.0})
-    assert [journal.record(ops.STEP, *encode(0), ops.STEPPED, *result) for _ in range(3)] == [True, True, False]
+    journal, result = journal_of([reset(0)], keeps_episodes=True), {"k" * 4000: 1.0}
+    assert [record(journal, *STEP, result) for _ in range(3)] == [True, True, False]
 
 
-def test_steps_that_journals_share_read_as_if_each_had_recorded_its_own():
-    shared, recorded = Journal(True), Journal(True)
-    for journal in (shared, recorded):
-        journal.record(ops.RESET, b"", b"", ops.BEGAN, b"", b"")
-    layout = encode(0)[0]
+@pytest.mark.parametrize("size", [1, 100])
+def test_steps_that_journals_share_read_as_if_each_had_recorded_its_own(size):
+    shared, alone = journal_of([reset(0)], True), journal_of([reset(0)], True)
     for step in range(3000):  # Long enough that it takes its own rows out on the way.
-        actions, results = [b"".join(encode(step * row + offset)[1] for row in (4, 5)) for offset in (0, 1)]
-        steps = SharedSteps([Block(ops.STEP, (4, 5), layout, actions)], Block(ops.STEPPED, (4, 5), layout, results))
-        assert shared.share(steps, 5)
-        recorded.record(ops.STEP, layout, actions[8:], ops.STEPPED, layout, results[8:])
-    assert shared.entries == recorded.entries
+        (actions,) = action_blocks(ops.STEP, (4, 5), np.array([0, step]))
+        (results,) = action_blocks(ops.STEPPED, (4, 5), np.array([[0] * size, [-step] * size]))
+        assert shared.record(Answered(ops.STEP, actions, results), 5)
+        record(alone, ops.STEP, np.int64(step), np.full(size, -step))
+    assert shared.entries == alone.entries

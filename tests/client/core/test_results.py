@@ -96,10 +96,12 @@ INFO = {"x": 1.5, "n": 2, "ok": True, "v": np.ones((2, 1), "f2"), "s": np.int8(3
         (INFO, {}, True),
         (INFO, {"x": np.float64(7), "n": 8}, True),
         (INFO, INFO, True),
-        (INFO, {"n": 8}, False),
-        (INFO, {"x": 7}, False),
-        (INFO, {"x": 7.0, "n": 8, "ok": np.True_}, False),
-        ({}, {"x": 7.0}, False),
+        (INFO, {"n": 8}, True),
+        (INFO, {"x": 7}, True),
+        (INFO, {"s": np.int8(1), "x": 7.0, "n": 8, "ok": np.True_}, True),
+        ({}, {"x": 7.0}, True),
+        ({"word": "a", **INFO}, {"nested": {"n": 1}, "n": 8}, True),
+        (INFO, {"_x": 7.0}, False),
     ],
 )
 def test_even_steps_are_batched_as_sync_vector_env_does(info, first_info, fits, reward):
@@ -120,6 +122,32 @@ def test_even_steps_are_batched_as_sync_vector_env_does(info, first_info, fits, 
         began = sum(len(block.rows) for block in blocks if block.code == ops.BEGAN)
         assert_same(even.read(blocks), expected if not began or (fits and began < 5) else None)
     assert even.read(process.run(action_blocks(ops.STEP, rows[1:], actions[1:]))) is None
+
+
+@seeded
+@given(st.lists(st.tuples(infos, infos, st.booleans()), min_size=1, max_size=5))
+def test_rows_with_odd_infos_join_the_table_as_in_sync_vector_env(scripts):
+    class Odd(gymnasium.Env):
+        observation_space = action_space = gymnasium.spaces.Discrete(9)
+
+        def __init__(self, info, first_info, over):
+            self.result, self.first_info = (2, 1.0, over, False, info), first_info
+
+        def reset(self, **_):
+            return 1, self.first_info
+
+        def step(self, action):
+            return self.result
+
+    rows, local = tuple(range(len(scripts))), SyncVectorEnv([lambda script=script: Odd(*script) for script in scripts])
+    process, even = Process([Odd(*script) for script in scripts], rows), EvenSteps(Odd.observation_space, rows)
+    for _ in range(2):
+        try:
+            expected = local.step(np.array(rows))
+        except (TypeError, ValueError, AttributeError, IndexError):  # Gymnasium cannot batch these infos.
+            assume(False)
+        if found := even.read(process.run(action_blocks(ops.STEP_OR_RESET, rows, np.array(rows)))):
+            assert_same(found, expected)
 
 
 def test_an_env_with_two_results_does_not_fit_the_table():

@@ -1,0 +1,129 @@
+"""Gives each worker its rows of a call, one request at a time, and takes the replies in.
+
+It never waits, so a session and the gateway can both run it. Rows that are not fit for a call, and replies that come
+with a loss, go to `recovery`.
+"""
+
+from __future__ import annotations
+
+import secrets
+from collections import defaultdict
+from itertools import chain, count
+from operator import attrgetter, itemgetter
+from typing import TYPE_CHECKING
+
+from simd_client.core.calls import Request
+from simd_client.core.recording import Listener, Recorder
+from simd_client.core.recovery import Recovery
+from simd_client.core.restoring import Restoration, Restorer
+from simd_client.core.workers import Worker, Workers
+from simd_client.making.recipe import Recipe
+from simd_client.transport import Reply
+from simd_client.wire.columns import REQUEST, Block, join_alike
+from simd_client.wire.limits import too_large
+from simd_client.wire.simd_pb2 import Loss
+
+if TYPE_CHECKING:
+    Answer = tuple[tuple[int, ...], Worker, list[Block]]
+    """A worker's rows, itself, and its results."""
+
+_ROWS, _WORKER, _RESULTS, _QUEUE = itemgetter(0), itemgetter(1), itemgetter(2), attrgetter("queue")
+
+
+class Dispatcher:
+    def __init__(self, recipe: Recipe, workers: Workers, listener: Listener, mends: bool = True) -> None:
+        """`mends` is Recovery's."""
+        self._workers, self._envs = workers, workers.envs
+        self._recorder = Recorder(recipe, workers.envs, listener)
+        self._restorer = Restorer(recipe, workers.envs)
+        self.recovery = Recovery(recipe, workers, mends)
+        self._numbers = count(secrets.randbits(62) + 1)  # No two clients of a worker may share one.
+
+    def send(self, request: Request) -> None:
+        if self._envs.unfit:
+            request = self.recovery.screen(request)
+            self._restore_new_workers(request)
+        if request.blocks:
+            self._enqueue(request)
+
+    def _restore_new_workers(self, request: Request) -> None:
+        for row in request.among(self._envs.unfit):
+            worker = self._envs[row].worker
+            if worker and worker.is_new:
+                for restoring in self._restorer.requests_for(worker):
+                    self._enqueue(restoring)
+
+    def _enqueue(self, request: Request) -> None:
+        workers, call = self._workers, request.call
+        submit = workers.transport().submit
+        numbered = REQUEST.pack(next(self._numbers), call.timeout, workers.flags | call.flags, request.blocks[-1].code)
+        header = request.header = numbered + call.preamble
+        parts = request.parts = workers.split(request.blocks)
+        if len(header) + max(map(len, parts.values())) > workers.least_limit:
+            self._refuse_large_parts(request)
+        call.unanswered += len(parts)
+        for worker, part in parts.items():
+            if not worker.queue:
+                submit(worker.id, worker.generation, worker.rows, header + part)
+            worker.queue.append(request)
+
+    def _refuse_large_parts(self, request: Request) -> None:
+        for worker, part in list(request.parts.items()):
+            size = len(request.header) + len(part)
+            if size > worker.limit and not isinstance(request.call, Restoration):
+                del request.parts[worker]
+                for row in request.among(worker.rows):
+                    request.call.fail(self._envs[row], too_large(size, worker.limit))
+
+    def take(self, replies: list[Reply]) -> None:
+        """The replies to one request are taken together, so that most of the work is done once for all."""
+        workers, large, lost = self._workers.by_id, [], []
+        answered: defaultdict[Request, list[Answer]] = defaultdict(list)
+        for worker_id, generation, head, bulk, loss in replies:
+            if worker_id in workers:  # Or else it went with its daemon.
+                worker = workers[worker_id]
+                results = worker.replies.read(head, bulk)
+                if bulk:
+                    large.append((worker, results))
+                if loss:
+                    lost.append((worker, loss, results))
+                else:
+                    worker.generation = generation
+                    answered[worker.queue.popleft()].append((worker.rows, worker, results))
+        again: list[Request] = []
+        for request, answers in answered.items():
+            again += self._accept(request, answers)
+        for worker, loss, results in lost:
+            again += self._lose(worker, loss, results)
+        for worker, results in large:
+            worker.note_large_results(results)
+        for worker in filter(_QUEUE, map(_WORKER, chain.from_iterable(answered.values()))):
+            self._submit_next(worker)
+        for request in again:
+            self.send(request)
+
+    def _accept(self, request: Request, answers: list[Answer]) -> list[Request]:
+        """Like `_lose`, it returns what is to be sent again."""
+        call = request.call
+        call.unanswered -= len(answers)
+        if isinstance(call, Restoration):
+            ((_, worker, results),) = answers
+            # The replay may have failed, so the calls that waited for it are screened again.
+            return worker.withdraw() if self._restorer.check(worker, call, results) else []
+        replies = map(_RESULTS, sorted(answers))
+        self._recorder.accept(request, join_alike(chain.from_iterable(replies)))
+        if call.arrivals is not None:
+            call.arrivals += request.among(chain.from_iterable(map(_ROWS, answers)))
+        return []
+
+    def _lose(self, worker: Worker, loss: Loss, results: list[Block]) -> list[Request]:
+        if worker.id not in self._workers.by_id:
+            return []
+        if not isinstance(worker.queue[0].call, Restoration):
+            self._recorder.accept(worker.queue[0], results)
+        return self.recovery.lose(worker, loss, results)
+
+    def _submit_next(self, worker: Worker) -> None:
+        request = worker.queue[0]
+        message = request.header + request.parts[worker]
+        self._workers.transport().submit(worker.id, worker.generation, worker.rows, message)
