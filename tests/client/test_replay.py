@@ -260,8 +260,8 @@ def test_what_cannot_be_saved_or_loaded_says_why(daemon):
     with daemon.make(WORKSHOP, length=9, on_crash="replay") as env:
         rollout(env, 5)
         data = simd_client.save(env)
-    newer = data[:13] + b"\3" + data[14:]
-    for damaged, cause in [(b"", "not data"), (data[:20], "truncated"), (data[:-1], "truncated"), (newer, "format 3")]:
+    newer = data[:13] + b"\77" + data[14:]
+    for damaged, cause in [(b"", "not data"), (data[:20], "truncated"), (data[:-1], "truncated"), (newer, "format 63")]:
         with pytest.raises(ReplayFailed, match=cause):
             simd_client.load(damaged, **daemon.keywords)
     with pytest.raises(ReplayFailed, match="damaged"):
