@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from simd_client.core import attributes
+from simd_client.core import attributes, consent
 from simd_client.core.description import Description, space_text
 from simd_client.core.env_state import Condition, Setback
 from simd_client.core.journal import Journal
@@ -52,7 +52,7 @@ def load(data: bytes, *, allow_pickle: bool = False, **keywords: Any) -> Any:
     """An env of the kind that was saved, at the same place in the same episode.
 
     Keywords are as for `make`, and take the place of the saved ones. The address is not among those.
-    Data that hold a callable or wrappers run code when they are loaded, and need `allow_pickle=True`.
+    Data that hold or name code, such as a callable or wrappers, need `allow_pickle=True`.
     """
     saved = Saved.from_bytes(data)
     session = session_for(saved, keywords, allow_pickle)
@@ -73,11 +73,8 @@ def load(data: bytes, *, allow_pickle: bool = False, **keywords: Any) -> Any:
 
 
 def session_for(saved: Saved, keywords: dict[str, Any], allow_pickle: bool = False) -> Session:
-    if saved.holds_code and allow_pickle is not True:
-        raise ReplayFailed(
-            "the saved data hold a pickled callable, or name a function or a program, so loading runs code as you. "
-            "If you trust where they came from, pass allow_pickle=True to load(), or --allow-pickle to `simd replay`."
-        )
+    if allow_pickle is not True:
+        consent.require_plain(saved)
     recipe = Recipe.from_keywords(saved.env, {**saved.keywords, "kwargs": None, **keywords})
     try:
         saved.complete(recipe)

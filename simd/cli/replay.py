@@ -24,7 +24,9 @@ def replay(
     foreground: Annotated[bool, typer.Option("--foreground", help="Run in this process, for gdb or pdb.")] = False,
     video: Annotated[Path | None, typer.Option(help="Write the episode to this .mp4, .webm or .gif file.")] = None,
     kwarg: KwargsOption = None,
-    allow_pickle: Annotated[bool, typer.Option("--allow-pickle", help="Run the callable that the file holds.")] = False,
+    allow_pickle: Annotated[
+        bool, typer.Option("--allow-pickle", help="Run code that the file holds or names.")
+    ] = False,
     trust_daemon: Annotated[bool, typer.Option("--trust-daemon", help="As the keyword of make().")] = False,
 ) -> None:
     """Run a crash report or a saved env again, and name the first result that differs."""
@@ -33,11 +35,12 @@ def replay(
     from simd.diagnostics.replay.rerun import rerun
     from simd.diagnostics.replay.video import Video
     from simd_client.checkpoints import session_for
+    from simd_client.core import saved_file
     from simd_client.core.saving import Saved
 
     if address and (config or foreground):
         raise SetupError("--address names a running daemon, so it goes with neither --config nor --foreground")
-    saved = Saved.from_bytes(file.read_bytes())
+    saved = Saved.from_bytes(saved_file.read(file))
     count = len(saved.journals)
     if (index is None and count > 1) or (index or 0) >= count:
         raise SetupError(f"{file} holds {count} of {saved.env}: choose one with --index, from 0 to {count - 1}")

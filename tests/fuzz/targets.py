@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 
 from simd.serving.gateway.fields import has_too_many_fields
 from simd_client import checkpoints
-from simd_client.core import saving
+from simd_client.core import saved_file, saving
 from simd_client.core.journal import Journal
 from simd_client.errors import ReplayFailed
 from simd_client.text.units import parse_duration, parse_size
@@ -84,7 +84,7 @@ def journal(raw):
         raw = seeds.joined(*_value(raw))
     layout, data = seeds.split(raw)
     body = zlib.compress(layout + data)
-    journal_file(saving._HEADER.pack(saving._MAGIC, 1, len(layout), len(body), zlib.crc32(body)) + body)
+    journal_file(saved_file._HEADER.pack(saved_file._MAGIC, 1, len(layout), len(body), zlib.crc32(body)) + body)
 
 
 def quantity(raw):

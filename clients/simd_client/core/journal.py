@@ -18,6 +18,8 @@ from simd_client.wire.decoding import Sequence, plan_for
 LIMIT_BYTES = 64 * 10**6
 """Of one env's episode."""
 _ENTRY_BYTES = 200
+MOST_ENTRIES = LIMIT_BYTES // _ENTRY_BYTES + 10_000
+"""An episode's, and to spare for the writes that last."""
 _MOST_SHARED = 1024
 
 

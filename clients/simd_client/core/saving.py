@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 import struct
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from numbers import Integral
 from typing import Any
 
+from simd_client.core import saved_file
 from simd_client.core.env_state import EnvState
-from simd_client.core.journal import Entry
+from simd_client.core.journal import MOST_ENTRIES, Entry
 from simd_client.errors import ReplayFailed
 from simd_client.making.callables import Code, Context
 from simd_client.making.options import FOR_THE_DAEMON
@@ -19,13 +20,10 @@ from simd_client.making.recipe import Member, Recipe
 from simd_client.making.tables import Table
 from simd_client.wire import objects, ops
 from simd_client.wire.columns import Block
-from simd_client.wire.decoding import Malformed, decode, plan_for
-from simd_client.wire.encoding import encode
+from simd_client.wire.decoding import Malformed, plan_for
 
 FORMAT_VERSION = 3
 """Data that need no `extras` are written as format 1, and those that hold no table as format 2."""
-_MAGIC = b"simd journal\n"
-_HEADER = struct.Struct(f"<{len(_MAGIC)}sHIQI")  # The version, the layout's size, the body's size and its CRC-32.
 _ENTRY = struct.Struct("<BBIIII")
 _VIEW_FIELDS = {
     "env": {"kind"},
@@ -50,13 +48,15 @@ class Saved:
     extras: dict[str, Any] = dataclasses.field(default_factory=dict)
     """The rest of the recipe: its pickles, and what differs between the envs."""
 
-    @property
-    def holds_code(self) -> bool:
-        return "context" in self.extras or any(table and table.runs_code for table in self._tables())
-
-    def _tables(self) -> list[Table | None]:
+    def tables(self) -> list[Table | None]:
         """One for each of `each`, or else one for all."""
         return [stored and Table.of(*stored) for stored in self.extras.get("tables", ())]
+
+    def all_kwargs(self) -> list[tuple[str, dict[str, Any]]]:
+        """Each dict of them, with the name of an env that gets it."""
+        in_tables = [(str(table.get("id")), table["kwargs"]) for table in self.tables() if table and "kwargs" in table]
+        each = [(env, kwargs) for env, kwargs, _ in self.extras.get("each", ())]
+        return [(self.env, self.keywords["kwargs"]), *each, *in_tables]
 
     @classmethod
     def of(cls, recipe: Recipe, envs: Sequence[EnvState], view: dict[str, Any], last: Iterable[Entry] = ()) -> Saved:
@@ -74,7 +74,7 @@ class Saved:
         factory, wrappers = (codes[extras[name]] if name in extras else None for name in ("factory", "wrappers"))
         recipe.factory, recipe.wrappers = factory, recipe.wrappers or wrappers
         each = extras.get("each", ())
-        tables = self._tables() or [None] * max(len(each), 1)
+        tables = self.tables() or [None] * max(len(each), 1)
         recipe.table = None if each else tables[0]
         recipe.each = tuple(
             Member(env, {**kwargs, **recipe.kwargs}, None if index is None else codes[index], table)
@@ -102,36 +102,20 @@ class Saved:
             raise ReplayFailed(f"the saved data is damaged: {error}") from None
 
     def to_bytes(self) -> bytes:
-        with objects.Gate(objects.Permission()):
-            layout, data = encode({name: value for name, value in vars(self).items() if value or name != "extras"})
-        body = zlib.compress(layout + data, 1)
         version = 3 if "tables" in self.extras else 2 if self.extras else 1
-        return _HEADER.pack(_MAGIC, version, len(layout), len(body), zlib.crc32(body)) + body
+        with objects.Gate(objects.Permission()):
+            return saved_file.pack(
+                version, {name: value for name, value in vars(self).items() if value or name != "extras"}
+            )
 
     @classmethod
     def from_bytes(cls, raw: bytes) -> Saved:
-        if not isinstance(raw, (bytes, bytearray, memoryview)):
-            raise TypeError(f"saved data is bytes, not a {type(raw).__name__}; for a file, pass its read_bytes()")
-        if not raw or not _MAGIC.startswith(bytes(raw[: len(_MAGIC)])):
-            raise ReplayFailed("this is not data from simd_client.save, nor an error's journal")
-        if len(raw) < _HEADER.size:
-            raise ReplayFailed(f"the saved data is truncated: it has only {len(raw)} bytes")
-        _, version, layout_size, size, checksum = _HEADER.unpack_from(raw)
-        if not 1 <= version <= FORMAT_VERSION:
-            raise ReplayFailed(f"the saved data has format {version}, and this simd reads {FORMAT_VERSION}; upgrade it")
-        body = raw[_HEADER.size :]
-        if len(body) < size:
-            raise ReplayFailed(f"the saved data is truncated: it has {len(raw)} of {_HEADER.size + size} bytes")
-        try:
-            if len(body) > size or zlib.crc32(body) != checksum:
-                raise Malformed("its checksum does not match")
-            plain = zlib.decompress(body)
-            saved = cls(**decode(plain[:layout_size], plain[layout_size:]))
-            if not saved._is_well_formed():
-                raise Malformed("its fields are not those of a saved env")
-            return saved
-        except (zlib.error, ValueError, TypeError) as error:
-            raise ReplayFailed(f"the saved data is damaged: {error}") from None
+        fields = saved_file.unpack(raw, FORMAT_VERSION)
+        with contextlib.suppress(ValueError, TypeError):
+            saved = cls(**fields)
+            if saved._is_well_formed():
+                return saved
+        raise ReplayFailed("the saved data is damaged: its fields are not those of a saved env")
 
     def _is_well_formed(self) -> bool:
         if list(map(type, vars(self).values())) != [str, dict, bool, list, list, dict, dict]:
@@ -148,8 +132,9 @@ class Saved:
             and len(self.journals) == len(self.states) > 0
             and len(each := self.extras.get("each", ())) in (0, len(self.journals))
             and all(type(env) is str and type(kwargs) is dict for env, kwargs, _ in each)
-            and len(tables := self._tables()) in (0, max(len(each), 1))
+            and len(tables := self.tables()) in (0, max(len(each), 1))
             and all(table is None or (isinstance(table, Table) and type(table.folder) is str) for table in tables)
+            and all(type(kwargs) is dict for _, kwargs in self.all_kwargs())
             and all(type(journal) is bytes for journal in self.journals)
             and all(
                 isinstance(seed, (Integral, type(None))) and isinstance(reseeds, Integral)
@@ -199,8 +184,10 @@ def _pack_entries(entries: Iterable[Entry]) -> bytes:
 
 
 def _unpack_entries(raw: bytes) -> Iterator[Entry]:
-    position = 0
+    position = count = 0
     while position < len(raw):
+        if (count := count + 1) > MOST_ENTRIES:
+            raise Malformed("a journal holds more calls than one can")
         op, status, *sizes = _ENTRY.unpack_from(raw, position)
         layout, data, result_layout, digest = struct.unpack_from(
             "{}s{}s{}s{}s".format(*sizes), raw, position + _ENTRY.size
