@@ -74,7 +74,7 @@ async def serve(
             from simd.serving.gateway.server import serve_gateway
             from simd.serving.rest.app import create_app
             from simd.serving.rest.server import serve_api
-        await stack.enter_async_context(serve_api(create_app(manager, identity), listener, settings))
+        await stack.enter_async_context(serve_api(create_app(manager, identity), listener, settings, identity))
         stack.enter_context(serve_gateway(identity, settings, grpc_port, manager.live))
         await stack.enter_async_context(serve_switchboard(manager, identity))
         # Instances go first, while their clients can still be told why.

@@ -18,4 +18,6 @@ class Identity:
     grpc_port: int = 0
     id: str = field(default_factory=lambda: secrets.token_hex(16))
     """New at each start, so that clients can tell a restart."""
+    connections: set[tuple[str, str]] = field(default_factory=set)
+    """The two ends of each open REST connection, the client's first."""
     started: float = field(default_factory=time.time)

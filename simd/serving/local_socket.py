@@ -55,7 +55,10 @@ class _Caller:
     def _authenticate(self, message: control.Message) -> None:
         identity = self._board.identity
         if "nonce" in message:
-            self.send({"proof": tokens.proof(identity.token, identity.id, message["nonce"]), "link": link.VERSION})
+            ends = tuple(message.get("connection", ()))
+            held = ends if ends in identity.connections else ()
+            proof = tokens.proof(identity.token, identity.id, message["nonce"], *held)
+            self.send({"proof": proof, "link": link.VERSION})
         elif tokens.matches(message["token"], identity.token):
             self.owner = str(message["owner"])
             self._timer.cancel()

@@ -9,6 +9,7 @@ import struct
 import sys
 
 from simd_client.daemons import tokens
+from simd_client.daemons.address import socket_name
 from simd_client.daemons.rest import TIMEOUT_SECONDS, Connection
 from simd_client.wire import control
 
@@ -16,11 +17,15 @@ _CREDENTIALS = struct.Struct("iII")
 
 
 def is_own(connection: Connection) -> bool:
-    """The kernel names the user behind its Unix socket, and a proof ties that socket to this daemon."""
+    """The kernel names the user behind its Unix socket, and the daemon there says that it holds this very connection.
+
+    So a server that shares the token gains nothing by repeating that daemon's status, or by relaying to it.
+    """
     if sys.platform != "linux":
         return False
     daemon = connection.request("GET", "/v1/status")["daemon"]
     try:
+        ends = socket_name(connection.socket.getsockname()), socket_name(connection.socket.getpeername())
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as sock:
             sock.settimeout(TIMEOUT_SECONDS)
             with control.short_path(daemon["socket"]) as address:
@@ -29,8 +34,8 @@ def is_own(connection: Connection) -> bool:
             if user != os.geteuid():
                 return False
             nonce = secrets.token_hex(16)
-            control.send(sock, {"nonce": nonce})
+            control.send(sock, {"nonce": nonce, "connection": ends})
             proof = control.receive(sock, trusted=False)[0].get("proof")
     except (OSError, ValueError):
         return False
-    return tokens.matches(proof, tokens.proof(connection.token or "", daemon["id"], nonce))
+    return tokens.matches(proof, tokens.proof(connection.token or "", daemon["id"], nonce, *ends))

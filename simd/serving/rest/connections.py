@@ -9,9 +9,11 @@ from typing import Any
 import h11
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
+from simd.serving.identity import Identity
 from simd.serving.rest.leases import GrantedLease
 from simd.serving.rest.problems import error_response
 from simd.serving.strangers import Pass
+from simd_client.daemons.address import socket_name
 
 _STALL_SECONDS = 15.0
 _PEER_SECONDS = 60.0
@@ -20,20 +22,23 @@ _PEER_SECONDS = 60.0
 class ClientConnection(H11Protocol):
     """Routes find it in `request.state.connection`."""
 
-    def __init__(self, visitor: Pass, **kwargs: Any) -> None:
+    def __init__(self, visitor: Pass, identity: Identity, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.app_state = {**self.app_state, "connection": self}
         self.lost: asyncio.Future[None] = self.loop.create_future()
         self.lease: GrantedLease | None = None
-        self._visitor, self._trusted = visitor, False
+        self._visitor, self._identity, self._trusted = visitor, identity, False
         self._timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
+        self._ends = socket_name(self.client or ("", 0)), socket_name(self.server or ("", 0))
+        self._identity.connections.add(self._ends)
         self._set_timer(_STALL_SECONDS, transport.abort)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
+        self._identity.connections.discard(self._ends)
         self._visitor.hand_in()
         self._set_timer(None, self.transport.abort)
         self.lost.set_result(None)

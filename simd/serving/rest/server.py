@@ -13,6 +13,7 @@ from starlette.types import ASGIApp
 
 from simd.config.models import Server
 from simd.errors import SetupError
+from simd.serving.identity import Identity
 from simd.serving.rest.connections import ClientConnection
 from simd.serving.strangers import Pass, accept_strangers
 
@@ -28,8 +29,8 @@ class _Uvicorn(uvicorn.Server):
 class _Door:
     """Accepts for uvicorn, which would hear of a connection only after its TLS handshake."""
 
-    def __init__(self, server: uvicorn.Server, tls: ssl.SSLContext | None) -> None:
-        self._server, self._tls = server, tls
+    def __init__(self, server: uvicorn.Server, tls: ssl.SSLContext | None, identity: Identity) -> None:
+        self._server, self._tls, self._identity = server, tls, identity
         self._greetings: set[asyncio.Task[None]] = set()
 
     async def accept(self, listener: socket.socket) -> None:
@@ -48,7 +49,9 @@ class _Door:
         server = self._server
         try:
             await asyncio.get_running_loop().connect_accepted_socket(
-                lambda: ClientConnection(visitor, config=server.config, server_state=server.server_state, app_state={}),
+                lambda: ClientConnection(
+                    visitor, self._identity, config=server.config, server_state=server.server_state, app_state={}
+                ),
                 sock,
                 ssl=self._tls,
                 ssl_handshake_timeout=_HANDSHAKE_SECONDS if self._tls else None,
@@ -82,7 +85,7 @@ def _tls_context(settings: Server) -> ssl.SSLContext | None:
 
 
 @contextlib.asynccontextmanager
-async def serve_api(app: ASGIApp, listener: socket.socket, settings: Server) -> AsyncIterator[None]:
+async def serve_api(app: ASGIApp, listener: socket.socket, settings: Server, identity: Identity) -> AsyncIterator[None]:
     tls = _tls_context(settings)
     logging.getLogger("uvicorn.error").setLevel(logging.ERROR)  # It warns of every bad request, from anyone.
     config = uvicorn.Config(
@@ -100,7 +103,7 @@ async def serve_api(app: ASGIApp, listener: socket.socket, settings: Server) -> 
     serving = asyncio.create_task(server.serve([]))
     while not (server.started or serving.done()):
         await asyncio.sleep(0.005)
-    accepting = asyncio.create_task(_Door(server, tls).accept(listener))
+    accepting = asyncio.create_task(_Door(server, tls, identity).accept(listener))
     try:
         yield
     finally:

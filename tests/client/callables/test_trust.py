@@ -1,5 +1,6 @@
 """Who may unpickle, and who may see a callable and its variables."""
 
+import contextlib
 import os
 import types
 
@@ -14,6 +15,7 @@ from simd_client.wire.decoding import Malformed, decode
 from simd_client.wire.encoding import encode
 from tests.client.callables.unimportable import CONFIG as CONFIG
 from tests.client.callables.unimportable import Trap, own
+from tests.support.proxy import Proxy
 
 SECRET = "hunter2-of-the-trainer"
 
@@ -94,10 +96,18 @@ def test_another_users_daemon_gets_only_named_variables_and_is_not_unpickled_fro
         assert env.see(lambda: (own.Phase.GRASP, os.environ.get("API_KEY"))) == (own.Phase.GRASP, None)
 
 
-def test_a_daemon_that_names_anothers_socket_is_not_the_users_own(daemon):
-    status = daemon.http("GET", "/v1/status").json()
-    for token, expected in ((daemon.token, True), ("another daemon's", False)):
-        assert ownership.is_own(types.SimpleNamespace(token=token, request=lambda *_: status)) is expected
+@pytest.mark.filterwarnings("ignore:.*plain Discrete")
+def test_a_server_that_relays_to_the_users_own_daemon_is_not_that_daemon(daemon, monkeypatch):
+    monkeypatch.setenv("API_KEY", SECRET)
+    rest, gateway = Proxy(daemon.port), Proxy(daemon.grpc_port)
+    with contextlib.closing(rest), contextlib.closing(gateway):
+        for keywords, expected in [
+            ({}, (own.Phase.GRASP, SECRET)),
+            ({"grpc_address": f"127.0.0.1:{daemon.grpc_port}"}, (own.Phase.GRASP, SECRET)),
+            ({"address": rest.address}, (2, None)),
+        ]:
+            with daemon.make(own.Arm, **keywords) as env:
+                assert env.see(lambda: (own.Phase.GRASP, os.environ.get("API_KEY"))) == expected
 
 
 def test_a_pickle_is_refused_by_default(tmp_path):
