@@ -6,13 +6,13 @@ Each carries one request at a time to a worker, and answers it exactly once. Nei
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Optional, Protocol
+from typing import Optional, Protocol, Tuple
 
 from simd_client.wire.encoding import Buffer
 from simd_client.wire.reasons import FOR_GOOD, Reason
 from simd_client.wire.simd_pb2 import Loss
 
-Reply = tuple[str, int, bytes, Buffer, Optional[Loss]]
+Reply = Tuple[str, int, bytes, Buffer, Optional[Loss]]
 """The worker's id, its generation, the message's head and bulk, and the loss of the process, if it was lost.
 
 With a loss, the head is as much of the reply as the worker left behind. The bulk is a view that lasts until a later

@@ -20,6 +20,7 @@ from simd_client.daemons.presence import Presence, presence
 from simd_client.errors import SimdError
 from simd_client.transport import forks
 from simd_client.transport.channels import SERVICE, find_gateway
+from simd_client.wire.parcels import keep_freed_pages
 
 # The gateway speaks every second while it owes a reply. Large messages earn more time, at this rate.
 _SILENCE_SECONDS, _SLOWEST_BYTES_PER_SECOND = 15.0, 1e5
@@ -88,6 +89,7 @@ class Stream:
         self.heard_at, self._was_silent = monotonic(), False
         if len(message) > self._largest_message:
             self._largest_message = len(message)
+            keep_freed_pages(8 * len(message))
         forks.await_this_thread()
         return b""
 

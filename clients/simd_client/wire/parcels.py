@@ -45,3 +45,11 @@ def unpack_parcels(message: bytes) -> tuple[list[Parcel], bool]:
     except (struct.error, UnicodeDecodeError) as error:
         raise Malformed(f"not a list of parcels: {error}") from None
     return parcels, message[:1] == b"\1"
+
+
+def keep_freed_pages(size: int) -> None:
+    """Frees one untouched block, since glibc keeps free memory only up to twice the largest so far, of 32 MiB at most.
+
+    Otherwise each step can give the pages of its messages back, and fault them in again.
+    """
+    bytes(min(size, 31 * 2**20))

@@ -6,7 +6,7 @@ Neither waits for the other, so a step costs no hand-over between threads.
 import contextlib
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from time import monotonic
 from typing import Protocol
 
@@ -37,8 +37,8 @@ class Dialect(Protocol):
 
     def submit(self, message: bytes) -> None: ...
 
-    def answer(self, replies: list[Reply]) -> list[bytes]:
-        """The messages that are due."""
+    def answer(self, replies: list[Reply]) -> Iterable[bytes]:
+        """The messages that are due. They are read without the transport's lock."""
 
 
 def relay(requests: Iterator[bytes], dialect: Dialect, transport: LocalTransport) -> Iterator[bytes]:
@@ -72,8 +72,13 @@ def relay(requests: Iterator[bytes], dialect: Dialect, transport: LocalTransport
                 messages, owed, ended = dialect.answer(replies), dialect.unanswered, bool(endings)
             if ended and endings[0]:
                 raise endings[0]
-            if messages or not owed or monotonic() - spoke_at > _KEEPALIVE_SECONDS:
-                yield from messages or [b""] * bool(owed)
+            for message in messages:
+                yield message
+                spoke_at = monotonic()
+            if not owed:
+                spoke_at = monotonic()
+            elif monotonic() - spoke_at > _KEEPALIVE_SECONDS:
+                yield b""
                 spoke_at = monotonic()
             if ended and not owed:
                 return
@@ -90,7 +95,7 @@ class Parcels:
         self._transport = transport
         self._owed: set[str] = set()
         self._held: list[Parcel] = []
-        self._eager = False
+        self._eager = self._has_frames = False
 
     @property
     def unanswered(self) -> int:
@@ -112,22 +117,25 @@ class Parcels:
                 raise StreamFault(grpc.StatusCode.INVALID_ARGUMENT, "a worker takes one whole request at a time")
             self._owed.add(worker)
             self._transport.submit(worker, generation, struct.unpack_from(f"<{len(rows) // 4}I", rows), request)
-        self._transport.flush(self._eager)
+        self._transport.flush(self._eager or self._has_frames)
+        self._has_frames = False
 
-    def answer(self, replies: list[Reply]) -> list[bytes]:
+    def answer(self, replies: list[Reply]) -> Iterable[bytes]:
+        """Each message is packed only as it goes, so that frames pass through the same few warm pages."""
         messages = []
         for worker, generation, head, bulk, loss in replies:
             self._owed.discard(worker)
             self._held.append((worker, generation, b"" if loss is None else loss.SerializeToString(), head, bulk))
             if bulk:  # Frames are worth sending as they come, and so is whatever follows them.
+                self._has_frames = True
                 self._transport.flush(eager=True)
                 if sum(len(parcel[4]) for parcel in self._held) >= MESSAGE_BYTES // 4:
                     messages.append(self._release())
         # A loss starts the client's recovery, which need not wait for slower workers.
         if self._held and (self._eager or not self._owed or any(parcel[2] for parcel in self._held)):
             messages.append(self._release())
-        return messages
+        return map(pack_parcels, messages)
 
-    def _release(self) -> bytes:
+    def _release(self) -> list[Parcel]:
         held, self._held = self._held, []
-        return pack_parcels(held)
+        return held

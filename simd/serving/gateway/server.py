@@ -19,6 +19,7 @@ from simd_client.errors import DaemonUnavailable
 from simd_client.transport.local import LocalTransport
 from simd_client.wire import simd_pb2 as pb
 from simd_client.wire.limits import ENVELOPE_BYTES
+from simd_client.wire.parcels import keep_freed_pages
 
 MAX_STREAMS = 2048
 
@@ -61,18 +62,10 @@ class _Service:
             context.abort(fault.code, str(fault))
 
 
-def _keep_message_buffers() -> None:
-    """Frees one large block, since glibc keeps free memory only up to twice the largest so far.
-
-    Otherwise each step can give the pages of a reply's copies back, and fault them in again.
-    """
-    bytes(8 * 2**20)
-
-
 @contextlib.contextmanager
 def serve_gateway(identity: Identity, settings: Server, port: int, live: Container[str]) -> Iterator[None]:
     """Sets `identity.grpc_port` to the port that it got. `live` has the ids of the instances that have not ended."""
-    _keep_message_buffers()
+    keep_freed_pages(8 * 2**20)
     service = _Service(identity, settings.max_message_size, live)
     # Half of the lease time between pings, and half for the answer, so that both connections lapse together.
     patience_ms = int(settings.lease_timeout * 500)
