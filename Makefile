@@ -7,11 +7,22 @@ TORCH ?= torch==2.13.0
 unexport PYTHONDONTWRITEBYTECODE
 GENERATE = .venvs/protoc/bin/python -m grpc_tools.protoc -Isimd_client/wire=proto proto/simd.proto
 
-.PHONY: demo test lint proto bench fuzz proof setup packages
+.PHONY: demo quick quick-tests test lint proto bench fuzz proof setup packages
 
 demo: .venv/installed
 	scripts/install-packages demo
 	$(BIN)/simd demo
+
+# The tests that need no process.
+QUICK := $(addprefix tests/,client/core client/wire client/test_released_paths.py \
+	client/test_untrusted_files.py client/placement/test_shares.py client/placement/test_ray_options.py config fuzz \
+	launchers/rlbench/test_config.py launchers/webots/test_settings.py supervision/test_policy.py worker/test_inbox.py)
+
+quick:
+	$(MAKE) --jobs=2 --output-sync --no-print-directory lint quick-tests
+
+quick-tests: .venv/dev-installed
+	$(BIN)/pytest -q $(QUICK) $(ARGS)
 
 # In their own order, since xdist would start the long files of few tests last.
 test:
