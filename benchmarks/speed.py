@@ -5,11 +5,11 @@ import subprocess
 import sys
 
 import simd
-from benchmarks import chart, cold_start, remote, replaying, resources, stepping
+from benchmarks import bytecode, chart, cold_start, remote, replaying, resources, stepping
 from benchmarks.bench import CONFIG, OPEN_FILES, Bench, limit_open_files
 from benchmarks.measuring import describe_machine
 
-_MODULES = (stepping, remote, replaying, resources, cold_start)
+_MODULES = (stepping, bytecode, remote, replaying, resources, cold_start)
 WORKS = {work.__name__: work for module in _MODULES for work in module.WORKS}
 
 
