@@ -40,6 +40,8 @@ class SpawnFailed(Refusal):
         super().__init__(message)
         self.exception = exception
         """The `types` and `traceback` of what the env raised, if it did."""
+        self.retries = 0
+        """How often the daemon would have tried again, had this been a restart."""
 
 
 class SetupError(Exception):

@@ -55,6 +55,8 @@ class SpawnFailed(_FromException):
 
     _whole: str | None = None
     """What a callable raised, for a client that may unpickle it."""
+    _retries = 0
+    """How often the daemon would have tried again, had this been a restart."""
 
 
 class RemoteError(_FromException):
@@ -64,6 +66,8 @@ class RemoteError(_FromException):
 class InstanceLost(SimdError):
     """The instance's process is gone, and its episode with it. `reset()` starts a new one."""
 
+    kills_all = False
+    """An operator killed all of this program's instances. None starts until its own `reset()`."""
     instance_id: str | None = None
     reason: str | None = None
     signal: str | None = None

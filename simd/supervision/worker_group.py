@@ -93,7 +93,9 @@ class WorkerGroup:
         ending = self.last_exit
         if self.state in ENDED and ending:
             tail = f"\nLast log lines:\n{ending.log_tail}" if ending.log_tail and not ending.exception else ""
-            raise SpawnFailed(f"{self.blueprint.name} {ending.summary}{tail}", ending.exception)
+            error = SpawnFailed(f"{self.blueprint.name} {ending.summary}{tail}", ending.exception)
+            error.retries = 0 if self._stop or ending.reason.fate.is_final else self.blueprint.env.max_restarts
+            raise error
 
     async def restart(self) -> None:
         if self.state in ENDED or self._stop:
@@ -153,6 +155,30 @@ class WorkerGroup:
         return not task.cancelled()
 
     async def _run(self) -> None:
+        try:
+            await self._live_all_lives()
+        except Exception as error:
+            logger.exception("%s is ended by a fault in the daemon", self)
+            await self._abandon(f"was ended by a fault in the daemon ({type(error).__name__}); its log says more")
+
+    async def _abandon(self, summary: str) -> None:
+        """After a bug, in any state. Each step is taken even if one before it fails."""
+        ending = self.last_exit = Exit(Reason.FAILED, summary, time=time.time())
+        async with contextlib.AsyncExitStack() as last_to_first:
+            last_to_first.callback(self._notify)
+            last_to_first.callback(setattr, self, "state", State.FAILED)
+            last_to_first.callback(self.blueprint.forget_arguments)
+            last_to_first.callback(self.usage.clear)
+            last_to_first.callback(setattr, self, "current", None)
+            last_to_first.callback(self.chronicle.ended, self.generation, ending, self.usage.process_peak)
+            if self.current:
+                last_to_first.push_async_callback(self.current.clean_up)
+                last_to_first.callback(self.current.condemn, ending.reason, summary)
+            self._losses.add_final(ending, Reason.FAILED, self._kills_all)
+            if self.client:
+                self._losses.tell(self.client, since=self.generation)
+
+    async def _live_all_lives(self) -> None:
         streak = 0
         while True:
             launch, served_seconds = await self._live()

@@ -55,14 +55,15 @@ class Attributes:
             and path in space_watch.PATHS
             and isinstance(value, str) != (path in space_watch.NAMES)
         ):
-            setattr(*self._find(path, "attributes"), value)
+            owner, name = self._find(path, "attributes")
         elif path not in space_watch.NAMES:
             self.space_watch.apply(outermost(self._env), path, value)
             return
         else:
             self._permit(path, "attributes")
-            setattr(_owner_of_space(self._env, path), path, value)
-        self.altered = True
+            owner, name = _owner_of_space(self._env, path), path
+        self.altered = True  # First, since a setter may raise halfway.
+        setattr(owner, name, value)
 
     def call(self, path: str, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, dict[Any, Any]]:
         """The result, and by position or name the array arguments that the method wrote into."""

@@ -5,7 +5,7 @@ import subprocess
 
 import grpc
 import pytest
-from misbehaving import HOLD_GIL
+from misbehaving import HOLD_GIL, SEGFAULT
 
 from simd_client.wire import simd_pb2 as pb
 from simd_client.wire.decoding import decode
@@ -140,6 +140,24 @@ def test_a_malformed_message_ends_only_its_own_stream(daemon, open_stream, raw, 
     with pytest.raises(grpc.RpcError) as caught:
         open_stream()(raw=raw)
     assert caught.value.code() == code and good(call(name, 2, pb.STEP, 0))[0].HasField("result")
+
+
+def test_a_loss_answers_until_a_reset_and_the_new_process_has_what_was_set(daemon, open_stream):
+    name, exchange = daemon.admin.spawn("misbehaving:Misbehaving-v0")[0]["id"], open_stream()
+    exchange(call(name, 1, pb.RESET), call(name, 2, pb.SET, ("gain", 3.0)))
+    lost = [*exchange(call(name, 3, pb.STEP, SEGFAULT), call(name, 4, pb.RESET))]
+    lost += exchange(call(name, 5, pb.STEP_AND_RESET, 0))
+    assert [(r.loss.reason, r.loss.in_call) for r in lost] == [("crashed", True), *[("crashed", False)] * 2]
+    _, step = exchange(call(name, 6, pb.RESET), call(name, 7, pb.STEP, 0))
+    assert decode(step.result.layout, step.result.data)[1] == 3.0
+
+
+def test_step_and_reset_steps_an_ended_env_and_survives_recycling(daemon, open_stream):
+    name = daemon.admin.spawn("probes:Counter-v0", length=1, recycle_after_episodes=1)[0]["id"]
+    exchange = open_stream()
+    exchange(call(name, 1, pb.RESET), call(name, 2, pb.STEP, 0))
+    step, reset = (decode(r.result.layout, r.result.data) for r in exchange(call(name, 3, pb.STEP_AND_RESET, 0)))
+    assert (step[0][0], reset[0][0], reset[1]["simd"]["reason"]) == (2, 0, "recycled")
 
 
 def test_a_hung_instance_stalls_neither_another_stream_nor_rest(daemon, open_stream):

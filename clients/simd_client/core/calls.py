@@ -131,7 +131,7 @@ def loss_error(loss: Loss, instance_id: str | None, journal: bytes | None = None
     error = Reason(loss.reason).fate.error(loss.message + tail)
     if isinstance(error, errors.InstanceLost):
         error.instance_id, error.reason, error.log_tail = loss.running or instance_id, loss.reason, loss.log_tail
-        error.signal, error.journal = loss.signal or None, journal
+        error.signal, error.journal, error.kills_all = loss.signal or None, journal, loss.kills_all
         error.code = loss.code if loss.HasField("code") else None
         error.ram_bytes = loss.ram_bytes if loss.HasField("ram_bytes") else None
     return error

@@ -121,9 +121,16 @@ class Instances(Workers):
         # A run that is meant to carry on gives a restarting daemon time to come back.
         patient = self._first and self._recipe.on_crash != "raise"
         give_up = time.monotonic() + (_DAEMON_RESTART_SECONDS if patient else 0)
+        failed_starts = 0
         while True:
             try:
                 return placer.place(rows, self._owner)
+            except SpawnFailed as error:
+                # The daemon takes it for a first start, but this env has run before.
+                if not self._first or failed_starts >= error._retries:
+                    raise
+                time.sleep(min(0.1 * 2**failed_starts, 10.0))
+                failed_starts += 1
             except DaemonUnavailable:
                 if time.monotonic() >= give_up:
                     raise

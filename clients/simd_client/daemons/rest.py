@@ -130,11 +130,12 @@ class Connection:
         if not isinstance(answer, dict) or "error" not in answer or "detail" not in answer:
             return errors.DaemonUnavailable(f"{self.address} is not a simd daemon (HTTP status {status})")
         raised = answer.get("exception")
+        error: errors.SimdError = _ERRORS.get(answer["error"], errors.SimdError)(answer["detail"])
         if raised:
             error = errors.from_exception(errors.SpawnFailed, raised["types"], answer["detail"], raised["traceback"])
-            error._whole = raised.get("whole")
-            return error
-        return _ERRORS.get(answer["error"], errors.SimdError)(answer["detail"])
+        if isinstance(error, errors.SpawnFailed):
+            error._whole, error._retries = raised and raised.get("whole"), answer.get("retries", 0)
+        return error
 
     def close(self) -> None:
         self._http.close()

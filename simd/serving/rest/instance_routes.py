@@ -46,7 +46,7 @@ async def spawn(request: SpawnRequest, context: Context) -> models.Spawned:
         raise Conflict("the client hung up")
     error = spawning.exception()
     if isinstance(error, SpawnFailed) and (raised := (error.exception or {}).get("for_the_trainer")):
-        raise SpawnFailed(f"{request.env} could not start: {raised['message']}", raised)
+        error.args, error.exception = (f"{request.env} could not start: {raised['message']}",), raised
     groups, lease = spawning.result(), None
     texts = [text for group in groups for text in group.descriptions] if request.lease else []
     distinct = {text: index for index, text in enumerate(dict.fromkeys(texts))}

@@ -13,6 +13,7 @@ class Problem(BaseModel):
     error: str = Field(description="A code for programs, such as `no_capacity`.")
     detail: str
     exception: dict[str, Any] | None = Field(None, description="`types` and `traceback`, if the env raised.")
+    retries: int | None = Field(None, description="How often a failed start would be tried again after a crash.")
 
 
 class HealthInfo(BaseModel):

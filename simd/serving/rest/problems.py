@@ -50,13 +50,14 @@ def handle_errors(app: FastAPI) -> None:
 
 async def _refused(request: Request, error: Refusal) -> Response:
     raised = error.exception if isinstance(error, SpawnFailed) else None
+    more = {"retries": error.retries} if isinstance(error, SpawnFailed) and error.retries else {}
     if not raised:
-        return error_response(error.status, error.code, str(error))
+        return error_response(error.status, error.code, str(error), **more)
     types = [excerpt(name, 200) for name in raised["types"]]
     exception = {"types": types, "traceback": excerpt(raised["traceback"], _MOST_CHARACTERS)}
     if "whole" in raised:
         exception["whole"] = raised["whole"]
-    return error_response(error.status, error.code, str(error), exception=exception)
+    return error_response(error.status, error.code, str(error), exception=exception, **more)
 
 
 async def _invalid(request: Request, error: RequestValidationError) -> Response:
