@@ -3,6 +3,7 @@
 import asyncio
 import importlib.metadata
 import os
+import platform
 import sys
 import time
 from collections.abc import Iterator
@@ -28,7 +29,16 @@ def survey(config: Config, start_envs: bool) -> Iterator[Finding]:
     xvfb = Finding.of("Xvfb", display.check(display.DisplayConfig()))
     yield xvfb if xvfb.verdict == "ok" else replace(xvfb, verdict="absent")
     yield from _gpus()
-    yield from _envs(config, start_envs)
+    findings = {name: _inspect(name, env) for name, env in config.envs.items()}
+    try:
+        daemon = sandbox.start(config, config.envs)
+    except simd_client.SimdError as error:
+        yield from (Finding("worker", "failed", str(error)), *findings.values())
+        return
+    with daemon:
+        yield _try_a_worker(daemon)
+        for name, finding in findings.items():
+            yield _try(name, daemon) if start_envs and finding.verdict == "ok" else finding
 
 
 def _simulators(config: Config) -> Iterator[Finding]:
@@ -90,14 +100,15 @@ def _gpus() -> Iterator[Finding]:
             yield Finding(f"GPU {node.name}", "warning", f"this user may not open {node}", remedy)
 
 
-def _envs(config: Config, start: bool) -> Iterator[Finding]:
-    findings = {name: _inspect(name, env) for name, env in config.envs.items()}
-    if not (start and any(finding.verdict == "ok" for finding in findings.values())):
-        yield from findings.values()
-        return
-    with sandbox.start(config, config.envs) as daemon:
-        for name, finding in findings.items():
-            yield _try(name, daemon) if finding.verdict == "ok" else finding
+def _try_a_worker(daemon: PrivateDaemon) -> Finding:
+    table = {"factory": "gymnasium.envs.classic_control:CartPoleEnv", "gl": "none"}
+    try:
+        with simd_client.make(table, address=daemon.address, token=daemon.token) as env:
+            env.reset(seed=0)
+            env.step(0)
+    except Exception as error:  # Whatever a trainer would meet here.
+        return Finding("worker", "failed", f"CartPole did not run: {type(error).__name__}: {error}")
+    return Finding("worker", "ok", f"started and stepped CartPole in Python {platform.python_version()}")
 
 
 def _inspect(name: str, env: EnvConfig) -> Finding:

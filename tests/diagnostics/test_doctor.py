@@ -33,7 +33,7 @@ def test_what_is_missing_but_not_asked_for_gets_a_remedy_and_is_no_failure(docto
     result = doctor("--json", PATH="/nowhere", __EGL_VENDOR_LIBRARY_FILENAMES="/nowhere")
     found = findings_of(result)
     assert result.returncode == 0
-    assert found["simulator mujoco"]["verdict"] == "ok"
+    assert found["simulator mujoco"]["verdict"] == found["worker"]["verdict"] == "ok"
     for subject, command in (("simulator rlbench", "pip install"), ("Xvfb", "install xvfb"), ("GL egl", "libegl1")):
         assert found[subject]["verdict"] == "absent" and command in found[subject]["remedy"]
 
@@ -57,6 +57,15 @@ def test_each_configured_env_is_started_and_each_failure_has_its_cause(doctor, t
     assert "lost.wbt: No such file" in found["env no-world"]["detail"]
     assert "/nowhere/python does not exist" in found["env no-python"]["detail"]
     assert "pip install absent_package" in found["env no-package"]["detail"]
+
+
+def test_a_host_where_no_worker_runs_is_not_called_fine(doctor, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys\nif 'boot.py' in str(sys.orig_argv): sys.modules['mmap'] = None"
+    )
+    result = doctor("--json", "--quick", PYTHONPATH=str(tmp_path))
+    worker = findings_of(result)["worker"]
+    assert result.returncode == 1 and worker["verdict"] == "failed" and "mmap" in worker["detail"]
 
 
 def test_quick_starts_no_env(doctor):

@@ -6,14 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from gymnasium.vector import AutoresetMode
-
 import simd_client
 from simd.worker import rehearsal
 from simd_client.core.session import Session
 from simd_client.env import RemoteEnv
 from simd_client.making.recipe import Recipe
-from simd_client.vector import RemoteVectorEnv
+from simd_client.vector import AutoresetMode, RemoteVectorEnv
 
 SEED = 0
 FEW_STEPS = 5

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -51,10 +52,11 @@ class Trial:
         """Goes on until something fails."""
         # An operator's bound on envs_per_process would keep the check from trying more.
         unbound = self._env.model_copy(update={"envs_per_process": "auto"})
-        envs = {self._name: unbound, "simd.direct-run": as_a_script(self._env, self._steps)}
+        name = re.sub(r"^\W|[^\w.-]", "_", self._name)[:100]  # An id may hold what a config's name may not.
+        envs = {name: unbound, "simd.direct-run": as_a_script(self._env, self._steps)}
         with sandbox.start(self._config, {**self._config.envs, **envs}) as daemon:
             keywords = {"address": daemon.address, "token": daemon.token, "kwargs": self._kwargs}
-            subject = Subject(self._name, {**keywords, "wait": self._env.stop_timeout + 10})
+            subject = Subject(name, {**keywords, "wait": self._env.stop_timeout + 10})
             leftovers = Leftovers(daemon)
             try:
                 for finding in self._run(subject, leftovers.note_processes):
