@@ -82,8 +82,9 @@ class WebotsLauncher(Launcher):
         port = rendezvous.choose_port(env.ports, user, site) if install.has_port else None
         argv = [*env.prefix, str(install.program), *_flags(env, install, port), str(env.world)]
         own = {**environ, "XDG_CONFIG_HOME": str(settings), "PATH": _path_with_envs_python(site)}
-        # Told to quit, Webots rewrites the .wbproj beside the world, which no setting prevents. But only then
-        # does it write its performance log.
+        own.setdefault("WEBOTS_DISABLE_SAVE_SCREEN_PERSPECTIVE_ON_CLOSE", "1")
+        # Told to quit, Webots before R2022b rewrites the .wbproj beside the world even so. But only then does it
+        # write its performance log.
         gets_grace = any(flag.startswith("--log-performance") for flag in env.flags)
         webots = site.start(Command("Webots", argv, own, site.cwd, _read_signal, gets_grace))
         console = Console(webots, 1 + len(world.others(env, world.extern_robots(env.world))), site.warn)

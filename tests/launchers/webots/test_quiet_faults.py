@@ -135,7 +135,8 @@ def test_a_webots_that_logs_its_performance_quits_in_order_though_it_was_stopped
     with serve(world=world, flags=[f"--log-performance={tmp_path}/log"]).make("w") as env:
         webots = simulator_of(env)
         wait_until(lambda: webots.status() == psutil.STATUS_STOPPED)
-    wait_until(lambda: release in layout.read_text(), what="the sign of an orderly exit")
+    wait_until((tmp_path / "log").exists)
+    assert layout.read_bytes() == WORLD.with_name(layout.name).read_bytes() or release < "R2022b"
 
 
 def test_the_doctor_names_missing_libraries(tmp_path):

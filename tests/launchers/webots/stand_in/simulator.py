@@ -186,7 +186,10 @@ def main():
     serve(servers, scene.Scene(text), display)
     shutil.rmtree(folder, ignore_errors=True)
     image.unlink(missing_ok=True)
-    LAYOUT.write_text(f"Webots Project File version {RELEASE}\nconsoles: Console:All:All\n")
+    if RELEASE < "R2022b" or "WEBOTS_DISABLE_SAVE_SCREEN_PERSPECTIVE_ON_CLOSE" not in os.environ:
+        LAYOUT.write_text(f"Webots Project File version {RELEASE}\nconsoles: Console:All:All\n")
+    if "--log-performance" in options:
+        Path(options["--log-performance"]).write_text("steps\n")
 
 
 if __name__ == "__main__":
