@@ -37,9 +37,12 @@ def make(options: dict[str, Any], kwargs: dict[str, Any]) -> Any:
 
 
 def _import_rlbench(home: str) -> None:
-    install = (
-        f"Run: COPPELIASIM_ROOT={home} {sys.executable} -m pip install git+https://github.com/stepjam/RLBench.git\n"
-        "Or set `python` in the config to an interpreter that has it."
+    pip = f"COPPELIASIM_ROOT={home} {sys.executable} -m pip install"
+    pyrep = "git+https://github.com/stepjam/PyRep.git"
+    # A wheel of the fork lacks rlbench.action_modes, and declares no dependencies.
+    fork = (
+        "git clone -b peract https://github.com/MohitShridhar/RLBench.git && "
+        f"{pip} {pyrep} -r RLBench/requirements.txt -e RLBench"
     )
     try:
         rlbench = importlib.import_module("rlbench")
@@ -48,9 +51,18 @@ def _import_rlbench(home: str) -> None:
         package = (error.name or "").partition(".")[0]
         # The usual advice, to install a package by its name, would fetch strangers' projects of these names.
         if error.name == "rlbench":
-            raise Unbuildable(f"RLBench is not installed. {install}") from None
-        if package in ("rlbench", "pyrep"):
-            raise Unbuildable(f"simd needs RLBench 1.2 and its makers' PyRep ({error}). {install}") from None
+            raise Unbuildable(
+                f"RLBench is not installed. Run: {pip} git+https://github.com/stepjam/RLBench.git\n"
+                f"For the fork of PerAct and RVT, run instead: {fork}\n"
+                "Or set `python` in the config to an interpreter that has it."
+            ) from None
+        if package == "pyrep":
+            raise Unbuildable(f"RLBench needs its makers' PyRep ({error}). Run: {pip} {pyrep}") from None
+        if package == "rlbench":
+            raise Unbuildable(
+                f"this RLBench is incomplete, or older than 1.2 ({error}). A plain pip install of the fork of PerAct "
+                f"and RVT gives that: it works only in place, from a clone. Run: {fork}"
+            ) from None
         raise
     if not str(rlbench.__file__).isascii():  # The scene lies beside it, and the launch would wait forever.
         raise Unbuildable(f"CoppeliaSim opens only ASCII paths; move RLBench out of {rlbench.__path__[0]}")
