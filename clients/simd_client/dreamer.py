@@ -35,7 +35,9 @@ class DreamerEnv:
         self.gymnasium_env, self._seed, self._over = env, seed, True
         observed = env.observation_space
         self._key = "image" if len(observed.shape or ()) == 3 else "vector"
-        self._observed = {key: _space(part) for key, part in _flatten(observed, self._key).items()}
+        self._logs = env.metadata.get("dreamer_logs", {})  # A Dreamer env's own, which it gives in its info.
+        parts = {**_flatten(observed, self._key), **self._logs}
+        self._observed = {key: _space(part) for key, part in parts.items()}
         own = {"reward": Space(np.float32), **dict.fromkeys(_FLAGS, Space(bool))}
         acted = {key: _space(part) for key, part in _flatten(env.action_space, "action").items()}
         self.obs_space = {key: space_type(*space) for key, space in {**self._observed, **own}.items()}
@@ -44,13 +46,13 @@ class DreamerEnv:
     def step(self, action: dict[str, Any]) -> dict[str, Any]:
         first, reward, terminated = bool(action["reset"]) or self._over, 0.0, False
         if first:
-            observation, _ = self.gymnasium_env.reset(seed=self._seed)
+            observation, info = self.gymnasium_env.reset(seed=self._seed)
             self._seed, self._over = None, False
         else:
             chosen = _unflatten(self.gymnasium_env.action_space, action, "action")
-            observation, reward, terminated, truncated, _ = self.gymnasium_env.step(chosen)
+            observation, reward, terminated, truncated, info = self.gymnasium_env.step(chosen)
             self._over = bool(terminated or truncated)
-        values = _flatten(observation, self._key)
+        values = {**_flatten(observation, self._key), **{key: info[key] for key in self._logs}}
         arrays = {key: np.asarray(values[key], space.dtype) for key, space in self._observed.items()}
         return {**arrays, "reward": np.float32(reward), **dict(zip(_FLAGS, (first, self._over, bool(terminated))))}
 

@@ -59,13 +59,14 @@ class DreamerCliff:
         raise (AttributeError if name.startswith("__") else ValueError)(name)  # As DreamerV3's wrappers do.
 
     def step(self, action):
+        assert np.asarray(action["action"]).dtype == np.int32  # As DreamerV3's CheckSpaces does.
         first = bool(action["reset"])
         self.time = 0 if first else self.time + 1
         fell = not first and bool(action["action"])
         return {
             "image": np.full((2, 2, 3), self.time, np.uint8),
             "count": np.asarray(self.time, np.int32),
-            "log/height": np.float32(5),
+            "log/height": np.asarray(5, np.float32),
             "reward": np.float32(self.time),
             "is_first": first,
             "is_last": fell or self.time == 3,

@@ -80,12 +80,11 @@ def test_truncation_and_termination_stay_apart_in_every_view(daemon, name):
         assert [step.discount == 0 for step in steps if step.last()] == [False, True]
 
 
-def test_a_dreamer_env_comes_back_as_it_was_but_for_its_logs(daemon):
+def test_a_dreamer_env_comes_back_as_it_was(daemon):
     local, env = other_apis.DreamerCliff(), simd_client.dreamer.make("DreamerCliff", **daemon.keywords)
     assert env.act_space["action"] == (np.int32, (), 0, 2) and env.obs_space["count"].high == 4
     for reset, action in [(1, 0), (0, 0), (0, 0), (0, 0), (1, 0), (0, 1)]:
-        expected = local.step({"reset": reset, "action": action})
-        del expected["log/height"]
+        expected = local.step({"reset": reset, "action": np.int32(action)})
         assert_same(env.step({"reset": reset, "action": action}), expected)
     assert env.gymnasium_env.reset()[1] == {"log/height": 5}
     env.close()

@@ -29,7 +29,10 @@ class FromDreamer(ForeignEnv):
             render_mode,
             observation_space=dict_space({k: _space(s) for k, s in observed.items() if not k.startswith(_LOGS)}),
             action_space=actions["action"] if list(actions) == ["action"] else dict_space(actions),
-            metadata={"render_modes": ["rgb_array"] if has(inner, "render") else []},
+            metadata={
+                "render_modes": ["rgb_array"] if has(inner, "render") else [],
+                "dreamer_logs": {key: _space(space) for key, space in observed.items() if key.startswith(_LOGS)},
+            },
             foreign_idle={key: np.zeros(space.shape, space.dtype) for key, space in acted.items()},
         )
 
@@ -38,7 +41,13 @@ class FromDreamer(ForeignEnv):
 
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         actions = {"action": action} if list(self.foreign_idle) == ["action"] else action
-        result = self.foreign_env.step({**actions, "reset": False})
+        # Gymnasium's Discrete holds only int64, and DreamerV3's CheckSpaces wants the dtype that the env declared.
+        cast = {
+            key: np.asarray(actions[key], idle.dtype)[()]
+            for key, idle in self.foreign_idle.items()
+            if idle.dtype.kind in "iu" and not idle.shape
+        }
+        result = self.foreign_env.step({**actions, **cast, "reset": False})
         last = bool(result["is_last"])
         terminated = last and bool(result.get("is_terminal", True))
         observation, info = self._split(result)
