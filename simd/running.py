@@ -7,6 +7,7 @@ import functools
 import importlib
 import importlib.abc
 import importlib.machinery
+import inspect
 import json
 import os
 import pkgutil
@@ -62,13 +63,14 @@ class _Replacer(importlib.abc.MetaPathFinder):
         execute(module)
         name, home = self._classes[module.__name__]
         original, is_sync = getattr(module, name), module.__name__ in _SYNC
+        names = list(inspect.signature(original.__init__).parameters)
 
         def new(cls: type, env_fns: Any = (), *args: Any, **kwargs: Any) -> Any:
             if cls is not original or (
                 is_sync and isinstance(env_fns, (list, tuple)) and any(map(_holds_env, env_fns))
             ):
                 return object.__new__(cls)
-            if kwargs.get("worker") or any(args[4:5]):
+            if {**dict(zip(names[2:], args)), **kwargs}.get("worker"):
                 warnings.warn("an AsyncVectorEnv with a custom worker is not served by simd", stacklevel=2)
                 return object.__new__(cls)
             served = getattr(importlib.import_module(home), name)

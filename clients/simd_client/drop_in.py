@@ -6,7 +6,7 @@ import math
 import multiprocessing
 import time
 from collections.abc import Sequence
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
 import gymnasium
 import numpy as np
@@ -17,6 +17,7 @@ from simd_client.core import attributes
 from simd_client.core.calls import Call
 from simd_client.core.description import Description
 from simd_client.core.first_ready import FirstReady
+from simd_client.core.old_gymnasium import IS_029, OWN_MODE, in_029_form
 from simd_client.core.session import Session, delivers
 from simd_client.making.options import is_observation_mode
 from simd_client.vector import AutoresetMode, RemoteVectorEnv, Results, parse_mode, start
@@ -26,12 +27,12 @@ _NOT_BY_CALL = ("reset", "step", "close", "_setattr", "_check_spaces")
 
 
 def _start(
-    env_fns: Sequence[Callable[[], Any]], observation_mode: Any, keywords: dict[str, Any]
+    env_fns: Sequence[Callable[[], Any]], observation_mode: Any, keywords: dict[str, Any], context: str | None = None
 ) -> tuple[Session, Description]:
     if not is_observation_mode(observation_mode):
         kind = TypeError if isinstance(observation_mode, tuple) and len(observation_mode) == 2 else ValueError
         raise kind(f"`observation_mode` is 'same', 'different' or a tuple of two Spaces, not {observation_mode!r}")
-    return start(list(env_fns), None, {**keywords, "observation_mode": observation_mode})
+    return start(list(env_fns), None, {**keywords, "observation_mode": observation_mode}, context != "fork")
 
 
 class AsyncVectorEnv(RemoteVectorEnv, gymnasium.vector.AsyncVectorEnv):
@@ -50,7 +51,7 @@ class AsyncVectorEnv(RemoteVectorEnv, gymnasium.vector.AsyncVectorEnv):
         daemon: bool = True,
         worker: Any = None,
         observation_mode: Any = "same",
-        autoreset_mode: str | AutoresetMode = AutoresetMode.NEXT_STEP,
+        autoreset_mode: str | AutoresetMode = OWN_MODE,
         max_concurrency: int | None = None,
         **keywords: Any,
     ) -> None:
@@ -64,7 +65,7 @@ class AsyncVectorEnv(RemoteVectorEnv, gymnasium.vector.AsyncVectorEnv):
         self.env_fns, self.shared_memory, self.copy, self.context = env_fns, shared_memory, copy, context
         self.daemon, self.worker, self.max_concurrency = daemon, worker, max_concurrency
         mode = parse_mode(autoreset_mode)
-        RemoteVectorEnv.__init__(self, *_start(env_fns, observation_mode, keywords), mode)
+        RemoteVectorEnv.__init__(self, *_start(env_fns, observation_mode, keywords, context), mode)
         self.closed = False
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -176,12 +177,17 @@ class SyncVectorEnv(RemoteVectorEnv, gymnasium.vector.SyncVectorEnv):
         env_fns: Sequence[Callable[[], Any]],
         copy: bool = True,
         observation_mode: Any = "same",
-        autoreset_mode: str | AutoresetMode = AutoresetMode.NEXT_STEP,
+        autoreset_mode: str | AutoresetMode = OWN_MODE,
         **keywords: Any,
     ) -> None:
         self.env_fns, self.copy, mode = env_fns, copy, parse_mode(autoreset_mode)
-        RemoteVectorEnv.__init__(self, *_start(env_fns, observation_mode, keywords), mode)
+        # Its envs would have seen this process as it is now, as a fork's do.
+        RemoteVectorEnv.__init__(self, *_start(env_fns, observation_mode, keywords, "fork"), mode)
         self.envs = attributes.handles(self._simd_session)
 
     def __del__(self) -> None:
         """The session ends the instances when it goes."""
+
+
+if IS_029 and not TYPE_CHECKING:
+    AsyncVectorEnv, SyncVectorEnv = in_029_form(AsyncVectorEnv), in_029_form(SyncVectorEnv)

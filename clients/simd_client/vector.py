@@ -5,31 +5,27 @@ from __future__ import annotations
 import numbers
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Dict, Tuple
 
 import numpy as np
 from gymnasium.error import AlreadyPendingCallError, NoAsyncCallError, ResetNeeded
+from gymnasium.vector import utils
+from gymnasium.vector.utils import batch_space, iterate
 
-try:
-    from gymnasium.vector import AutoresetMode as AutoresetMode
-    from gymnasium.vector import VectorEnv
-except ImportError:
-    raise ImportError("simd's vector env needs Gymnasium 1.1 or later; make() works from 0.29 on") from None
-from gymnasium.vector.utils import batch_differing_spaces, batch_space, iterate
-
-from simd_client.core import attributes, results
+from simd_client.core import attributes, old_gymnasium, results
 from simd_client.core.calls import Call
 from simd_client.core.description import Description
-from simd_client.core.even_steps import EvenSteps
 from simd_client.core.first_ready import FirstReady
 from simd_client.core.journal import Entry
+from simd_client.core.old_gymnasium import OWN_MODE, VectorEnv
+from simd_client.core.old_gymnasium import AutoresetMode as AutoresetMode
 from simd_client.core.session import Session, delivers
 from simd_client.errors import SimdError
 from simd_client.making.recipe import Recipe
 from simd_client.wire import ops
 from simd_client.wire.columns import Block, action_blocks
 
-Results = tuple[Any, Any, Any, Any, dict[str, Any]]
+Results = Tuple[Any, Any, Any, Any, Dict[str, Any]]
 
 _STEP_OPS = {
     AutoresetMode.NEXT_STEP: ops.STEP_OR_RESET,
@@ -41,7 +37,7 @@ _STEP_OPS = {
 def make_vec(
     env: Any,
     num_envs: int | None = None,
-    autoreset_mode: str | AutoresetMode = AutoresetMode.NEXT_STEP,
+    autoreset_mode: str | AutoresetMode = OWN_MODE,
     **keywords: Any,
 ) -> RemoteVectorEnv:
     """Starts `num_envs` instances of `env`, all or none. Keywords are as for `make`.
@@ -52,7 +48,9 @@ def make_vec(
     return RemoteVectorEnv(*start(env, num_envs, keywords), mode)
 
 
-def start(env: Any, count: int | None, keywords: dict[str, Any]) -> tuple[Session, Description]:
+def start(
+    env: Any, count: int | None, keywords: dict[str, Any], may_run_script: bool = False
+) -> tuple[Session, Description]:
     if count is None:
         count = next(
             (len(given) for given in (env, keywords.get("kwargs") or None) if isinstance(given, (list, tuple))), 1
@@ -78,16 +76,16 @@ def _observation_spaces(session: Session, description: Description) -> tuple[Any
     if description.observation_spaces is None:  # Kept there for copies, which have no instances to ask.
         found = filter(None, map(session.description_of, session.rows))
         description.observation_spaces = [own.observation_space for own in found]
-    return batch_differing_spaces(description.observation_spaces), single
+    return utils.batch_differing_spaces(description.observation_spaces), single
 
 
-class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
+class RemoteVectorEnv(VectorEnv):
     _may_step_ended_envs = False
 
     def __init__(self, session: Session, description: Description, autoreset_mode: AutoresetMode) -> None:
         self.num_envs = len(session.rows)
         self.autoreset_mode = autoreset_mode
-        self.metadata = {**description.metadata, "autoreset_mode": autoreset_mode}
+        self.metadata = {**description.metadata, **({} if old_gymnasium.IS_029 else {"autoreset_mode": autoreset_mode})}
         self.render_mode = description.render_mode
         self.observation_mode = session.recipe.observation_mode
         self.observation_space, self.single_observation_space = _observation_spaces(session, description)
@@ -97,7 +95,7 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
         session.instances.description = description
         self._op = _STEP_OPS[autoreset_mode]
         self._first_ready = FirstReady(session)
-        self._even_steps = EvenSteps(self.single_observation_space, session.rows)
+        self._even_steps = old_gymnasium.EvenSteps(self.single_observation_space, session.rows)
 
     @property
     def instance_ids(self) -> list[str | None]:
@@ -113,7 +111,7 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
         return self._reset_results(self._simd_session.run(self._resets(seed, options)))
 
     def _reset_results(self, call: Call) -> tuple[Any, dict[str, Any]]:
-        batch = results.Results(self._simd_session, call.results)
+        batch = old_gymnasium.Results(self._simd_session, call.results)
         observations, infos = batch.observations(self.single_observation_space), batch.infos()
         call.raise_first_error(None if observations is None else (observations, infos))
         return observations, infos
@@ -196,7 +194,7 @@ class RemoteVectorEnv(VectorEnv[Any, Any, Any]):
     def _results(self, call: Call, rows: Sequence[int] | None = None) -> Results:
         if rows is None and not call.errors and (even := self._even_steps.read(call.results)):
             return even  # type: ignore[no-any-return]
-        batch = results.Results(self._simd_session, call.results, rows)
+        batch = old_gymnasium.Results(self._simd_session, call.results, rows)
         found = (
             batch.observations(self.single_observation_space),
             batch.scalars(results.REWARD, np.float64),
