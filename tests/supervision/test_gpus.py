@@ -1,6 +1,7 @@
 """GPU logic against stand-ins for NVML and EGL, and against a real card where there is one."""
 
 import contextlib
+import functools
 import importlib.util
 import json
 import os
@@ -13,6 +14,7 @@ import pytest
 import simd_client
 from simd.host.gpu import Nvml, drm_bytes
 from simd.worker.building.egl import CHOSEN_BY_SIMD
+from tests.gpu import checks
 from tests.support.daemon import ENVS, Daemon
 from tests.support.waiting import wait_until
 
@@ -50,6 +52,14 @@ def two_cards(folder, **environ):
 def module_daemon(tmp_path_factory, machine):
     with Daemon(tmp_path_factory.mktemp("d"), **two_cards(machine, CUDA_VISIBLE_DEVICES="0,1")) as daemon:
         yield daemon
+
+
+def test_the_gpu_proofs_vram_checks_pass_on_the_stand_ins(daemon, nvml, monkeypatch):
+    monkeypatch.setenv("PATH", f"{STANDINS}:{os.environ['PATH']}")
+    monkeypatch.setenv("FAKE_NVML", str(nvml))
+    make = functools.partial(daemon.make, "renderer")
+    assert checks.vram_agrees(make, daemon.admin) == "simd says 48 MiB, and nvidia-smi 47"
+    assert "over its vram_limit of 25" in checks.vram_limit_trips(make, daemon.admin)
 
 
 def test_a_named_gpu_maps_to_the_egl_device_of_that_card(daemon):

@@ -1,0 +1,1 @@
+"""`make proof-gpu`: what only a real card can show."""
