@@ -11,6 +11,7 @@ services:
       dockerfile: docker/Dockerfile
       args:
         BASE: ${SIMD_BASE:-debian:12-slim}
+    hostname: simd # a container with another name would leave this one's part of the state folder alone
     restart: unless-stopped
     # Loopback only: Docker's port rules bypass the host's firewall. If you move these ports, keep them adjacent.
     ports:

@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 import simd_client
+from simd_client.wire import job_signals
 from tests.support.daemon import ROOT, venv_python, wait_until_gone
 from tests.support.waiting import wait_until
 
@@ -85,7 +86,7 @@ assert "DaemonUnavailable" in error_of(pickle.loads(pickle.dumps(env)).reset)
     assert program.communicate("\n")[1] == "" and program.returncode == 0
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [job_signals.own_signal(), signal.SIGKILL])
 def test_none_starts_in_place_of_a_private_one_and_the_next_program_clears_up(node, number):
     code = f"""
 import psutil, simd_client

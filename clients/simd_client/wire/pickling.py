@@ -6,6 +6,7 @@ import functools
 import hashlib
 import io
 import marshal
+import multiprocessing
 import pickle
 import sys
 import types
@@ -18,6 +19,10 @@ from cloudpickle import cloudpickle as internals
 
 _PROTOCOL = 5
 _DEEPEST = 50
+_FOR_SHARING = (
+    "It reaches only the processes that multiprocessing starts. Use a proxy in its place, such as "
+    "multiprocessing.Manager().Value(), .dict(), .Queue() or .Lock(), or multiprocessing.shared_memory.SharedMemory."
+)
 _OF_EVERY_CLASS = ("__dict__", "__weakref__", "_abc_impl")
 _BY_ID, _BY_CLASS = internals._DYNAMIC_CLASS_TRACKER_BY_ID, internals._DYNAMIC_CLASS_TRACKER_BY_CLASS
 _references: weakref.WeakKeyDictionary[type, tuple[str, str, str, bytes | None]] = weakref.WeakKeyDictionary()
@@ -38,10 +43,23 @@ def dump_code(code: Any, **roots: Any) -> bytes:
     except Exception as error:
         path, culprit = _culprit(roots)
         kind = type(culprit)
+        advice = _FOR_SHARING if _is_inherited(culprit) else "Create it inside the callable, which runs in the worker."
         raise TypeError(
-            f"{path} is a {kind.__module__}.{kind.__qualname__}, which cannot be pickled ({error}). "
-            "Create it inside the callable, which runs in the worker."
+            f"{path} is a {kind.__module__}.{kind.__qualname__}, which cannot be pickled ({error}). {advice}"
         ) from None
+
+
+def _is_inherited(value: Any) -> bool:
+    """As a Value, an Array, a Lock or a Queue is, which only multiprocessing's own children can have."""
+    wrapper = getattr(value, "__dict__", {}).get("_wrapper")  # That of a RawValue.
+    return any(type(one).__module__.startswith("multiprocessing.") for one in (value, wrapper))
+
+
+def _with_key(key: bytes, rebuild: Callable[..., Any], function: Any, token: Any, serializer: Any, options: Any) -> Any:
+    """A Manager's proxy. The proxies that it returns look for the key in the process."""
+    if in_worker:
+        multiprocessing.current_process().authkey = key
+    return rebuild(function, token, serializer, {**options, "authkey": key})
 
 
 class _CodePickler(cloudpickle.CloudPickler):  # type: ignore[misc]
@@ -50,6 +68,10 @@ class _CodePickler(cloudpickle.CloudPickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, types.CodeType):
             return marshal.loads, (marshal.dumps(value),)
+        managers = sys.modules.get("multiprocessing.managers")
+        if managers and isinstance(value, managers.BaseProxy):
+            rebuild, arguments = value.__reduce__()
+            return _with_key, (bytes(value._authkey), rebuild, *arguments)
         return super().reducer_override(value)
 
 
@@ -112,7 +134,7 @@ def _culprit(roots: dict[str, Any]) -> tuple[str, Any]:
     while len(seen) < _DEEPEST and (found := next((p for p in parts if id(p[1]) not in seen and _fails(p[1])), None)):
         path, culprit = found
         seen.add(id(culprit))
-        parts = _parts(path, culprit)
+        parts = iter(()) if _is_inherited(culprit) else _parts(path, culprit)
     return path, culprit
 
 

@@ -6,6 +6,8 @@ import importlib
 import inspect
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from simd_client.wire.decoding import decode
 from simd_client.wire.encoding import encode
 
@@ -69,11 +71,19 @@ class LegacyEnv(Env):
         if "seed" in accepted:
             result = self.legacy_env.reset(seed=seed, **({"options": options} if "options" in accepted else {}))
             return result if _has_info(result) else (result, {})
-        if seed is not None and hasattr(self.legacy_env, "seed"):
-            self.legacy_env.seed(seed)
+        if seed is not None:
+            self._seed_old_env(seed)
         # gym 0.26's wrappers cannot reset an env of the older style, which is why none is put around one.
         result = self.legacy_env.reset(**(options or {}))
         return result if _has_info(result) and not self._observes_pairs() else (result, {})
+
+    def _seed_old_env(self, seed: int) -> None:
+        if callable(getattr(self.legacy_env, "seed", None)):
+            self.legacy_env.seed(seed)
+        elif hasattr(self.legacy_env, "action_spec"):  # robosuite has no way to seed, and draws from these two.
+            np.random.seed(seed % 2**32)
+            if isinstance(generator := getattr(self.legacy_core, "rng", None), np.random.Generator):
+                generator.bit_generator.state = np.random.default_rng(seed).bit_generator.state
 
     def _observes_pairs(self) -> bool:
         return isinstance(self.observation_space, gym.spaces.Tuple) and len(self.observation_space) == 2
@@ -88,7 +98,7 @@ class LegacyEnv(Env):
         return observation, reward, bool(done) and not truncated, truncated, info
 
     def render(self) -> Any:
-        if self.render_mode is None:
+        if self.render_mode is None or not hasattr(self.legacy_core, "render"):
             return None
         by_argument = "mode" in _parameters(self.legacy_core.render)
         return self.legacy_env.render(mode=self.render_mode) if by_argument else self.legacy_env.render()

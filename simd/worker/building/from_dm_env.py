@@ -20,7 +20,8 @@ class FromDmEnv(ForeignEnv):
     @staticmethod
     def fits(env: object) -> bool:
         # Many wrappers of these derive from nothing.
-        return not has(env, "observation_space") and has(env, "observation_spec", "action_spec", "reset", "step")
+        is_like_one = not has(env, "observation_space") and has(env, "observation_spec", "action_spec", "reset", "step")
+        return is_like_one and callable(env.action_spec)  # type: ignore[attr-defined]  # robosuite's is a pair.
 
     def __init__(self, inner: Any, render_mode: str | None) -> None:
         names = [name for name in ("observation", "action", "reward", "discount") if hasattr(inner, f"{name}_spec")]

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import itertools
 import os
 import sys
 from typing import Any
 
 from simd.worker.building import egl
+from simd.worker.building.missing_spaces import nested_envs
 from simd.worker.faults import Unbuildable
 
 _GL_RENDERER = 0x1F01
@@ -24,8 +26,8 @@ def will_draw(env: Any) -> bool:
 
 def _model(env: Any) -> Any:
     """The env's MjModel, wherever Gymnasium, dm_control or robosuite keeps it."""
-    for path in ("model", "physics.model.ptr", "sim.model._model"):
-        found = env.unwrapped
+    places = ("model", "physics.model.ptr", "sim.model._model")
+    for found, path in itertools.product(nested_envs(env.unwrapped), places):
         with contextlib.suppress(Exception):
             for name in path.split("."):
                 found = getattr(found, name)
@@ -42,6 +44,20 @@ def drop_shadows_and_reflections(env: Any) -> None:
         raise Unbuildable(
             'render_quality = "fast" is for MuJoCo and Webots envs, and no MuJoCo model was found in this one'
         )
+    _simplify(model)
+    mujoco: Any = sys.modules["mujoco"]
+    if not hasattr(update := mujoco.mjv_updateScene, "simplifies"):
+
+        def update_simplified(m: Any, *args: Any, **kwargs: Any) -> None:
+            """robosuite compiles a new model in each reset, and draws it at once."""
+            _simplify(m)
+            update(m, *args, **kwargs)
+
+        vars(update_simplified)["simplifies"] = True
+        mujoco.mjv_updateScene = update_simplified
+
+
+def _simplify(model: Any) -> None:
     model.light_castshadow[:] = 0
     model.mat_reflectance[:] = 0
 

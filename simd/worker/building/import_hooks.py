@@ -1,0 +1,53 @@
+"""Acts on a module once the env has imported it, so that a worker imports nothing that its env does not need."""
+
+from __future__ import annotations
+
+import importlib.abc
+import importlib.util
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, Callable, cast
+
+_waiting: dict[str, list[Callable[[ModuleType], object]]] = {}
+
+
+def after_import(name: str, act: Callable[[ModuleType], object]) -> None:
+    if name in sys.modules:
+        act(sys.modules[name])
+        return
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)
+    _waiting.setdefault(name, []).append(act)
+
+
+class _Finder(importlib.abc.MetaPathFinder):
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in _waiting:
+            return None
+        acts = _waiting.pop(name)  # So that the other finders are asked.
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            _waiting[name] = acts  # A library may only be asking whether it is installed.
+        if spec and spec.loader:
+            spec.loader = cast(Any, _Loader(spec.loader))
+        return spec
+
+
+class _Loader:
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        name = module.__spec__.name
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        for act in _waiting.pop(name, ()):
+            act(sys.modules.get(name, module))
+
+
+_FINDER = _Finder()
