@@ -52,10 +52,8 @@ class _Results029(results.Results):
         infos: dict[str, Any] = {}
         observations, lasts = self.each(self.finals, results.OBSERVATION), self.each(self.finals, results.INFO)
         ended = {place for group in self.finals for place in group.places}
-        for place, (info, (observation, last)) in enumerate(
-            zip(self.each(self.steps + self.resets, results.INFO), ends)
-        ):
-            final = {"final_observation": observation, "final_info": last} if place in ended else {}
+        for place, info in enumerate(self.each(self.steps + self.resets, results.INFO)):
+            final = {"final_observation": observations[place], "final_info": lasts[place]} if place in ended else {}
             self._add_info(infos, {**(info or {}), **final}, place)
         return infos
 
