@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import numbers
 import os
@@ -17,11 +16,13 @@ from simd_client.demos import writer
 from simd_client.demos.layouts import ArchiveLayout, Dataset, RLBenchLayout
 from simd_client.demos.reader import Demos
 from simd_client.env import RemoteEnv, make
+from simd_client.episodes.waiting import Attempt, EpisodeQueue
 from simd_client.errors import DaemonLost, InstanceLost, MessageTooLarge, RemoteError, SimdError
 
 # A task that has no demos at all should not be tried for every episode.
 _HOPELESS_FAILURES = 30
 _STOP_SECONDS = 10.0
+_TASK = "demos"
 
 
 class DemosIncomplete(SimdError):
@@ -131,19 +132,12 @@ def _thread(work: Callable[..., object], *args: Any) -> threading.Thread:
     return thread
 
 
-@dataclass(frozen=True)
-class _Attempt:
-    episode: int
-    number: int
-    error: Exception | None
-
-
 class _Collection:
     def __init__(self, layout: ArchiveLayout | RLBenchLayout, missing: list[int], seed: int, attempts: int) -> None:
         self._layout, self._seed, self._attempts = layout, seed, attempts
         self._stopping = False
-        self._waiting = collections.deque(missing)
-        self._outcomes: queue.SimpleQueue[_Attempt] = queue.SimpleQueue()
+        self._waiting = EpisodeQueue({_TASK: missing}, attempts)
+        self._outcomes: queue.SimpleQueue[tuple[Attempt, Exception | None]] = queue.SimpleQueue()
 
     def run(self, envs: list[RemoteEnv], progress: Progress, report: Callable[[Progress], None]) -> None:
         threads = [_thread(self._work, env) for env in envs]
@@ -156,48 +150,41 @@ class _Collection:
                 thread.join(_STOP_SECONDS)
 
     def _follow(self, progress: Progress, report: Callable[[Progress], None]) -> None:
-        given_up: list[_Attempt] = []
+        given_up: dict[int, Exception] = {}
         while progress.done + len(given_up) < progress.total:
-            attempt = self._outcomes.get()
-            if attempt.error is None:
+            attempt, error = self._outcomes.get()
+            if error is None:
                 progress = replace(progress, done=progress.done + 1, problem=None)
-            elif _worth_retrying(attempt.error):
-                cause = str(attempt.error).partition("\n")[0]
+            elif _worth_retrying(error):
+                cause = str(error).partition("\n")[0]
                 problem = f"episode {attempt.episode}, attempt {attempt.number + 1} of {self._attempts}: {cause}"
                 progress = replace(progress, failures=progress.failures + 1, problem=problem)
                 if attempt.number + 1 == self._attempts:
-                    given_up.append(attempt)
+                    given_up[attempt.episode] = error
             else:
-                raise attempt.error
+                raise error
             report(progress)
             if progress.done == 0 and given_up and progress.failures >= _HOPELESS_FAILURES:
                 break
         if given_up:
-            failed = ", ".join(map(str, sorted(attempt.episode for attempt in given_up)))
+            failed, last = ", ".join(map(str, sorted(given_up))), list(given_up.values())[-1]
             raise DemosIncomplete(
                 f"{self._layout.folder} has {progress.done} of {progress.total} demos. These episodes failed all "
                 f"{self._attempts} attempts: {failed}. Run again with more attempts to try other placements.\n"
-                f"The last failure: {given_up[-1].error}"
-            ) from given_up[-1].error
+                f"The last failure: {last}"
+            ) from last
 
     def _work(self, env: RemoteEnv) -> None:
-        while True:
+        while not self._stopping and (attempt := self._waiting.take(_TASK)):
             try:
-                episode = self._waiting.popleft()
-            except IndexError:
-                return
-            for number in range(self._attempts):
-                if self._stopping:
+                self._layout.record(env, attempt.episode, self._seed, attempt.number)
+            except Exception as error:
+                self._outcomes.put((attempt, error))
+                if not _worth_retrying(error):
                     return
-                try:
-                    self._layout.record(env, episode, self._seed, number)
-                except Exception as error:
-                    self._outcomes.put(_Attempt(episode, number, error))
-                    if not _worth_retrying(error):
-                        return
-                else:
-                    self._outcomes.put(_Attempt(episode, number, None))
-                    break
+                self._waiting.retry(attempt)
+            else:
+                self._outcomes.put((attempt, None))
 
 
 def _worth_retrying(error: Exception) -> bool:
