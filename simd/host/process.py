@@ -74,6 +74,8 @@ class Process:
         self.command = command
         self.pid: int | None = None
         self.keeper_pid = 0
+        self.peak_rss = 0
+        """Known once it has exited. Unlike a sample, it misses no growth just before a crash."""
         self.keeper: psutil.Process | None = None
         self.output, self._socket, self._keeper_socket = open_lines(log, command.name)
         self._loop = asyncio.get_running_loop()
@@ -135,6 +137,7 @@ class Process:
             self.started.set_result(True)
         elif word == "exited":
             self.output.drain()
+            self.peak_rss = int(numbers[1]) * 1024
             self.exited.set_result(self._status(os.waitstatus_to_exitcode(int(numbers[0]))))
         else:
             self._loop.remove_reader(self._socket)

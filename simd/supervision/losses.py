@@ -39,12 +39,13 @@ class Losses:
         others = f", in one process with {len(self._ids) - 1} more" if len(self._ids) > 1 else ""
         return f"{self._name} (instance {running or self._ids[0]}{others})"
 
-    def add_process(self, ending: Exit, generation: int, partial_reply: list[int], is_last: bool) -> None:
+    def add_process(self, ending: Exit, peak: int, generation: int, partial_reply: list[int], is_last: bool) -> None:
         """Takes over `partial_reply`, the memory in which the worker left part of its last reply."""
         ram, advice = "", "" if is_last else " reset() starts a new one."
-        if ending.reason in (Reason.CRASHED, Reason.TIMEOUT) and ending.ram_bytes and not is_last:
+        if ending.reason in (Reason.CRASHED, Reason.TIMEOUT) and (ending.ram_bytes or peak) and not is_last:
+            latest = f"{format_size(ending.ram_bytes)}, " if ending.ram_bytes else ""
             limit = f" of {format_size(self._memory_limit)}" if self._memory_limit else ""
-            ram = f" (RAM {format_size(ending.ram_bytes)}{limit})"
+            ram = f" (RAM {latest}peak {format_size(max(peak, ending.ram_bytes or 0))}{limit})"
         control.close_all(self._partial_reply)
         self._process = self._event(ending, ending.reason, generation, ram, advice)
         self._partial_reply = partial_reply

@@ -284,7 +284,8 @@ class WorkerGroup:
         logger.log(level, "%s %s", self._losses.subject(ending.running), ending.summary.splitlines()[0])
         if was_serving and self.current and not (self._stop or fate.is_final):
             partial_reply = self.current.channel.partial_reply(ending.request)
-            self._losses.add_process(ending, self.generation, partial_reply, is_last=bool(final))
+            peak = max(self.usage.process_peak.ram or 0, self.current.worker.peak_rss if self.current.worker else 0)
+            self._losses.add_process(ending, peak, self.generation, partial_reply, is_last=bool(final))
         if final:
             self._losses.add_final(ending, self._stop.reason if self._stop else Reason.FAILED, self._kills_all)
         if self.client:

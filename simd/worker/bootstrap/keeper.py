@@ -3,8 +3,8 @@
 As a subreaper it inherits every orphan below it, even one that called setsid. It signals only its own
 unreaped children, whose pids cannot have been reused. It imports next to nothing, to stay small.
 
-To the daemon it says "started KEEPER CHILD", "exited STATUS" and "gone". From the daemon it takes a signal
-number for the child; SIGKILL or a closed socket ends everything.
+To the daemon it says "started KEEPER CHILD", "exited STATUS PEAK_KIB" and "gone". From the daemon it takes a
+signal number for the child; SIGKILL or a closed socket ends everything.
 """
 
 from __future__ import annotations
@@ -97,7 +97,7 @@ def _reap(daemon: int, child: int) -> list[int]:
     reaped: list[int] = []
     while True:
         try:
-            pid, status = os.waitpid(-1, os.WNOHANG)
+            pid, status, usage = os.wait4(-1, os.WNOHANG)
         except ChildProcessError:
             if reaped:
                 return reaped
@@ -105,7 +105,7 @@ def _reap(daemon: int, child: int) -> list[int]:
         if pid == 0:
             return reaped
         if pid == child:
-            _say(daemon, f"exited {status}")
+            _say(daemon, f"exited {status} {usage.ru_maxrss}")
         reaped.append(pid)
 
 
