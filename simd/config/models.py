@@ -120,6 +120,9 @@ class EnvConfig(Defaults):
     wrappers: Annotated[list[WrapperConfig], BeforeValidator(listed)] = []
     pixels: Annotated[bool | Literal["with_state"], BeforeValidator(folded)] = False
     action_repeat: Count = 1
+    action_chunk: Count | None = None
+    skip_unseen_frames: bool = False
+    draw_last: Count = 1
     render_quality: Annotated[Literal["full", "fast"], BeforeValidator(folded)] = "full"
     allowed_kwargs: Names = []
     allowed_attributes: Names = []

@@ -10,9 +10,10 @@ from simd.config import loader
 from simd.config.models import Config, EnvConfig, Limits
 from simd.config.types import Section
 from simd.errors import SetupError, SpawnFailed
-from simd.launchers import ENV_TYPES
+from simd.launchers import ENV_TYPES, LAUNCHERS
 
 _BOUND_BY_OPERATOR = (*Limits.model_fields, "envs_per_process")
+CHUNK_KEYS = {"action_chunk", "skip_unseen_frames", "draw_last"}
 _Path = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 
 
@@ -34,8 +35,18 @@ class TrainerTable(Section):
             env = loader.parse_table(entry, shared, ENV_TYPES, Path(self.folder))
         except SetupError as error:
             raise SpawnFailed(str(error)) from None
+        if named := self._named_env(config):
+            return named.model_copy(update={key: getattr(env, key) for key in CHUNK_KEYS & entry.keys()}), {}
         asked = {name: getattr(env, name) for name in _BOUND_BY_OPERATOR if name in entry}
         rest = {name: value for name, value in entry.items() if name not in asked}
         env = loader.parse_table(rest, shared, ENV_TYPES, Path(self.folder))
         found = [Path(folder) for folder in self.path if os.path.isdir(folder)]
         return env.model_copy(update={"path": list(dict.fromkeys([*env.path, *found]))}), asked
+
+    def _named_env(self, config: Config) -> EnvConfig | None:
+        """Chunks are the policy's matter, so they may be added to an env that the config or a launcher names."""
+        name = self.entry.get("id")
+        if not (name and self.entry.keys() - {"id"} <= CHUNK_KEYS):
+            return None
+        listed = (launcher.resolve(name, config) for launcher in LAUNCHERS.values())
+        return config.envs.get(name) or next(filter(None, listed), None)

@@ -14,6 +14,7 @@ from typing import Any, Callable, Protocol
 
 from simd.worker import carry, counters, faults, notices
 from simd.worker.attributes import Attributes, outermost
+from simd.worker.building.action_chunk import ActionChunk
 from simd.worker.counters import EPISODES, FIRST_BUCKET, LATENCY_BOUNDS, RESETS, STEP_NANOSECONDS
 from simd.worker.gl_contexts import GlSwitch
 from simd.worker.inbox import IncomingRequest
@@ -64,6 +65,8 @@ class HostedEnv:
         self.counts = counters.cells_of(cells, place)
         self.attributes = Attributes(env, spec["allowed"])
         self.frames = Frames(env, spec)
+        if isinstance(env, ActionChunk):  # The deadline is for each action.
+            env.before_each_action = lambda: cells.__setitem__(STARTED, monotonic_ns())
         self.over = False
         """Its episode has ended, or its reset has failed."""
         self.note: dict[str, str] | None = None

@@ -28,7 +28,8 @@ from simd_client.wire.memory import COUNTERS_OFFSET
 class InWorker:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self.metadata: dict[str, Any] = session.lease().metadata
+        description = session.lease()
+        self.metadata, self.render_mode = description.metadata, description.render_mode
 
     def run(self, entry: Entry) -> Block:
         call = self._session.run([as_block(entry, 0)])
@@ -65,7 +66,7 @@ class InThisProcess:
         spec = {**blueprint.worker_spec(), "adapter": plan.adapter, "options": plan.options}
         cells = memoryview(bytearray(COUNTERS_OFFSET + 8 * counters.CELLS)).cast("q")
         self._hosted = HostedEnv(build(spec), 0, spec, cells)
-        self.metadata: dict[str, Any] = self._hosted.env.metadata
+        self.metadata, self.render_mode = self._hosted.env.metadata, self._hosted.env.render_mode
 
     def run(self, entry: Entry) -> Block:
         (argument,) = as_block(entry, 0).values()

@@ -5,12 +5,10 @@ from collections.abc import Iterator
 from simd.diagnostics.findings import Finding
 from simd.diagnostics.replay.players import InThisProcess, InWorker
 from simd.diagnostics.replay.video import Video
-from simd_client.core.journal import Entry, Journal
+from simd_client.core.journal import Journal
 from simd_client.core.saving import Saved
 from simd_client.errors import InstanceLost, RemoteError
 from simd_client.wire import ops
-
-_RENDER = Entry(ops.RENDER, b"", b"")
 
 
 def rerun(saved: Saved, player: InWorker | InThisProcess, video: Video | None) -> Iterator[Finding]:
@@ -43,7 +41,7 @@ def rerun(saved: Saved, player: InWorker | InThisProcess, video: Video | None) -
             checked += 1
         # A reset that is not checked belongs to an earlier episode.
         if video and entry.op in ops.OBSERVING and (entry.status or entry is fatal):
-            video.add(player.run(_RENDER).values()[0], player.metadata.get("render_fps"))
+            video.film(player, entry.op, result.values()[0][0])
     if not differed:
         yield Finding("results", "ok", f"{checked} equal the recorded ones, bit for bit")
     if fatal or failure:

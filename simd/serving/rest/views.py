@@ -7,6 +7,7 @@ from collections import Counter
 from typing import Any
 
 from simd.config.models import EnvConfig
+from simd.host.cores import usable_cores
 from simd.host.memory import read_memory
 from simd.serving.identity import Identity
 from simd.serving.rest import models
@@ -108,7 +109,7 @@ def status(identity: Identity, manager: Manager) -> models.Status:
     return models.Status(
         daemon=daemon_info(identity, manager),
         hostname=socket.gethostname(),
-        cpus=len(os.sched_getaffinity(0)),
+        cpus=usable_cores(),
         restricted=manager.config.restrict,
         accounting="cgroup" if manager.services.cgroups.root else "polling",
         memory=models.MemoryInfo(

@@ -11,12 +11,14 @@ import numpy as np
 
 from simd.worker.attributes import layers
 from simd.worker.building import graphics, wrappers
+from simd.worker.building.action_chunk import ActionChunk
 from simd.worker.building.callables import TrainersCode
 from simd.worker.building.compat import LegacyEnv, is_modern
 from simd.worker.building.from_dm_env import FromDmEnv
 from simd.worker.building.from_dreamer import FromDreamer
 from simd.worker.building.from_pettingzoo import FromPettingZoo
 from simd.worker.faults import Unbuildable
+from simd.worker.skipping.skipper import Skipper
 from simd_client.wire.base64_values import from_base64
 
 
@@ -103,12 +105,17 @@ def build(spec: dict[str, Any], place: int = 0) -> Any:
     if spec["render_quality"] == "fast":
         graphics.drop_shadows_and_reflections(env)
     if spec["action_repeat"] > 1:
-        env = wrappers.ActionRepeat(env, spec["action_repeat"])
+        env = wrappers.ActionRepeat(env, spec["action_repeat"], _skipper(env, spec))
     if spec["pixels"]:
         env = wrappers.Pixels(env, keep_state=spec["pixels"] == "with_state")
     for wrapper in spec["wrappers"]:
         env = load(wrapper["name"])(env, **wrapper["kwargs"])
-    return code.wrap(env) if code else env
+    env = code.wrap(env) if code else env
+    return ActionChunk(env, spec["action_chunk"], _skipper(env, spec)) if spec.get("action_chunk") else env
+
+
+def _skipper(env: Any, spec: dict[str, Any]) -> Skipper | None:
+    return Skipper(env, spec["draw_last"]) if spec.get("skip_unseen_frames") else None
 
 
 def _arguments(part: dict[str, Any]) -> dict[str, Any]:
@@ -130,7 +137,8 @@ def describe(env: Any, spec: dict[str, Any]) -> dict[str, Any]:
     core = env.unwrapped
     registered = getattr(vars(core).get("legacy_core", core), "spec", None)
     limits = [vars(layer)["_max_episode_steps"] for layer in stack[:-1] if "_max_episode_steps" in vars(layer)]
-    as_registered = spec["action_repeat"] == 1 and not (spec["wrappers"] or spec["code"]) and spec["allowed"] is None
+    is_wrapped = spec["action_repeat"] > 1 or spec.get("action_chunk") or spec["wrappers"] or spec["code"]
+    as_registered = not is_wrapped and spec["allowed"] is None
     return {
         "observation_space": env.observation_space,
         "action_space": env.action_space,

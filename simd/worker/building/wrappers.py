@@ -8,9 +8,10 @@ import numpy as np
 
 from simd.worker.building.compat import Wrapper, gym
 from simd.worker.faults import Unbuildable
+from simd.worker.skipping.skipper import Skipper, run_drawing_all
 
 
-class _Forwarding(Wrapper):
+class Forwarding(Wrapper):
     """Old gym's Wrapper would add arguments of its own."""
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -20,7 +21,7 @@ class _Forwarding(Wrapper):
         return self.env.render()
 
 
-class TimeLimit(_Forwarding):
+class TimeLimit(Forwarding):
     def __init__(self, env: Any, max_episode_steps: int) -> None:
         super().__init__(env)
         self._max_episode_steps, self._elapsed_steps = max_episode_steps, 0
@@ -41,24 +42,26 @@ class TimeLimit(_Forwarding):
         )
 
 
-class ActionRepeat(_Forwarding):
+class ActionRepeat(Forwarding):
     """Repeats an action, or until the episode ends, and sums the rewards."""
 
-    def __init__(self, env: Any, times: int) -> None:
+    def __init__(self, env: Any, times: int, skipper: Skipper | None = None) -> None:
         super().__init__(env)
-        self.action_repeat = times
+        self.action_repeat, self._run = times, skipper.run if skipper else run_drawing_all
 
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        total: Any = None
-        for _ in range(self.action_repeat):
-            observation, reward, terminated, truncated, info = self.env.step(action)
-            total = reward if total is None else total + reward
-            if terminated or truncated:
-                break
-        return observation, total, terminated, truncated, info
+        rewards: list[Any] = []
+
+        def step(action: Any) -> Any:
+            result = self.env.step(action)
+            rewards.append(result[1])
+            return result
+
+        observation, _, terminated, truncated, info = self._run(step, [action] * self.action_repeat)
+        return observation, sum(rewards[1:], rewards[0]), terminated, truncated, info
 
 
-class Pixels(_Forwarding):
+class Pixels(Forwarding):
     """Observes the rendered frame, alone or beside the state, in the form of Gymnasium's AddRenderObservation."""
 
     def __init__(self, env: Any, keep_state: bool) -> None:

@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 
+THREAD_NAME = "simd-camera"
 _IDLE_SECONDS = 10.0
 _DEFAULT_SIDE = 480
 _SHADOW_PIXELS = 2048
@@ -70,7 +71,7 @@ class Camera:
             self._jobs.put((None if model is self._model else copy.copy(model), scene, size, self._picture))
             self._model = model
         if self._thread is None:
-            self._thread = threading.Thread(target=self._serve, name="simd-camera", daemon=True)
+            self._thread = threading.Thread(target=self._serve, name=THREAD_NAME, daemon=True)
             self._thread.start()
         return self._picture
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from concurrent.futures import Future
 from typing import Any, Callable
 
-import numpy as np
-
 from simd.worker import faults, randomness
 from simd.worker.preview.camera import Camera
+from simd_client.video.pictures import pictures_in
 from simd_client.wire.base64_values import to_base64
 from simd_client.wire.control import Message
 
@@ -94,15 +92,4 @@ def _render_as_rgb_array(core: Any) -> Any:
 
 
 def _picture_in(value: Any) -> Any:
-    """The first image in `value`, as height x width x 3."""
-    if isinstance(value, (Mapping, tuple, list)):
-        items = value.values() if isinstance(value, Mapping) else value
-        return next((picture for picture in map(_picture_in, items) if picture is not None), None)
-    if not isinstance(value, np.ndarray) or value.dtype != np.uint8 or not 2 <= value.ndim <= 4:
-        return None
-    image = value[-1] if value.ndim == 4 else value[..., None] if value.ndim == 2 else value
-    if image.shape[2] > 4:  # Channels, or stacked frames, come first.
-        image = np.moveaxis(image if len(image) == 3 else image[-1:], 0, 2)
-    if min(image.shape[:2]) < 8:
-        return None
-    return image[..., :3] if image.shape[2] >= 3 else np.repeat(image[..., :1], 3, axis=2)
+    return next(pictures_in(value), None)

@@ -17,6 +17,7 @@ from simd.worker.adapters.rlbench.settings import Settings, parse_variation
 from simd.worker.adapters.rlbench.simulator import Simulator, exit_on_native_failure
 from simd.worker.adapters.rlbench.tasks import find_task
 from simd.worker.building.compat import Env, gym
+from simd.worker.skipping.switch import switch
 
 _OPTIONS = ("task", "variation", "reset_to_demo")
 _DEMO_START = {"task", "variation", "random_seed", "num_reset_attempts"}
@@ -34,7 +35,7 @@ class RLBenchEnv(Env):
         self._actions = Actions(settings)
         self._simulator = Simulator(settings, self._actions.mode, dataset_root)
         self._recording: recording.Recording | EpisodeFiles | None = None
-        self._in_episode = False
+        self._in_episode = self._has_blanks = False
         self.action_space = self._actions.space(self._simulator.action_size)
         self._simulator.load(task)
         # Only an observation tells the shapes, and a broken GL shows only once a camera draws.
@@ -97,7 +98,7 @@ class RLBenchEnv(Env):
             else:
                 descriptions, observation = self._simulator.reset(variation)
         self._observed = observations.as_arrays(observation, self._settings)
-        self._in_episode = True
+        self._in_episode, self._has_blanks = True, False
         info = {"text_descriptions": list(descriptions), "task": task, "variation": self._simulator.variation}
         return dict(self._observed), {**info, "is_success": False}
 
@@ -123,18 +124,34 @@ class RLBenchEnv(Env):
         # A wrong shape is a mistake in the program. As a failed episode it would pass for a bad policy.
         action = self._actions.shaped(action, self.action_space.shape or ())
         try:
-            with exit_on_native_failure():
+            with exit_on_native_failure(), observations.cameras_off(self._simulator.task._obs_config, switch.skips):
                 observation, reward, terminated = self._simulator.task.step(self._actions.checked(action))
         except INVALID_ACTION as error:
             if self._settings.on_invalid_action == "raise":
                 raise
+            if self._has_blanks:
+                self._observed, self._has_blanks = {**self._observed, **self._draw_cameras()}, False
             return dict(self._observed), 0.0, True, False, {"is_success": False, "invalid_action": str(error)}
+        images, self._has_blanks = observations.image_fields(self._settings), switch.skips
+        if switch.skips and images:
+            vars(observation).update((name, np.empty_like(self._observed[name])) for name in images)
+            switch.skip([getattr(observation, name) for name in images], lambda: list(self._draw_cameras().values()))
         self._observed = observations.as_arrays(observation, self._settings)
+        switch.note_drawn([] if switch.skips else [self._observed[name] for name in images])
         return dict(self._observed), float(reward), bool(terminated), False, {"is_success": self._simulator.succeeded}
+
+    def _draw_cameras(self) -> dict[str, Any]:
+        with exit_on_native_failure():
+            arrays = observations.as_arrays(self._simulator.task.get_observation(), self._settings)
+        return {name: arrays[name] for name in observations.image_fields(self._settings)}
 
     def render(self) -> Any:
         if self.render_mode != "rgb_array":
             return None
+        if switch.skips:
+            blank = np.empty((*self._settings.render_size[::-1], 3), np.uint8)
+            switch.skip([blank], lambda: [self.render()])
+            return blank
         with exit_on_native_failure():
             return self._simulator.draw()
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -33,9 +35,26 @@ def _camera_config(settings: Settings, name: str) -> Any:
     )
 
 
+@contextlib.contextmanager
+def cameras_off(config: Any, is_off: bool) -> Iterator[None]:
+    """The scene reads its config anew for each observation, and draws a camera only when that asks for it."""
+    cameras = [vars(getattr(config, f"{name}_camera")) for name in CAMERAS] if is_off else []
+    before = list(map(dict, cameras))
+    for camera in cameras:
+        camera.update(dict.fromkeys(CHANNELS, False))
+    try:
+        yield
+    finally:
+        for camera, settings in zip(cameras, before):
+            camera.update(settings)
+
+
+def image_fields(settings: Settings) -> list[str]:
+    return [f"{name}_{channel}" for name, own in settings.cameras.items() for channel in CHANNELS if own[channel]]
+
+
 def observed_fields(settings: Settings) -> list[str]:
-    images = [f"{name}_{channel}" for name, own in settings.cameras.items() for channel in CHANNELS if own[channel]]
-    return [*settings.state, *images]
+    return [*settings.state, *image_fields(settings)]
 
 
 def as_arrays(observation: Any, settings: Settings) -> dict[str, Any]:

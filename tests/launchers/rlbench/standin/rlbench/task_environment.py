@@ -14,8 +14,11 @@ from rlbench.utils import CAMERAS, get_stored_demos
 
 class TaskEnvironment:
     def __init__(self, task, scene, action_mode, obs_config, static_positions, shaped_rewards, dataset_root):
-        self._task, self._scene, self._action_mode, self._config = task, scene, action_mode, obs_config
+        self._task, self._scene, self._action_mode, self._obs_config = task, scene, action_mode, obs_config
         self._robot = scene.robot
+        # The others are removed from the scene as it is launched.
+        configs = {name: getattr(obs_config, f"{name}_camera") for name in CAMERAS}
+        self._cameras = [name for name, own in configs.items() if own.rgb or own.depth or own.point_cloud]
         self._static, self._shaped, self._dataset_root = static_positions, shaped_rewards, dataset_root
         self._variation, self._placement, self._last_demo_action = 0, None, None
 
@@ -57,6 +60,10 @@ class TaskEnvironment:
         self.set_variation(demo[0].misc["variation_index"])
         return self.reset(demo)
 
+    def get_observation(self):
+        self._use_scene()
+        return self._observe()
+
     def step(self, action):
         if self._placement is None:
             raise RuntimeError("Call 'reset' first.")
@@ -85,7 +92,7 @@ class TaskEnvironment:
         if not self._dataset_root:
             raise RuntimeError("no dataset root")
         where = (self._dataset_root, self._variation, self._task.name)
-        return get_stored_demos(amount, image_paths, *where, self._config, random_selection, from_episode_number)
+        return get_stored_demos(amount, image_paths, *where, self._obs_config, random_selection, from_episode_number)
 
     def _live_demo(self, attempts):
         for _ in range(attempts):
@@ -120,7 +127,7 @@ class TaskEnvironment:
             raise RuntimeError("The call failed on the V-REP side. Return value: -1")
 
     def _observe(self):
-        robot, config = self._robot, self._config
+        robot, config = self._robot, self._obs_config
         if config.gripper_touch_forces and robot.name != "panda":
             raise NotImplementedError("no touch sensors")
         state = {
@@ -143,7 +150,7 @@ class TaskEnvironment:
         for name in CAMERAS:
             camera = getattr(config, f"{name}_camera")
             fields.update({f"{name}_{channel}": image for channel, image in self._images(camera).items()})
-            if camera.rgb or camera.depth or camera.point_cloud:
+            if name in self._cameras:
                 optics = {
                     "extrinsics": np.eye(4),
                     "intrinsics": np.diag([*camera.image_size, 1.0]),

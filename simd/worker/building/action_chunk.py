@@ -1,0 +1,108 @@
+"""`action_chunk`: several actions for one wake-up of the worker."""
+
+from __future__ import annotations
+
+import copy
+import importlib
+import math
+from collections.abc import Mapping
+from typing import Any, Callable
+
+import numpy as np
+
+from simd.worker.building.compat import gym
+from simd.worker.building.wrappers import Forwarding
+from simd.worker.skipping.blanks import without_blanks
+from simd.worker.skipping.skipper import Skipper, run_drawing_all
+from simd_client.episodes.success import reported_success
+from simd_client.video.pictures import frame_of
+
+
+class ActionChunk(Forwarding):
+    """A step takes up to `size` actions, and stops at the episode's end. It is the outermost wrapper."""
+
+    def __init__(self, env: Any, size: int, skipper: Skipper | None) -> None:
+        super().__init__(env)
+        self._size, self._skipper = size, skipper
+        self._single_space: Any = None
+        self._film: list[Any] | None = None
+        self.metadata = {**env.metadata, "action_chunk": size}
+        self.before_each_action: Callable[[], None] = lambda: None
+        self.chunk_keeps_steps = False
+        """A client sets this to get `chunk_earlier_steps`."""
+        self._follow_action_space()
+
+    def _follow_action_space(self) -> None:
+        if self.env.action_space is not self._single_space:
+            self._single_space = self.env.action_space
+            utils = importlib.import_module(f"{gym.__name__}.vector.utils")
+            self.action_space = utils.batch_space(self._single_space, self._size)
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        result = self.env.reset(**arguments)  # As they came, since some envs take no options.
+        self._follow_action_space()
+        return result
+
+    def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        actions = _split(self._single_space, action)
+        if not 0 < len(actions) <= self._size:
+            raise ValueError(
+                f"with action_chunk = {self._size}, a step takes 1 to {self._size} actions, not {len(actions)}"
+            )
+        rewards: list[Any] = []
+        successes, kept = [], []
+
+        def step(one: Any) -> Any:
+            self.before_each_action()
+            result = self.env.step(one)
+            rewards.append(result[1])
+            successes.append(reported_success(result[4]))
+            if self.chunk_keeps_steps:
+                kept.append(copy.deepcopy(without_blanks(tuple(result)) if self._skipper else tuple(result)))
+            if self._film is not None:
+                self._film.append(copy.copy(frame_of(self.env, result[0])))
+            return result
+
+        run = self._skipper.run if self._skipper else run_drawing_all
+        observation, _, terminated, truncated, info = run(step, actions)
+        # Of one length in every step, so that a vector env can batch them.
+        info = {**info, "chunk_steps": len(rewards), "chunk_rewards": self._padded(rewards, np.float64)}
+        if successes.count(None) < len(successes):
+            info["chunk_success"] = self._padded(successes, bool)
+        if self.chunk_keeps_steps:
+            info["chunk_earlier_steps"] = kept[:-1]
+        return observation, sum(rewards[1:], rewards[0]), terminated, truncated, info
+
+    def _padded(self, values: list[Any], dtype: Any) -> Any:
+        given = np.array(values, dtype)
+        missing = self._size - len(values)
+        return np.concatenate([given, np.zeros((missing, *given.shape[1:]), dtype)]) if missing else given
+
+    def take_chunk_frames(self) -> list[Any]:
+        """A frame for each action since the last call. From the first call on, none is skipped."""
+        frames, self._film = self._film or [], []
+        if self._skipper:
+            self._skipper.draw_last = math.inf
+        return frames
+
+
+def _split(space: Any, chunk: Any) -> list[Any]:
+    """A chunk is a list of actions, or has the form of a batch of them."""
+    if isinstance(space, gym.spaces.Dict) and isinstance(chunk, Mapping):
+        return [dict(zip(chunk, parts)) for parts in _rows([_split(space[key], chunk[key]) for key in chunk])]
+    if isinstance(space, gym.spaces.Tuple) and isinstance(chunk, tuple):
+        return _rows([_split(part, column) for part, column in zip(space.spaces, chunk)])
+    shape = getattr(space, "shape", None)
+    if shape is None and isinstance(chunk, (list, tuple)):
+        return list(chunk)
+    if shape is None or np.ndim(chunk) != len(shape) + 1:
+        wanted = "a list of them" if shape is None else f"an array of shape {('n', *shape)}".replace("'", "")
+        given = f"a {type(chunk).__name__}" if shape is None else f"shape {np.shape(chunk)}"
+        raise ValueError(f"with action_chunk, a step takes n actions as {wanted}, not {given}")
+    return list(chunk)
+
+
+def _rows(columns: list[list[Any]]) -> list[Any]:
+    if len(set(map(len, columns))) > 1:
+        raise ValueError(f"the parts of this chunk differ in length: {list(map(len, columns))}")
+    return list(zip(*columns))
