@@ -20,11 +20,12 @@ from simd.launchers.gym import GymConfig
 from simd.launchers.site import find_python
 from simd.supervision.policy import bounds, grouping
 from simd.supervision.trainer_code import TrainerCode, Variant
-from simd.supervision.trainer_table import TrainerTable
+from simd.supervision.trainer_table import CHUNK_KEYS, TrainerTable
 from simd.supervision.trainers import OPERATOR, Trainer, TrainerReport
 from simd_client.making import callables
 
 MAX_COUNT = 4096
+_FOR_THE_WORKER = {"path", "wrappers", "pixels", "action_repeat", "render_quality", *CHUNK_KEYS}
 _MAY_SHARE_A_PROCESS = ("gym", "mujoco")
 
 
@@ -107,7 +108,7 @@ class Blueprint:
         allowed = {"attributes": env.allowed_attributes, "methods": env.allowed_methods}
         may_render = not self.restricted or "render_mode" in env.allowed_kwargs
         return {
-            **env.model_dump(mode="json", include={"path", "wrappers", "pixels", "action_repeat", "render_quality"}),
+            **env.model_dump(mode="json", include=_FOR_THE_WORKER),
             "kwargs": {**env.kwargs, **asked},
             "cwd": env.cwd and str(env.cwd),
             "optional_kwargs": request.optional_kwargs,

@@ -272,6 +272,12 @@ class WorkerLoop:
             self._drop_link()
             altered = any(hosted.attributes.altered for hosted in self._runner.envs)
             control.send(self._daemon, {**answer, "altered": altered})
+        elif op == "try_reset":
+            for hosted in self._runner.envs:
+                with contextlib.suppress(Exception):  # It may need options. What it took until then still counts.
+                    self._turn_to(hosted.place).reset({"seed": 0})
+            self.report()
+            control.send(self._daemon, answer)
         elif op == "warn":
             notices.warn_trainer(message["text"])
         elif op == "frame":

@@ -111,11 +111,11 @@ def build(spec: dict[str, Any], place: int = 0) -> Any:
     for wrapper in spec["wrappers"]:
         env = load(wrapper["name"])(env, **wrapper["kwargs"])
     env = code.wrap(env) if code else env
-    return ActionChunk(env, spec["action_chunk"], _skipper(env, spec)) if spec.get("action_chunk") else env
+    return ActionChunk(env, spec["action_chunk"], _skipper(env, spec)) if spec["action_chunk"] else env
 
 
 def _skipper(env: Any, spec: dict[str, Any]) -> Skipper | None:
-    return Skipper(env, spec["draw_last"]) if spec.get("skip_unseen_frames") else None
+    return Skipper(env, spec["draw_last"]) if spec["skip_unseen_frames"] else None
 
 
 def _arguments(part: dict[str, Any]) -> dict[str, Any]:
@@ -137,7 +137,7 @@ def describe(env: Any, spec: dict[str, Any]) -> dict[str, Any]:
     core = env.unwrapped
     registered = getattr(vars(core).get("legacy_core", core), "spec", None)
     limits = [vars(layer)["_max_episode_steps"] for layer in stack[:-1] if "_max_episode_steps" in vars(layer)]
-    is_wrapped = spec["action_repeat"] > 1 or spec.get("action_chunk") or spec["wrappers"] or spec["code"]
+    is_wrapped = spec["action_repeat"] > 1 or spec["action_chunk"] or spec["wrappers"] or spec["code"]
     as_registered = not is_wrapped and spec["allowed"] is None
     return {
         "observation_space": env.observation_space,
