@@ -23,3 +23,11 @@ def assert_same(got, expected, path="value"):
             assert one.tobytes() == other.tobytes(), f"{path}: {got} is not {expected}"
     else:
         assert got == expected, f"{path}: {got!r} is not {expected!r}"
+
+
+def without_clock(record):
+    """Takes the wall clock of episode statistics out of a run's infos."""
+    for result in record:
+        for info in (result[-1], result[-1].get("final_info")) if isinstance(result[-1], dict) else ():
+            (info or {}).get("episode", {}).pop("t", None)
+    return record

@@ -1,0 +1,198 @@
+"""An env as it was built: every mutable thing that its layers own, each under a path that another build has too."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import time
+import weakref
+import zlib
+from collections.abc import Collection, Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from simd.worker.attributes import layers
+from simd.worker.carrying import kinds, shared
+from simd.worker.carrying.kinds import ATOMS, KINDS, NATIVES, fields_of
+from simd.worker.carrying.parts import Array, Fields, Items, NativePart, Opaque, Part
+
+# Looking at these many takes a few milliseconds, at every reset.
+_MOST_ITEMS = 100_000
+_MOST_ARRAY_BYTES = 32 * 10**6
+_SMALL_ARRAY_BYTES = 4096
+_JUST_NOW = 600.0
+
+
+class Baseline:
+    def __init__(self, env: Any, generators: dict[str, Any]) -> None:
+        self.parts: list[Part] = []
+        self.paths: dict[int, str] = {id(generator): name for name, generator in generators.items()}
+        """By the id of each thing that a changed attribute may refer to."""
+        self.hooked: dict[str, Any] = {}
+        """The objects that hand over their own state."""
+        self.constants: dict[str, int] = {}
+        """A checksum of each of the user's floats and arrays, to tell those that a constructor drew at random."""
+        self.packages: set[str] = set()
+        self._objects: dict[str, Any] = {name: (lambda one=one: one) for name, one in generators.items()}
+        self._items = self._array_bytes = 0
+        self._users_code: dict[Any, None] = {}
+        self._layers = {id(layer) for layer in layers(env)}
+        self._explore([(type(layer).__name__, layer, False) for layer in layers(env)], is_shared=False)
+        for path, namespace in shared.namespaces(list(self._users_code)):
+            part = self._add(Fields(namespace, self._look_again), path, is_shared=True)
+            self._explore([(part.name(key), value, False) for key, value in namespace.items()], is_shared=True)
+        self._still = [part for part in self.parts if part.views() is not None or _is_small_array(part)]
+        """Those that have never changed, and are looked at all at once."""
+        self._moving = [part for part in self.parts if not (part.views() is not None or _is_small_array(part))]
+        self._look_again()
+
+    def find(self, path: str) -> Any:
+        """None if this build has no such thing, or has dropped it."""
+        return self._objects[path]() if path in self._objects else None
+
+    def suspects(self) -> list[Part]:
+        """The parts that may have changed."""
+        if self._look() != self._seen:
+            moved = {part for part in self._still if part.has_changed()}
+            self._still = [part for part in self._still if part not in moved]
+            self._moving = sorted({*self._moving, *moved}, key=lambda part: part.index)
+            self._views = [view for part in self._still for view in part.views() or ()]
+            self._arrays = [part.target.data for part in self._still if type(part) is Array]
+            self._seen = self._look()
+        return self._moving
+
+    def _look(self) -> object:
+        return list(map(id, chain.from_iterable(self._views))), list(map(len, self._views)), b"".join(self._arrays)
+
+    def _look_again(self) -> None:
+        self._views: list[Collection[Any]] = []
+        self._arrays: list[memoryview] = []
+        self._seen: object = None
+
+    def _explore(self, roots: list[tuple[str, Any, bool]], is_shared: bool) -> None:
+        """Breadth first, so that each thing gets its shortest path."""
+        queue = collections.deque(roots)
+        while queue:
+            path, value, is_users = queue.popleft()
+            if is_users and not is_shared and (checksum := _checksum(value)):
+                self.constants[path] = checksum
+            if type(value) not in ATOMS and id(value) not in self.paths:
+                while path in self._objects:
+                    path += "'"
+                try:
+                    queue.extend(self._visit(path, value, is_users, is_shared))
+                except Exception:
+                    self._add(Opaque(value, may_pickle=False), path, is_shared)
+
+    def _visit(self, path: str, value: Any, is_users: bool, is_shared: bool) -> Iterator[tuple[str, Any, bool]]:
+        cls = type(value)
+        kind = kinds.OBJECT if id(value) in self._layers else KINDS[cls]
+        if kind in (kinds.NAMED, kinds.SCALAR) or (kind == kinds.TUPLE and ATOMS.issuperset(map(type, value))):
+            return
+        if kind in (kinds.TUPLE, kinds.LIST, kinds.SET, kinds.DICT) and self._items + len(value) > _MOST_ITEMS:
+            kind = kinds.UNKNOWN
+        self._remember(path, value, weakly=kind in (kinds.OBJECT, kinds.HANDLE, kinds.UNKNOWN))
+        part: Part | None = None
+        members: Any = ()
+        if kind in (kinds.OBJECT, kinds.FUNCTION):
+            yield from self._visit_object(path, value, is_shared)
+        elif kind == kinds.METHOD:
+            names = ("func", "args", "keywords") if isinstance(value, functools.partial) else ("__self__",)
+            yield from ((f"{path}.{name}", getattr(value, name), False) for name in names)
+        elif kind == kinds.DICT:
+            part, members = Fields(value, self._look_again, is_dict=True), value.items()
+        elif kind in (kinds.TUPLE, kinds.LIST, kinds.SET):
+            part = None if isinstance(value, (tuple, frozenset)) else Items(value, self._look_again)
+            members = () if kind == kinds.SET else enumerate(value)
+        elif kind == kinds.ARRAY:
+            part = self._array_part(value)
+        elif kind == kinds.NATIVE:
+            native = NATIVES[str(kinds.native_name(cls))]
+            part = NativePart(value, native) if native.write else None
+            is_shared &= not (native.always and native.make)  # A module's generator is as good as a global one.
+        elif kind == kinds.ITERATOR:
+            # It cannot be set in place, so it counts as a new value of whatever holds it.
+            del self.paths[id(value)]
+        elif kind == kinds.UNKNOWN:
+            part = Opaque(value, may_pickle=KINDS[cls] == kinds.UNKNOWN and not hasattr(cls, "__del__"))
+        if part:
+            self._add(part, path, is_shared)
+        if kind in (kinds.LIST, kinds.DICT) and getattr(value, "__dict__", None) and vars(value) is not value:
+            yield from self._visit_object(f"{path}.__dict__", value, is_shared)
+        for place, (key, member) in enumerate(members):
+            self._items += 1
+            if type(member) not in ATOMS or (is_users and kind == kinds.DICT):
+                yield f"{path}[{key!r}]" if " at 0x" not in repr(key) else f"{path}[#{place}]", member, is_users
+
+    def _visit_object(self, path: str, value: Any, is_shared: bool) -> Iterator[tuple[str, Any, bool]]:
+        code = value if KINDS[type(value)] == kinds.FUNCTION else type(value)
+        module, fields = str(code.__module__), fields_of(value)
+        self.packages.add(module.partition(".")[0])
+        if hasattr(type(value), "simd_get_state"):
+            self.hooked[path] = value
+            inner = ((name, member) for name, member in fields.items() if hasattr(type(member), "step"))
+            yield from ((f"{path}.{name}", member, False) for name, member in inner)
+            fields = shared.Namespace(fields, ("_np_random", "np_random", "_np_random_seed", *_SPACES))
+        elif kinds.origin(module) == "user":
+            self._users_code[code] = None
+        if code is value and not fields:
+            return
+        part = self._add(Fields(fields, self._look_again), path, is_shared)
+        if type(value).__weakrefoffset__:
+            weakref.finalize(value, self._drop, part).atexit = False
+        self._items += len(fields)
+        for name, member in fields.items():
+            if type(member) is float and abs(member - time.time()) < _JUST_NOW and not is_shared:
+                part.ids[name] = 0  # When the run began, from which a log counts.
+            yield part.name(name), member, kinds.origin(module) == "user"
+
+    def _array_part(self, array: Any) -> Part | None:
+        if not (array.flags.writeable and array.size) or kinds.is_foreign_memory(array):
+            return None
+        if array.dtype.hasobject or self._array_bytes + array.nbytes > _MOST_ARRAY_BYTES:
+            return Opaque(array, may_pickle=array.size < _SMALL_ARRAY_BYTES)
+        self._array_bytes += array.nbytes
+        return Array(array)
+
+    def _add(self, part: Any, path: str, is_shared: bool) -> Any:
+        part.path, part.index, part.is_shared = path, len(self.parts), is_shared
+        self.parts.append(part)
+        for key, member in getattr(part, "built", {}).items():
+            if KINDS[type(member)] == kinds.ITERATOR:
+                part.ids[key] = 0
+        return part
+
+    def _remember(self, path: str, value: Any, weakly: bool) -> None:
+        key, paths = id(value), self.paths
+        paths[key] = path
+        if weakly and type(value).__weakrefoffset__:
+            self._objects[path] = weakref.ref(value, lambda _: paths.pop(key, None))
+        else:
+            self._objects[path] = lambda: value
+
+    def _drop(self, part: Fields) -> None:
+        """Its object is gone, and what that held must be free to go too."""
+        part.target, part.built, part.ids = {}, {}, {}
+        self._look_again()
+
+
+_SPACES = ("observation_space", "action_space", "_observation_space", "_action_space")
+
+
+def _is_small_array(part: Part) -> bool:
+    array = part.target
+    is_small = type(part) is Array and array.nbytes <= _SMALL_ARRAY_BYTES
+    return is_small and array.flags.c_contiguous and array.dtype.kind in "biufc"
+
+
+def _checksum(value: Any) -> int | None:
+    if type(value) is list and len(value) <= _SMALL_ARRAY_BYTES and {int, float}.issuperset(map(type, value)):
+        return zlib.crc32(repr(value).encode())
+    if isinstance(value, float):
+        is_clock = value > 1 and any(abs(value - now) < 10 for now in (time.time(), time.monotonic()))
+        return None if is_clock else zlib.crc32(value.hex().encode())
+    if isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "biuf" and not kinds.is_foreign_memory(value):
+        return zlib.crc32(value.flat[:_SMALL_ARRAY_BYTES].tobytes())
+    return None

@@ -1,0 +1,324 @@
+"""Changed values as data, in built-in types only. An atom is itself, and all else is a tuple that starts with a tag."""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import enum
+import functools
+import warnings
+from collections.abc import Collection, Iterable
+from itertools import chain
+from typing import Any, Callable
+
+import numpy as np
+
+from simd.worker.carrying import kinds, ownership
+from simd.worker.carrying.baseline import Baseline
+from simd.worker.carrying.kinds import ATOMS, HANDLE, KINDS, NATIVES, UNKNOWN, fields_of, name_of
+from simd.worker.carrying.native import array_state
+from simd.worker.carrying.parts import Array, Fields, NativePart, Part
+
+LIMIT_BYTES = 16 * 10**6
+"""Of all that one env carries."""
+GROWING_LIMIT_BYTES = 10**6
+"""Of one list, set, table, text or bytes, which is how leaks grow."""
+
+# Tags beside the kinds. The numbers are stored in saved envs.
+BUILT, SEEN, VIEW, COPY, SCALARS, EMPTIED = range(20, 26)
+
+_ITEM_BYTES = 32  # About what Python takes for a number in a list.
+_FEW = 16
+_NUMBERS = frozenset({type(None), bool, float})
+_NOT_CARRIED = ((HANDLE,), (UNKNOWN,))
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class Freezer:
+    def __init__(self, baseline: Baseline) -> None:
+        self._baseline, self._paths, self._ownership = baseline, baseline.paths, ownership.Ownership()
+        self._memory: list[tuple[int, int, str, str]] | None = None
+        self._slot: Any = None
+        self.has_run = False
+        """The env has been called since it was built."""
+
+    def changes(self) -> dict[str, Any]:
+        """By the path of each part that has any."""
+        self.left_out: set[str] = set()
+        """What may have changed, and is not carried."""
+        self.has_handles = False
+        """Only the env itself can make these again."""
+        self._room, self._count = LIMIT_BYTES, 0
+        self._seen: dict[int, tuple[Any, int]] = {}
+        found = {}
+        for part in self._baseline.suspects():
+            try:
+                if part.is_shared and not isinstance(part, NativePart):
+                    self._name_changes(part)
+                elif (changes := part.changes(self)) is not None:
+                    found[part.path] = changes
+            except Exception:  # Too large, or another thread is changing it.
+                self.left_out.add(part.path)
+        return found
+
+    def _name_changes(self, part: Part) -> None:
+        if isinstance(part, Fields) and not part.is_dict:
+            self.left_out.update(part.name(key) for key, value in part.changed().items() if self._matters(key, value))
+        elif part.views() is None and not isinstance(part, Array):
+            part.changes(self)
+        elif part.has_changed():
+            self.left_out.add(part.path)
+
+    def _matters(self, key: Any, value: Any) -> bool:
+        if type(value) in (int, str):
+            return self._ownership.of(key, value) != ownership.OWN
+        return KINDS[type(value)] != HANDLE
+
+    def attributes(self, part: Fields, changed: dict[Any, Any], removed: Collection[Any]) -> tuple[Any, ...]:
+        had_handles, self.has_handles = self.has_handles, False
+        frozen = {
+            key: value if type(value) in _NUMBERS else self._attribute(part, key, value)
+            for key, value in changed.items()
+        }
+        flags = self._flags_of_handles(part, frozen) if self.has_handles else None
+        part.seen, self.has_handles = frozen, had_handles or self.has_handles
+        return frozen, removed, flags
+
+    def _flags_of_handles(self, part: Fields, frozen: dict[Any, Any]) -> dict[Any, list[Any]]:
+        handles = [key for key, value in frozen.items() if _holds_a_handle(value)]
+        flags = [key for key, value in frozen.items() if type(value) is bool and key not in part.seen]
+        return {key: part.flags_of.setdefault(key, flags) for key in handles}
+
+    def entries(self, part: Fields, changed: dict[Any, Any]) -> tuple[Any, ...]:
+        """A few names are like an object's attributes. Any other dict is a table, and is carried whole."""
+        fields = part.target
+        if _is_record(fields) and _is_record(part.ids):
+            return (*self.attributes(part, changed, [key for key in part.ids if key not in fields]), list(fields))
+        return self.whole(part)
+
+    def whole(self, part: Part) -> tuple[Any, ...]:
+        contents = self._dict if isinstance(part.target, dict) else self._items
+        return (self._attempt(part.path, lambda: part.path, None, part.target, contents),)
+
+    def one(self, part: Fields, key: Any) -> Any:
+        return self._attribute(part, key, part.target[key]) if key in part.target else (EMPTIED,)
+
+    def sized(self, part: Part, state: Any) -> Any:
+        self._take(_size(state))
+        return state
+
+    def _attribute(self, part: Fields, key: Any, value: Any) -> Any:
+        if type(value) is int and not self._ownership.of(key, value):
+            return value
+        return self._attempt((part.path, key), functools.partial(part.name, key), key, value, self._value)
+
+    def _attempt(self, slot: Any, name: Callable[[], str], key: Any, value: Any, freeze: Any) -> Any:
+        """One attribute, which fails alone."""
+        room, known = self._room, len(self._seen)
+        self._slot, self._count, self._is_whole = slot, 0, True
+        try:
+            frozen = freeze(value, key)
+        except (_TooLarge, RecursionError, ValueError, TypeError, RuntimeError, NotImplementedError):
+            self._room, self._is_whole = room, False
+            self._seen = dict(list(self._seen.items())[:known])
+            frozen = (EMPTIED, self._empty(value))
+        if not self._is_whole:
+            self.left_out.add(name())
+        return frozen
+
+    def _empty(self, value: Any) -> Any:
+        """What stands for a leak, so that the env can go on adding to it."""
+        if KINDS[type(value)] in (kinds.LIST, kinds.SET):
+            return (KINDS[type(value)], 0, name_of(type(value)), getattr(value, "maxlen", None), [])
+        if KINDS[type(value)] == kinds.DICT:
+            return (kinds.DICT, 0, name_of(type(value)), self._value(getattr(value, "default_factory", None), ""), [])
+        return value[:0] if type(value) in (str, bytes) else (UNKNOWN,)
+
+    def _take(self, size: int) -> None:
+        if size > self._room:
+            raise _TooLarge
+        self._room -= size
+
+    def _value(self, value: Any, key: Any) -> Any:
+        cls = type(value)
+        kind = KINDS[cls]
+        if kind == kinds.ATOM:
+            if cls is int or cls is str:
+                if whose := self._ownership.of(key, value):
+                    return self._leave(is_harmless=whose == ownership.OWN)
+            if cls is str or cls is bytes:
+                self._take(len(value) if len(value) <= GROWING_LIMIT_BYTES else LIMIT_BYTES + 1)
+            return value
+        if kind == kinds.SCALAR:
+            return (kind, array_state(np.asarray(value)))
+        if (path := self._paths.get(id(value))) is not None:
+            return (BUILT, path)
+        if (seen := self._seen.get(id(value))) is not None:
+            return (SEEN, seen)
+        return _FREEZERS[kind](self, value, key)
+
+    def _leave(self, is_harmless: bool) -> tuple[int]:
+        self.has_handles, self._is_whole = True, self._is_whole and is_harmless
+        return (HANDLE,) if is_harmless else (UNKNOWN,)
+
+    def _number(self, value: Any) -> int:
+        """So that whatever else refers to it gets the same object."""
+        self._count += 1
+        self._seen[id(value)] = (self._slot, self._count)
+        return self._count
+
+    def _array(self, array: Any, key: Any) -> Any:
+        if array.base is not None:
+            if kinds.is_foreign_memory(array):
+                return self._leave(is_harmless=True)
+            if view := self._view(array):
+                return view
+        if array.dtype.hasobject:
+            return (kinds.ARRAY, self._number(array), array.shape, self._members(array.ravel().tolist(), key))
+        self._take(array.nbytes + _ITEM_BYTES)
+        return (kinds.ARRAY, self._number(array), array_state(array))
+
+    def _view(self, array: Any) -> tuple[Any, ...] | None:
+        """If it looks into an array or a simulator that the env was built with."""
+        if self._memory is None:
+            self._memory = sorted(
+                (_address(host), host.nbytes, part.path, name)
+                for part in self._baseline.parts
+                for name, host in memory_of(part).items()
+            )
+        address = _address(array)
+        start, size, path, name = self._memory[bisect.bisect(self._memory, (address + 1,)) - 1] if self._memory else _NO
+        if not (start <= address < start + size and array.size):
+            return None
+        return (VIEW, path, name, address - start, array.shape, array.strides, array.dtype.str)
+
+    def _items(self, items: Any, key: Any) -> Any:
+        kind, maxlen = KINDS[type(items)], getattr(items, "maxlen", None)
+        number = 0 if isinstance(items, (tuple, frozenset)) else self._number(items)
+        bounded = maxlen is not None or (kind == kinds.TUPLE and len(items) <= _FEW)
+        return (kind, number, name_of(type(items)), maxlen, self._limited(bounded, self._members, items, key))
+
+    def _dict(self, table: Any, key: Any) -> Any:
+        head = (kinds.DICT, self._number(table), name_of(type(table)))
+        factory = self._value(table.default_factory, "") if isinstance(table, collections.defaultdict) else None
+        return (*head, factory, self._limited(_is_record(table), self._pairs, table, key))
+
+    def _limited(self, is_bounded: bool, freeze: Any, container: Any, key: Any) -> Any:
+        spare = 0 if is_bounded else max(self._room - GROWING_LIMIT_BYTES, 0)
+        self._room -= spare
+        self._take(_ITEM_BYTES * (len(container) + 1))
+        frozen = freeze(container, key)
+        self._room += spare
+        return frozen
+
+    def _members(self, items: Any, key: Any) -> Any:
+        if len(items) > _FEW:
+            classes = set(map(type, items))
+            if self._are_plain(items, classes):
+                return (COPY, set(items) if isinstance(items, (set, frozenset)) else list(items))
+            if len(classes) == 1 and issubclass(*classes, (np.number, np.bool_)):  # type: ignore[call-arg]
+                return (SCALARS, array_state(np.array(list(items))))
+        ordered = sorted(items, key=repr) if isinstance(items, (set, frozenset)) else items
+        return [self._value(item, key) for item in ordered]
+
+    def _pairs(self, table: Any, key: Any) -> Any:
+        columns = (table, table.values())
+        if len(table) > _FEW and all(self._are_plain(column, set(map(type, column))) for column in columns):
+            return (COPY, list(table.items()))
+        self._take(_ITEM_BYTES * len(table))
+        return [(self._value(name, None), self._value(value, name)) for name, value in table.items()]
+
+    def _are_plain(self, items: Iterable[Any], classes: set[type]) -> bool:
+        """Whether they are atoms, or tuples of those, which need no Python for each."""
+        if classes == {tuple}:
+            items = list(chain.from_iterable(items))
+            classes = set(map(type, items))
+            self._take(8 * len(items))
+        if not classes <= ATOMS:
+            return False
+        if str in classes or bytes in classes:
+            self._take(sum(len(item) for item in items if type(item) in (str, bytes)))
+        return True
+
+    def _object(self, value: Any, _: Any) -> Any:
+        number, fields, kind = self._number(value), fields_of(value), KINDS[type(value)]
+        self._take(2 * _ITEM_BYTES * (len(fields) + 1))
+        self.has_handles |= hasattr(value.__class__, "__del__") if kind == kinds.OBJECT else bool(fields)
+        frozen = {name: self._value(member, name) for name, member in fields.items()}
+        return (kind, number, name_of(value if kind == kinds.FUNCTION else type(value)), frozen)
+
+    def _method(self, value: Any, key: Any) -> Any:
+        if isinstance(value, functools.partial):
+            return (kinds.METHOD, self._value((value.func, value.args, value.keywords), key), None)
+        return (kinds.METHOD, self._value(value.__self__, key), value.__name__)
+
+    def _native(self, value: Any, key: Any) -> Any:
+        name = str(kinds.native_name(type(value)))
+        native = NATIVES[name]
+        state = native.read(value)
+        if type(state) is str and self._ownership.of(key, state):
+            return self._leave(is_harmless=True)
+        if not (native.always and native.make):
+            self._take(_size(state) if type(state) is not bytes or len(state) <= GROWING_LIMIT_BYTES else LIMIT_BYTES + 1)
+        self.has_handles |= native.make is None
+        return (kinds.NATIVE, self._number(value), name, state)
+
+    def _named(self, value: Any, _: Any) -> Any:
+        is_member = isinstance(value, enum.Enum)
+        return (kinds.NAMED, name_of(type(value) if is_member else value), value.name if is_member else None)
+
+    def _iterator(self, iterator: Any, key: Any) -> Any:
+        with warnings.catch_warnings():  # Python 3.14 no longer tells of itertools'.
+            warnings.simplefilter("ignore", DeprecationWarning)
+            maker, *rest = iterator.__reduce__()
+        self._seen[id(rest)] = rest  # type: ignore[assignment]  # Keeps other objects from getting their addresses.
+        return (kinds.ITERATOR, self._number(iterator), maker.__name__, self._value(tuple(rest), key))
+
+
+_NO = (0, 0, "", "")
+_FREEZERS: dict[int, Callable[[Freezer, Any, Any], Any]] = {
+    kinds.TUPLE: Freezer._items,
+    kinds.LIST: Freezer._items,
+    kinds.SET: Freezer._items,
+    kinds.DICT: Freezer._dict,
+    kinds.ARRAY: Freezer._array,
+    kinds.OBJECT: Freezer._object,
+    kinds.FUNCTION: Freezer._object,
+    kinds.METHOD: Freezer._method,
+    kinds.NATIVE: Freezer._native,
+    kinds.NAMED: Freezer._named,
+    kinds.ITERATOR: Freezer._iterator,
+    HANDLE: lambda freezer, *_: freezer._leave(is_harmless=True),
+    UNKNOWN: lambda freezer, *_: freezer._leave(is_harmless=False),
+}
+
+
+def memory_of(part: Part) -> dict[str, Any]:
+    if isinstance(part, NativePart) and part.native.memory:
+        return part.native.memory(part.target)
+    return {"": part.target} if isinstance(part, Array) and part.target.flags.owndata else {}
+
+
+def _address(array: Any) -> int:
+    address: int = array.__array_interface__["data"][0]
+    return address
+
+
+def _is_record(table: Collection[Any]) -> bool:
+    return len(table) <= _FEW and {str}.issuperset(map(type, table))
+
+
+def _holds_a_handle(frozen: Any) -> bool:
+    if type(frozen) is tuple and frozen in _NOT_CARRIED:
+        return True
+    members = frozen.values() if type(frozen) is dict else frozen if type(frozen) in (tuple, list) else ()
+    return any(map(_holds_a_handle, members))
+
+
+def _size(state: Any) -> int:
+    if type(state) in (tuple, list, dict):
+        return sum(map(_size, state.values() if type(state) is dict else state))
+    return len(state) if type(state) in (bytes, str) else 8

@@ -1,0 +1,155 @@
+"""Random generators: those that an env holds, and the process's global ones."""
+
+from __future__ import annotations
+
+import array
+import contextlib
+import ctypes
+import importlib
+import random
+import sys
+from typing import Any
+
+import numpy as np
+
+from simd.worker.carrying.native import Native
+from simd_client.wire.space_state import new_generator
+
+_OBJECT_HEADER = object.__basicsize__
+_TWISTER_BYTES = 625 * 4
+
+
+def _plain(state: Any) -> Any:
+    if type(state) is dict:
+        return {key: _plain(value) for key, value in state.items()}
+    return state.tolist() if isinstance(state, (np.ndarray, np.generic)) else state
+
+
+def _read_seeds(seeds: Any) -> tuple[Any, ...]:
+    return _plain(seeds.entropy), seeds.spawn_key, seeds.pool_size, seeds.n_children_spawned
+
+
+def _make_seeds(state: tuple[Any, ...]) -> Any:
+    return np.random.SeedSequence(state[0], spawn_key=state[1], pool_size=state[2], n_children_spawned=state[3])
+
+
+def _write_seeds(seeds: Any, state: tuple[Any, ...]) -> None:
+    seeds.__init__(state[0], spawn_key=state[1], pool_size=state[2], n_children_spawned=state[3])
+
+
+def _read_bits(bits: Any) -> tuple[Any, ...]:
+    """With its seed sequence, from which `spawn` draws."""
+    state, seeds = bits.state, bits._seed_seq
+    is_plain = state["bit_generator"] == "PCG64"
+    return state if is_plain else _plain(state), _read_seeds(seeds) if type(seeds) is np.random.SeedSequence else None
+
+
+def _write_bits(bits: Any, state: tuple[Any, ...]) -> Any:
+    bits.state = state[0]
+    if state[1] and type(bits._seed_seq) is np.random.SeedSequence:
+        _write_seeds(bits._seed_seq, state[1])
+    return bits
+
+
+def _make_bits(state: tuple[Any, ...]) -> Any:
+    return _write_bits(new_generator(state[0]).bit_generator, state)
+
+
+def _read_legacy(generator: Any) -> dict[str, Any]:
+    state: dict[str, Any] = _plain(generator.get_state(legacy=False))
+    return state
+
+
+def _make_legacy(state: dict[str, Any]) -> Any:
+    generator = np.random.RandomState(new_generator(state).bit_generator)
+    generator.set_state(state)
+    return generator
+
+
+def _make_python(state: Any) -> random.Random:
+    generator = random.Random()
+    generator.setstate(state)
+    return generator
+
+
+def _read_torch(generator: Any) -> tuple[bytes, str]:
+    return generator.get_state().numpy().tobytes(), str(generator.device)
+
+
+def _write_torch(generator: Any, state: tuple[bytes, str]) -> Any:
+    return generator.set_state(sys.modules["torch"].from_numpy(np.frombuffer(state[0], np.uint8).copy()))
+
+
+NATIVES = {
+    "numpy.random._generator.Generator": Native(
+        lambda generator: _read_bits(generator.bit_generator),
+        lambda generator, state: _write_bits(generator.bit_generator, state),
+        lambda state: np.random.Generator(_make_bits(state)),
+        always=True,
+    ),
+    "numpy.random.bit_generator.BitGenerator": Native(_read_bits, _write_bits, _make_bits, always=True),
+    "numpy.random.bit_generator.SeedSequence": Native(_read_seeds, _write_seeds, _make_seeds, always=True),
+    "numpy.random.mtrand.RandomState": Native(_read_legacy, np.random.RandomState.set_state, _make_legacy, always=True),
+    "random.Random": Native(lambda generator: generator.getstate(), random.Random.setstate, _make_python, always=True),
+    "torch._C.Generator": Native(
+        _read_torch,
+        _write_torch,
+        lambda state: _write_torch(sys.modules["torch"].Generator(state[1]), state),
+        always=True,
+    ),
+}
+
+
+class GlobalGenerators:
+    """Python's, NumPy's and torch's. Asking the first two takes 50 µs, so their memory says first whether they moved."""
+
+    def __init__(self) -> None:
+        self._python, self._numpy = random._inst, np.random.mtrand._rand  # type: ignore[attr-defined]
+        self._python_memory = _memory(id(self._python) + _OBJECT_HEADER, _TWISTER_BYTES)
+        self._bits: Any = None
+        self._numpy_memory = memoryview(b"")
+        self._seen: tuple[Any, ...] = ()
+        self._states: tuple[Any, ...] = ()
+
+    @property
+    def objects(self) -> dict[str, Any]:
+        """An env may hold one of them as its own."""
+        torch = getattr(sys.modules.get("torch"), "default_generator", None)
+        return {"random": self._python, "numpy.random": self._numpy, **({"torch": torch} if torch else {})}
+
+    def read(self) -> tuple[Any, ...]:
+        if self._bits is not self._numpy._bit_generator:
+            self._bits = self._numpy._bit_generator
+            is_twister = type(self._bits) is np.random.MT19937
+            self._numpy_memory = _memory(self._bits.ctypes.state_address, _TWISTER_BYTES * is_twister)
+        now = self._python_memory.tobytes(), self._numpy_memory.tobytes(), self._python.gauss_next
+        if now != self._seen:
+            version, words, gaussian = random.getstate()
+            state = self._numpy.get_state(legacy=False)
+            key = state["state"].pop("key").tobytes() if now[1] else None
+            self._states = (version, array.array("I", words).tobytes(), gaussian), (_plain(state), key)
+            # A normal draw that was left over is used up with no change to that memory.
+            self._seen = now if key and not state["has_gauss"] else ()
+        return *self._states, [_read_torch(generator) for generator in _of_torch()] if "torch" in sys.modules else []
+
+    def write(self, states: tuple[Any, ...]) -> None:
+        (version, words, gaussian), (state, key), of_torch = states
+        random.setstate((version, tuple(array.array("I", words)), gaussian))
+        self._numpy.set_state({**state, "state": {**state["state"], "key": array.array("I", key)}} if key else state)
+        with contextlib.suppress(ImportError):  # Then the env does not use it.
+            if len(of_torch) > 1:
+                importlib.import_module("torch").cuda.init()
+            elif of_torch:
+                importlib.import_module("torch")
+        for generator, state in zip(_of_torch(), of_torch):
+            _write_torch(generator, state)
+        self._seen = ()
+
+
+def _of_torch() -> list[Any]:
+    torch: Any = sys.modules.get("torch")
+    return [torch.default_generator, *torch.cuda.default_generators] if hasattr(torch, "default_generator") else []
+
+
+def _memory(address: int, size: int) -> memoryview:
+    return memoryview((ctypes.c_char * size).from_address(address))

@@ -1,0 +1,168 @@
+"""What kind of thing a value is, as far as carrying it goes."""
+
+from __future__ import annotations
+
+import collections
+import enum
+import functools
+import sys
+import sysconfig
+import types
+from collections.abc import Collection, Iterator
+from typing import Any, MutableMapping
+
+import numpy as np
+
+from simd.worker.carrying import generators, native, simulators
+
+# The numbers are stored in saved envs.
+ATOM, SCALAR, TUPLE, LIST, SET, DICT, ARRAY, OBJECT, FUNCTION, METHOD, NATIVE, NAMED, ITERATOR = range(13)
+HANDLE = 13
+"""It belongs to its process, and holds nothing that a later episode needs."""
+UNKNOWN = 14
+"""It may hold anything, and cannot be looked into."""
+
+ATOMS = frozenset({type(None), bool, int, float, str, bytes})
+NATIVES = {**native.NATIVES, **generators.NATIVES, **simulators.NATIVES}
+_HANDLES = {
+    *("_io._IOBase", "_csv", "csv", "mmap", "tempfile", "logging", "socket", "ssl", "select", "selectors", "zmq"),
+    *("grpc", "subprocess", "multiprocessing", "psutil", "threading", "_thread", "concurrent", "asyncio", "weakref"),
+    *("ctypes.CDLL", "_ctypes.CFuncPtr", "pygame", "pyglet", "glfw", "OpenGL", "matplotlib", "tqdm", "re.Pattern"),
+    *("builtins.module", "builtins.builtin_function_or_method", "numpy.ufunc", "functools._lru_cache_wrapper"),
+    *("gymnasium.envs.registration.EnvSpec", "gym.envs.registration.EnvSpec", "typing._Final"),
+    *simulators.HANDLES,
+}
+# Python objects that stand for something in a simulator, by numbers that hold in one process only.
+_UNKNOWN = {"_io.StringIO", "_io.BytesIO", "Box2D", "controller", "vehicle", "pyrep", "rlbench", "traci"}
+_UNKNOWN |= {"pybullet_utils", "dm_control.mjcf", "xml", "lxml", "pandas", "numpy.ma"}
+_ITERATORS = {"builtins.list_iterator", "builtins.tuple_iterator", "builtins.range_iterator"}
+_ITERATORS |= {"itertools.count", "itertools.cycle"}
+_BY_BASE: tuple[tuple[Any, int], ...] = (
+    ((type, enum.Enum), NAMED),
+    (np.generic, SCALAR),
+    (np.ndarray, ARRAY),
+    (tuple, TUPLE),
+    ((list, collections.deque), LIST),
+    ((set, frozenset), SET),
+    (dict, DICT),
+    (types.FunctionType, FUNCTION),
+    ((types.MethodType, functools.partial), METHOD),
+    (types.SimpleNamespace, OBJECT),
+)
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+
+
+def name_of(named: Any) -> str:
+    return f"{named.__module__}.{named.__qualname__}"
+
+
+class _Kinds(dict):  # type: ignore[type-arg]
+    def __missing__(self, cls: type) -> int:
+        kind = self[cls] = _classify(cls)
+        return kind
+
+
+KINDS: dict[type, int] = _Kinds.fromkeys(ATOMS, ATOM)
+"""By class."""
+
+
+def _classify(cls: type) -> int:
+    if native_name(cls):
+        return NATIVE
+    if name_of(cls) in _ITERATORS:
+        return ITERATOR
+    if not (issubclass(cls, (type, enum.Enum)) or (hasattr(cls, "step") and hasattr(cls, "observation_space"))):
+        for names, kind in ((_UNKNOWN, UNKNOWN), (_HANDLES, HANDLE)):
+            if _is_among(cls, names) and not _skipping(cls):
+                return kind
+    for bases, kind in _BY_BASE:
+        if issubclass(cls, bases):
+            return kind
+    makers = (vars(base).get("__new__") for base in cls.__mro__[:-1])
+    is_python = all(maker is None or isinstance(maker, staticmethod) for maker in makers)
+    has_fields = cls.__dictoffset__ or hasattr(cls, "__slots__") or cls is object
+    return OBJECT if is_python and has_fields else UNKNOWN
+
+
+def _is_among(cls: type, names: set[str]) -> bool:
+    """Whether it or a base class is named there, or is in a package that is."""
+    paths = (name_of(base).split(".") for base in cls.__mro__)
+    return any(".".join(path[: end + 1]) in names for path in paths for end in range(len(path)))
+
+
+@functools.lru_cache(maxsize=None)
+def native_name(cls: type) -> str | None:
+    if cls.__module__.startswith("jax") and hasattr(cls, "block_until_ready"):  # They do not derive from jax.Array.
+        return "jax.Array"
+    return next((name for name in map(name_of, cls.__mro__) if name in NATIVES), None)
+
+
+@functools.lru_cache(maxsize=None)
+def _skipping(cls: type) -> Any:
+    return next(filter(None, map(simulators.SKIPPED.get, map(name_of, cls.__mro__))), None)
+
+
+@functools.lru_cache(maxsize=None)
+def origin(module: str) -> str:
+    """Whether it is part of "python", a "library" that is installed, or the "user"'s own."""
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    if "-packages/" in file or module.startswith(("simd.", "simd_client.")):
+        return "library"
+    return "python" if module in sys.builtin_module_names or file.startswith(_STANDARD_LIBRARY) else "user"
+
+
+def is_foreign_memory(array: Any) -> bool:
+    """Whether it lies in a mapped file or in shared memory, which other processes write to."""
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return type(array.obj if type(array) is memoryview else array).__name__ == "mmap"
+
+
+def fields_of(value: Any) -> MutableMapping[Any, Any]:
+    """An object's attributes, or the variables that a function closes over. Writes reach the original."""
+    cls = type(value)
+    if cls is types.FunctionType:
+        cells = zip(value.__code__.co_freevars, value.__closure__ or ())
+        return _Fields({}, {name: (types.CellType.cell_contents, cell) for name, cell in cells}, ())
+    skipping, slots, own = _skipping(cls), _slots(cls), vars(value) if cls.__dictoffset__ else {}
+    if not (skipping or slots):
+        return own
+    return _Fields(own, {slot.__name__: (slot, value) for slot in slots}, skipping(value) if skipping else ())
+
+
+@functools.lru_cache(maxsize=None)
+def _slots(cls: type) -> list[Any]:
+    members = (member for base in cls.__mro__ if "__slots__" in vars(base) for member in vars(base).values())
+    return [member for member in members if isinstance(member, types.MemberDescriptorType)]
+
+
+class _Fields(MutableMapping[str, Any]):
+    def __init__(self, own: dict[str, Any], slots: dict[str, tuple[Any, Any]], skipped: Collection[str]) -> None:
+        self._own, self._slots, self._skipped = own, slots, skipped
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._slots:
+            return self._own[name]
+        slot, owner = self._slots[name]
+        try:
+            return slot.__get__(owner)
+        except (AttributeError, ValueError):  # It is not set.
+            raise KeyError(name) from None
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if name in self._slots:
+            self._slots[name][0].__set__(self._slots[name][1], value)
+        else:
+            self._own[name] = value
+
+    def __delitem__(self, name: str) -> None:
+        if name in self._slots:
+            self._slots[name][0].__delete__(self._slots[name][1])
+        else:
+            del self._own[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in (*self._own, *self._slots) if name not in self._skipped and name in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)

@@ -1,0 +1,85 @@
+"""Types whose state is not in Python attributes: how to read it, and how to put it back."""
+
+from __future__ import annotations
+
+import datetime
+import decimal
+import fractions
+import pathlib
+import sys
+from typing import Any, Callable, NamedTuple
+
+import numpy as np
+
+
+class CannotRestore(Exception):
+    """This process has nothing to put the value into, and cannot make it."""
+
+
+class Native(NamedTuple):
+    read: Callable[[Any], Any]
+    """Its state, in built-in types only. Never None."""
+    write: Callable[[Any, Any], object] | None = None
+    """In place. None for a type that is immutable."""
+    make: Callable[[Any], Any] | None = None
+    always: bool = False
+    """Two builds may differ, so it is carried even if it has not changed."""
+    watch: Callable[[Any], Callable[[], Any]] | None = None
+    """A quicker way: gives a function that returns the part of the state that has changed since, or None."""
+    memory: Callable[[Any], dict[str, Any]] | None = None
+    """Its arrays, of which the env may keep views."""
+
+
+def array_state(array: Any) -> tuple[Any, ...]:
+    dtype = array.dtype
+    return dtype.descr if dtype.names else dtype.str, array.shape, array.tobytes()
+
+
+def new_array(state: tuple[Any, ...]) -> Any:
+    descr, shape, raw = state
+    dtype = np.lib.format.descr_to_dtype(descr)
+    return np.frombuffer(raw, dtype).reshape(shape).copy() if raw else np.zeros(shape, dtype)
+
+
+def _read_tensor(tensor: Any) -> tuple[Any, ...]:
+    return array_state(tensor.detach().cpu().numpy()), str(tensor.device), tensor.requires_grad
+
+
+def _make_tensor(state: tuple[Any, ...]) -> Any:
+    return sys.modules["torch"].from_numpy(new_array(state[0])).to(state[1]).requires_grad_(state[2])
+
+
+def _read_jax(array: Any) -> tuple[Any, ...]:
+    is_key = str(array.dtype).startswith("key")
+    return array_state(np.asarray(sys.modules["jax"].random.key_data(array) if is_key else array)), is_key
+
+
+def _make_jax(state: tuple[Any, ...]) -> Any:
+    jax, array = sys.modules["jax"], new_array(state[0])
+    return jax.random.wrap_key_data(array) if state[1] else jax.numpy.asarray(array)
+
+
+def _bounds(value: Any) -> tuple[int | None, ...]:
+    return tuple(None if bound is None else int(bound) for bound in (value.start, value.stop, value.step))
+
+
+NATIVES = {
+    "builtins.complex": Native(lambda number: (number.real, number.imag), make=lambda parts: complex(*parts)),
+    "builtins.range": Native(_bounds, make=lambda bounds: range(*bounds)),
+    "builtins.slice": Native(_bounds, make=lambda bounds: slice(*bounds)),
+    "builtins.bytearray": Native(bytes, lambda held, raw: held.__setitem__(slice(None), raw), bytearray),
+    "numpy.dtype": Native(lambda dtype: dtype.descr if dtype.names else dtype.str, make=np.dtype),
+    "pathlib.PurePath": Native(str, make=pathlib.Path),
+    "pathlib._local.PurePath": Native(str, make=pathlib.Path),
+    "decimal.Decimal": Native(str, make=decimal.Decimal),
+    "fractions.Fraction": Native(str, make=fractions.Fraction),
+    "datetime.datetime": Native(datetime.datetime.isoformat, make=datetime.datetime.fromisoformat),
+    "datetime.date": Native(datetime.date.isoformat, make=datetime.date.fromisoformat),
+    "datetime.timedelta": Native(
+        lambda span: (span.days, span.seconds, span.microseconds), make=lambda parts: datetime.timedelta(*parts)
+    ),
+    "torch.Tensor": Native(
+        _read_tensor, lambda tensor, state: setattr(tensor, "data", _make_tensor(state).data), _make_tensor
+    ),
+    "jax.Array": Native(_read_jax, make=_make_jax),
+}

@@ -1,0 +1,198 @@
+"""The mutable things that an env was built with. Each knows how it was then, what has changed, and how to be set."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import pickle
+import weakref
+import zlib
+from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING, Any, Callable, MutableMapping
+
+import numpy as np
+
+from simd.worker.carrying.kinds import HANDLE, KINDS, OBJECT, UNKNOWN
+from simd.worker.carrying.native import CannotRestore, Native
+
+if TYPE_CHECKING:
+    from simd.worker.carrying.freezing import Freezer
+    from simd.worker.carrying.thawing import Thawer
+
+COPIED_BYTES = 2**20
+"""Of a larger array only a checksum is kept."""
+ABSENT: Any = type("Absent", (), {})()
+
+
+class Part:
+    path = ""
+    index = 0
+    is_shared = False
+    """It belongs to a class or a module, and so to the process."""
+
+    def __init__(self, target: Any) -> None:
+        self.target = target
+
+    def views(self) -> list[Collection[Any]] | None:
+        """Live collections, whose members stay the same objects while nothing changes. None if there are none."""
+        return None
+
+    def has_changed(self) -> bool:
+        return True
+
+    def changes(self, freezer: Freezer) -> Any:
+        """As data. None if there are none."""
+        raise NotImplementedError
+
+    def put(self, changes: Any, thawer: Thawer) -> None:
+        """Makes it as it was built, but for `changes`."""
+
+
+class _Weak(weakref.ref):  # type: ignore[type-arg]
+    pass
+
+
+class Container(Part):
+    def __init__(self, target: Any, items: Iterable[tuple[Any, Any]], on_death: Callable[[], None]) -> None:
+        self.target, self._on_death = target, on_death
+        self.built: dict[Any, Any] = {}
+        self.ids: dict[Any, int] = {}
+        """Of what was built. With 0 in its place, a member always counts as changed."""
+        for key, value in items:
+            self.built[key], self.ids[key] = value, id(value)
+            # An env that drops an object may count on its being finalized.
+            if KINDS[type(value)] in (OBJECT, HANDLE, UNKNOWN) and type(value).__weakrefoffset__:
+                self.built[key] = _Weak(value, functools.partial(self._lose, key))
+
+    def _lose(self, key: Any, _: object) -> None:
+        self.ids[key] = 0  # Another object may get its address.
+        self._on_death()
+
+    def as_built(self, key: Any) -> Any:
+        value = self.built.get(key, ABSENT)
+        if type(value) is _Weak and (value := value()) is None:
+            raise CannotRestore
+        return value
+
+
+class Fields(Container):
+    """An object's attributes, or a dict's entries. Each is carried by itself, so that the others stay as they are."""
+
+    def __init__(self, fields: MutableMapping[Any, Any], on_death: Callable[[], None], is_dict: bool = False) -> None:
+        super().__init__(fields, fields.items(), on_death)
+        self.is_dict = is_dict
+        self.seen: Collection[Any] = ()
+        """The keys that had changed at the last look."""
+        self.flags_of: dict[Any, list[Any]] = {}
+        """By the key of a handle, the flags that changed when it appeared."""
+
+    def name(self, key: Any) -> str:
+        return f"{self.path}[{key!r}]" if self.is_dict else f"{self.path}.{key}"
+
+    def views(self) -> list[Collection[Any]] | None:
+        return [self.target, self.target.values()] if self.is_dict else [self.target.values()]
+
+    def changed(self) -> dict[Any, Any]:
+        built = self.ids.get
+        return {key: value for key, value in self.target.items() if built(key) != id(value)}
+
+    def has_changed(self) -> bool:
+        return list(self.target) != list(self.ids) or bool(self.changed())
+
+    def changes(self, freezer: Freezer) -> Any:
+        changed, fields = self.changed(), self.target
+        if self.is_dict:
+            return freezer.entries(self, changed) if changed or list(fields) != list(self.ids) else None
+        removed = () if fields.keys() >= self.ids.keys() else [key for key in self.ids if key not in fields]
+        return freezer.attributes(self, changed, removed) if changed or removed else None
+
+    def put(self, changes: Any, thawer: Thawer) -> None:
+        thawer.put_fields(self, changes)
+
+
+class Items(Container):
+    """A list, a deque or a set. It is carried whole."""
+
+    def __init__(self, target: Any, on_death: Callable[[], None]) -> None:
+        super().__init__(target, enumerate(target), on_death)
+
+    def views(self) -> list[Collection[Any]] | None:
+        return [self.target]
+
+    def has_changed(self) -> bool:
+        return len(self.target) != len(self.ids) or list(map(id, self.target)) != list(self.ids.values())
+
+    def changes(self, freezer: Freezer) -> Any:
+        return freezer.whole(self) if self.has_changed() else None
+
+    def put(self, changes: Any, thawer: Thawer) -> None:
+        if changes is not None:
+            thawer.put_whole(self, changes)
+        elif self.has_changed():
+            self.fill(list(map(self.as_built, self.built)))
+
+    def fill(self, items: Iterable[Any]) -> None:
+        self.target.clear()
+        (self.target.update if isinstance(self.target, set) else self.target.extend)(items)
+
+
+class Array(Part):
+    def __init__(self, target: Any) -> None:
+        self.target, self._built = target, self._mark(target)
+
+    @staticmethod
+    def _mark(array: Any) -> bytes | int:
+        return array.tobytes() if array.nbytes <= COPIED_BYTES else zlib.crc32(np.ascontiguousarray(array).data)  # type: ignore[no-any-return]
+
+    def has_changed(self) -> bool:
+        return self._mark(self.target) != self._built
+
+    def changes(self, freezer: Freezer) -> Any:
+        return freezer.sized(self, self.target.tobytes()) if self.has_changed() else None
+
+    def put(self, changes: Any, thawer: Thawer) -> None:
+        raw = self._built if changes is None else changes
+        if isinstance(raw, bytes) and self.target.tobytes() != raw:
+            self.target[...] = np.frombuffer(raw, self.target.dtype).reshape(self.target.shape)
+
+
+class NativePart(Part):
+    def __init__(self, target: Any, native: Native) -> None:
+        self.target, self.native = target, native
+        self._look = native.watch(target) if native.watch else functools.partial(native.read, target)
+        self._built = None if native.always else native.read(target)
+
+    def _changes(self) -> Any:
+        state = self._look()
+        return None if state == self._built else state
+
+    def changes(self, freezer: Freezer) -> Any:
+        state = self._changes()
+        return state if state is None or self.native.always else freezer.sized(self, state)
+
+    def put(self, changes: Any, thawer: Thawer) -> None:
+        assert self.native.write
+        if self._built is not None and self._changes() is not None:
+            self.native.write(self.target, self._built)
+        if changes is not None:
+            self.native.write(self.target, changes)
+
+
+class Opaque(Part):
+    """What cannot be looked into. If it can be pickled, that says whether it has changed."""
+
+    def __init__(self, target: Any, may_pickle: bool = True) -> None:
+        self.target = target if may_pickle else None
+        self._built = self._mark()
+        if self._built is None:
+            self.target = None
+
+    def _mark(self) -> bytes | None:
+        with contextlib.suppress(Exception):
+            if self.target is not None and len(pickled := pickle.dumps(self.target)) <= COPIED_BYTES // 16:
+                return pickled
+        return None
+
+    def changes(self, freezer: Freezer) -> Any:
+        if freezer.has_run and (self._built is None or self._mark() != self._built):
+            freezer.left_out.add(self.path)

@@ -1,0 +1,143 @@
+"""MuJoCo: changes to a model, the data as a whole, and the camera of Gymnasium's renderer, which its first frame aims."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import sys
+import zlib
+from typing import Any, Callable
+
+import numpy as np
+
+from simd.worker.carrying.native import CannotRestore, Native
+
+_MESHES = ("mesh_", "bvh_", "oct_")  # Large, and nothing that a running env edits.
+_LARGE_BYTES = 2**20
+_MODEL_STRUCTS = ("opt", "stat", *(f"vis.{name}" for name in ("global_", "headlight", "map", "rgba", "scale")))
+
+
+def _fields(struct: Any, prefix: str = "") -> dict[str, Any]:
+    return {prefix + name: getattr(struct, name) for name in dir(struct) if not name.startswith("_")}
+
+
+def _arrays(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: held for name, held in fields.items() if type(held) is np.ndarray and held.size}
+
+
+def _numbers(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: held for name, held in fields.items() if type(held) in (int, float)}
+
+
+def _state(fields: dict[str, Any]) -> dict[str, Any]:
+    return {**_numbers(fields), **{name: array.tobytes() for name, array in _arrays(fields).items()}}
+
+
+def _write(struct: Any, state: dict[str, Any]) -> None:
+    for path, value in state.items():
+        above, _, name = path.rpartition(".")
+        owner = operator.attrgetter(above)(struct) if above else struct
+        held = getattr(owner, name)
+        if not isinstance(held, np.ndarray):
+            setattr(owner, name, value)
+        elif held.tobytes() != value:
+            held[...] = np.frombuffer(value, held.dtype).reshape(held.shape)
+
+
+def _model_fields(model: Any) -> dict[str, Any]:
+    fields = {name: array for name, array in _arrays(_fields(model)).items() if not name.startswith(_MESHES)}
+    for path in _MODEL_STRUCTS:
+        fields.update(_fields(operator.attrgetter(path)(model), f"{path}."))
+    return fields
+
+
+def _read_model(model: Any) -> dict[str, Any]:
+    """Less its large textures, which are carried only where they are seen to change."""
+    return _state({name: held for name, held in _model_fields(model).items() if not _is_large(held)})
+
+
+def _is_large(held: Any) -> bool:
+    return getattr(held, "nbytes", 0) > _LARGE_BYTES
+
+
+def _write_model(model: Any, state: dict[str, Any]) -> None:
+    fields = _state(_model_fields(model))
+    if any(type(raw) is bytes and len(raw) != len(fields.get(name, b"")) for name, raw in state.items()):
+        raise CannotRestore
+    _write(model, state)
+
+
+def _watch_model(model: Any) -> Callable[[], Any]:
+    fields = _model_fields(model)
+    arrays = {name: memoryview(array).cast("B") for name, array in _arrays(fields).items()}
+    large = {name: zlib.crc32(view) for name, view in arrays.items() if _is_large(view)}
+    built = {name: bytearray(view) for name, view in arrays.items() if name not in large}
+    views, copies = [arrays[name] for name in built], list(built.values())
+    numbers = _numbers(fields)
+    read_numbers, built_numbers = operator.attrgetter(*numbers), tuple(numbers.values())
+
+    def changes() -> dict[str, Any] | None:
+        found: dict[str, Any] = {name: bytes(arrays[name]) for name in large if zlib.crc32(arrays[name]) != large[name]}
+        if copies != views:
+            found.update((name, bytes(arrays[name])) for name, copy in built.items() if copy != arrays[name])
+        if (now := read_numbers(model)) != built_numbers:
+            found.update((name, value) for name, value in zip(numbers, now) if value != numbers[name])
+        return found or None
+
+    return changes
+
+
+def _data_arrays(data: Any) -> dict[str, Any]:
+    """Those of a fixed size. The others belong to the contacts of the moment."""
+    mujoco = sys.modules["mujoco"]
+    names = _arrays(_fields(mujoco.MjData(data.model))) if hasattr(data, "model") else _arrays(_fields(data))
+    return {name: getattr(data, name) for name in names if not name.startswith(("efc_", "island_", "maxuse_"))}
+
+
+def _read_data(data: Any, arrays: list[Any] | None = None) -> tuple[float, bytes]:
+    """Derived quantities too: a step leaves them one substep behind, and `mj_forward` would not."""
+    return data.time, b"".join(_data_arrays(data).values() if arrays is None else arrays)
+
+
+def _write_data(data: Any, state: tuple[float, bytes]) -> None:
+    arrays = _data_arrays(data)
+    ends = np.cumsum([array.nbytes for array in arrays.values()]).tolist()
+    if ends[-1] != len(state[1]):
+        raise CannotRestore
+    values = {name: state[1][start:end] for name, start, end in zip(arrays, [0, *ends], ends)}
+    _write(data, {"time": state[0], **values})
+    if hasattr(data, "model"):
+        sys.modules["mujoco"].mj_forward(data.model, data)  # For the contacts.
+        _write(data, values)
+
+
+def _watch_data(data: Any) -> Callable[[], Any]:
+    return functools.partial(_read_data, data, list(map(memoryview, _data_arrays(data).values())))
+
+
+def _read_renderer(renderer: Any) -> dict[str, Any]:
+    viewers = {
+        mode: _state({**_fields(viewer.cam, "cam."), **_fields(viewer.vopt, "vopt.")})
+        for mode, viewer in renderer._viewers.items()
+    }
+    return {"viewers": viewers, "settings": _numbers(vars(renderer))}
+
+
+def _write_renderer(renderer: Any, state: dict[str, Any]) -> None:
+    vars(renderer).update(state["settings"])
+    for mode, viewer in state["viewers"].items():
+        _write(renderer._get_viewer(mode), viewer)
+
+
+_STRUCT = Native(lambda struct: _state(_fields(struct)), _write)
+NATIVES = {
+    "mujoco._structs.MjModel": Native(
+        _read_model, _write_model, watch=_watch_model, memory=lambda model: _arrays(_model_fields(model))
+    ),
+    "mujoco._structs.MjData": Native(_read_data, _write_data, always=True, watch=_watch_data, memory=_data_arrays),
+    "mujoco._structs.MjvCamera": _STRUCT,
+    "mujoco._structs.MjvOption": _STRUCT,
+    "gymnasium.envs.mujoco.mujoco_rendering.MujocoRenderer": Native(_read_renderer, _write_renderer, always=True),
+}
+# The rest of its classes draw, or are views of a model or its data.
+HANDLES = {"mujoco"}

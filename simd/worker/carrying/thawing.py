@@ -1,0 +1,276 @@
+"""Puts frozen changes into a newly built env, in place, so that whatever refers to a thing still does.
+
+The data may come from a file. So nothing is imported, no constructor runs, and nothing of Python's own library is named.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import itertools
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any, Callable, MutableMapping
+
+import numpy as np
+
+from simd.worker.carrying import kinds, ownership
+from simd.worker.carrying.baseline import Baseline
+from simd.worker.carrying.freezing import BUILT, COPY, EMPTIED, SCALARS, SEEN, VIEW, memory_of
+from simd.worker.carrying.kinds import HANDLE, KINDS, NATIVES, UNKNOWN, fields_of, name_of
+from simd.worker.carrying.native import CannotRestore, new_array
+from simd.worker.carrying.parts import ABSENT, Fields, Items, Part
+
+_PLAIN = (tuple, list, set, frozenset, dict, int, float, bool, str, object, types.SimpleNamespace)
+_PLAIN += (collections.deque, collections.OrderedDict, collections.defaultdict, collections.Counter)  # type: ignore[assignment]
+_ITERATORS: dict[str, Any] = {"iter": iter, "count": itertools.count, "cycle": itertools.cycle}
+
+
+class Thawer:
+    def __init__(self, baseline: Baseline) -> None:
+        self._baseline, self._parts = baseline, {part.path: part for part in baseline.parts}
+        self._made: dict[tuple[Any, int], Any] = {}
+        self._reused: set[int] = set()
+        self._slot: Any = None
+        self._classes: dict[str, list[type]] = {}
+        self.own: set[tuple[str, Any]] = set()
+        """The attributes that were left as this process has them, by their part's path and their key."""
+        self.left_out: set[str] = set()
+
+    def put(self, changes: dict[str, Any]) -> None:
+        """Also undoes what has changed here and not there."""
+        parts = {*self._baseline.suspects(), *(self._parts[path] for path in changes if path in self._parts)}
+        for part in sorted(parts, key=lambda part: part.index):
+            # Whatever fails here shows when the result is held against the record.
+            with contextlib.suppress(Exception):
+                if not part.is_shared:
+                    part.put(changes.get(part.path), self)
+
+    def put_fields(self, part: Fields, changes: Any) -> None:
+        fields = part.target
+        if changes is not None and len(changes) == 1:
+            self.put_whole(part, changes)
+            return
+        frozen, removed, flags_of, *order = changes or ({}, (), None)
+        for key, flags in (flags_of or {}).items():
+            if key not in part.changed():  # This process has yet to open that handle, and its flags must say so.
+                self.own.update((part.path, flag) for flag in flags)
+                self.left_out.update(part.name(flag) for flag in flags if not ownership.speaks_of_a_handle(flag))
+        for key in [*frozen, *(key for key in {**part.ids, **fields} if key not in frozen)]:
+            if (part.path, key) in self.own:
+                continue
+            self._slot = (part.path, key)
+            try:
+                if key in frozen:
+                    value = self._thaw(frozen[key], fields.get(key, ABSENT))
+                else:
+                    value = ABSENT if key in removed else part.as_built(key)
+            except Exception:
+                if frozen.get(key) == (HANDLE,):
+                    self.own.add((part.path, key))
+                continue
+            if value is ABSENT:
+                fields.pop(key, None)
+            elif fields.get(key, ABSENT) is not value:
+                fields[key] = value
+        for key in order[0] if order else part.ids if part.is_dict else ():
+            if key in fields:
+                fields[key] = fields.pop(key)
+
+    def put_whole(self, part: Part, changes: tuple[Any]) -> None:
+        self._slot, frozen = part.path, changes[0]
+        if frozen[0] == EMPTIED:
+            part.put(None, self)
+            return
+        self._made[part.path, frozen[1]] = part.target
+        if isinstance(part, Items):
+            part.fill(self._members(frozen[4], part.target))
+        else:
+            pairs = self._pairs(frozen[4], part.target)
+            part.target.clear()
+            _add_pairs(part.target, pairs)
+
+    def _thaw(self, frozen: Any, present: Any = ABSENT) -> Any:
+        """`present` is what this process has in that place."""
+        return _THAWERS[frozen[0]](self, present, *frozen[1:]) if type(frozen) is tuple else frozen
+
+    def _keep(self, number: int, value: Any) -> Any:
+        self._made[self._slot, number] = value
+        return value
+
+    def _may_reuse(self, present: Any) -> bool:
+        """Only what this process made since it was built, and only once."""
+        is_free = id(present) not in self._baseline.paths and id(present) not in self._reused
+        self._reused.add(id(present))
+        return is_free
+
+    def _own(self, present: Any) -> Any:
+        if present is ABSENT or present is None:
+            raise CannotRestore
+        return present
+
+    def _built(self, _: Any, path: str) -> Any:
+        return self._own(self._baseline.find(path))
+
+    def _view(self, _: Any, path: str, name: str, offset: int, shape: Any, strides: Any, dtype: str) -> Any:
+        if np.dtype(dtype).hasobject:
+            raise CannotRestore
+        return np.ndarray(shape, dtype, memory_of(self._parts[path])[name], offset, strides)
+
+    def _array(self, present: Any, number: int, *state: Any) -> Any:
+        if len(state) == 1:
+            return self._keep(number, new_array(state[0]))
+        array = self._keep(number, np.empty(state[0], object))
+        for place, member in enumerate(self._members(state[1], ())):
+            array.reshape(-1)[place] = member
+        return array
+
+    def _members(self, frozen: Any, present: Any) -> Any:
+        if type(frozen) is tuple:
+            return {COPY: list, SCALARS: lambda state: list(new_array(state))}[frozen[0]](frozen[1])  # type: ignore[operator]
+        held = list(present) if KINDS[type(present)] in (kinds.TUPLE, kinds.LIST) else []
+        return [self._thaw(*pair) for pair in zip(frozen, itertools.chain(held, itertools.repeat(ABSENT)))]
+
+    def _pairs(self, frozen: Any, present: Any) -> Any:
+        if type(frozen) is tuple:
+            return frozen[1]
+        held = present if isinstance(present, dict) else {}
+        return [(key := self._thaw(name), self._thaw(value, held.get(key, ABSENT))) for name, value in frozen]
+
+    def _items(self, present: Any, number: int, name: str, maxlen: int | None, frozen: Any) -> Any:
+        cls = self._class(name)
+        base: Any = next(one for one in (tuple, frozenset, list, set, collections.deque) if issubclass(cls, one))
+        if base in (tuple, frozenset):
+            return base.__new__(cls, self._members(frozen, present))
+        items = self._keep(number, base.__new__(cls))
+        base.__init__(items, self._members(frozen, present), *([maxlen] if base is collections.deque else []))
+        return items
+
+    def _dict(self, present: Any, number: int, name: str, factory: Any, frozen: Any) -> Any:
+        table = self._keep(number, self._blank(self._class(name), kinds.DICT))
+        if isinstance(table, collections.defaultdict):
+            table.default_factory = self._thaw(factory, getattr(present, "default_factory", ABSENT))
+        _add_pairs(table, self._pairs(frozen, present))
+        return table
+
+    def _object(self, present: Any, number: int, name: str, frozen: dict[str, Any]) -> Any:
+        if name_of(type(present)) == name and self._may_reuse(present):
+            return self._fill(self._keep(number, present), frozen, is_new=False)
+        return self._fill(self._keep(number, self._blank(self._class(name), kinds.OBJECT)), frozen, is_new=True)
+
+    def _function(self, present: Any, number: int, name: str, frozen: dict[str, Any]) -> Any:
+        if type(present) is types.FunctionType and name_of(present) == name and self._may_reuse(present):
+            return self._fill(self._keep(number, present), frozen, is_new=False)
+        found = [function for function in self._functions() if name_of(function) == name]
+        if frozen or len(set(found)) != 1:
+            raise CannotRestore
+        return self._keep(number, found[0])
+
+    def _fill(self, target: Any, frozen: dict[str, Any], is_new: bool) -> Any:
+        fields: MutableMapping[str, Any] = fields_of(target)
+        for key in [key for key in fields if key not in frozen]:
+            del fields[key]
+        for key, value in frozen.items():
+            with contextlib.suppress(*(() if is_new else (CannotRestore,))):
+                fields[key] = self._thaw(value, fields.get(key, ABSENT))
+        return target
+
+    def _method(self, _: Any, frozen: Any, name: str | None) -> Any:
+        if name is None:
+            function, args, keywords = self._thaw(frozen)
+            return functools.partial(function, *args, **keywords)
+        method = getattr(self._thaw(frozen), name)
+        if type(method) is not types.MethodType or not self._is_envs_code(method.__func__):
+            raise CannotRestore
+        return method
+
+    def _native(self, present: Any, number: int, name: str, state: Any) -> Any:
+        native = NATIVES[name]
+        if native.write and kinds.native_name(type(present)) == name and self._may_reuse(present):
+            with contextlib.suppress(ValueError, TypeError):  # Such as a generator with other bits.
+                native.write(present, state)
+                return self._keep(number, present)
+        if native.make is None:
+            raise CannotRestore
+        return self._keep(number, native.make(state))
+
+    def _named(self, _: Any, name: str, member: str | None) -> Any:
+        cls: Any = self._class(name)
+        if member is None and not (cls in _PLAIN or issubclass(cls, np.generic) or self._is_envs_code(cls)):
+            raise CannotRestore
+        return cls if member is None else cls.__members__[member]
+
+    def _iterator(self, _: Any, number: int, maker: str, frozen: Any) -> Any:
+        arguments, *state = self._thaw(frozen)
+        if maker != "count" and len(arguments) != 1:  # With two, `iter` calls the first.
+            raise CannotRestore
+        iterator = _ITERATORS[maker](*arguments)
+        if state:
+            iterator.__setstate__(*state)
+        return self._keep(number, iterator)
+
+    def _class(self, name: str) -> type:
+        """By its name, among those that are loaded. A class that came with a callable is in no module."""
+        if not self._classes:
+            for cls in _all_classes():
+                self._classes.setdefault(name_of(cls), []).append(cls)
+        for cls in reversed(self._classes.get(name, ())):
+            if cls in _PLAIN or kinds.origin(str(cls.__module__)) != "python":
+                return cls
+        raise CannotRestore
+
+    def _blank(self, cls: Any, kind: int) -> Any:
+        if KINDS[cls] != kind or hasattr(cls, "__del__") or not (cls in _PLAIN or self._is_envs_code(cls)):
+            raise CannotRestore
+        return next(base for base in cls.__mro__ if base in _PLAIN).__new__(cls)
+
+    def _is_envs_code(self, code: Any) -> bool:
+        module = str(code.__module__)
+        package, origin = module.partition(".")[0], kinds.origin(module)
+        return origin == "user" or (origin == "library" and package in self._baseline.packages)
+
+    def _functions(self) -> Iterator[Any]:
+        for name, module in list(sys.modules.items()):
+            if name.partition(".")[0] in self._baseline.packages or kinds.origin(name) == "user":
+                held = getattr(module, "__dict__", {}).values()
+                yield from (one for one in list(held) if type(one) is types.FunctionType and self._is_envs_code(one))
+
+
+_THAWERS: dict[int, Callable[..., Any]] = {
+    kinds.SCALAR: lambda _, present, state: new_array(state)[()],
+    kinds.TUPLE: Thawer._items,
+    kinds.LIST: Thawer._items,
+    kinds.SET: Thawer._items,
+    kinds.DICT: Thawer._dict,
+    kinds.ARRAY: Thawer._array,
+    kinds.OBJECT: Thawer._object,
+    kinds.FUNCTION: Thawer._function,
+    kinds.METHOD: Thawer._method,
+    kinds.NATIVE: Thawer._native,
+    kinds.NAMED: Thawer._named,
+    kinds.ITERATOR: Thawer._iterator,
+    HANDLE: Thawer._own,
+    UNKNOWN: Thawer._own,
+    BUILT: Thawer._built,
+    VIEW: Thawer._view,
+    SEEN: lambda thawer, present, key: thawer._made[key],
+    EMPTIED: lambda thawer, present, empty: thawer._thaw(empty, present),
+}
+
+
+def _add_pairs(table: Any, pairs: Any) -> None:
+    for key, value in pairs:  # A Counter's `update` would count them.
+        table[key] = value
+
+
+def _all_classes() -> list[type]:
+    found: list[type] = [object]
+    seen = {id(object)}
+    for cls in found:
+        for subclass in type.__subclasses__(cls):
+            if id(subclass) not in seen:
+                seen.add(id(subclass))
+                found.append(subclass)
+    return found
