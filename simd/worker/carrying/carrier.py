@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import pickle
+import re
 from collections.abc import Iterator
 from typing import Any, Callable, NoReturn
 
@@ -19,6 +20,7 @@ from simd_client.wire.encoding import encode
 
 # Their flags stand for no handle.
 _STOCK_WRAPPERS = ("gymnasium.wrappers.", "gym.wrappers.", "stable_baselines3.", "simd.worker.building.")
+_INDICES = re.compile(r"(\[\d+\])+$")
 _PADDING = 256  # So that few layouts serve.
 
 
@@ -59,7 +61,7 @@ class Carrier:
         constants = self._constants if freezer.has_run else None
         found = pickle.dumps((changes, freezer.left_out, constants, self._globals.read()), 4)
         saved["found"] = found + bytes(-len(found) % _PADDING)
-        if freezer.has_handles or any(part.target.get(key) is flag for part, key, flag in self._first_flags):
+        if freezer.has_handles or [key for part, key, flag in self._first_flags if part.target.get(key) is flag]:
             saved["opening_reset"] = self._arguments
         return saved
 
@@ -86,7 +88,7 @@ class Carrier:
         now = self._ask_hooks()
         names.update(f"{path}.simd_get_state()" for path in hooks if not _same(hooks[path], now.get(path)))
         self._globals.write(generators)
-        return sorted(names)
+        return sorted({_INDICES.sub("", name) for name in names})
 
     def _differences(self, recorded: dict[str, Any], own: set[tuple[str, Any]]) -> Iterator[str]:
         now, parts = self._freezer.changes(), {part.path: part for part in self._baseline.parts}

@@ -101,7 +101,7 @@ class Freezer:
 
     def whole(self, part: Part) -> tuple[Any, ...]:
         contents = self._dict if isinstance(part.target, dict) else self._items
-        return (self._attempt(part.path, lambda: part.path, None, part.target, contents),)
+        return (self._attribute(part, part.path.rpartition(".")[2], part.target, contents),)
 
     def one(self, part: Fields, key: Any) -> Any:
         return self._attribute(part, key, part.target[key]) if key in part.target else (EMPTIED,)
@@ -110,23 +110,21 @@ class Freezer:
         self._take(_size(state))
         return state
 
-    def _attribute(self, part: Fields, key: Any, value: Any) -> Any:
-        if type(value) is int and not self._ownership.of(key, value):
+    def _attribute(self, part: Part, key: Any, value: Any, freeze: Any = None) -> Any:
+        """It fails alone. With `freeze`, it is all of the part."""
+        cls = type(value)
+        if cls is int and not self._ownership.of(key, value):
             return value
-        return self._attempt((part.path, key), functools.partial(part.name, key), key, value, self._value)
-
-    def _attempt(self, slot: Any, name: Callable[[], str], key: Any, value: Any, freeze: Any) -> Any:
-        """One attribute, which fails alone."""
         room, known = self._room, len(self._seen)
-        self._slot, self._count, self._is_whole = slot, 0, True
+        self._slot, self._count, self._is_whole = (part.path, key), 0, True
         try:
-            frozen = freeze(value, key)
+            frozen = (freeze or self._value)(value, key)
         except (_TooLarge, RecursionError, ValueError, TypeError, RuntimeError, NotImplementedError):
             self._room, self._is_whole = room, False
             self._seen = dict(list(self._seen.items())[:known])
             frozen = (EMPTIED, self._empty(value))
         if not self._is_whole:
-            self.left_out.add(name())
+            self.left_out.add(part.name(key) if isinstance(part, Fields) and not freeze else part.path)
         return frozen
 
     def _empty(self, value: Any) -> Any:
@@ -146,9 +144,8 @@ class Freezer:
         cls = type(value)
         kind = KINDS[cls]
         if kind == kinds.ATOM:
-            if cls is int or cls is str:
-                if whose := self._ownership.of(key, value):
-                    return self._leave(is_harmless=whose == ownership.OWN)
+            if (cls is int or cls is str) and (whose := self._ownership.of(key, value)):
+                return self._leave(is_harmless=whose == ownership.OWN)
             if cls is str or cls is bytes:
                 self._take(len(value) if len(value) <= GROWING_LIMIT_BYTES else LIMIT_BYTES + 1)
             return value
@@ -256,7 +253,7 @@ class Freezer:
         return (kinds.METHOD, self._value(value.__self__, key), value.__name__)
 
     def _native(self, value: Any, key: Any) -> Any:
-        name = str(kinds.native_name(type(value)))
+        name = kinds.native_name(type(value)) or ""
         native = NATIVES[name]
         state = native.read(value)
         if type(state) is str and self._ownership.of(key, state):

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import os
 import re
-from typing import Any
 
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _ROLES = {
@@ -14,7 +13,8 @@ _ROLES = {
     **dict.fromkeys(("port", "ports"), "port"),
     **dict.fromkeys(("fd", "fds", "fileno"), "fd"),
     **dict.fromkeys(("address", "addr", "url", "uri", "endpoint"), "address"),
-    **dict.fromkeys(("handle", "handles", "client", "ptr", "pointer"), "handle"),
+    **dict.fromkeys(("handle", "handles", "client"), "handle"),
+    **dict.fromkeys(("ptr", "pointer"), "pointer"),
 }
 _ABOUT_A_HANDLE = re.compile(r"open|clos|start|connect|launch|init|ready|running|alive|load|active|creat|has_|setup")
 _MADE_BY_TEMPFILE = re.compile(r"/tmp[a-z0-9_]{8}(?![a-z0-9_])")
@@ -44,11 +44,13 @@ class Ownership:
         self._folder = os.path.dirname(os.environ.get("TMPDIR", "")) if "SIMD_INSTANCE_ID" in os.environ else ""
         self._ordinary: set[object] = set()
         """Names that have held another number. A count that passes the pid on its way up is still a count."""
-        self._known: set[tuple[object, Any]] = set()
+        self._own: set[tuple[object, int | str]] = set()
 
     def of(self, name: object, value: int | str) -> int:
         """OWN, PERHAPS_OWN or 0."""
         said = role(name)
+        if not said and type(value) is int and (value not in _PIDS or name in self._ordinary):
+            return 0
         if said == "handle" and type(value) is int:
             return PERHAPS_OWN
         if isinstance(value, str):
@@ -56,20 +58,19 @@ class Ownership:
                 return OWN
             numbers = [int(digits) for digits in _NUMBERS.findall(value[:200])]
         else:
-            numbers = [value] if said or value in _PIDS else []
+            numbers = [value]
         if not numbers or (name in self._ordinary and not said):
             return 0
-        if (name, value) in self._known or any(_is_own(number, said) for number in numbers):
-            self._known = {known for known in self._known if known[0] != name or len(self._known) < 100}
-            self._known.add((name, value))
+        if (name, value) in self._own or any(_is_own(number, said) for number in numbers):
+            self._own.add((name, value))
             return OWN
         self._ordinary.add(name)
         return 0
 
 
 def _is_own(number: int, said: str | None) -> bool:
-    if said == "fd":
-        return number > 2
+    if said in ("fd", "pointer"):
+        return number > (2 if said == "fd" else 2**32)  # A smaller pointer is an index.
     if (said == "pid" and number in _PIDS) or (said in ("port", "address") and number in _PORTS):
         return True
     with contextlib.suppress(OSError, OverflowError):

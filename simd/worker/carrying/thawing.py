@@ -80,11 +80,11 @@ class Thawer:
                 fields[key] = fields.pop(key)
 
     def put_whole(self, part: Part, changes: tuple[Any]) -> None:
-        self._slot, frozen = part.path, changes[0]
+        self._slot, frozen = (part.path, part.path.rpartition(".")[2]), changes[0]
         if frozen[0] == EMPTIED:
             part.put(None, self)
             return
-        self._made[part.path, frozen[1]] = part.target
+        self._keep(frozen[1], part.target)
         if isinstance(part, Items):
             part.fill(self._members(frozen[4], part.target))
         else:

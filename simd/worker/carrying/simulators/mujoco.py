@@ -88,10 +88,10 @@ def _watch_model(model: Any) -> Callable[[], Any]:
 
 
 def _data_arrays(data: Any) -> dict[str, Any]:
-    """Those of a fixed size. The others belong to the contacts of the moment."""
-    mujoco = sys.modules["mujoco"]
-    names = _arrays(_fields(mujoco.MjData(data.model))) if hasattr(data, "model") else _arrays(_fields(data))
-    return {name: getattr(data, name) for name in names if not name.startswith(("efc_", "island_", "maxuse_"))}
+    """Those in its buffer, which begins with `qpos`. The others belong to the contacts of the moment."""
+    arrays = _arrays(_fields(data))
+    first = data.qpos.ctypes.data
+    return {name: array for name, array in arrays.items() if 0 <= array.ctypes.data - first < data.nbuffer}
 
 
 def _read_data(data: Any, arrays: list[Any] | None = None) -> tuple[float, bytes]:
@@ -102,7 +102,7 @@ def _read_data(data: Any, arrays: list[Any] | None = None) -> tuple[float, bytes
 def _write_data(data: Any, state: tuple[float, bytes]) -> None:
     arrays = _data_arrays(data)
     ends = np.cumsum([array.nbytes for array in arrays.values()]).tolist()
-    if ends[-1] != len(state[1]):
+    if sum(ends[-1:]) != len(state[1]):
         raise CannotRestore
     values = {name: state[1][start:end] for name, start, end in zip(arrays, [0, *ends], ends)}
     _write(data, {"time": state[0], **values})
