@@ -176,6 +176,7 @@ class Launch:
         }
         self.channel.send_spec({**blueprint.worker_spec(len(self._ids)), **launch})
         built = await asyncio.shield(self._built)
+        blueprint.was_built = True
         self.descriptions = [sys.intern(description) for description in built.pop("descriptions")]
         if self.renderer is None and (built["draws"] or not plan.forkable):
             self.renderer, self.expected_growth = plan.renderer, plan.context_bytes

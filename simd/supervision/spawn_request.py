@@ -6,7 +6,7 @@ import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
@@ -50,6 +50,9 @@ class SpawnRequest(Limits):
     each: list[Variant] = Field([], fail_fast=True, description="One for each instance, if they differ.")
     optional_kwargs: list[str] = Field([], description="Those to leave out if the env does not take them.")
     code: TrainerCode | None = Field(None, repr=False, description="Callables, which only the workers load.")
+    earlier_files: Literal["overwrite", "keep", "leave"] = Field(
+        "overwrite", description="Whether the env may overwrite logs that exist, adds to them, or leaves them alone."
+    )
     table: TrainerTable | None = Field(None, repr=False, description="The env's settings. `env` is then only a label.")
 
     @property
@@ -83,6 +86,8 @@ class Blueprint:
     trainer: Trainer = OPERATOR
     first: int = 0
     """In a worker group's copy: how many of the request's instances come before its own."""
+    was_built: bool = False
+    """In that copy: an earlier process has built its envs, and may have written logs."""
 
     @functools.cached_property
     def kind(self) -> str:
@@ -120,6 +125,7 @@ class Blueprint:
             "allowed": allowed if self.restricted else None,
             "terminal": "" if self.restricted else request.terminal,
             "recycles": bounds.recycles(env),
+            "earlier_files": "keep" if self.was_built and request.earlier_files != "leave" else request.earlier_files,
         }
 
 

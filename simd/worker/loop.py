@@ -19,6 +19,7 @@ from simd.worker import faults, gl_contexts, notices, randomness
 from simd.worker.attributes import layers, outermost
 from simd.worker.building import graphics
 from simd.worker.building.build import build, describe
+from simd.worker.carrying.records import Records
 from simd.worker.counters import RESETS
 from simd.worker.env_runner import EnvRunner, HostedEnv, end_forked_child
 from simd.worker.inbox import Inbox
@@ -67,6 +68,8 @@ def _work(fd: str) -> NoReturn:
     cells = memory.map_cells(memory_fd)
     terminal = Terminal(spec["terminal"], lambda: cells[PLACE], functools.partial(_pause_deadlines, daemon, cells))
     terminal.take_over_streams()
+    records = Records(spec["earlier_files"], lambda: cells[PLACE])
+    records.watch()
     try:
         for place in range(spec["envs"]):
             cells[PLACE] = place
@@ -75,9 +78,11 @@ def _work(fd: str) -> NoReturn:
             envs.append(build(spec, place))
             if os.getpid() != pid:
                 end_forked_child()
-        worker = WorkerLoop(daemon, envs, spec, memory_fd, switch_gl, code, terminal)
+        worker = WorkerLoop(daemon, envs, spec, memory_fd, switch_gl, code, terminal, records)
         code.update(envs)
         descriptions = [to_base64(_describe(env, spec, code), lenient=True) for env in envs]
+        if spec["recycles"]:
+            worker.runner.start_carrying()
     except Exception as error:
         if not spec["code"]:
             traceback.print_exc()
@@ -134,6 +139,7 @@ class WorkerLoop:
         switch_gl: gl_contexts.GlSwitch | None,
         code: Provenance,
         terminal: Terminal,
+        records: Records,
     ) -> None:
         self._terminal = terminal
         self._daemon, self._pid, self.switch_gl = daemon, os.getpid(), switch_gl
@@ -141,7 +147,7 @@ class WorkerLoop:
         self._region = 1
         self._code, self._modules = code, len(sys.modules)
         self._reply = ReplyWriter(lambda: self._memory.region(self._region), spec["message_limit"])
-        self._runner = EnvRunner(envs, spec, self._cells, self._reply, self)
+        self.runner = EnvRunner(envs, spec, self._cells, self._reply, self, records)
         self._link: link.Link | None = None
         self._inbox, self._last_reply = Inbox(), b""
         watch = select.poll()
@@ -165,7 +171,7 @@ class WorkerLoop:
 
     def _answer_requests(self, client: link.Link) -> None:
         """Until the daemon wants attention."""
-        cells, reply, terminal, runner, inbox = self._cells, self._reply, self._terminal, self._runner, self._inbox
+        cells, reply, terminal, runner, inbox = self._cells, self._reply, self._terminal, self.runner, self._inbox
         while True:  # Python 3.11 optimizes no other kind of `while`.
             request = inbox.receive(client)
             if request is None:
@@ -211,7 +217,7 @@ class WorkerLoop:
 
     def recycle_cause(self) -> str | None:
         """The daemon's reason to replace this process now, if it has one."""
-        resets = max(hosted.counts[RESETS] for hosted in self._runner.envs)
+        resets = max(hosted.counts[RESETS] for hosted in self.runner.envs)
         if not resets:
             return None
         control.send(self._daemon, {"op": "resetting", "resets": resets})
@@ -251,7 +257,7 @@ class WorkerLoop:
 
     def _close_envs(self) -> NoReturn:
         self._cells[OP] = ops.CLOSE
-        for hosted in self._runner.envs:
+        for hosted in self.runner.envs:
             try:
                 self._turn_to(hosted.place).env.close()
             except Exception as error:
@@ -265,12 +271,12 @@ class WorkerLoop:
         if op == "link":
             self._drop_link()
             self._link = link.Link(fds[0], self._memory)
-            self._runner.name_rows(message["rows"])
+            self.runner.name_rows(message["rows"])
             self._terminal.rows = message["rows"]
             notices.pending.append(("code", self._code.as_data()))
         elif op == "unlink":
             self._drop_link()
-            altered = any(hosted.attributes.altered for hosted in self._runner.envs)
+            altered = any(hosted.attributes.altered for hosted in self.runner.envs)
             control.send(self._daemon, {**answer, "altered": altered})
         elif op == "try_reset":
             for hosted in self._runner.envs:
@@ -291,7 +297,7 @@ class WorkerLoop:
         self._cells[PLACE] = place
         if self.switch_gl:
             self.switch_gl(place)
-        return self._runner.envs[place]
+        return self.runner.envs[place]
 
     def _drop_link(self) -> None:
         client, self._link = self._link, None

@@ -54,6 +54,8 @@ class Recipe:
     env_output: str = "auto"
     table: Table | None = None
     """The env's settings, in place of the config's. `env` is then only a label."""
+    earlier_files: str = "overwrite"
+    """Instances that go on with a run "keep" its logs, and one that only tries a replay must "leave" them alone."""
 
     @classmethod
     def from_keywords(cls, env: Any, keywords: dict[str, Any], count: int | None = None) -> Recipe:
@@ -209,6 +211,8 @@ class Recipe:
             request["table"] = self.table.request()
         if self.prefer_rgb_array:
             request["prefer_rgb_array"] = True
+        if self.earlier_files != "overwrite":
+            request["earlier_files"] = self.earlier_files
         if self.optional_kwargs:
             request["optional_kwargs"] = list(self.optional_kwargs)
         given = [member.factory for member in members] or [self.factory]

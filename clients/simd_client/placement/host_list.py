@@ -35,7 +35,7 @@ class Spread:
             )
         self._wait: float = recipe.limits.get("wait", 0.0)
         # The waiting is done here, with nothing held, so that two trainers never each hold half of what they need.
-        self._recipe = dataclasses.replace(recipe, limits={**recipe.limits, "wait": 0})
+        self.recipe = dataclasses.replace(recipe, limits={**recipe.limits, "wait": 0})
         self._needs: dict[str, Need] = {}
         self._surveyed: set[str] = set()
         self._skipped: set[str] = set()
@@ -43,7 +43,7 @@ class Spread:
     def place(self, rows: Sequence[int], owner: str) -> list[Lease]:
         count, give_up = len(rows), time.monotonic() + self._wait
         while True:
-            statuses = self._survey(list(self._recipe.addresses))
+            statuses = self._survey(list(self.recipe.addresses))
             refusals: dict[str, SimdError] = {}
             leases = self._attempt(rows, owner, statuses, refusals)
             if leases:
@@ -52,8 +52,8 @@ class Spread:
             freeing = any(status["instances"].get("stopping") for status in statuses.values())
             if never or time.monotonic() >= give_up + (_FREEING_SECONDS if freeing else 0):
                 advice = "It would not fit on empty hosts either." if never else "Pass `wait` to wait for room."
-                lines = [self._describe(address, statuses, refusals) for address in self._recipe.addresses]
-                heading = f"no room for {count} x {self._recipe.env} on {len(lines)} hosts. {advice}"
+                lines = [self._describe(address, statuses, refusals) for address in self.recipe.addresses]
+                heading = f"no room for {count} x {self.recipe.env} on {len(lines)} hosts. {advice}"
                 raise NoCapacity("\n  ".join([heading, *lines]))
             time.sleep(_RECHECK_SECONDS)
 
@@ -75,7 +75,7 @@ class Spread:
                     return []
                 asked = {
                     address: Lease(
-                        self._recipe.host(address), self._recipe, list(itertools.islice(waiting, share)), owner
+                        self.recipe.host(address), self.recipe, list(itertools.islice(waiting, share)), owner
                     )
                     for address, share in zip(statuses, shares)
                     if share
@@ -137,7 +137,7 @@ class Spread:
         return {address: status for address, status in answers.items() if address in first_names.values()}
 
     def _ask(self, address: str) -> dict[str, Any]:
-        with self._recipe.host(address).connect(ANSWER_SECONDS) as connection:
+        with self.recipe.host(address).connect(ANSWER_SECONDS) as connection:
             status = connection.request("GET", "/v1/status")
             if not isinstance(status, dict) or "instance_room" not in status:
                 raise DaemonUnavailable(f"{address} is not a simd daemon")
@@ -147,8 +147,8 @@ class Spread:
         return status
 
     def _note_declared_need(self, address: str, envs: list[dict[str, Any]]) -> None:
-        entry = next((env for env in envs if env["name"] == self._recipe.env), {})
-        ram, vram = (max(entry.get(f"{name}_bytes") or 0, self._recipe.declared(name)) for name in ("memory", "vram"))
+        entry = next((env for env in envs if env["name"] == self.recipe.env), {})
+        ram, vram = (max(entry.get(f"{name}_bytes") or 0, self.recipe.declared(name)) for name in ("memory", "vram"))
         if ram:
             self._needs[address] = Need(ram, vram)
 

@@ -27,6 +27,8 @@ _RETRY_SECONDS = 0.1
 class Placer(Protocol):
     single_host: bool
     """All instances, now and later, are on one daemon. Only then may the local transport be used."""
+    recipe: Recipe
+    """Of the instances that it places next."""
 
     def place(self, rows: Sequence[int], owner: str) -> list[Lease]:
         """Leases an instance for each of `rows`, all or none. It is called again for those that are lost for good."""
@@ -39,7 +41,7 @@ class OneHost:
     single_host = True
 
     def __init__(self, recipe: Recipe) -> None:
-        self._recipe = recipe
+        self.recipe = recipe
         self._own: Found | None = None
         self._needs_config = False
         if recipe.unaddressed:
@@ -49,7 +51,7 @@ class OneHost:
                 recipe.kwargs.update(needs)
 
     def place(self, rows: Sequence[int], owner: str) -> list[Lease]:
-        recipe = self._recipe
+        recipe = self.recipe
         host = Host(*self._own) if self._own else recipe.host(recipe.addresses[0])
         try:
             if recipe.limits.get("wait") and not self._own:
@@ -66,7 +68,7 @@ class OneHost:
                 raise DaemonUnavailable(f"{cause}, but {error}") from None
             raise
         if not self._own:
-            self._recipe.unaddressed = False  # Its copies, too, must start no daemon in place of this one.
+            self.recipe.unaddressed = False  # Its copies, too, must start no daemon in place of this one.
         return [lease]
 
     def close(self, wait: float) -> None:

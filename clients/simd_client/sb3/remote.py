@@ -181,7 +181,7 @@ class RemoteVecEnv(vec_env.VecEnv):
             raise AlreadyPendingCallError("call step_wait() before saving", "step")
         # In base64, if it may hold pickles: the rest is read before the user's consent is known.
         infos = to_base64(self.reset_infos, lenient=True) if self._simd_session.recipe.is_callable else self.reset_infos
-        log = {"returns": self._log.returns, "lengths": self._log.lengths} if self._log else {}
+        log = self._log.saved() if self._log else {}
         next_reset = to_base64((list(self._seeds), list(self._options)))
         return {"kind": self._simd_kind, **log, "reset_infos": infos, "next_reset": next_reset}
 
@@ -193,8 +193,7 @@ class RemoteVecEnv(vec_env.VecEnv):
             if "next_reset" in view:
                 venv._seeds, venv._options = from_base64(view["next_reset"])
         if "returns" in view:
-            log = venv._keep_log()
-            log.returns, log.lengths = view["returns"], view["lengths"]
+            venv._keep_log().resume(view)
         return venv
 
     def close(self) -> None:

@@ -52,7 +52,7 @@ class RayPlacer:
         resources, memory = options.get("ray_resources", {}), recipe.declared("memory")
         self._bundle = bundle_for(recipe.env, self._config, resources, memory)
         self._wait: float = recipe.limits.get("wait", DEFAULT_WAIT_SECONDS)
-        self._recipe = dataclasses.replace(recipe, limits={**recipe.limits, "wait": 0})
+        self.recipe = dataclasses.replace(recipe, limits={**recipe.limits, "wait": 0})
         recipe.spawn_request(1)  # Keywords that cannot travel are refused now, not after a queue.
         join(recipe.addresses[0])
         self._lifeline = ray.put(None)
@@ -74,7 +74,7 @@ class RayPlacer:
                     raise self._no_room(seconds) from None
                 except (ray.exceptions.RayError, _NodeLost) as error:
                     if time.monotonic() >= give_up or not _may_pass(error):
-                        raise SpawnFailed(f"Ray could not run a daemon for {self._recipe.env}: {error}") from None
+                        raise SpawnFailed(f"Ray could not run a daemon for {self.recipe.env}: {error}") from None
                 time.sleep(_RETRY_SECONDS)
         except BaseException:
             if not self._tenants:
@@ -120,8 +120,8 @@ class RayPlacer:
         homes, waiting = {}, iter(rows)
         for daemon in self._daemons:
             if bundles := [index for index in daemon.bundles if index in wanted]:
-                host = Host(daemon.address, daemon.token, self._recipe.ca_file)
-                homes[Lease(host, self._recipe, list(itertools.islice(waiting, len(bundles))), owner)] = daemon, bundles
+                host = Host(daemon.address, daemon.token, self.recipe.ca_file)
+                homes[Lease(host, self.recipe, list(itertools.islice(waiting, len(bundles))), owner)] = daemon, bundles
         try:
             failures = open_all(list(homes), tolerate=(DaemonUnavailable,))
         except NoCapacity as error:
@@ -154,7 +154,7 @@ class RayPlacer:
         totals, free = ray.cluster_resources(), ray.available_resources()
         has, spare = (describe({name: found.get(name, 0) for name in self._bundle}) for found in (totals, free))
         return NoCapacity(
-            f"Ray found no room for {self._reservation} of {self._recipe.env} with {self._strategy} in {seconds:g} s. "
+            f"Ray found no room for {self._reservation} of {self.recipe.env} with {self._strategy} in {seconds:g} s. "
             f"The cluster has {has}; free are {spare}. Pass a longer `wait`, or ask for less."
         )
 
