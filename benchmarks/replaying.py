@@ -1,5 +1,6 @@
 """What keeping a journal costs, and what a recovery does."""
 
+import functools
 import os
 import signal
 import time
@@ -11,15 +12,26 @@ import psutil
 import simd_client
 from benchmarks.bench import CHEETAH
 from benchmarks.measuring import compare, stepper
+from tests.support.daemon import ENVS
 
 
 def journal(bench):
-    for env, count, per_process in ((CHEETAH, 8, 1), (CHEETAH, 8, "auto"), (CHEETAH, 64, "auto"), ("reacher", 4, 1)):
-        modes = ("raise", "replay")
-        contenders = {
-            f'on_crash="{m}"': bench.remote(env, count, envs_per_process=per_process, on_crash=m) for m in modes
-        }
-        bench.race(f"The journal, {count} x {env}, envs_per_process={per_process}", contenders)
+    for work in ((CHEETAH, 8, 1), (CHEETAH, 8, "auto"), ("reacher", 4, 1)):
+        _race(bench, *work)
+
+
+def carrying(bench):
+    """Envs that have state to carry, or many resets."""
+    for name in ("stacks:cleanrl", "stacks:atari_of_sb3", "ale_py:ALE/Pong-v5"):
+        _race(bench, name, 8, 1)
+    _race(bench, "CartPole-v1", 64, "auto")
+
+
+def _race(bench, name, count, per_process):
+    env = {"factory": name, "path": str(ENVS)} if name.startswith("stacks:") else name
+    make = functools.partial(bench.remote, env, count, envs_per_process=per_process)
+    contenders = {f'on_crash="{mode}"': make(on_crash=mode) for mode in ("raise", "replay")}
+    bench.race(f"The journal, {count} x {name}, envs_per_process={per_process}", contenders)
 
 
 def journal_memory(bench):
@@ -65,4 +77,4 @@ def recovery(bench):
     compare(f"Recovery at step 999 of {CHEETAH}", "ms", {**measures, "the recovery": lambda: recover() * 1e3}, 5)
 
 
-WORKS = (journal, journal_memory, recovery)
+WORKS = (journal, carrying, journal_memory, recovery)

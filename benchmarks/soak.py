@@ -7,9 +7,11 @@ import argparse
 import collections
 import contextlib
 import faulthandler
+import functools
 import itertools
 import random
 import signal
+import sys
 import tempfile
 import threading
 import time
@@ -22,7 +24,8 @@ from gymnasium.vector import SyncVectorEnv
 
 import simd_client
 from benchmarks.soak_env import LEAK_SIGNAL, Tally
-from tests.support.daemon import ROOT, Daemon, is_running
+from simd.worker.building.build import construct, load
+from tests.support.daemon import ENVS, ROOT, Daemon, is_running
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 
@@ -39,10 +42,22 @@ SHARES = {
 }
 SIGNALS = {"kill": signal.SIGKILL, "stop": signal.SIGSTOP, "leak": LEAK_SIGNAL}
 TALLY = {"factory": "benchmarks.soak_env:make", "step_timeout": 2, "reset_timeout": 2, "memory_limit": "90MB"}
+TALLY["gl"] = "none"
+# Envs that carry state from one episode to the next, with no hooks. Each has a lane, and is recycled too.
+STACKS = [f"stacks:{name}" for name in ("sparse_rewards", "cleanrl", "atari", "atari_of_gymnasium", "control")]
+STACKS += ["homemade:Scenes", "homemade:Torch", "stacks:Dreamers", "stacks:rendered_alike"]
+# These use global generators or GL, so neither they nor their oracles can share a process.
+ALONE = STACKS[-3:]
 CONFIG = {
-    "defaults": {"path": str(ROOT), "gl": "none"},
-    "envs": {"tally": TALLY, "recycled": {**TALLY, "recycle_above": "55MB"}},
+    "defaults": {"path": str(ROOT)},
+    "envs": {
+        "tally": TALLY,
+        "recycled": {**TALLY, "recycle_above": "55MB"},
+        **{name.partition(":")[2]: {"factory": name} for name in STACKS},
+    },
 }
+STACKS_SHARE = 0.15
+"""Of the faults that another lane gets. Their processes take longer to start."""
 ENVS_IN_A_LANE = 3
 HANG_SECONDS = 60
 
@@ -50,27 +65,44 @@ HANG_SECONDS = 60
 class Lane(threading.Thread):
     """One vector env, the same envs run locally, and the faults that it is to suffer."""
 
-    def __init__(self, daemon, restarting, seed, transport, envs_per_process, first_ready):
+    def __init__(self, daemon, restarting, seed, transport, envs_per_process, first_ready, stack=None):
         super().__init__(daemon=True)
         self.host, self.restarting, self.seed, self.first_ready = daemon, restarting, seed, first_ready
         self.random, self.plan, self.tally = random.Random(seed), [], collections.Counter()
         self.error, self.progressed_at, self.doomed = None, time.monotonic(), set()
         mode, env = self.random.choice(["NextStep", "SameStep"]), "recycled" if seed % 3 == 0 else "tally"
         keywords = {"transport": transport, "envs_per_process": envs_per_process, "autoreset_mode": mode}
+        if stack:
+            env = stack.partition(":")[2]
+            keywords.update(recycle_after_episodes=40, envs_per_process=1 if stack in ALONE else envs_per_process)
+        self.stack, self.size = stack, 1 if stack in ALONE else ENVS_IN_A_LANE
         self.name = f"{env} {keywords}{' first-ready' * first_ready}"
         self.proxies = [Proxy(daemon.port), Proxy(daemon.grpc_port)] if transport == "grpc" else []
         keywords.update(zip(("address", "grpc_address"), (proxy.address for proxy in self.proxies)))
-        self.envs = daemon.make_vec(env, ENVS_IN_A_LANE, on_crash="replay", **keywords)
-        self.oracles = [SyncVectorEnv([Tally], autoreset_mode=mode) for _ in range(ENVS_IN_A_LANE)]
+        self.envs = daemon.make_vec(env, self.size, on_crash="replay", **keywords)
+        if stack in ALONE:
+            self.oracles = [daemon.make_vec(env, 1, autoreset_mode=mode)]
+        else:
+            make = functools.partial(construct, load(stack), {}) if stack else Tally
+            self.oracles = [SyncVectorEnv([make], autoreset_mode=mode) for _ in range(self.size)]
+        self.actions = self.envs.single_action_space
+        self.actions.seed(seed)
         self.expected = {}
 
+    @property
+    def load(self):
+        return len(self.plan) / (STACKS_SHARE if self.stack else 1)
+
     def can_suffer(self, fault):
+        if self.stack and fault in ("leak", "stop"):
+            return False
         return self.restarting if fault.startswith("daemon") else self.proxies if fault == "cut" else True
 
     def run(self):
         try:
-            firsts = [oracle.reset(seed=self.seed + row)[0][0] for row, oracle in enumerate(self.oracles)]
-            assert np.array_equal(self.envs.reset(seed=self.seed)[0], firsts)
+            firsts = self.envs.reset(seed=self.seed)
+            for row, oracle in enumerate(self.oracles):
+                assert transition(firsts, row) == transition(oracle.reset(seed=self.seed + row), 0)
             for fault in self.plan:
                 while not self.suffer(fault):
                     assert time.monotonic() < self.progressed_at + HANG_SECONDS, f"found no victim for a {fault}"
@@ -136,10 +168,10 @@ class Lane(threading.Thread):
 
     def advance(self):
         """Until every env has answered two more calls, of which at most one is a reset."""
-        answers = np.zeros(ENVS_IN_A_LANE, int)
+        answers = np.zeros(self.size, int)
         while answers.min() < 2:
-            rows = [row for row in range(ENVS_IN_A_LANE) if row not in self.expected and answers[row] < 2]
-            actions = np.array([self.random.randrange(1000) for _ in rows], int)
+            rows = [row for row in range(self.size) if row not in self.expected and answers[row] < 2]
+            actions = np.array([self.actions.sample() for _ in rows], self.actions.dtype)
             for row, action in zip(rows, actions):
                 self.expected[row] = self.oracles[row].step(action[None])
             if self.first_ready:
@@ -154,16 +186,23 @@ class Lane(threading.Thread):
             self.tally["transitions"] += len(rows)
 
     def close(self):
-        self.envs.close()
-        for proxy in self.proxies:
-            proxy.close()
+        for one in (self.envs, *self.oracles, *self.proxies):
+            one.close()
 
 
 def transition(batch, position):
-    *columns, infos = batch
-    columns += [infos["total"], infos["_total"]]
-    final = infos["final_obs"][position] if "final_obs" in infos else None
-    return [np.asarray(value).tolist() for value in (*(column[position] for column in columns), final)]
+    """One env's part, less the wall clock and the note of a recycle."""
+
+    def own(column):
+        if not isinstance(column, dict):
+            return plain(column[position])
+        keys = (key for key in column if not key.startswith("_") and key not in ("t", "simd"))
+        return {key: own(column[key]) for key in keys if f"_{key}" not in column or column[f"_{key}"][position]}
+
+    def plain(value):
+        return {key: plain(item) for key, item in value.items()} if isinstance(value, dict) else np.array(value).tolist()
+
+    return list(map(own, batch))
 
 
 def plan(faults, generator):
@@ -199,7 +238,7 @@ def check_growth(sizes):
         assert after <= before * 1.05 + 3, "the daemon grows"
 
 
-def soak(faults, seed, folder):
+def soak(faults, seed, folder, stacks=STACKS[:1]):
     """Returns how many faults of each kind struck, and how many transitions were compared."""
     generator, styles = random.Random(seed), list(itertools.product(("local", "grpc"), (1, 2), (False, True)))
     with contextlib.ExitStack() as stack:
@@ -209,14 +248,18 @@ def soak(faults, seed, folder):
         for place, style in enumerate([*styles, *(styles[index] for index in (0, 3, 5, 6))]):
             daemon, restarting = (steady, None) if place < len(styles) else (restarted, lock)
             lanes.append(stack.enter_context(contextlib.closing(Lane(daemon, restarting, 100 * seed + place, *style))))
+        for place, (stack_name, style) in enumerate(zip(stacks, itertools.cycle(styles[::-1])), len(lanes)):
+            lane = Lane(steady, None, 100 * seed + place, *style, stack_name)
+            lanes.append(stack.enter_context(contextlib.closing(lane)))
         for fault in plan(faults, generator):
             able = [lane for lane in lanes if lane.can_suffer(fault)]
-            min(generator.sample(able, 2), key=lambda lane: len(lane.plan)).plan.append(fault)
+            min(able, key=lambda lane: (lane.load, generator.random())).plan.append(fault)
         for lane in lanes:
             lane.start()
         check_growth(watch(lanes, psutil.Process(steady.pid)))
         for lane in lanes:
             lane.close()
+        print(f"{sum(len(lane.plan) for lane in lanes if lane.stack)} of the faults struck envs that carry state")
         for daemon in (steady, restarted):
             wait_until(lambda daemon=daemon: not daemon.admin.instances(), what="the instances to end")
             wait_until(lambda daemon=daemon: not list(daemon.state_dir.glob("scratch/*")), what="folders to go")
@@ -228,9 +271,11 @@ def main():
     parser.add_argument("--faults", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=0)
     args, began = parser.parse_args(), time.monotonic()
+    sys.path.append(str(ENVS))
     warnings.simplefilter("ignore", simd_client.SimdWarning)
+    warnings.filterwarnings("error", "(?s)(?!.*_leaked).*could not be carried", simd_client.SimdWarning)
     with tempfile.TemporaryDirectory(prefix="soak") as folder:
-        tally = soak(args.faults, args.seed, Path(folder))
+        tally = soak(args.faults, args.seed, Path(folder), STACKS)
     transitions = tally.pop("transitions")
     print(", ".join(f"{count} x {fault}" for fault, count in tally.most_common()))
     print(

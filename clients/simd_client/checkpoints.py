@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import importlib
+import warnings
 from typing import Any
 
-from simd_client.core import attributes, consent
+from simd_client.core import consent, trying
 from simd_client.core.description import Description, space_text
-from simd_client.core.env_state import Condition, Setback
-from simd_client.core.journal import Journal
+from simd_client.core.env_state import Condition
+from simd_client.core.restoring import not_carried
 from simd_client.core.saving import Saved
 from simd_client.core.session import Session
 from simd_client.env import RemoteEnv
-from simd_client.errors import ReplayFailed
+from simd_client.errors import ReplayFailed, SimdWarning
 from simd_client.making.recipe import Recipe
-from simd_client.wire.reasons import Reason
-from simd_client.wire.simd_pb2 import Loss
 
 _VIEWS = {
     "env": "env:RemoteEnv",
@@ -26,13 +25,21 @@ _VIEWS = {
 }
 
 
-def save(env: Any) -> bytes:
-    """Takes an env, a vector env or an SB3 env that was made with on_crash="replay". The bytes hold no token."""
+def save(env: Any, *, check: bool = True) -> bytes:
+    """Takes an env, a vector env or an SB3 env that was made with on_crash="replay". The bytes hold no token.
+
+    With `check`, the first save past a first episode is tried in a spare process, and warns if it would not load.
+    """
     session: Session | None = vars(env).get("_simd_session") if hasattr(env, "__dict__") else None
     if session is None:
         raise TypeError(
             f"save() takes one of simd's own envs, not a {type(env).__name__}. A wrapper in this process has state "
             "that simd cannot see: save `env.unwrapped`, and wrap what load() returns."
+        )
+    if session.is_in_a_call():
+        raise ReplayFailed(
+            "this env is in the middle of a call, so its envs may be a step apart. In a signal handler, set a flag, "
+            "and save once step() has returned."
         )
     with session.lock:
         if not session.recipe.replays:
@@ -45,7 +52,22 @@ def save(env: Any) -> bytes:
                 cause = state.setback.why_reset or lost
                 raise ReplayFailed(f"env {state.index} cannot be saved before its next reset: {cause}")
         view["spaces"] = _spaces(session.instances.description)
+        if check and not session.has_tried_a_save:
+            _try_one_env(session)
         return Saved.of(session.recipe, list(session.envs), view).to_bytes()
+
+
+def _try_one_env(session: Session) -> None:
+    env = next((env for env in session.envs if env.journal.episodes > 1), None)
+    if env is None:
+        return
+    session.has_tried_a_save = True
+    outcome = trying.try_in_a_spare_process(session, env.index, list(env.journal.entries))
+    name = f"env {env.index} of {session.recipe.env}"
+    if outcome and outcome.failure:
+        warnings.warn(f"{name} was saved, but would not load. {outcome.failure}", SimdWarning, stacklevel=3)
+    elif outcome and outcome.left_out:
+        warnings.warn(f"{name} was saved, and loads, but {not_carried(outcome.left_out)}", SimdWarning, stacklevel=3)
 
 
 def load(data: bytes, *, allow_pickle: bool = False, **keywords: Any) -> Any:
@@ -76,6 +98,7 @@ def session_for(saved: Saved, keywords: dict[str, Any], allow_pickle: bool = Fal
     if allow_pickle is not True:
         consent.require_plain(saved)
     recipe = Recipe.from_keywords(saved.env, {**saved.keywords, "kwargs": None, **keywords})
+    recipe.earlier_files = "keep"
     try:
         saved.complete(recipe)
     except (LookupError, TypeError) as error:
@@ -85,15 +108,11 @@ def session_for(saved: Saved, keywords: dict[str, Any], allow_pickle: bool = Fal
 
 def _replay(session: Session, saved: Saved) -> None:
     for env, (over, seed, reseeds) in zip(session.envs, saved.states):
-        env.journal, env.seed, env.reseeds = Journal(True, saved.entries(env.index)), seed, reseeds
+        env.seed, env.reseeds = seed, reseeds
         if over:
             env.end_episode()
-        loss = Loss(reason=Reason.REFRESHED.value, message=f"env {env.index} of {saved.env} cannot be loaded.")
-        env.become(Condition.REPLAYING, Setback(loss))
-    try:  # noqa: SIM105
-        attributes.read(session, session.rows, "render_mode")  # Any call has the journals run first.
-    except AttributeError:  # A restricted env, which was restored all the same.
-        pass
+    journals = [saved.entries(row) for row in session.rows]
+    trying.replay(session, journals, lambda row: f"env {row} of {saved.env} cannot be loaded.")
     for env in session.envs:
         if env.loss:
             error = ReplayFailed(env.loss.cause or env.loss.message)

@@ -12,9 +12,11 @@ from os import getpid
 from time import monotonic_ns
 from typing import Any, Callable, Protocol
 
-from simd.worker import carry, counters, faults, notices
+from simd.worker import counters, faults, notices
 from simd.worker.attributes import Attributes, outermost
 from simd.worker.building.action_chunk import ActionChunk
+from simd.worker.carrying.carrier import Carrier
+from simd.worker.carrying.records import Records
 from simd.worker.counters import EPISODES, FIRST_BUCKET, LATENCY_BOUNDS, RESETS, STEP_NANOSECONDS
 from simd.worker.gl_contexts import GlSwitch
 from simd.worker.inbox import IncomingRequest
@@ -60,7 +62,10 @@ class Process(Protocol):
 
 
 class HostedEnv:
-    def __init__(self, env: Any, place: int, spec: Message, cells: memoryview) -> None:
+    def __init__(self, env: Any, place: int, spec: Message, cells: memoryview, records: Records) -> None:
+        self._records = records
+        self.carrier: Carrier | None = None
+        """Only where the env may have to go on in another process."""
         self.env, self.place, self._is_callable = env, place, bool(spec["factories"])
         self.counts = counters.cells_of(cells, place)
         self.attributes = Attributes(env, spec["allowed"])
@@ -72,6 +77,10 @@ class HostedEnv:
         self.note: dict[str, str] | None = None
         """For the next reset's info["simd"]."""
 
+    def start_carrying(self) -> Carrier:
+        self.carrier = self.carrier or Carrier(self.env, was_used=bool(self.counts[RESETS] or self.attributes.altered))
+        return self.carrier
+
     def reset(self, arguments: dict[str, Any] | None) -> tuple[Any, Any]:
         self.over = True
         arguments = {"seed": None, "options": None, **(arguments or {})}
@@ -80,12 +89,14 @@ class HostedEnv:
             del arguments["options"]
         observation, info = self.env.reset(**arguments)
         self.over, self.frames.observation, self.frames.was_reset = False, observation, True
+        if self.carrier:
+            self.carrier.note_reset(arguments)
         if self.note:
             info, self.note = {**info, "simd": self.note}, None
         return observation, info
 
     def state(self, _: object) -> dict[str, Any]:
-        return {"carry": carry.save(self.env), "note": self.note}
+        return {"carry": self.start_carrying().save(), "note": self.note, "files": self._records.sizes(self.place)}
 
     def answer(self, argument: Any, op: int) -> Any:
         if op == ops.RENDER:
@@ -98,13 +109,18 @@ class HostedEnv:
             return self.attributes.call(*argument)
         if op != ops.RESTORE:
             raise ValueError(f"unknown op {op}")
+        left_out = self.start_carrying().restore(argument["carry"], self.reset) if "carry" in argument else []
         self.note = argument["note"]
-        return carry.restore(self.env, argument["carry"]) if "carry" in argument else None
+        self._records.begin_replay(self.place, argument.get("files", {}))
+        return left_out
 
 
 class EnvRunner:
-    def __init__(self, envs: list[Any], spec: Message, cells: memoryview, reply: ReplyWriter, process: Process) -> None:
-        self.envs = [HostedEnv(env, place, spec, cells) for place, env in enumerate(envs)]
+    def __init__(
+        self, envs: list[Any], spec: Message, cells: memoryview, reply: ReplyWriter, process: Process, records: Records
+    ) -> None:
+        self.envs = [HostedEnv(env, place, spec, cells, records) for place, env in enumerate(envs)]
+        self._records, self._flags = records, -1
         self._spec, self._cells, self._reply, self._process = spec, cells, reply, process
         self._by_row: dict[int, HostedEnv] = {}
         self._pid, self._forked = getpid(), False
@@ -116,8 +132,28 @@ class EnvRunner:
         self._by_row = dict(zip(rows, self.envs))
         self.envs[0].attributes.space_watch = SpaceWatch()
 
+    def start_carrying(self) -> None:
+        for hosted in self.envs:
+            self._cells[STARTED] = monotonic_ns()
+            hosted.start_carrying()
+        self._records.watch()
+
+    def _run_with_new_flags(self, request: IncomingRequest) -> None:
+        self._flags, is_live = request.flags, not request.flags & REPLAYING
+        if request.flags & (ops.JOURNALING | REPLAYING):
+            self._cells[STARTED], self._cells[OP] = monotonic_ns(), RESET
+            self.start_carrying()
+        if is_live:
+            self._records.end_replay()
+        self.run(request)
+        if is_live:
+            self._records.catch_up(keeps_watching=self.envs[0].carrier is not None)
+
     def run(self, request: IncomingRequest) -> None:
         flags = request.flags
+        if flags != self._flags:
+            self._run_with_new_flags(request)
+            return
         if request.steps:
             self._step(request.blocks[0].code, request.steps, request.fresh, flags)
         else:
@@ -207,10 +243,14 @@ class EnvRunner:
     def _reset(self, calls: Sequence[tuple[int, Any]], flags: int) -> None:
         cause = None
         # A neighbour in the middle of an episode can move to a new process only by a replay.
-        movable = len(calls) == len(self.envs) or flags & ops.JOURNALING
-        if self._spec["recycles"] and movable and not flags & REPLAYING:
+        moves_others = len(calls) < len(self.envs)
+        if self._spec["recycles"] and (flags & ops.JOURNALING or not moves_others) and not flags & REPLAYING:
             self._cells[STARTED], self._cells[OP] = monotonic_ns(), RESET
             cause = self._process.recycle_cause()
+        if cause and moves_others and flags & ops.ASK_TO_MOVE:
+            self._reply.close_blocks()
+            self._reply.add(ops.NOTICE, calls[0][0], ("may_move", calls[0][0]))
+            cause = None
         if cause:
             for row, _ in calls:
                 self._by_row[row].note = {"reason": "recycled", "message": cause}

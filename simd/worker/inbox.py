@@ -9,7 +9,7 @@ from typing import Any, Callable
 import numpy as np
 
 from simd_client.wire import link, ops
-from simd_client.wire.columns import NUMBER_BYTES, REQUEST, Block, unpack_request
+from simd_client.wire.columns import NUMBER_BYTES, OP_SHIFT, REQUEST, Block, unpack_request
 from simd_client.wire.decoding import Array, Malformed, Scalar, plan_for
 
 
@@ -17,7 +17,8 @@ class IncomingRequest:
     __slots__ = ("blocks", "flags", "fresh", "number", "steps")
 
     def __init__(self, message: bytes) -> None:
-        self.number, _, self.flags, _ = REQUEST.unpack_from(message)
+        self.number, _, word = REQUEST.unpack_from(message)
+        self.flags: int = word & ~(0xFF << OP_SHIFT)
         self.blocks = unpack_request(message)
         self.steps: list[tuple[int, Any]] | None = None
         """If set, it stands for the one block's data: each row, with a view of its action."""

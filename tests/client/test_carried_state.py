@@ -1,7 +1,6 @@
 """Envs with memory across episodes give the data of a run with no fault, through kills, loads and recycles."""
 
 import contextlib
-
 import signal
 import threading
 
@@ -28,7 +27,9 @@ class Run:
         self.env, self.daemon, self.transport = env, daemon, transport
 
     def kill(self):
-        self.daemon.signal_worker(getattr(self.env, "instance_ids", None) and self.env.instance_ids[-1] or self.env.instance_id)
+        self.daemon.signal_worker(
+            self.env.instance_id if isinstance(self.env, gymnasium.Env) else self.env.instance_ids[-1]
+        )
 
     def load(self):
         data = simd_client.save(self.env)
@@ -72,8 +73,7 @@ def test_so_do_envs_that_share_a_process(daemon, mode, transport):
 
 def test_recycling_changes_no_data_without_replay_either(daemon, transport):
     env = daemon.make(homemade.Scenes, recycle_after_episodes=2, transport=transport)
-    record = [result[:4] for result in Run(env).play(20) if len(result) == 5]
-    assert_same(record, [result[:4] for result in Run(homemade.Scenes()).play(20) if len(result) == 5])
+    assert_same(Run(env).play(20), Run(homemade.Scenes()).play(20))
     assert daemon.admin.instance(env.instance_id)["generation"] == 3
 
 

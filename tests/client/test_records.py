@@ -15,7 +15,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::simd_client.SimdWarning")
 
 @pytest.mark.parametrize("fault", ["kill", "load"])
 def test_a_monitor_in_the_worker_has_each_episode_once(daemon, tmp_path, fault):
-    env = daemon.make(lambda: Monitor(gymnasium.make("CartPole-v1", max_episode_steps=4), str(tmp_path)), on_crash="replay")
+    env = daemon.make(
+        lambda: Monitor(gymnasium.make("CartPole-v1", max_episode_steps=4), str(tmp_path)), on_crash="replay"
+    )
     Run(env, daemon).play(24, {18: fault})
     found = load_results(str(tmp_path))
     assert found["l"].tolist() == [4] * 6 and found["index"].tolist() == list(range(6))

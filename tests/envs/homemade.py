@@ -176,6 +176,25 @@ class Connected(Bonus):
             self.log.close()
 
 
+class Remade(Scenes):
+    """Makes another env for every second episode, and in its first step an object of a library that it has not used."""
+
+    statistics = None
+
+    def begin(self):
+        super().begin()
+        if self.scene % 2:
+            self.env = gymnasium.make("CartPole-v1", max_episode_steps=self.scene + 1)
+            self.env.reset(seed=self.scene)
+
+    def bonus(self):
+        from stable_baselines3.common.running_mean_std import RunningMeanStd
+
+        self.statistics = self.statistics or RunningMeanStd()
+        self.statistics.update(np.array([self.scene, 0.0]))
+        return self.statistics.mean
+
+
 class Leaky(Scenes):
     def build(self):
         self.leak = []
@@ -225,7 +244,7 @@ class Tunable(Bonus):
     """Its parameters are in a library's variable, where only repeating the calls can reach."""
 
     def set_parameter(self, name, value):
-        os.environ[f"TUNABLE_{name}"] = str(value)
+        os.environ[f"TUNABLE_{name.upper()}"] = str(value)
 
     def bonus(self):
-        return float(os.environ.get("TUNABLE_g", 9.8)) * float(os.environ.get("TUNABLE_m", 1))
+        return float(os.environ.get("TUNABLE_G", 9.8)) * float(os.environ.get("TUNABLE_M", 1))

@@ -17,7 +17,11 @@ class SeedsTheGlobalGenerator(Counter):
 
 
 class Sleeper(Counter):
-    """Its count of episodes shows in none of the first five."""
+    """Its count of episodes is where simd cannot find it, and shows in none of the first five."""
+
+    resets = property(
+        lambda self: int(os.environ.get("RESETS", 0)), lambda self, count: os.environ.update(RESETS=str(count))
+    )
 
     def observe(self):
         return super().observe() + (self.resets > 5)

@@ -115,9 +115,45 @@ class _Repeat:
         return result if action["reset"] or result["is_last"] else self.env.step(action)
 
 
-def lift(**kwargs):
+def _lift(**kwargs):
     import robosuite
-    from robosuite.wrappers import GymWrapper
 
     settings = {"has_offscreen_renderer": False, "use_camera_obs": False, "horizon": 5, "seed": 0, **kwargs}
-    return GymWrapper(robosuite.make("Lift", "Panda", reward_shaping=True, **settings))
+    return robosuite.make("Lift", "Panda", reward_shaping=True, **settings)
+
+
+def lift():
+    from robosuite.wrappers import GymWrapper
+
+    return GymWrapper(_lift())
+
+
+def randomized_lift():
+    from robosuite.wrappers import DomainRandomizationWrapper, GymWrapper
+
+    unseen = {"randomize_color": False, "randomize_camera": False, "randomize_lighting": False}
+    return GymWrapper(DomainRandomizationWrapper(_lift(hard_reset=False), seed=1, **unseen))
+
+
+def reach():
+    return gymnasium.make("metaworld:Meta-World/MT1", env_name="reach-v3", seed=0)
+
+
+def fetch():
+    return gymnasium.make("gymnasium_robotics:FetchPickAndPlace-v4", max_episode_steps=5)
+
+
+def manipulation():
+    from dm_control import manipulation
+
+    env = manipulation.load("reach_site_features", seed=0)
+    env._time_limit = 0.1
+    return env
+
+
+def rendered_alike():
+    """With a first frame that is seeded, so that one can be held against another."""
+    env = reacher()
+    env.reset(seed=0)
+    env.render()
+    return wrappers.AddRenderObservation(env)

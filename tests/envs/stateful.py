@@ -96,9 +96,16 @@ class Clocked(Workshop):
 
 
 class Curriculum(Workshop):
-    """Each episode starts further on."""
+    """Each episode starts further on. Its level is outside Python's objects, where simd cannot find it."""
 
-    level = 0
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.level = 0
+
+    level = property(
+        lambda self: int(os.environ[f"LEVEL_{id(self)}"]),
+        lambda self, level: os.environ.update({f"LEVEL_{id(self)}": str(level)}),
+    )
 
     def reset(self, *, seed=None, options=None):
         self.level += 1

@@ -26,8 +26,11 @@ def assert_same(got, expected, path="value"):
 
 
 def without_clock(record):
-    """Takes the wall clock of episode statistics out of a run's infos."""
+    """Takes the wall clock of episode statistics out of a run's infos, and the note that a process was recycled."""
     for result in record:
         for info in (result[-1], result[-1].get("final_info")) if isinstance(result[-1], dict) else ():
             (info or {}).get("episode", {}).pop("t", None)
+            if "recycled" in np.ravel((info or {}).get("simd", {}).get("reason")):
+                del info["simd"]
+                info.pop("_simd", None)
     return record

@@ -19,7 +19,7 @@ from simd_client.core.restoring import Restoration, Restorer
 from simd_client.core.workers import Worker, Workers
 from simd_client.making.recipe import Recipe
 from simd_client.transport import Reply
-from simd_client.wire.columns import REQUEST, Block, join_alike
+from simd_client.wire.columns import OP_SHIFT, REQUEST, Block, join_alike
 from simd_client.wire.limits import too_large
 from simd_client.wire.simd_pb2 import Loss
 
@@ -35,7 +35,7 @@ class Dispatcher:
         """`mends` is Recovery's."""
         self._workers, self._envs = workers, workers.envs
         self._recorder = Recorder(recipe, workers.envs, listener)
-        self._restorer = Restorer(recipe, workers.envs)
+        self._restorer = Restorer(recipe, workers.envs, listener)
         self.recovery = Recovery(recipe, workers, mends)
         self._numbers = count(secrets.randbits(62) + 1)  # No two clients of a worker may share one.
 
@@ -56,7 +56,8 @@ class Dispatcher:
     def _enqueue(self, request: Request) -> None:
         workers, call = self._workers, request.call
         submit = workers.transport().submit
-        numbered = REQUEST.pack(next(self._numbers), call.timeout, workers.flags | call.flags, request.blocks[-1].code)
+        word = workers.flags | call.flags | request.blocks[-1].code << OP_SHIFT
+        numbered = REQUEST.pack(next(self._numbers), call.timeout, word)
         header = request.header = numbered + call.preamble
         parts = request.parts = workers.split(request.blocks)
         if len(header) + max(map(len, parts.values())) > workers.least_limit:

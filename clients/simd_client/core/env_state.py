@@ -92,6 +92,8 @@ class EnvState:
         self.condition, self.setback = Condition.READY, _NO_SETBACK
         self.seed: int | None = None
         self.reseeds = 0
+        self.left_out: list[str] = []
+        """What its latest process may lack of the one before: the attributes that could not be carried."""
         unfit.add(index)
 
     def become(self, condition: Condition, setback: Setback = _NO_SETBACK) -> None:

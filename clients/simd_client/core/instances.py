@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 import os
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 _CLOSE_SECONDS = 4.0
 _DAEMON_RESTART_SECONDS = 30.0
+_TO_REPLAY = ops.JOURNALING | ops.ASK_TO_MOVE
 
 # What a child inherited and must never finalize: gRPC's objects take locks that the fork may have frozen.
 _inherited: list[object] = []
@@ -40,7 +42,7 @@ class Instances(Workers):
     def __init__(self, recipe: Recipe, envs: Envs, gate: objects.Gate | None) -> None:
         if recipe.wire_compression == "lz4" and compression.lz4() is None:
             raise ImportError('wire_compression="lz4" needs lz4. Run: pip install lz4')
-        super().__init__(envs, ops.JOURNALING * recipe.replays | ops.SHOW_OUTPUT * recipe.shows_output)
+        super().__init__(envs, _TO_REPLAY * recipe.replays | ops.SHOW_OUTPUT * recipe.shows_output)
         self._recipe, self._gate = recipe, gate
         self.description: Description | None = None
         self.transport_name: str | None = None
@@ -118,6 +120,8 @@ class Instances(Workers):
         return description
 
     def _place(self, placer: Placer, rows: Sequence[int]) -> list[Lease]:
+        if self._first and placer.recipe.earlier_files == "overwrite":
+            placer.recipe = dataclasses.replace(placer.recipe, earlier_files="keep")
         # A run that is meant to carry on gives a restarting daemon time to come back.
         patient = self._first and self._recipe.on_crash != "raise"
         give_up = time.monotonic() + (_DAEMON_RESTART_SECONDS if patient else 0)
@@ -146,7 +150,7 @@ class Instances(Workers):
 
     def transport(self) -> Transport:
         if self._transport is None:
-            self.flags &= ops.JOURNALING | ops.SHOW_OUTPUT
+            self.flags &= _TO_REPLAY | ops.SHOW_OUTPUT
             self._transport = self._connect_locally() or self._connect_by_grpc()
         return self._transport
 

@@ -11,9 +11,11 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from simd_client.core import digests
+from simd_client.core.journal_room import Room
 from simd_client.wire import ops
 from simd_client.wire.columns import Block
 from simd_client.wire.decoding import Sequence, plan_for
+from simd_client.wire.ops import STEP
 
 LIMIT_BYTES = 64 * 10**6
 """Of one env's episode."""
@@ -21,6 +23,8 @@ _ENTRY_BYTES = 200
 MOST_ENTRIES = LIMIT_BYTES // _ENTRY_BYTES + 10_000
 """An episode's, and to spare for the writes that last."""
 _MOST_SHARED = 1024
+# Of one method's calls in earlier episodes. What older ones did to plain data is in the carried state.
+_MOST_CALLS, _MOST_CALL_BYTES = 256, 10**6
 
 
 class Entry(NamedTuple):
@@ -70,9 +74,15 @@ class Journal:
         self.keeps_episodes = keeps_episodes
         self._entries: list[Any] = list(entries)
         """Each an Entry, or for a step an Answered."""
-        self._row = self._shared = 0
+        self._row: int | None = None
+        """Its own, while it holds an Answered."""
         self.is_whole = keeps_episodes
         """It holds every call since the episode began."""
+        self.episodes = int(any(entry.status for entry in self._entries))
+        """How many it has seen begin."""
+        self._lasting: list[Entry] | None = None
+        """Worked out again only after a write or a call."""
+        self._room = Room(LIMIT_BYTES)
         self._size = sum(
             len(entry.data) + len(entry.result_layout) + len(entry.digest) + _ENTRY_BYTES for entry in self._entries
         )
@@ -83,32 +93,56 @@ class Journal:
         return self._entries
 
     def _take_own_rows(self) -> None:
-        if self._shared:
+        if self._row is not None:
             own = (item.entry(self._row) if type(item) is Answered else item for item in self._entries)
-            self._entries, self._shared = list(own), 0
+            self._entries, self._row = list(own), None
 
     def record(self, call: Answered, row: int) -> bool:
-        """Adds that env's part of the call. False if it takes the episode over the limit."""
-        if call.status == ops.BEGAN:
-            state = self._pending_state() if self.keeps_episodes else []
-            self._entries, self.is_whole, self._size = [*self.lasting(), *state], self.keeps_episodes, 0
-            self._shared = 0
-        if not self.is_whole:
-            self._record_outside_an_episode(call, row)
-            return True
-        if call.op == ops.STEP:
+        """Adds that env's part of the call. False if it takes the episode over a limit."""
+        if call.op == STEP and self.is_whole:
+            self._row = row
             self._entries.append(call)
-            self._row, self._shared = row, self._shared + 1
-            if self._shared > _MOST_SHARED + len(self._entries) // 8:  # Or a long episode keeps its neighbours' too.
-                self._take_own_rows()
-        elif call.op != ops.GET:
-            self._entries.append(call.entry(row))
-        else:
+        elif not self._record_other(call, row):
             return True
         self._size += call.size
-        if self._size > LIMIT_BYTES:
+        return self._size <= self._room.allowed or self._grow()
+
+    def _record_other(self, call: Answered, row: int) -> bool:
+        """Says whether it belongs to an episode that is kept."""
+        if call.status == ops.BEGAN:
+            self._begin_episode()
+        elif call.op != STEP:
+            self._lasting = None
+        if not self.is_whole:
+            self._record_outside_an_episode(call, row)
+        elif call.op != ops.GET:
+            self._entries.append(call.entry(row))
+        return self.is_whole and call.op != ops.GET
+
+    def _grow(self) -> bool:
+        if not self._room.grow_to(self._size):
             self.forget_episode()
+        elif len(self._entries) > _MOST_SHARED:  # Or a long episode keeps its neighbours' too.
+            self._take_own_rows()
         return self.is_whole
+
+    def _begin_episode(self) -> None:
+        state = self._pending_state()[-1:] if self.keeps_episodes else []
+        self._entries, self.is_whole = self._before(state), self.keeps_episodes
+        self._row, self._size = None, len(state[0].data) if state else 0
+        self._room, self.episodes = Room(LIMIT_BYTES + self._size), self.episodes + 1
+
+    def _before(self, state: list[Entry]) -> list[Entry]:
+        """What lasts, and then the state. That holds what resets did, so one serves for all the writes.
+
+        More would finish episodes in the new process, and a wrapper would record them.
+        """
+        lasting = self.lasting()
+        resets = [place for place, entry in enumerate(lasting) if entry.op == ops.RESET] if state else ()
+        if len(resets) > 1:
+            later = (entry for entry in lasting[resets[0] :] if entry.op != ops.RESET)
+            lasting = self._lasting = [*lasting[: resets[0]], lasting[resets[-1]], *later]
+        return lasting + state
 
     def _record_outside_an_episode(self, call: Answered, row: int) -> None:
         lasts = call.status == ops.VALUE and (call.op == ops.SET or (call.op == ops.CALL and self.keeps_episodes))
@@ -123,10 +157,11 @@ class Journal:
 
     def forget_episode(self) -> None:
         latest_reset = [entry for entry in self._entries if _began(entry)][-1:]
-        lasting = self.lasting()
+        lasting = list(self.lasting())
         if latest_reset and not any(entry[:3] == latest_reset[0][:3] for entry in lasting if entry.op == ops.RESET):
             lasting.append(Entry(*latest_reset[0][:3]))  # A later write may need it.
-        self._entries, self.is_whole = lasting, False
+        self._entries, self.is_whole, self._row = lasting, False, None
+        self._room = Room(LIMIT_BYTES)
 
     @property
     def is_between_episodes(self) -> bool:
@@ -139,32 +174,47 @@ class Journal:
         return self._entries[first:]
 
     def lasting(self) -> list[Entry]:
-        """What outlives an episode: the latest write of each attribute and, for a replay, call of each method."""
-        kept: list[Entry] = []
-        later: set[tuple[int, str]] = set()
-        for entry in reversed(self._entries):
-            if entry.op in (ops.SET, ops.CALL) and entry.status != ops.RAISED:
-                names = entry.path.split(".")
-                superseded = any((entry.op, ".".join(names[: n + 1])) in later for n in range(len(names)))
-                # Writing a generator's state again after a crash would repeat episodes.
-                if not superseded and "np_random" not in entry.path:
-                    kept.append(Entry(*entry[:3]))
-                later.add((entry.op, entry.path))
-            elif kept and kept[-1].op != ops.RESET and _began(entry):
-                kept.append(Entry(*entry[:3]))
-        return kept[::-1]
+        """What outlives an episode: the latest write of each attribute and, for a replay, each different call."""
+        if self._lasting is None:
+            self._lasting = _lasting(self._entries)
+        return self._lasting
 
     def describe(self, entry: Entry) -> str:
         """Such as "step 412"."""
         position = next(index for index, other in enumerate(self.entries) if other is entry)
-        steps = sum(other.op == ops.STEP for other in self._entries[: position + 1])
-        if entry.op == ops.STEP or (entry.op == ops.RESET and not steps):
+        steps = sum(other.op == STEP for other in self._entries[: position + 1])
+        if entry.op == STEP or (entry.op == ops.RESET and not steps):
             return f"step {steps}" if steps else "the reset"
         return f"the {ops.op_name(entry.op)} after step {steps}"
 
     def to_restore(self, episode: bool) -> list[Entry]:
         """What a new process is to run. Without `episode`, it is then ready for a reset."""
-        return list(self.entries) if episode else [*self.lasting(), *self._pending_state()]
+        return list(self.entries) if episode else self._before(self._pending_state()[-1:])
+
+
+def _lasting(entries: list[Entry]) -> list[Entry]:
+    kept: list[Entry] = []
+    written: set[str] = set()
+    called: dict[str, set[tuple[bytes, bytes]]] = {}
+    sizes: dict[str, int] = {}
+    for entry in reversed(entries):
+        if entry.op not in (ops.SET, ops.CALL) or entry.status == ops.RAISED:
+            is_kept = bool(kept) and kept[-1].op != ops.RESET and _began(entry)
+        elif "np_random" in (path := entry.path):
+            is_kept = False  # Writing a generator's state again after a crash would repeat episodes.
+        elif entry.op == ops.SET:
+            names = path.split(".")
+            is_kept = written.isdisjoint(".".join(names[: n + 1]) for n in range(len(names)))
+            written.add(path)
+        else:
+            later = called.setdefault(path, set())
+            is_kept = entry[1:3] not in later and len(later) < _MOST_CALLS and sizes.get(path, 0) < _MOST_CALL_BYTES
+            if is_kept:
+                later.add(entry[1:3])
+                sizes[path] = sizes.get(path, 0) + len(entry.data)
+        if is_kept:
+            kept.append(Entry(*entry[:3]))
+    return kept[::-1]
 
 
 def _began(entry: Entry) -> bool:

@@ -8,6 +8,7 @@ import weakref
 from typing import Any
 
 from simd_client.core.code_check import CodeCheck
+from simd_client.core.trying import Moves
 from simd_client.daemons import terminal
 from simd_client.errors import SimdWarning
 from simd_client.wire.decoding import plan_for
@@ -15,7 +16,10 @@ from simd_client.wire.space_watch import SpaceWatch
 
 
 class Notices:
+    is_silent = False
+
     def __init__(self, env_name: str) -> None:
+        self.moves: Moves | None = None
         self._name, self._code_check = env_name, CodeCheck(env_name)
         self._warned_of: set[str] = set()
         self.space_watch: SpaceWatch | None = None
@@ -34,6 +38,11 @@ class Notices:
         if kind == "output":
             for row, stream, text in json.loads(news):
                 terminal.show(row, stream, text)
+        elif kind in ("may_move", "cannot_move"):
+            if self.moves:
+                (self.moves.consider if kind == "may_move" else self.moves.forbid)(news)
+        elif kind == "replay":
+            self._warn(news)
         elif kind != "space":
             for text in self._code_check.warnings_for(news) if kind == "code" else [news]:
                 self._warn_once(text)
@@ -47,4 +56,8 @@ class Notices:
     def _warn_once(self, text: str) -> None:
         if text not in self._warned_of:
             self._warned_of.add(text)
+            self._warn(text)
+
+    def _warn(self, text: str) -> None:
+        if not self.is_silent:
             warnings.warn(text, SimdWarning, stacklevel=2)

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from simd_client.core.calls import Request
 from simd_client.core.env_state import Condition, Envs
 from simd_client.core.journal import LIMIT_BYTES, Answered
+from simd_client.core.journal_room import TOTAL_BYTES
 from simd_client.making.recipe import Recipe
 from simd_client.wire import ops
 from simd_client.wire.columns import Block
@@ -22,7 +23,7 @@ class Listener(Protocol):
 class Recorder:
     def __init__(self, recipe: Recipe, envs: Envs, listener: Listener) -> None:
         self._name, self._replays, self._listener = recipe.env, recipe.replays, listener
-        self._envs, self._latest = envs, envs.latest
+        self._envs, self._latest, self._by_row = envs, envs.latest, list(envs)
 
     def accept(self, request: Request, results: list[Block]) -> None:
         for block in results:
@@ -69,9 +70,10 @@ class Recorder:
                 asked = Block(op, result.rows)
             answered = Answered(op, asked, result, self._replays)
             for row in result.rows:
-                if not self._envs[row].journal.record(answered, row):
+                if not self._by_row[row].journal.record(answered, row):
+                    self._listener.hear("cannot_move", "")
                     self._listener.hear(
                         "warning",
-                        f"an episode of {self._name} has outgrown its journal's {LIMIT_BYTES // 10**6} MB, "
-                        "so such an episode cannot be replayed or saved",
+                        f"an episode of {self._name} has outgrown its journal's {LIMIT_BYTES // 10**6} MB, or the "
+                        f"{TOTAL_BYTES // 10**6} MB of all journals, so such an episode cannot be replayed or saved",
                     )

@@ -125,7 +125,8 @@ class Recovery:
     def _tell(self, call: Call, env: EnvState, op: int, loss: Loss) -> bool:
         """Fails the row with the loss. Where the user asked for that, truncates its episode instead, and says so."""
         env.become(Condition.LOST, env.setback)
-        truncates = bool(self._recipe.truncates and op in ops.STEPPING and env.observed and not self._is_final(loss))
+        may_truncate = self._recipe.truncates or loss.reason == Reason.RECYCLED  # A routine must not end a run.
+        truncates = bool(may_truncate and op in ops.STEPPING and env.observed and not self._is_final(loss))
         if truncates:
             warnings.warn(f"{loss.message} The episode is truncated.", SimdWarning, stacklevel=2)
             call.stand_in(env, loss)

@@ -22,6 +22,7 @@ from simd_client.core.env_state import Envs
 from simd_client.core.instances import Instances
 from simd_client.core.journal import Answered, Entry, Journal
 from simd_client.core.notices import Notices
+from simd_client.core.trying import Moves
 from simd_client.daemons import terminal
 from simd_client.errors import SimdError
 from simd_client.making.recipe import Recipe
@@ -66,6 +67,7 @@ class Session:
             raise ValueError(f"the number of envs must be at least 1, not {count}")
         self.recipe, self.rows = recipe, tuple(range(count))
         self.closed, self.notices = False, Notices(recipe.env)
+        self.has_tried_a_save = False
         self.interrupts = 0
         """How often the calls that were under way have been given up."""
         self._begin(journals or [()] * count, is_copy=journals is not None)
@@ -80,6 +82,7 @@ class Session:
         """Held to encode and decode, too: it says whether objects cross whole."""
         self.instances = Instances(self.recipe, self.envs, gate)
         self._dispatcher = Dispatcher(self.recipe, self.instances, self.notices)
+        self.notices.moves = Moves(self)
         if is_copy:
             self._dispatcher.recovery.require_reset("a forked or copied env starts afresh")
         self.uses = 0
@@ -181,6 +184,10 @@ class Session:
                 raise ClosedEnvironmentError("this env was closed during the call") from None
             raise
         return bool(replies)
+
+    def is_in_a_call(self) -> bool:
+        """Whether this very thread is, as when a signal handler asks."""
+        return self.lock._is_owned()  # type: ignore[union-attr]  # As threading.Condition asks.
 
     def recover(self) -> None:
         """After Ctrl-C no bookkeeping can be trusted. A fresh transport cannot yield a stale reply."""

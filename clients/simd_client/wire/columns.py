@@ -22,7 +22,9 @@ from simd_client.wire import compression
 from simd_client.wire.decoding import Malformed, decode, plan_for
 from simd_client.wire.encoding import Buffer, encode, row_layout
 
-REQUEST = struct.Struct("<QfBBxx")
+REQUEST = struct.Struct("<QfI")
+OP_SHIFT = 8
+"""The op is the second byte of a request's last word, and the flags are the other bits."""
 NUMBER_BYTES = 8
 _BLOCK = struct.Struct("<BIIII")
 _INLINE, _COMPRESSED = 0xFFFFFFFF, 0x80
@@ -174,7 +176,7 @@ def pack_blocks(blocks: Iterable[Block]) -> bytes:
 
 def pack_request(number: int, flags: int, timeout: float, blocks: Sequence[Block]) -> bytes:
     """`timeout` can only shorten the instance's own deadline; 0 leaves that as it is."""
-    return REQUEST.pack(number, timeout, flags, blocks[-1].code) + pack_blocks(blocks)
+    return REQUEST.pack(number, timeout, flags | blocks[-1].code << OP_SHIFT) + pack_blocks(blocks)
 
 
 def unpack_request(request: bytes) -> list[Block]:

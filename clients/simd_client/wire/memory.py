@@ -13,12 +13,11 @@ import struct
 from typing import NamedTuple
 
 from simd_client.wire import linux
-from simd_client.wire.columns import REQUEST
 from simd_client.wire.limits import ENVELOPE_BYTES
 
 # The board is the start of the client's latest request, and then the worker's cells, of 8 bytes each.
 ASKED, _, BEGUN, ANSWERED, OP, PLACE, STARTED, PARTIAL_REPLY = range(8)
-_BOARD = struct.Struct(f"{REQUEST.format}6q")
+_BOARD = struct.Struct("<QfBBxx6q")  # It begins with a request's header.
 PARTIAL_REPLY_OFFSET = _BOARD.size
 COUNTERS_OFFSET, REGIONS_OFFSET = 4096, 2**20
 _LARGEST_REGION = 2**31 - 2**21  # A gRPC message holds no more.

@@ -47,6 +47,9 @@ class Gate:
         current.permission = self._outer.pop()
         self._lock.release()
 
+    def _is_owned(self) -> bool:
+        return self._lock._is_owned()  # type: ignore[attr-defined, no-any-return]
+
     __enter__, __exit__ = acquire, release
 
 

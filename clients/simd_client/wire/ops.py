@@ -6,7 +6,7 @@ __all__ = ["CALL", "GET", "RENDER", "RESET", "SET", "STEP", "STEP_AND_RESET"]
 
 # Ops beyond those of proto/simd.proto.
 STEP_OR_RESET = 8  # Resets an env whose episode is over, and steps any other.
-RESTORE = 9  # Takes a STATE.
+RESTORE = 9  # Takes a STATE, and returns the names of what could not be carried.
 QUIET_SET = 10  # A SET that is sent with another call, and gets no row of its own.
 CLOSE = 11  # Only on the board: the daemon has asked for it.
 
@@ -17,7 +17,7 @@ BEGAN = 18  # A reset's result.
 VALUE = 19  # Any other result.
 RAISED = 20  # A serialized Error.
 STATE = 21  # What the env carries into the reset that follows.
-NOTICE = 22  # News that is no call's result: a pair of "warning", "output", "space" or "code", and the news.
+NOTICE = 22  # News that is no call's result: a pair of its kind, such as "warning" or "output", and the news.
 
 # A request's flags.
 LINGER = 1  # There is a core for each worker, so the worker may watch a moment for the next request.
@@ -28,6 +28,7 @@ ALWAYS_COMPRESS = 16
 WATCH_SPACES = 32
 SHOW_OUTPUT = 64
 ALWAYS_STEP = 128  # STEP_AND_RESET steps even an env whose episode is over, as proto/simd.proto has it.
+ASK_TO_MOVE = 1 << 16  # No env is to be recycled in mid-episode. A NOTICE says when that would have been done.
 
 AUTORESETTING = (STEP_AND_RESET, STEP_OR_RESET)
 STEPPING = (STEP, *AUTORESETTING)

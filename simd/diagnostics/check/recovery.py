@@ -49,7 +49,7 @@ class Replay:
     def __init__(self, subject: Subject, env: RemoteEnv) -> None:
         self._subject = subject
         subject.play_a_little(env, None)
-        self._saved = simd_client.save(env)
+        self._saved = simd_client.save(env, check=False)
         self._future = self._play_on(env)
 
     def _play_on(self, env: RemoteEnv) -> Record:
@@ -58,10 +58,15 @@ class Replay:
     def judge(self) -> Finding:
         """Starts instances, so the env should be closed by now."""
         try:
-            with self._subject.load(self._saved) as twin:
+            with expecting_a_replay(), self._subject.load(self._saved) as twin:
+                names = twin._simd_session.envs[0].left_out
                 difference = next(differences(self._future, self._play_on(twin)), None)
         except simd_client.ReplayFailed as error:
             return self._explain(error)
+        if names:
+            seen = f"a later episode differs, in {difference[1]}" if difference else "no result has differed"
+            detail = f"not known to be exact: {seen}, and these may change and cannot be carried: {', '.join(names)}"
+            return Finding("replay", "warning", detail, _HOOKS)
         if difference:
             detail = f"a replay would pass for exact, but a later episode then differs, in {difference[1]}"
             return Finding("replay", "warning", detail, _HOOKS)

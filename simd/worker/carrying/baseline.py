@@ -20,12 +20,16 @@ from simd.worker.carrying.parts import Array, Fields, Items, NativePart, Opaque,
 
 # Looking at these many takes a few milliseconds, at every reset.
 _MOST_ITEMS = 100_000
-_MOST_ARRAY_BYTES = 32 * 10**6
+_MOST_ARRAY_BYTES = 16 * 10**6
 _SMALL_ARRAY_BYTES = 4096
 _JUST_NOW = 600.0
 
 
 class Baseline:
+    _views: list[Collection[Any]]
+    _arrays: list[memoryview]
+    _seen: object
+
     def __init__(self, env: Any, generators: dict[str, Any]) -> None:
         self.parts: list[Part] = []
         self.paths: dict[int, str] = {id(generator): name for name, generator in generators.items()}
@@ -34,7 +38,8 @@ class Baseline:
         """The objects that hand over their own state."""
         self.constants: dict[str, int] = {}
         """A checksum of each of the user's floats and arrays, to tell those that a constructor drew at random."""
-        self.packages: set[str] = set()
+        self.modules: set[str] = set()
+        """Those that its objects' code is in."""
         self._objects: dict[str, Any] = {name: (lambda one=one: one) for name, one in generators.items()}
         self._items = self._array_bytes = 0
         self._users_code: dict[Any, None] = {}
@@ -67,9 +72,7 @@ class Baseline:
         return list(map(id, chain.from_iterable(self._views))), list(map(len, self._views)), b"".join(self._arrays)
 
     def _look_again(self) -> None:
-        self._views: list[Collection[Any]] = []
-        self._arrays: list[memoryview] = []
-        self._seen: object = None
+        self._views, self._arrays, self._seen = [], [], None
 
     def _explore(self, roots: list[tuple[str, Any, bool]], is_shared: bool) -> None:
         """Breadth first, so that each thing gets its shortest path."""
@@ -108,6 +111,8 @@ class Baseline:
             members = () if kind == kinds.SET else enumerate(value)
         elif kind == kinds.ARRAY:
             part = self._array_part(value)
+        elif kind == kinds.NATIVE and hasattr(cls, "nbytes") and not self._may_watch(value.nbytes):
+            part = Opaque(value, may_pickle=False)
         elif kind == kinds.NATIVE:
             native = NATIVES[str(kinds.native_name(cls))]
             part = NativePart(value, native) if native.write else None
@@ -129,7 +134,7 @@ class Baseline:
     def _visit_object(self, path: str, value: Any, is_shared: bool) -> Iterator[tuple[str, Any, bool]]:
         code = value if KINDS[type(value)] == kinds.FUNCTION else type(value)
         module, fields = str(code.__module__), fields_of(value)
-        self.packages.add(module.partition(".")[0])
+        self.modules.update(str(one.__module__) for one in getattr(code, "__mro__", [code]))
         if hasattr(type(value), "simd_get_state"):
             self.hooked[path] = value
             inner = ((name, member) for name, member in fields.items() if hasattr(type(member), "step"))
@@ -141,7 +146,7 @@ class Baseline:
             return
         part = self._add(Fields(fields, self._look_again), path, is_shared)
         if type(value).__weakrefoffset__:
-            weakref.finalize(value, self._drop, part).atexit = False
+            weakref.finalize(value, part.drop).atexit = False
         self._items += len(fields)
         for name, member in fields.items():
             if type(member) is float and abs(member - time.time()) < _JUST_NOW and not is_shared:
@@ -151,10 +156,14 @@ class Baseline:
     def _array_part(self, array: Any) -> Part | None:
         if not (array.flags.writeable and array.size) or kinds.is_foreign_memory(array):
             return None
-        if array.dtype.hasobject or self._array_bytes + array.nbytes > _MOST_ARRAY_BYTES:
+        if array.dtype.hasobject or not self._may_watch(array.nbytes):
             return Opaque(array, may_pickle=array.size < _SMALL_ARRAY_BYTES)
-        self._array_bytes += array.nbytes
         return Array(array)
+
+    def _may_watch(self, size: int) -> bool:
+        fits = self._array_bytes + size <= _MOST_ARRAY_BYTES
+        self._array_bytes += size * fits
+        return fits
 
     def _add(self, part: Any, path: str, is_shared: bool) -> Any:
         part.path, part.index, part.is_shared = path, len(self.parts), is_shared
@@ -172,11 +181,6 @@ class Baseline:
         else:
             self._objects[path] = lambda: value
 
-    def _drop(self, part: Fields) -> None:
-        """Its object is gone, and what that held must be free to go too."""
-        part.target, part.built, part.ids = {}, {}, {}
-        self._look_again()
-
 
 _SPACES = ("observation_space", "action_space", "_observation_space", "_action_space")
 
@@ -190,9 +194,13 @@ def _is_small_array(part: Part) -> bool:
 def _checksum(value: Any) -> int | None:
     if type(value) is list and len(value) <= _SMALL_ARRAY_BYTES and {int, float}.issuperset(map(type, value)):
         return zlib.crc32(repr(value).encode())
-    if isinstance(value, float):
+    if issubclass(type(value), float):
         is_clock = value > 1 and any(abs(value - now) < 10 for now in (time.time(), time.monotonic()))
         return None if is_clock else zlib.crc32(value.hex().encode())
-    if isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "biuf" and not kinds.is_foreign_memory(value):
+    if (
+        issubclass(type(value), (np.ndarray, np.generic))
+        and value.dtype.kind in "biuf"
+        and not kinds.is_foreign_memory(value)
+    ):
         return zlib.crc32(value.flat[:_SMALL_ARRAY_BYTES].tobytes())
     return None

@@ -3,38 +3,36 @@
 from __future__ import annotations
 
 import contextlib
-import io
-import pickle
 import re
 from collections.abc import Iterator
-from typing import Any, Callable, NoReturn
+from typing import Any, Callable
 
-from simd.worker.carrying import kinds, released
+from simd.worker.carrying import kinds, plain, released
 from simd.worker.carrying.baseline import Baseline
 from simd.worker.carrying.freezing import Freezer
 from simd.worker.carrying.generators import GlobalGenerators
-from simd.worker.carrying.parts import Fields
+from simd.worker.carrying.parts import ABSENT, Fields
 from simd.worker.carrying.thawing import Thawer
 from simd_client.wire.decoding import decode
 from simd_client.wire.encoding import encode
 
 # Their flags stand for no handle.
-_STOCK_WRAPPERS = ("gymnasium.wrappers.", "gym.wrappers.", "stable_baselines3.", "simd.worker.building.")
+_STOCK_WRAPPERS = ("gymnasium.wrappers.", "gym.wrappers.", "stable_baselines3.", "simd.worker.")
 _INDICES = re.compile(r"(\[\d+\])+$")
-_PADDING = 256  # So that few layouts serve.
 
 
 class Carrier:
-    def __init__(self, env: Any) -> None:
-        """Takes an env that nothing has called since it was built."""
+    def __init__(self, env: Any, was_used: bool = False) -> None:
+        """The env is taken to be as it was built, unless it `was_used`."""
+        self._unseen = ["what an earlier client changed"] if was_used else []
         self._env, self._core, self._globals = env, env.unwrapped, GlobalGenerators()
         self._has_np_random = bool(getattr(type(self._core), "np_random", None))
         self._baseline = Baseline(env, self._globals.objects)
         self._freezer = Freezer(self._baseline)
-        self._constants = pickle.dumps(self._baseline.constants, 4)
+        self._constants = plain.dump(self._baseline.constants) if self._baseline.constants else b""
         self._arguments: dict[str, Any] | None = None
         """Of the latest reset."""
-        self._first_flags: list[tuple[Fields, Any, bool]] = []
+        self._first_flags: list[tuple[Fields, Any, Any]] = []
 
     def note_reset(self, arguments: dict[str, Any]) -> None:
         is_first, self._arguments = self._arguments is None, arguments
@@ -43,13 +41,15 @@ class Carrier:
             self._freezer.changes()  # Tells the flags that this reset set from those that come with later handles.
             self._first_flags = list(self._flags_that_turned())
 
-    def _flags_that_turned(self) -> Iterator[tuple[Fields, Any, bool]]:
-        """A first reset may have started something that no attribute shows but such a flag."""
+    def _flags_that_turned(self) -> Iterator[tuple[Fields, Any, Any]]:
+        """A first reset may have opened something in a library, and kept only a flag, a name or a number for it."""
         for part in self._baseline.suspects():
             owner = type(self._baseline.find(part.path))
             if isinstance(part, Fields) and not kinds.name_of(owner).startswith(_STOCK_WRAPPERS):
                 for key, value in part.changed().items():
-                    if value is True or (value is False and part.built.get(key) is True):
+                    built = part.built.get(key, ABSENT)
+                    is_first_value = built is None and type(value) in (int, str) and value != 0
+                    if value is True or (value is False and built is True) or is_first_value:
                         yield part, key, value
 
     def save(self) -> dict[str, Any]:
@@ -59,9 +59,9 @@ class Carrier:
         saved: dict[str, Any] = {"hooks": self._ask_hooks()} if hooked else {}
         changes = freezer.changes()
         constants = self._constants if freezer.has_run else None
-        found = pickle.dumps((changes, freezer.left_out, constants, self._globals.read()), 4)
-        saved["found"] = found + bytes(-len(found) % _PADDING)
-        if freezer.has_handles or [key for part, key, flag in self._first_flags if part.target.get(key) is flag]:
+        saved["found"] = plain.dump((changes, [*freezer.left_out, *self._unseen], constants))
+        saved["globals"] = self._globals.read()
+        if freezer.handles or [key for part, key, flag in self._first_flags if part.target.get(key) is flag]:
             saved["opening_reset"] = self._arguments
         return saved
 
@@ -73,7 +73,7 @@ class Carrier:
         if "found" not in saved:
             released.restore(self._env, saved)
             return []
-        changes, left_out, constants, generators = _load(saved["found"])
+        changes, left_out, constants = plain.load(saved["found"])
         if saved.get("opening_reset") is not None and self._arguments is None:
             with contextlib.suppress(Exception):  # What it fails to open is found missing below.
                 reset(saved["opening_reset"])
@@ -84,10 +84,10 @@ class Carrier:
                 layer.simd_set_state(hooks[path])
         self._freezer.has_run |= constants is not None
         names = {*left_out, *thawer.left_out, *self._differences(changes, thawer.own)}
-        names.update(self._drawn_at_build(_load(constants) if constants else {}, changes))
+        names.update(self._drawn_at_build(plain.load(constants) if constants else {}, changes))
         now = self._ask_hooks()
         names.update(f"{path}.simd_get_state()" for path in hooks if not _same(hooks[path], now.get(path)))
-        self._globals.write(generators)
+        self._globals.write(saved["globals"])
         return sorted({_INDICES.sub("", name) for name in names})
 
     def _differences(self, recorded: dict[str, Any], own: set[tuple[str, Any]]) -> Iterator[str]:
@@ -114,15 +114,6 @@ class Carrier:
         for path, checksum in self._baseline.constants.items():
             if theirs.get(path, checksum) != checksum and path not in carried and not path.startswith(below):
                 yield path
-
-
-class _DataOnly(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> NoReturn:
-        raise ValueError(f"an env's state is plain data, and cannot name {module}.{name}")
-
-
-def _load(raw: bytes) -> Any:
-    return _DataOnly(io.BytesIO(raw)).load()
 
 
 def _equal(first: Any, second: Any) -> bool:

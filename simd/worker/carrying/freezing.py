@@ -49,8 +49,8 @@ class Freezer:
         """By the path of each part that has any."""
         self.left_out: set[str] = set()
         """What may have changed, and is not carried."""
-        self.has_handles = False
-        """Only the env itself can make these again."""
+        self.handles = 0
+        """How many things there were that only the env itself can make again."""
         self._room, self._count = LIMIT_BYTES, 0
         self._seen: dict[int, tuple[Any, int]] = {}
         found = {}
@@ -77,15 +77,15 @@ class Freezer:
             return self._ownership.of(key, value) != ownership.OWN
         return KINDS[type(value)] != HANDLE
 
-    def attributes(self, part: Fields, changed: dict[Any, Any], removed: Collection[Any]) -> tuple[Any, ...]:
-        had_handles, self.has_handles = self.has_handles, False
-        frozen = {
-            key: value if type(value) in _NUMBERS else self._attribute(part, key, value)
-            for key, value in changed.items()
-        }
-        flags = self._flags_of_handles(part, frozen) if self.has_handles else None
-        part.seen, self.has_handles = frozen, had_handles or self.has_handles
-        return frozen, removed, flags
+    def attributes(self, part: Fields, changed: dict[Any, Any]) -> tuple[Any, ...]:
+        """Freezes `changed` in place."""
+        handles = self.handles
+        for key, value in changed.items():
+            if type(value) not in _NUMBERS and (type(value) is not int or self._ownership.of(key, value)):
+                changed[key] = self._attribute(part, key, value)
+        flags = self._flags_of_handles(part, changed) if self.handles != handles else None
+        part.seen = changed
+        return changed, part.removed, flags
 
     def _flags_of_handles(self, part: Fields, frozen: dict[Any, Any]) -> dict[Any, list[Any]]:
         handles = [key for key, value in frozen.items() if _holds_a_handle(value)]
@@ -96,7 +96,7 @@ class Freezer:
         """A few names are like an object's attributes. Any other dict is a table, and is carried whole."""
         fields = part.target
         if _is_record(fields) and _is_record(part.ids):
-            return (*self.attributes(part, changed, [key for key in part.ids if key not in fields]), list(fields))
+            return (*self.attributes(part, changed), list(fields))
         return self.whole(part)
 
     def whole(self, part: Part) -> tuple[Any, ...]:
@@ -112,9 +112,6 @@ class Freezer:
 
     def _attribute(self, part: Part, key: Any, value: Any, freeze: Any = None) -> Any:
         """It fails alone. With `freeze`, it is all of the part."""
-        cls = type(value)
-        if cls is int and not self._ownership.of(key, value):
-            return value
         room, known = self._room, len(self._seen)
         self._slot, self._count, self._is_whole = (part.path, key), 0, True
         try:
@@ -158,7 +155,7 @@ class Freezer:
         return _FREEZERS[kind](self, value, key)
 
     def _leave(self, is_harmless: bool) -> tuple[int]:
-        self.has_handles, self._is_whole = True, self._is_whole and is_harmless
+        self.handles, self._is_whole = self.handles + 1, self._is_whole and is_harmless
         return (HANDLE,) if is_harmless else (UNKNOWN,)
 
     def _number(self, value: Any) -> int:
@@ -243,7 +240,7 @@ class Freezer:
     def _object(self, value: Any, _: Any) -> Any:
         number, fields, kind = self._number(value), fields_of(value), KINDS[type(value)]
         self._take(2 * _ITEM_BYTES * (len(fields) + 1))
-        self.has_handles |= hasattr(value.__class__, "__del__") if kind == kinds.OBJECT else bool(fields)
+        self.handles += hasattr(value.__class__, "__del__") if kind == kinds.OBJECT else "<" in value.__qualname__
         frozen = {name: self._value(member, name) for name, member in fields.items()}
         return (kind, number, name_of(value if kind == kinds.FUNCTION else type(value)), frozen)
 
@@ -259,8 +256,10 @@ class Freezer:
         if type(state) is str and self._ownership.of(key, state):
             return self._leave(is_harmless=True)
         if not (native.always and native.make):
-            self._take(_size(state) if type(state) is not bytes or len(state) <= GROWING_LIMIT_BYTES else LIMIT_BYTES + 1)
-        self.has_handles |= native.make is None
+            self._take(
+                _size(state) if type(state) is not bytes or len(state) <= GROWING_LIMIT_BYTES else LIMIT_BYTES + 1
+            )
+        self.handles += native.make is None
         return (kinds.NATIVE, self._number(value), name, state)
 
     def _named(self, value: Any, _: Any) -> Any:
@@ -271,7 +270,7 @@ class Freezer:
         with warnings.catch_warnings():  # Python 3.14 no longer tells of itertools'.
             warnings.simplefilter("ignore", DeprecationWarning)
             maker, *rest = iterator.__reduce__()
-        self._seen[id(rest)] = rest  # type: ignore[assignment]  # Keeps other objects from getting their addresses.
+        self._seen[id(rest)] = (rest, 0)  # Keeps other objects from getting their addresses.
         return (kinds.ITERATOR, self._number(iterator), maker.__name__, self._value(tuple(rest), key))
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import array
 import contextlib
-import ctypes
 import importlib
 import random
 import sys
@@ -12,21 +11,24 @@ from typing import Any
 
 import numpy as np
 
-from simd.worker.carrying.native import Native
+from simd.worker.carrying import plain
+from simd.worker.carrying.native import Native, memory_at
 from simd_client.wire.space_state import new_generator
 
 _OBJECT_HEADER = object.__basicsize__
 _TWISTER_BYTES = 625 * 4
 
 
-def _plain(state: Any) -> Any:
+def _as_lists(state: Any) -> Any:
     if type(state) is dict:
-        return {key: _plain(value) for key, value in state.items()}
+        return {key: _as_lists(value) for key, value in state.items()}
+    if type(state) in (list, tuple):
+        return list(map(int, state))
     return state.tolist() if isinstance(state, (np.ndarray, np.generic)) else state
 
 
 def _read_seeds(seeds: Any) -> tuple[Any, ...]:
-    return _plain(seeds.entropy), seeds.spawn_key, seeds.pool_size, seeds.n_children_spawned
+    return _as_lists(seeds.entropy), tuple(map(int, seeds.spawn_key)), seeds.pool_size, seeds.n_children_spawned
 
 
 def _make_seeds(state: tuple[Any, ...]) -> Any:
@@ -41,7 +43,7 @@ def _read_bits(bits: Any) -> tuple[Any, ...]:
     """With its seed sequence, from which `spawn` draws."""
     state, seeds = bits.state, bits._seed_seq
     is_plain = state["bit_generator"] == "PCG64"
-    return state if is_plain else _plain(state), _read_seeds(seeds) if type(seeds) is np.random.SeedSequence else None
+    return state if is_plain else _as_lists(state), _read_seeds(seeds) if type(seeds) is np.random.SeedSequence else None
 
 
 def _write_bits(bits: Any, state: tuple[Any, ...]) -> Any:
@@ -56,7 +58,7 @@ def _make_bits(state: tuple[Any, ...]) -> Any:
 
 
 def _read_legacy(generator: Any) -> dict[str, Any]:
-    state: dict[str, Any] = _plain(generator.get_state(legacy=False))
+    state: dict[str, Any] = _as_lists(generator.get_state(legacy=False))
     return state
 
 
@@ -101,15 +103,16 @@ NATIVES = {
 
 
 class GlobalGenerators:
-    """Python's, NumPy's and torch's. Asking the first two takes 50 µs, so their memory says first whether they moved."""
+    """Python's, NumPy's and torch's. Asking the first two takes 50 µs, so their memory says whether they moved."""
 
     def __init__(self) -> None:
-        self._python, self._numpy = random._inst, np.random.mtrand._rand  # type: ignore[attr-defined]
-        self._python_memory = _memory(id(self._python) + _OBJECT_HEADER, _TWISTER_BYTES)
+        self._python: Any = random._inst
+        self._numpy: Any = np.random.mtrand._rand
+        self._python_memory = memory_at(id(self._python) + _OBJECT_HEADER, _TWISTER_BYTES)
         self._bits: Any = None
         self._numpy_memory = memoryview(b"")
         self._seen: tuple[Any, ...] = ()
-        self._states: tuple[Any, ...] = ()
+        self._state = b""
 
     @property
     def objects(self) -> dict[str, Any]:
@@ -117,23 +120,24 @@ class GlobalGenerators:
         torch = getattr(sys.modules.get("torch"), "default_generator", None)
         return {"random": self._python, "numpy.random": self._numpy, **({"torch": torch} if torch else {})}
 
-    def read(self) -> tuple[Any, ...]:
+    def read(self) -> list[bytes]:
+        """The first two in one piece, and then each of torch's."""
         if self._bits is not self._numpy._bit_generator:
             self._bits = self._numpy._bit_generator
             is_twister = type(self._bits) is np.random.MT19937
-            self._numpy_memory = _memory(self._bits.ctypes.state_address, _TWISTER_BYTES * is_twister)
-        now = self._python_memory.tobytes(), self._numpy_memory.tobytes(), self._python.gauss_next
-        if now != self._seen:
+            self._numpy_memory = memory_at(self._bits.ctypes.state_address, _TWISTER_BYTES * is_twister)
+        if self._seen != (self._python_memory, self._numpy_memory, self._python.gauss_next):
             version, words, gaussian = random.getstate()
             state = self._numpy.get_state(legacy=False)
-            key = state["state"].pop("key").tobytes() if now[1] else None
-            self._states = (version, array.array("I", words).tobytes(), gaussian), (_plain(state), key)
+            key = state["state"].pop("key").tobytes() if self._numpy_memory else None
+            self._state = plain.dump(((version, array.array("I", words).tobytes(), gaussian), _as_lists(state), key))
             # A normal draw that was left over is used up with no change to that memory.
-            self._seen = now if key and not state["has_gauss"] else ()
-        return *self._states, [_read_torch(generator) for generator in _of_torch()] if "torch" in sys.modules else []
+            is_seen = key and not state["has_gauss"]
+            self._seen = (bytearray(self._python_memory), bytearray(self._numpy_memory), gaussian) if is_seen else ()
+        return [self._state, *[_read_torch(one)[0] for one in _of_torch()]] if "torch" in sys.modules else [self._state]
 
-    def write(self, states: tuple[Any, ...]) -> None:
-        (version, words, gaussian), (state, key), of_torch = states
+    def write(self, states: list[bytes]) -> None:
+        ((version, words, gaussian), state, key), of_torch = plain.load(states[0]), states[1:]
         random.setstate((version, tuple(array.array("I", words)), gaussian))
         self._numpy.set_state({**state, "state": {**state["state"], "key": array.array("I", key)}} if key else state)
         with contextlib.suppress(ImportError):  # Then the env does not use it.
@@ -141,15 +145,11 @@ class GlobalGenerators:
                 importlib.import_module("torch").cuda.init()
             elif of_torch:
                 importlib.import_module("torch")
-        for generator, state in zip(_of_torch(), of_torch):
-            _write_torch(generator, state)
+        for generator, raw in zip(_of_torch(), of_torch):
+            _write_torch(generator, (raw, ""))
         self._seen = ()
 
 
 def _of_torch() -> list[Any]:
     torch: Any = sys.modules.get("torch")
     return [torch.default_generator, *torch.cuda.default_generators] if hasattr(torch, "default_generator") else []
-
-
-def _memory(address: int, size: int) -> memoryview:
-    return memoryview((ctypes.c_char * size).from_address(address))

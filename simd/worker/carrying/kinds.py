@@ -9,7 +9,7 @@ import sys
 import sysconfig
 import types
 from collections.abc import Collection, Iterator
-from typing import Any, MutableMapping
+from typing import Any, Callable, MutableMapping, TypeVar
 
 import numpy as np
 
@@ -49,6 +49,7 @@ _BY_BASE: tuple[tuple[Any, int], ...] = (
     ((types.MethodType, functools.partial), METHOD),
     (types.SimpleNamespace, OBJECT),
 )
+_Result = TypeVar("_Result")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
@@ -90,19 +91,23 @@ def _is_among(cls: type, names: set[str]) -> bool:
     return any(".".join(path[: end + 1]) in names for path in paths for end in range(len(path)))
 
 
-@functools.lru_cache(maxsize=None)
+def _cached(function: Callable[[Any], _Result]) -> Callable[[Any], _Result]:
+    return functools.lru_cache(maxsize=None)(function)
+
+
+@_cached
 def native_name(cls: type) -> str | None:
     if cls.__module__.startswith("jax") and hasattr(cls, "block_until_ready"):  # They do not derive from jax.Array.
         return "jax.Array"
     return next((name for name in map(name_of, cls.__mro__) if name in NATIVES), None)
 
 
-@functools.lru_cache(maxsize=None)
+@_cached
 def _skipping(cls: type) -> Any:
     return next(filter(None, map(simulators.SKIPPED.get, map(name_of, cls.__mro__))), None)
 
 
-@functools.lru_cache(maxsize=None)
+@_cached
 def origin(module: str) -> str:
     """Whether it is part of "python", a "library" that is installed, or the "user"'s own."""
     file = getattr(sys.modules.get(module), "__file__", None) or ""
@@ -130,7 +135,7 @@ def fields_of(value: Any) -> MutableMapping[Any, Any]:
     return _Fields(own, {slot.__name__: (slot, value) for slot in slots}, skipping(value) if skipping else ())
 
 
-@functools.lru_cache(maxsize=None)
+@_cached
 def _slots(cls: type) -> list[Any]:
     members = (member for base in cls.__mro__ if "__slots__" in vars(base) for member in vars(base).values())
     return [member for member in members if isinstance(member, types.MemberDescriptorType)]

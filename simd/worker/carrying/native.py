@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
 import datetime
 import decimal
 import fractions
 import pathlib
 import sys
+from array import ArrayType
 from typing import Any, Callable, NamedTuple
 
 import numpy as np
@@ -28,6 +30,11 @@ class Native(NamedTuple):
     """A quicker way: gives a function that returns the part of the state that has changed since, or None."""
     memory: Callable[[Any], dict[str, Any]] | None = None
     """Its arrays, of which the env may keep views."""
+
+
+def memory_at(address: int, size: int) -> memoryview:
+    """To see cheaply whether a native object has changed. The caller keeps that object alive."""
+    return memoryview((ctypes.c_char * size).from_address(address))
 
 
 def array_state(array: Any) -> tuple[Any, ...]:
@@ -68,6 +75,11 @@ NATIVES = {
     "builtins.range": Native(_bounds, make=lambda bounds: range(*bounds)),
     "builtins.slice": Native(_bounds, make=lambda bounds: slice(*bounds)),
     "builtins.bytearray": Native(bytes, lambda held, raw: held.__setitem__(slice(None), raw), bytearray),
+    "array.array": Native(
+        lambda numbers: (numbers.typecode, numbers.tobytes()),
+        lambda numbers, state: numbers.__setitem__(slice(None), ArrayType(*state)),
+        lambda state: ArrayType(*state),
+    ),
     "numpy.dtype": Native(lambda dtype: dtype.descr if dtype.names else dtype.str, make=np.dtype),
     "pathlib.PurePath": Native(str, make=pathlib.Path),
     "pathlib._local.PurePath": Native(str, make=pathlib.Path),

@@ -81,7 +81,8 @@ def _is_own(number: int, said: str | None) -> bool:
 
 def _ports_in_use() -> set[int]:
     """At either end of this process's sockets."""
-    held, ports = set(), set()
+    held = set()
+    ports: set[int] = set()
     for fd in os.listdir("/proc/self/fd"):
         with contextlib.suppress(OSError):
             held.add(os.readlink(f"/proc/self/fd/{fd}"))

@@ -8,6 +8,8 @@ import pickle
 import weakref
 import zlib
 from collections.abc import Collection, Iterable
+from itertools import compress
+from operator import ne
 from typing import TYPE_CHECKING, Any, Callable, MutableMapping
 
 import numpy as np
@@ -53,6 +55,9 @@ class _Weak(weakref.ref):  # type: ignore[type-arg]
 
 
 class Container(Part):
+    _keys: list[Any] | None = None
+    """At the last look. They seldom change, so what follows from them is kept."""
+
     def __init__(self, target: Any, items: Iterable[tuple[Any, Any]], on_death: Callable[[], None]) -> None:
         self.target, self._on_death = target, on_death
         self.built: dict[Any, Any] = {}
@@ -65,7 +70,7 @@ class Container(Part):
                 self.built[key] = _Weak(value, functools.partial(self._lose, key))
 
     def _lose(self, key: Any, _: object) -> None:
-        self.ids[key] = 0  # Another object may get its address.
+        self.ids[key], self._keys = 0, None  # Another object may get its address.
         self._on_death()
 
     def as_built(self, key: Any) -> Any:
@@ -86,6 +91,11 @@ class Fields(Container):
         self.flags_of: dict[Any, list[Any]] = {}
         """By the key of a handle, the flags that changed when it appeared."""
 
+    def drop(self) -> None:
+        """Its object is gone, and what that held must be free to go too."""
+        self.target, self.built, self.ids, self._keys = {}, {}, {}, None
+        self._on_death()
+
     def name(self, key: Any) -> str:
         return f"{self.path}[{key!r}]" if self.is_dict else f"{self.path}.{key}"
 
@@ -93,18 +103,20 @@ class Fields(Container):
         return [self.target, self.target.values()] if self.is_dict else [self.target.values()]
 
     def changed(self) -> dict[Any, Any]:
-        built = self.ids.get
-        return {key: value for key, value in self.target.items() if built(key) != id(value)}
+        fields = self.target
+        if (keys := list(fields)) != self._keys:
+            self._keys, self._ids_in_order = keys, list(map(self.ids.get, keys))
+            self.removed = [key for key in self.ids if key not in fields]
+        return dict(compress(fields.items(), map(ne, map(id, fields.values()), self._ids_in_order)))
 
     def has_changed(self) -> bool:
         return list(self.target) != list(self.ids) or bool(self.changed())
 
     def changes(self, freezer: Freezer) -> Any:
-        changed, fields = self.changed(), self.target
+        changed = self.changed()
         if self.is_dict:
-            return freezer.entries(self, changed) if changed or list(fields) != list(self.ids) else None
-        removed = () if fields.keys() >= self.ids.keys() else [key for key in self.ids if key not in fields]
-        return freezer.attributes(self, changed, removed) if changed or removed else None
+            return freezer.entries(self, changed) if changed or self._keys != list(self.ids) else None
+        return freezer.attributes(self, changed) if changed or self.removed else None
 
     def put(self, changes: Any, thawer: Thawer) -> None:
         thawer.put_fields(self, changes)
@@ -142,7 +154,7 @@ class Array(Part):
 
     @staticmethod
     def _mark(array: Any) -> bytes | int:
-        return array.tobytes() if array.nbytes <= COPIED_BYTES else zlib.crc32(np.ascontiguousarray(array).data)  # type: ignore[no-any-return]
+        return array.tobytes() if array.nbytes <= COPIED_BYTES else zlib.crc32(np.ascontiguousarray(array).data)
 
     def has_changed(self) -> bool:
         return self._mark(self.target) != self._built

@@ -56,14 +56,14 @@ class Records:
     def __init__(self, earlier: str, place: Callable[[], int]) -> None:
         """`earlier` says what becomes of files that exist: "overwrite", "keep", or "leave" them alone for good."""
         self._earlier, self._place = earlier, place
-        self.is_catching_up = self._diverts = earlier != "overwrite"
+        self._diverts = earlier != "overwrite"
         self._diverted: list[_Diverted] = []
         self._open_files: weakref.WeakKeyDictionary[Any, tuple[int, str]] = weakref.WeakKeyDictionary()
         self._starts: dict[int, dict[str, int]] = {}
         """For each env that has been restored, its files' sizes when its episode began."""
 
     def watch(self) -> None:
-        builtins.open = io.open = functools.update_wrapper(functools.partial(self._open), _open)  # type: ignore[assignment]
+        builtins.open = io.open = functools.update_wrapper(functools.partial(self._open), _open)
 
     def stop_watching(self) -> None:
         builtins.open = io.open = _open
@@ -86,7 +86,8 @@ class Records:
 
     def _divert(self, path: str, mode: str, open_with: Callable[[Any], Any]) -> Any:
         diverted = _Diverted(path, mode, self._place())
-        file = diverted.file = open_with(lambda *_: os.dup(diverted.scratch.fileno()))
+        file = open_with(lambda *_: os.dup(diverted.scratch.fileno()))
+        diverted.file = weakref.proxy(file)  # An env may close a file by dropping it.
         if self._earlier == "leave":
             diverted.scratch.close()
             return file
@@ -125,7 +126,7 @@ class Records:
     def sizes(self, place: int) -> dict[str, int]:
         """Of that env's open files, before a reset. They are flushed, so that a finished episode's lines are safe."""
         if self._diverted and not self._diverts:
-            self.catch_up()
+            self._attach(list(self._diverted))
         sizes = {}
         for file, (owner, path) in list(self._open_files.items()) if self._open_files else ():
             with contextlib.suppress(OSError, ValueError):  # It is closed.
@@ -142,7 +143,7 @@ class Records:
                 diverted.begin_episode(sizes.get(diverted.path))
 
     def end_replay(self) -> None:
-        """Before the first new call. The old process may have died in it, after it wrote, so that call is still diverted.
+        """Before the first new call. The old process may have died in it after writing, so it is diverted too.
 
         But not for a file that is appended to, where the lines of other envs would be counted as this one's.
         """
@@ -154,6 +155,7 @@ class Records:
                 diverted.begin_episode(None)
         self._attach([diverted for diverted in self._diverted if not diverted.overwrites])
 
-    def catch_up(self) -> None:
+    def catch_up(self, keeps_watching: bool = True) -> None:
         self._attach(list(self._diverted))
-        self.is_catching_up = False
+        if not keeps_watching:
+            self.stop_watching()

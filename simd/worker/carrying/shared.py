@@ -41,7 +41,10 @@ def namespaces(code: list[Any]) -> Iterator[tuple[str, Namespace]]:
             members = {name: value for name, value in vars(one).items() if not name.startswith(("__", "_abc_"))}
             if data := [name for name, value in members.items() if _is_data(value)]:
                 yield f"{one.__module__}.{one.__name__}", Namespace(vars(one), data)
-            found = [*one.__bases__, *(getattr(value, "fget", value) for value in vars(one).values() if _is_code(value))]
+            found = [
+                *one.__bases__,
+                *(getattr(value, "fget", value) for value in vars(one).values() if _is_code(value)),
+            ]
         else:
             variables = one.__globals__
             names = [name for name in _names_in(one.__code__) if name in variables and not name.startswith("__")]
@@ -49,15 +52,16 @@ def namespaces(code: list[Any]) -> Iterator[tuple[str, Namespace]]:
             data_names.update((name, None) for name in names if _is_data(variables[name]))
             found = [variables[name] for name in names]
         for other in found:
-            other = other.__func__ if isinstance(other, (staticmethod, classmethod)) else other
-            is_code = isinstance(other, (type, types.FunctionType))
+            # Not isinstance, which asks a proxy for its class.
+            other = other.__func__ if type(other) in (staticmethod, classmethod) else other
+            is_code = issubclass(type(other), (type, types.FunctionType))
             if is_code and kinds.origin(str(other.__module__)) == "user" and other not in code:
                 code.append(other)
     yield from ((module, Namespace(variables, names)) for module, variables, names in used.values() if names)
 
 
 def _is_code(value: Any) -> bool:
-    return isinstance(value, (types.FunctionType, property, staticmethod, classmethod))
+    return type(value) in (types.FunctionType, property, staticmethod, classmethod)
 
 
 def _is_data(value: Any) -> bool:

@@ -1,6 +1,6 @@
 """Puts frozen changes into a newly built env, in place, so that whatever refers to a thing still does.
 
-The data may come from a file. So nothing is imported, no constructor runs, and nothing of Python's own library is named.
+The data may come from a file. So nothing is imported, no constructor runs, and only the env's own code can be named.
 """
 
 from __future__ import annotations
@@ -158,7 +158,8 @@ class Thawer:
     def _object(self, present: Any, number: int, name: str, frozen: dict[str, Any]) -> Any:
         if name_of(type(present)) == name and self._may_reuse(present):
             return self._fill(self._keep(number, present), frozen, is_new=False)
-        return self._fill(self._keep(number, self._blank(self._class(name), kinds.OBJECT)), frozen, is_new=True)
+        blank = self._blank(self._class(name), kinds.OBJECT, is_harmless=all(map(_is_numeric, frozen.values())))
+        return self._fill(self._keep(number, blank), frozen, is_new=True)
 
     def _function(self, present: Any, number: int, name: str, frozen: dict[str, Any]) -> Any:
         if type(present) is types.FunctionType and name_of(present) == name and self._may_reuse(present):
@@ -221,19 +222,23 @@ class Thawer:
                 return cls
         raise CannotRestore
 
-    def _blank(self, cls: Any, kind: int) -> Any:
-        if KINDS[cls] != kind or hasattr(cls, "__del__") or not (cls in _PLAIN or self._is_envs_code(cls)):
+    def _blank(self, cls: Any, kind: int, is_harmless: bool = False) -> Any:
+        is_allowed = is_harmless or cls in _PLAIN or self._is_envs_code(cls)
+        if KINDS[cls] != kind or hasattr(cls, "__del__") or not is_allowed:
             raise CannotRestore
         return next(base for base in cls.__mro__ if base in _PLAIN).__new__(cls)
 
     def _is_envs_code(self, code: Any) -> bool:
-        module = str(code.__module__)
-        package, origin = module.partition(".")[0], kinds.origin(module)
-        return origin == "user" or (origin == "library" and package in self._baseline.packages)
+        """The user's own, or in a module that the env uses. A class may be anywhere in such a module's package."""
+        module, used = str(code.__module__), self._baseline.modules
+        if kinds.origin(module) != "library":
+            return kinds.origin(module) == "user"
+        package = module.partition(".")[0]
+        return module in used or (isinstance(code, type) and any(one.partition(".")[0] == package for one in used))
 
     def _functions(self) -> Iterator[Any]:
         for name, module in list(sys.modules.items()):
-            if name.partition(".")[0] in self._baseline.packages or kinds.origin(name) == "user":
+            if name in self._baseline.modules or kinds.origin(name) == "user":
                 held = getattr(module, "__dict__", {}).values()
                 yield from (one for one in list(held) if type(one) is types.FunctionType and self._is_envs_code(one))
 
@@ -260,6 +265,13 @@ _THAWERS: dict[int, Callable[..., Any]] = {
 }
 
 
+def _is_numeric(frozen: Any) -> bool:
+    if type(frozen) is tuple:
+        is_array = (frozen[0], len(frozen)) in ((kinds.SCALAR, 2), (kinds.ARRAY, 3))
+        return is_array and new_array(frozen[-1]).dtype.kind in "biufc"
+    return type(frozen) in (type(None), bool, int, float)
+
+
 def _add_pairs(table: Any, pairs: Any) -> None:
     for key, value in pairs:  # A Counter's `update` would count them.
         table[key] = value
@@ -269,7 +281,8 @@ def _all_classes() -> list[type]:
     found: list[type] = [object]
     seen = {id(object)}
     for cls in found:
-        for subclass in type.__subclasses__(cls):
+        subclasses: list[type] = type.__subclasses__(cls)
+        for subclass in subclasses:
             if id(subclass) not in seen:
                 seen.add(id(subclass))
                 found.append(subclass)

@@ -5,6 +5,7 @@ import pytest
 
 from simd_client.core import digests
 from simd_client.core.journal import Answered, Journal
+from simd_client.core.journal_room import Room
 from simd_client.wire import ops
 from simd_client.wire.columns import Block, action_blocks
 from simd_client.wire.decoding import decode
@@ -68,6 +69,28 @@ def test_for_a_replay_it_holds_the_episode_and_each_methods_latest_call():
     calls = [CALL, STATE, reset(0), STEP, CALL, STATE, reset(1), STEP, (ops.GET, "a"), write("a", 1), STEP]
     episode = [STATE, reset(1), STEP, write("a", 1), STEP]
     assert restored(journal_of(calls, True), episode=True) == [reset(0), CALL, *episode]
+
+
+def call(*args):
+    return ops.CALL, ("set_parameter", list(args), {})
+
+
+def test_each_different_call_lasts_in_its_order_behind_one_reset():
+    calls = [reset(0), call("g", 1), STATE, reset(1), call("m", 2), call("g", 3), call("g", 1), STATE, reset(2)]
+    kept = [reset(1), call("m", 2), call("g", 3), call("g", 1), STATE, reset(2)]
+    assert restored(journal_of(calls, True), episode=True) == kept
+    endless = [one for number in range(600) for one in (STATE, reset(number), call("g", number))]
+    assert len(journal_of(endless, True).entries) < 300
+
+
+def test_journals_have_a_total_and_an_episode_that_ends_frees_its_share(monkeypatch):
+    monkeypatch.setattr("simd_client.core.journal_room.TOTAL_BYTES", Room._taken + 10**6)
+    first, second = (journal_of([reset(0)], True) for _ in range(2))
+    large = (ops.STEP, bytes(600_000))
+    assert record(first, *large) and not record(second, *large)
+    for journal in (first, second):
+        record(journal, *reset(1))
+    assert record(second, *large)
 
 
 def test_it_does_not_grow_with_the_number_of_episodes_or_writes():

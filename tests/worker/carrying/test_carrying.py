@@ -1,7 +1,9 @@
 """An env that moves into a new build at every reset gives what it would have, and what is left behind is named."""
 
+import ast
 import os
 import pickle
+import subprocess
 import weakref
 
 import homemade
@@ -9,10 +11,11 @@ import pytest
 import stacks
 
 from simd.worker.carrying import kinds
+from tests.support.daemon import ENVS, ROOT, venv_python
 from tests.worker.carrying.handing_over import Hosted, hand_over, successor
 
 
-@pytest.mark.parametrize("name", ["Scenes", "Generators", "Torch", "Containers", "closure", "Connected", "Hooked"])
+@pytest.mark.parametrize("name", ["Scenes", "Generators", "Torch", "Containers", "closure", "Connected", "Hooked", "Remade"])
 def test_a_home_made_wrapper_is_carried_whole(name):
     assert hand_over(getattr(homemade, name), episodes=8) == []
 
@@ -36,6 +39,19 @@ def test_a_sticky_action_outlives_the_reset_after_a_lost_life():
 @pytest.mark.parametrize("name", ["reacher", "rendered"])
 def test_the_camera_stays_where_the_first_frame_aimed_it(name):
     assert hand_over(getattr(stacks, name), episodes=3, render=True) == []
+
+
+def hand_over_in(venv, name):
+    code = f"import stacks, tests.worker.carrying.handing_over as it; print(it.hand_over(stacks.{name}, episodes=3))"
+    environ = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, (ROOT, ROOT / "clients", ENVS)))}
+    result = subprocess.run([venv_python(venv), "-c", code], env=environ, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return ast.literal_eval(result.stdout.splitlines()[-1])
+
+
+@pytest.mark.parametrize(("venv", "name"), [("fetch", "fetch"), ("old", "sparse_rewards")])
+def test_so_it_is_in_other_virtualenvs(venv, name):
+    assert hand_over_in(venv, name) == []
 
 
 def after_episodes(factory, count):
@@ -88,8 +104,8 @@ def test_an_object_that_the_env_drops_is_finalized():
     ],
 )
 def test_a_state_cannot_name_code_that_is_not_the_envs(frozen):
-    _, *rest = pickle.loads(Hosted(homemade.Scenes).save()["found"])
-    new, names = successor(homemade.Scenes, {"found": pickle.dumps(({"Scenes": ({"begin": frozen}, (), None)}, *rest))})
+    saved, changes = Hosted(homemade.Scenes).save(), {"Scenes": ({"begin": frozen}, (), None)}
+    new, names = successor(homemade.Scenes, {**saved, "found": pickle.dumps((changes, [], None))})
     assert "begin" not in vars(new.env) and names == ["Scenes.begin"]
     with pytest.raises(ValueError, match="plain data"):
-        successor(homemade.Scenes, {"found": pickle.dumps(os.getcwd)})
+        successor(homemade.Scenes, {**saved, "found": pickle.dumps(os.getcwd)})

@@ -55,7 +55,7 @@ def test_a_scene_is_written_anew_and_a_programs_output_is_added(tmp_path):
     for name in ("scene", "output"):
         (tmp_path / name).write_text("the old one\n")
     with process("keep"), open(tmp_path / "output", "w") as output:
-        (tmp_path / "scene").write_text("new\n")
+        open(tmp_path / "scene", "w").write("new\n")  # noqa: SIM115
         subprocess.run(["cat", tmp_path / "scene"], stdout=output, check=True)
     assert (tmp_path / "output").read_text() == "the old one\nnew\n"
 

@@ -11,8 +11,8 @@ from collections.abc import Collection
 from typing import Any, Callable
 
 from simd.worker.carrying.native import Native
-from simd.worker.carrying.simulators import ale, dm_control, mujoco, robosuite
+from simd.worker.carrying.simulators import ale, dm_control, mujoco, rlbench, robosuite
 
 NATIVES: dict[str, Native] = {**ale.NATIVES, **mujoco.NATIVES}
-SKIPPED: dict[str, Callable[[Any], Collection[str]]] = {**dm_control.SKIPPED, **robosuite.SKIPPED}
+SKIPPED: dict[str, Callable[[Any], Collection[str]]] = {**dm_control.SKIPPED, **rlbench.SKIPPED, **robosuite.SKIPPED}
 HANDLES = {*mujoco.HANDLES, *dm_control.HANDLES, *robosuite.HANDLES}

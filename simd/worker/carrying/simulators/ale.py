@@ -1,7 +1,7 @@
 """The Arcade Learning Environment: the emulator, its frame count, its generator and its sticky action.
 
 `cloneState` leaves out the action that is repeated when the next one is dropped, which matters wherever a reset goes on
-with the game, as after a lost life. Nothing reads or writes that action. So the last frames are noted, and played again.
+with the game, as after a lost life. Nothing reads or writes that action, so the last frames are played again.
 """
 
 from __future__ import annotations

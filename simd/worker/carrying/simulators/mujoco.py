@@ -1,4 +1,4 @@
-"""MuJoCo: changes to a model, the data as a whole, and the camera of Gymnasium's renderer, which its first frame aims."""
+"""MuJoCo: changes to a model, the data as a whole, and Gymnasium's camera, which its first frame aims."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ from typing import Any, Callable
 
 import numpy as np
 
-from simd.worker.carrying.native import CannotRestore, Native
+from simd.worker.carrying.native import CannotRestore, Native, memory_at
 
 _MESHES = ("mesh_", "bvh_", "oct_")  # Large, and nothing that a running env edits.
 _LARGE_BYTES = 2**20
+_ALIGNMENT_BYTES, _STRUCT_TAIL_BYTES = 64, 256
 _MODEL_STRUCTS = ("opt", "stat", *(f"vis.{name}" for name in ("global_", "headlight", "map", "rgba", "scale")))
 
 
@@ -69,22 +70,40 @@ def _write_model(model: Any, state: dict[str, Any]) -> None:
 
 def _watch_model(model: Any) -> Callable[[], Any]:
     fields = _model_fields(model)
-    arrays = {name: memoryview(array).cast("B") for name, array in _arrays(fields).items()}
-    large = {name: zlib.crc32(view) for name, view in arrays.items() if _is_large(view)}
-    built = {name: bytearray(view) for name, view in arrays.items() if name not in large}
-    views, copies = [arrays[name] for name in built], list(built.values())
-    numbers = _numbers(fields)
-    read_numbers, built_numbers = operator.attrgetter(*numbers), tuple(numbers.values())
+    large = {name: zlib.crc32(held.data) for name, held in fields.items() if _is_large(held)}
+    small = {name: held for name, held in _arrays(fields).items() if name not in large}
+    built, numbers = _read_model(model), list(_numbers(fields))
+    # Asking for each of some 300 fields costs more than a step. The numbers lie in the struct, among its own arrays.
+    in_struct = max(_span(held)[1] for name, held in small.items() if "." in name) + _STRUCT_TAIL_BYTES
+    if not 0 < in_struct - model._address < _LARGE_BYTES:
+        raise ValueError("this MuJoCo lays its model out in another way")
+    memory = _memory([(model._address, in_struct), *map(_span, small.values())])
+    copies = list(map(bytearray, memory))
 
     def changes() -> dict[str, Any] | None:
-        found: dict[str, Any] = {name: bytes(arrays[name]) for name in large if zlib.crc32(arrays[name]) != large[name]}
-        if copies != views:
-            found.update((name, bytes(arrays[name])) for name, copy in built.items() if copy != arrays[name])
-        if (now := read_numbers(model)) != built_numbers:
-            found.update((name, value) for name, value in zip(numbers, now) if value != numbers[name])
+        found = {name: fields[name].tobytes() for name in large if zlib.crc32(fields[name].data) != large[name]}
+        if copies != memory:
+            now = {name: array.tobytes() for name, array in small.items()}
+            now.update(zip(numbers, operator.attrgetter(*numbers)(model)))
+            found.update((name, value) for name, value in now.items() if value != built[name])
         return found or None
 
     return changes
+
+
+def _span(array: Any) -> tuple[int, int]:
+    return array.ctypes.data, array.ctypes.data + array.nbytes
+
+
+def _memory(spans: list[tuple[int, int]]) -> list[memoryview]:
+    """In few pieces: those that only alignment parts are joined."""
+    joined: list[list[int]] = []
+    for start, end in sorted(spans):
+        if joined and start - joined[-1][1] <= _ALIGNMENT_BYTES:
+            joined[-1][1] = max(joined[-1][1], end)
+        else:
+            joined.append([start, end])
+    return [memory_at(start, end - start) for start, end in joined]
 
 
 def _data_arrays(data: Any) -> dict[str, Any]:
@@ -112,7 +131,7 @@ def _write_data(data: Any, state: tuple[float, bytes]) -> None:
 
 
 def _watch_data(data: Any) -> Callable[[], Any]:
-    return functools.partial(_read_data, data, list(map(memoryview, _data_arrays(data).values())))
+    return functools.partial(_read_data, data, [array.data for array in _data_arrays(data).values()])
 
 
 def _read_renderer(renderer: Any) -> dict[str, Any]:
