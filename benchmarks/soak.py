@@ -200,7 +200,9 @@ def transition(batch, position):
         return {key: own(column[key]) for key in keys if f"_{key}" not in column or column[f"_{key}"][position]}
 
     def plain(value):
-        return {key: plain(item) for key, item in value.items()} if isinstance(value, dict) else np.array(value).tolist()
+        return (
+            {key: plain(item) for key, item in value.items()} if isinstance(value, dict) else np.array(value).tolist()
+        )
 
     return list(map(own, batch))
 

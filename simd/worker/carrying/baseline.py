@@ -45,7 +45,9 @@ class Baseline:
         self._users_code: dict[Any, None] = {}
         self._layers = {id(layer) for layer in layers(env)}
         self._explore([(type(layer).__name__, layer, False) for layer in layers(env)], is_shared=False)
-        for path, namespace in shared.namespaces(list(self._users_code)):
+        self.users_code = list(self._users_code)
+        """The user's classes and functions that it holds, and those that they name."""
+        for path, namespace in shared.namespaces(self.users_code):
             part = self._add(Fields(namespace, self._look_again), path, is_shared=True)
             self._explore([(part.name(key), value, False) for key, value in namespace.items()], is_shared=True)
         self._still = [part for part in self.parts if part.views() is not None or _is_small_array(part)]
@@ -92,7 +94,14 @@ class Baseline:
     def _visit(self, path: str, value: Any, is_users: bool, is_shared: bool) -> Iterator[tuple[str, Any, bool]]:
         cls = type(value)
         kind = kinds.OBJECT if id(value) in self._layers else KINDS[cls]
-        if kind in (kinds.NAMED, kinds.SCALAR) or (kind == kinds.TUPLE and ATOMS.issuperset(map(type, value))):
+        if kind == kinds.NAMED:
+            self.modules.add(str(value.__module__))
+        # A saved file could have a spec make any function.
+        if (
+            kind in (kinds.NAMED, kinds.SCALAR)
+            or cls.__name__ == "EnvSpec"
+            or (kind == kinds.TUPLE and ATOMS.issuperset(map(type, value)))
+        ):
             return
         if kind in (kinds.TUPLE, kinds.LIST, kinds.SET, kinds.DICT) and self._items + len(value) > _MOST_ITEMS:
             kind = kinds.UNKNOWN

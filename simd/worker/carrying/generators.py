@@ -43,7 +43,9 @@ def _read_bits(bits: Any) -> tuple[Any, ...]:
     """With its seed sequence, from which `spawn` draws."""
     state, seeds = bits.state, bits._seed_seq
     is_plain = state["bit_generator"] == "PCG64"
-    return state if is_plain else _as_lists(state), _read_seeds(seeds) if type(seeds) is np.random.SeedSequence else None
+    return state if is_plain else _as_lists(state), _read_seeds(seeds) if type(
+        seeds
+    ) is np.random.SeedSequence else None
 
 
 def _write_bits(bits: Any, state: tuple[Any, ...]) -> Any:

@@ -53,11 +53,15 @@ def namespaces(code: list[Any]) -> Iterator[tuple[str, Namespace]]:
             found = [variables[name] for name in names]
         for other in found:
             # Not isinstance, which asks a proxy for its class.
-            other = other.__func__ if type(other) in (staticmethod, classmethod) else other
+            other = getattr(other, "__func__", None) if type(other) in (staticmethod, classmethod) else other
             is_code = issubclass(type(other), (type, types.FunctionType))
             if is_code and kinds.origin(str(other.__module__)) == "user" and other not in code:
                 code.append(other)
     yield from ((module, Namespace(variables, names)) for module, variables, names in used.values() if names)
+
+
+def mentioned_in(code: list[Any]) -> set[str]:
+    return {name for one in code if type(one) is types.FunctionType for name in _names_in(one.__code__)}
 
 
 def _is_code(value: Any) -> bool:

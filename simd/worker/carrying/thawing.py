@@ -9,22 +9,19 @@ import collections
 import contextlib
 import functools
 import itertools
-import sys
 import types
-from collections.abc import Iterator
 from typing import Any, Callable, MutableMapping
 
 import numpy as np
 
 from simd.worker.carrying import kinds, ownership
 from simd.worker.carrying.baseline import Baseline
+from simd.worker.carrying.envs_code import PLAIN, EnvsCode
 from simd.worker.carrying.freezing import BUILT, COPY, EMPTIED, SCALARS, SEEN, VIEW, memory_of
 from simd.worker.carrying.kinds import HANDLE, KINDS, NATIVES, UNKNOWN, fields_of, name_of
 from simd.worker.carrying.native import CannotRestore, new_array
 from simd.worker.carrying.parts import ABSENT, Fields, Items, Part
 
-_PLAIN = (tuple, list, set, frozenset, dict, int, float, bool, str, object, types.SimpleNamespace)
-_PLAIN += (collections.deque, collections.OrderedDict, collections.defaultdict, collections.Counter)  # type: ignore[assignment]
 _ITERATORS: dict[str, Any] = {"iter": iter, "count": itertools.count, "cycle": itertools.cycle}
 
 
@@ -34,7 +31,7 @@ class Thawer:
         self._made: dict[tuple[Any, int], Any] = {}
         self._reused: set[int] = set()
         self._slot: Any = None
-        self._classes: dict[str, list[type]] = {}
+        self._code = EnvsCode(baseline)
         self.own: set[tuple[str, Any]] = set()
         """The attributes that were left as this process has them, by their part's path and their key."""
         self.left_out: set[str] = set()
@@ -140,7 +137,7 @@ class Thawer:
         return [(key := self._thaw(name), self._thaw(value, held.get(key, ABSENT))) for name, value in frozen]
 
     def _items(self, present: Any, number: int, name: str, maxlen: int | None, frozen: Any) -> Any:
-        cls = self._class(name)
+        cls = self._code.class_named(name)
         base: Any = next(one for one in (tuple, frozenset, list, set, collections.deque) if issubclass(cls, one))
         if base in (tuple, frozenset):
             return base.__new__(cls, self._members(frozen, present))
@@ -149,7 +146,7 @@ class Thawer:
         return items
 
     def _dict(self, present: Any, number: int, name: str, factory: Any, frozen: Any) -> Any:
-        table = self._keep(number, self._blank(self._class(name), kinds.DICT))
+        table = self._keep(number, self._blank(self._code.class_named(name), kinds.DICT))
         if isinstance(table, collections.defaultdict):
             table.default_factory = self._thaw(factory, getattr(present, "default_factory", ABSENT))
         _add_pairs(table, self._pairs(frozen, present))
@@ -158,16 +155,16 @@ class Thawer:
     def _object(self, present: Any, number: int, name: str, frozen: dict[str, Any]) -> Any:
         if name_of(type(present)) == name and self._may_reuse(present):
             return self._fill(self._keep(number, present), frozen, is_new=False)
-        blank = self._blank(self._class(name), kinds.OBJECT, is_harmless=all(map(_is_numeric, frozen.values())))
-        return self._fill(self._keep(number, blank), frozen, is_new=True)
+        return self._fill(
+            self._keep(number, self._blank(self._code.class_named(name), kinds.OBJECT)), frozen, is_new=True
+        )
 
     def _function(self, present: Any, number: int, name: str, frozen: dict[str, Any]) -> Any:
         if type(present) is types.FunctionType and name_of(present) == name and self._may_reuse(present):
             return self._fill(self._keep(number, present), frozen, is_new=False)
-        found = [function for function in self._functions() if name_of(function) == name]
-        if frozen or len(set(found)) != 1:
+        if frozen:
             raise CannotRestore
-        return self._keep(number, found[0])
+        return self._keep(number, self._code.function(name))
 
     def _fill(self, target: Any, frozen: dict[str, Any], is_new: bool) -> Any:
         fields: MutableMapping[str, Any] = fields_of(target)
@@ -183,7 +180,7 @@ class Thawer:
             function, args, keywords = self._thaw(frozen)
             return functools.partial(function, *args, **keywords)
         method = getattr(self._thaw(frozen), name)
-        if type(method) is not types.MethodType or not self._is_envs_code(method.__func__):
+        if type(method) is not types.MethodType or not self._code.has_function(method.__func__):
             raise CannotRestore
         return method
 
@@ -198,8 +195,8 @@ class Thawer:
         return self._keep(number, native.make(state))
 
     def _named(self, _: Any, name: str, member: str | None) -> Any:
-        cls: Any = self._class(name)
-        if member is None and not (cls in _PLAIN or issubclass(cls, np.generic) or self._is_envs_code(cls)):
+        cls: Any = self._code.class_named(name)
+        if member is None and not (cls in PLAIN or issubclass(cls, np.generic) or self._code.has_function(cls)):
             raise CannotRestore
         return cls if member is None else cls.__members__[member]
 
@@ -212,35 +209,10 @@ class Thawer:
             iterator.__setstate__(*state)
         return self._keep(number, iterator)
 
-    def _class(self, name: str) -> type:
-        """By its name, among those that are loaded. A class that came with a callable is in no module."""
-        if not self._classes:
-            for cls in _all_classes():
-                self._classes.setdefault(name_of(cls), []).append(cls)
-        for cls in reversed(self._classes.get(name, ())):
-            if cls in _PLAIN or kinds.origin(str(cls.__module__)) != "python":
-                return cls
-        raise CannotRestore
-
-    def _blank(self, cls: Any, kind: int, is_harmless: bool = False) -> Any:
-        is_allowed = is_harmless or cls in _PLAIN or self._is_envs_code(cls)
-        if KINDS[cls] != kind or hasattr(cls, "__del__") or not is_allowed:
+    def _blank(self, cls: Any, kind: int) -> Any:
+        if KINDS[cls] != kind or hasattr(cls, "__del__") or not (cls in PLAIN or self._code.has_class(cls)):
             raise CannotRestore
-        return next(base for base in cls.__mro__ if base in _PLAIN).__new__(cls)
-
-    def _is_envs_code(self, code: Any) -> bool:
-        """The user's own, or in a module that the env uses. A class may be anywhere in such a module's package."""
-        module, used = str(code.__module__), self._baseline.modules
-        if kinds.origin(module) != "library":
-            return kinds.origin(module) == "user"
-        package = module.partition(".")[0]
-        return module in used or (isinstance(code, type) and any(one.partition(".")[0] == package for one in used))
-
-    def _functions(self) -> Iterator[Any]:
-        for name, module in list(sys.modules.items()):
-            if name in self._baseline.modules or kinds.origin(name) == "user":
-                held = getattr(module, "__dict__", {}).values()
-                yield from (one for one in list(held) if type(one) is types.FunctionType and self._is_envs_code(one))
+        return next(base for base in cls.__mro__ if base in PLAIN).__new__(cls)
 
 
 _THAWERS: dict[int, Callable[..., Any]] = {
@@ -265,25 +237,6 @@ _THAWERS: dict[int, Callable[..., Any]] = {
 }
 
 
-def _is_numeric(frozen: Any) -> bool:
-    if type(frozen) is tuple:
-        is_array = (frozen[0], len(frozen)) in ((kinds.SCALAR, 2), (kinds.ARRAY, 3))
-        return is_array and new_array(frozen[-1]).dtype.kind in "biufc"
-    return type(frozen) in (type(None), bool, int, float)
-
-
 def _add_pairs(table: Any, pairs: Any) -> None:
     for key, value in pairs:  # A Counter's `update` would count them.
         table[key] = value
-
-
-def _all_classes() -> list[type]:
-    found: list[type] = [object]
-    seen = {id(object)}
-    for cls in found:
-        subclasses: list[type] = type.__subclasses__(cls)
-        for subclass in subclasses:
-            if id(subclass) not in seen:
-                seen.add(id(subclass))
-                found.append(subclass)
-    return found

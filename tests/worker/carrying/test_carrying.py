@@ -11,11 +11,14 @@ import pytest
 import stacks
 
 from simd.worker.carrying import kinds
+from simd.worker.carrying.freezing import BUILT
 from tests.support.daemon import ENVS, ROOT, venv_python
 from tests.worker.carrying.handing_over import Hosted, hand_over, successor
 
 
-@pytest.mark.parametrize("name", ["Scenes", "Generators", "Torch", "Containers", "closure", "Connected", "Hooked", "Remade"])
+@pytest.mark.parametrize(
+    "name", ["Scenes", "Generators", "Torch", "Containers", "closure", "Connected", "Hooked", "Remade"]
+)
 def test_a_home_made_wrapper_is_carried_whole(name):
     assert hand_over(getattr(homemade, name), episodes=8) == []
 
@@ -100,6 +103,9 @@ def test_an_object_that_the_env_drops_is_finalized():
     [
         (kinds.FUNCTION, 1, "os.makedirs", {}),
         (kinds.NAMED, "subprocess.Popen", None),
+        (kinds.FUNCTION, 1, "gymnasium.envs.registration.make", {}),
+        (kinds.OBJECT, 1, "simd.worker.building.callables.TrainersCode", {}),
+        (BUILT, "CartPoleEnv.spec"),
         (kinds.OBJECT, 1, "tempfile._TemporaryFileCloser", {}),
     ],
 )
