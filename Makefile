@@ -51,7 +51,7 @@ fuzz: .venv/dev-installed
 	$(BIN)/python -m tests.fuzz $(ARGS)
 
 proof: .venv/dev-installed packages .venvs/trainers-installed
-	$(BIN)/pytest tests/trainers/proof.py $(ARGS)
+	$(BIN)/pytest tests/trainers/proof.py tests/worker/carrying/proof.py $(ARGS)
 
 # Workers run a copy of simd's code, so what they compile themselves goes with their daemon.
 setup: .venv/compiled packages .venvs/installed

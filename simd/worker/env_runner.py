@@ -43,6 +43,7 @@ from simd_client.wire.reply_writer import ReplyWriter
 from simd_client.wire.space_watch import SpaceWatch
 
 _BOUNDS = [int(bound * 1e9) for bound in LATENCY_BOUNDS]
+_NO_RECORDS = Records("overwrite", lambda: 0)
 _QUICK = _BOUNDS[0]
 _UNCOUNTED = memoryview(bytearray(8 * counters.CELLS)).cast("q")
 
@@ -62,7 +63,7 @@ class Process(Protocol):
 
 
 class HostedEnv:
-    def __init__(self, env: Any, place: int, spec: Message, cells: memoryview, records: Records) -> None:
+    def __init__(self, env: Any, place: int, spec: Message, cells: memoryview, records: Records = _NO_RECORDS) -> None:
         self._records = records
         self.carrier: Carrier | None = None
         """Only where the env may have to go on in another process."""
@@ -117,7 +118,13 @@ class HostedEnv:
 
 class EnvRunner:
     def __init__(
-        self, envs: list[Any], spec: Message, cells: memoryview, reply: ReplyWriter, process: Process, records: Records
+        self,
+        envs: list[Any],
+        spec: Message,
+        cells: memoryview,
+        reply: ReplyWriter,
+        process: Process,
+        records: Records = _NO_RECORDS,
     ) -> None:
         self.envs = [HostedEnv(env, place, spec, cells, records) for place, env in enumerate(envs)]
         self._records, self._flags = records, -1

@@ -23,7 +23,6 @@ from simd_client.wire.columns import Block
 from simd_client.wire.decoding import Malformed, plan_for
 
 FORMAT_VERSION = 3
-"""Data that need no `extras` are written as format 1, and those that hold no table as format 2."""
 _ENTRY = struct.Struct("<BBIIII")
 _VIEW_FIELDS = {
     "env": {"kind"},
@@ -102,10 +101,9 @@ class Saved:
             raise ReplayFailed(f"the saved data is damaged: {error}") from None
 
     def to_bytes(self) -> bytes:
-        version = 3 if "tables" in self.extras else 2 if self.extras else 1
         with objects.Gate(objects.Permission()):
             return saved_file.pack(
-                version, {name: value for name, value in vars(self).items() if value or name != "extras"}
+                FORMAT_VERSION, {name: value for name, value in vars(self).items() if value or name != "extras"}
             )
 
     @classmethod

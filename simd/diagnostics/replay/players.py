@@ -61,12 +61,11 @@ class InThisProcess:
         faulthandler.enable()
         # Only now, because simulators read the variables as they are imported.
         from simd.worker.building.build import build
-        from simd.worker.carrying.records import Records
         from simd.worker.env_runner import HostedEnv
 
         spec = {**blueprint.worker_spec(), "adapter": plan.adapter, "options": plan.options}
         cells = memoryview(bytearray(COUNTERS_OFFSET + 8 * counters.CELLS)).cast("q")
-        self._hosted = HostedEnv(build(spec), 0, spec, cells, Records("overwrite", lambda: 0))
+        self._hosted = HostedEnv(build(spec), 0, spec, cells)
         self._hosted.start_carrying()
         self.metadata, self.render_mode = self._hosted.env.metadata, self._hosted.env.render_mode
 

@@ -10,7 +10,6 @@ from gymnasium.vector import SyncVectorEnv
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from simd.worker.carrying.records import Records
 from simd.worker.env_runner import EnvRunner
 from simd.worker.inbox import IncomingRequest
 from simd_client.core import results
@@ -60,7 +59,7 @@ class Process:
         self.room = memoryview(bytearray(2**20))
         self.reply = ReplyWriter(lambda: self.room, 10**6)
         spec, cells = {"allowed": None, "recycles": False, "factories": []}, memoryview(bytearray(2**14)).cast("q")
-        self.runner = EnvRunner(envs, spec, cells, self.reply, self, Records("overwrite", lambda: 0))
+        self.runner = EnvRunner(envs, spec, cells, self.reply, self)
         self.runner.name_rows(rows)
 
     def run(self, blocks):
