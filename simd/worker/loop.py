@@ -279,7 +279,7 @@ class WorkerLoop:
             altered = any(hosted.attributes.altered for hosted in self.runner.envs)
             control.send(self._daemon, {**answer, "altered": altered})
         elif op == "try_reset":
-            for hosted in self._runner.envs:
+            for hosted in self.runner.envs:
                 with contextlib.suppress(Exception):  # It may need options. What it took until then still counts.
                     self._turn_to(hosted.place).reset({"seed": 0})
             self.report()
