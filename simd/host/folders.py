@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import hashlib
 import os
 import secrets
@@ -94,6 +95,19 @@ class Folders:
         self.unremoved: set[Scratch] = set()
         """Removing takes descriptors, which a start that failed may have run out of."""
         self._spare_prefix = f"simd-{hashlib.sha256(bytes(state)).hexdigest()[:8]}-"
+
+    @functools.cached_property
+    def seal_key(self) -> str:
+        """By which restricted workers know the states that they made. No client has it, and it outlasts a restart."""
+        path, key = self.state / "seal", secrets.token_hex(32)
+        with (
+            contextlib.suppress(OSError),
+            open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file,
+        ):
+            file.write(key)
+        with contextlib.suppress(OSError, ValueError):
+            return path.read_text() or key
+        return key
 
     def _lay_out(self, own: Path, runtime: Path) -> None:
         """`own` is this host's part of the state folder."""

@@ -173,6 +173,7 @@ class Launch:
             "gl_problem": plan.gl_problem,
             "envs": len(self._ids),
             "message_limit": self._services.message_limit,
+            "seal_key": self._services.folders.seal_key if blueprint.restricted else None,
         }
         self.channel.send_spec({**blueprint.worker_spec(len(self._ids)), **launch})
         built = await asyncio.shield(self._built)

@@ -64,7 +64,7 @@ class Process(Protocol):
 
 class HostedEnv:
     def __init__(self, env: Any, place: int, spec: Message, cells: memoryview, records: Records = _NO_RECORDS) -> None:
-        self._records = records
+        self._records, self._seal_key = records, spec.get("seal_key")
         self.carrier: Carrier | None = None
         """Only where the env may have to go on in another process."""
         self.env, self.place, self._is_callable = env, place, bool(spec["factories"])
@@ -79,7 +79,9 @@ class HostedEnv:
         """For the next reset's info["simd"]."""
 
     def start_carrying(self) -> Carrier:
-        self.carrier = self.carrier or Carrier(self.env, was_used=bool(self.counts[RESETS] or self.attributes.altered))
+        if self.carrier is None:
+            was_used = bool(self.counts[RESETS] or self.attributes.altered)
+            self.carrier = Carrier(self.env, was_used, self._seal_key)
         return self.carrier
 
     def reset(self, arguments: dict[str, Any] | None) -> tuple[Any, Any]:
@@ -110,7 +112,8 @@ class HostedEnv:
             return self.attributes.call(*argument)
         if op != ops.RESTORE:
             raise ValueError(f"unknown op {op}")
-        left_out = self.start_carrying().restore(argument["carry"], self.reset) if "carry" in argument else []
+        carrier, self.attributes.altered = self.start_carrying(), True
+        left_out = carrier.restore(argument["carry"], self.reset) if "carry" in argument else []
         self.note = argument["note"]
         self._records.begin_replay(self.place, argument.get("files", {}))
         return left_out

@@ -251,6 +251,15 @@ def test_saved_data_of_format_1_opens(daemon):
         assert_same([env.step(3), env.reset()], [local.step(3), local.reset()])
 
 
+def test_saved_data_of_format_2_opens_with_what_its_hooks_gave(daemon):
+    local = SyncVectorEnv([lambda n=n: gymnasium.make("stateful:CurriculumWithHooks-v0", length=n) for n in (2, 3)])
+    local.reset(seed=0)
+    expected = [local.step(np.ones(2, int)) for _ in range(14)][7:]
+    data = (ROOT / "tests/client/saved/curriculum-format-2.journal").read_bytes()
+    with simd_client.load(data, **daemon.keywords) as envs:
+        assert_same([envs.step(np.ones(2, int)) for _ in range(7)], expected)
+
+
 def test_what_cannot_be_saved_or_loaded_says_why(daemon):
     with daemon.make(WORKSHOP) as env:
         with pytest.raises(ReplayFailed, match='on_crash="replay"'):

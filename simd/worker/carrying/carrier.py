@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, Callable
 
-from simd.worker.carrying import kinds, plain, released
+from simd.worker.carrying import kinds, plain, released, sealing
 from simd.worker.carrying.baseline import Baseline
 from simd.worker.carrying.freezing import Freezer
 from simd.worker.carrying.generators import GlobalGenerators
@@ -22,8 +22,9 @@ _INDICES = re.compile(r"(\[\d+\])+$")
 
 
 class Carrier:
-    def __init__(self, env: Any, was_used: bool = False) -> None:
+    def __init__(self, env: Any, was_used: bool = False, seal_key: str | None = None) -> None:
         """The env is taken to be as it was built, unless it `was_used`."""
+        self._seal_key = seal_key
         self._unseen = ["what an earlier client changed"] if was_used else []
         self._env, self._core, self._globals = env, env.unwrapped, GlobalGenerators()
         self._has_np_random = bool(getattr(type(self._core), "np_random", None))
@@ -60,6 +61,8 @@ class Carrier:
         changes = freezer.changes()
         constants = self._constants if freezer.has_run else None
         saved["found"] = plain.dump((changes, [*freezer.left_out, *self._unseen], constants))
+        if self._seal_key:
+            saved["seal"] = sealing.seal(self._seal_key, saved["found"])
         saved["globals"] = self._globals.read()
         if freezer.handles or [key for part, key, flag in self._first_flags if part.target.get(key) is flag]:
             saved["opening_reset"] = self._arguments
@@ -78,7 +81,8 @@ class Carrier:
             with contextlib.suppress(Exception):  # What it fails to open is found missing below.
                 reset(saved["opening_reset"])
         thawer, hooks = Thawer(self._baseline), saved.get("hooks", {})
-        thawer.put(changes)
+        is_trusted = not self._seal_key or sealing.is_sealed(self._seal_key, saved)
+        thawer.put(changes if is_trusted else sealing.only_generators(changes, self._baseline))
         for path, layer in self._baseline.hooked.items():
             if path in hooks:
                 layer.simd_set_state(hooks[path])

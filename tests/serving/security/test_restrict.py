@@ -79,3 +79,12 @@ def test_an_env_that_allows_nothing_can_still_be_attached_and_stepped(daemon):
 def test_a_client_cannot_loosen_a_limit(daemon):
     with pytest.warns(simd_client.SimdWarning, match="step_timeout"):
         daemon.make("counter", step_timeout=1000).close()
+
+
+def test_a_restricted_env_is_replayed_with_what_it_carries(daemon):
+    with daemon.make("closed", on_crash="replay") as env:
+        env.reset(), env.reset()
+        daemon.signal_worker(env.instance_id)
+        with pytest.warns(simd_client.SimdWarning, match="exactly"):
+            env.step(0)
+    assert (daemon.state_dir / "seal").stat().st_mode & 0o777 == 0o600

@@ -14,9 +14,9 @@ from tests.support.equality import assert_same, without_clock
 
 
 class Hosted:
-    def __init__(self, factory):
+    def __init__(self, factory, seal_key=None):
         self.env = construct(factory, {})
-        self.carrier = Carrier(self.env)
+        self.carrier = Carrier(self.env, seal_key=seal_key)
 
     def reset(self, arguments):
         result = self.env.reset(**arguments)

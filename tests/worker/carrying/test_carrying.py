@@ -115,3 +115,12 @@ def test_a_state_cannot_name_code_that_is_not_the_envs(frozen):
     assert "begin" not in vars(new.env) and names == ["Scenes.begin"]
     with pytest.raises(ValueError, match="plain data"):
         successor(homemade.Scenes, {**saved, "found": pickle.dumps(os.getcwd)})
+
+
+@pytest.mark.parametrize(("key", "scene"), [("this daemon's", 2), ("another's", 0)])
+def test_a_restricted_env_takes_only_generators_from_a_state_that_its_daemon_did_not_seal(key, scene):
+    old, new = Hosted(homemade.Scenes, key), Hosted(homemade.Scenes, "this daemon's")
+    old.play(0), old.play(1)
+    names = new.carrier.restore(old.save(), new.reset)
+    assert (new.env.scene, "Scenes.scene" in names) == (scene, not scene)
+    assert new.env.np_random.random() == old.env.np_random.random()
