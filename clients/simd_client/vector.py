@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from typing import Any, Dict, Tuple
 
 import numpy as np
@@ -123,9 +125,13 @@ class RemoteVectorEnv(VectorEnv):
         return self._results(self._simd_session.run(self._steps(self._simd_session.rows, actions)))
 
     @delivers
-    def async_reset(self, seed: Any = None, options: dict[str, Any] | None = None) -> None:
-        """Starts resets. `recv` returns each first observation with reward 0."""
-        self._first_ready.send(self._resets(seed, options))
+    def async_reset(self, seed: Any = None, options: Any = None, ids: Any = None) -> None:
+        """Starts resets in the envs `ids`, by default in all. `recv` returns each first observation with reward 0.
+
+        `seed` and `options` may be lists, with an entry for each of those envs.
+        """
+        if blocks := self._resets(seed, options, None if ids is None else self._rows(ids)):
+            self._first_ready.send(blocks)
 
     @delivers
     def send(self, actions: Any, ids: Any = None) -> None:
@@ -138,19 +144,24 @@ class RemoteVectorEnv(VectorEnv):
             self._first_ready.send(self._steps(rows, actions))
 
     @delivers
-    def recv(self, count: int | None = None) -> tuple[Any, Any, Any, Any, dict[str, Any], Any]:
+    def recv(
+        self, count: int | None = None, timeout: float | None = None, batched: bool = True
+    ) -> tuple[Any, Any, Any, Any, Any, Any]:
         """The results of the first `count` envs to be ready, by default of all that are under way, and their ids.
 
-        An env's error is raised by itself: the other results stay for the next call.
+        After `timeout` seconds it returns those that are ready, which may be none. Without `batched`, each of the five
+        is a list of the envs' own values. An env's error is raised by itself: the other results stay for the next call.
         """
         under_way = len(self._first_ready.awaited)
         count = under_way if count is None else count
         if not 0 < count <= under_way:
             raise NoAsyncCallError(f"recv({count}) with {under_way} envs under way", "send")
-        taken = self._first_ready.take(count)
-        assert taken
-        rows, call = taken
-        return (*self._results(call, rows), np.array(rows))
+        rows, call = self._first_ready.take(count, math.inf if timeout is None else time.monotonic() + timeout)
+        if batched:
+            return (*self._results(call, rows), np.array(rows, int))
+        found = results.Results(self._simd_session, call.results, rows).unbatched()
+        call.raise_first_error(found)
+        return (*found, np.array(rows, int))
 
     def _rows(self, ids: Any) -> tuple[int, ...]:
         indices: list[int] = ids.tolist() if hasattr(ids, "tolist") else list(ids)
@@ -160,17 +171,21 @@ class RemoteVectorEnv(VectorEnv):
             raise ValueError(f"ids must be distinct, and from 0 to {self.num_envs - 1}: {indices}")
         return tuple(map(int, indices))
 
-    def _resets(self, seed: Any, options: dict[str, Any] | None) -> list[Block]:
+    def _resets(self, seed: Any, options: Any, ids: Sequence[int] | None = None) -> list[Block]:
+        rows = self._simd_session.rows if ids is None else ids
         if seed is None or isinstance(seed, numbers.Integral):
-            seed = [None if seed is None else int(seed) + index for index in range(self.num_envs)]
-        if len(seed) != self.num_envs:
-            raise ValueError(f"{len(seed)} seeds were given for {self.num_envs} envs")
-        rows: Sequence[int] = self._simd_session.rows
-        if options is not None and "reset_mask" in options:
+            seed = [None if seed is None else int(seed) + row for row in rows]
+        mask = None
+        if ids is None and isinstance(options, Mapping) and "reset_mask" in options:
             options = dict(options)
-            rows = self._masked(options.pop("reset_mask"))
-        blocks = self._simd_session.resets(rows, seed, [options] * self.num_envs)
-        self._first_ready.discard(rows)
+            mask = self._masked(options.pop("reset_mask"))
+        each = options if isinstance(options, list) else [options] * len(rows)
+        for name, given in (("seeds", seed), ("options", each)):
+            if len(given) != len(rows):
+                raise ValueError(f"{len(given)} {name} were given for {len(rows)} envs")
+        by_row: list[Any] = [dict(zip(rows, seed)), dict(zip(rows, each))]
+        blocks = self._simd_session.resets(mask or rows, *by_row)
+        self._first_ready.discard(mask or rows)
         return blocks
 
     def _masked(self, mask: Any) -> list[int]:

@@ -57,10 +57,9 @@ class FirstReady:
                 self.awaited.pop(row, None)
                 self._ready.pop(row, None)
 
-    def take(self, count: int, deadline: float = math.inf) -> tuple[list[int], Call] | None:
-        """The first `count` rows, or else one that has failed, and their part of their calls."""
-        if not self._wait(lambda: bool(self._failed_rows()) or len(self._ready) >= count, deadline):
-            return None
+    def take(self, count: int, deadline: float = math.inf) -> tuple[list[int], Call]:
+        """The first `count` rows, or fewer at the deadline, or one that has failed; and their part of their calls."""
+        self._wait(lambda: bool(self._failed_rows()) or len(self._ready) >= count, deadline)
         rows, taken = self._failed_rows()[:1] or list(self._ready)[:count], Call(0)
         for call in dict.fromkeys(self.awaited[row] for row in rows):
             own = {row for row in rows if self.awaited[row] is call}

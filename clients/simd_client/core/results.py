@@ -16,6 +16,7 @@ from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
+from simd_client.core.info_clashes import BATCHING_ERRORS, find_clash
 from simd_client.core.session import Session
 from simd_client.errors import SimdError
 from simd_client.wire import decoding, ops
@@ -125,7 +126,7 @@ class Results:
         values = [by_place[place] for place in range(self.num_envs)]
         try:
             empty: Any = create_empty_array(space, self.num_envs, np.empty)
-            return concatenate(space, values, empty)
+            return concatenate(space, values, empty) if values else empty
         except (ValueError, TypeError, KeyError, IndexError) as error:
             causes = {row: cause for row, value in zip(self._rows, values) if (cause := _misfit(space, value, path))}
             if not causes:
@@ -154,7 +155,31 @@ class Results:
                 values[place] = value
         return values
 
+    def unbatched(self) -> tuple[list[Any], list[Any], list[Any], list[Any], list[Any]]:
+        """A step's five results, each as a list of what the envs returned."""
+        latest = self.steps + self.resets
+        infos = self.each(latest, INFO)
+        for group in self.finals:
+            for (place, observation), (_, info) in zip(*(group.values(group.members[m]) for m in (OBSERVATION, INFO))):
+                infos[place] = {**(infos[place] or {}), "final_obs": observation, "final_info": info}
+        terminated, truncated = (self.each(self._stepped, member, False) for member in (TERMINATED, TRUNCATED))
+        return self.each(latest, OBSERVATION), self.each(self._stepped, REWARD, 0.0), terminated, truncated, infos
+
     def infos(self) -> dict[str, Any]:
+        try:
+            return self._batch_infos()
+        except BATCHING_ERRORS as error:
+            results = self.unbatched()
+            clash = find_clash(dict(zip(self._rows, results[INFO])), self._add_info)
+            if clash is None:
+                raise
+            clash.results = results
+            raise clash from error
+
+    def _add_info(self, infos: dict[str, Any], info: Any, place: int) -> Any:
+        return Infos(self.num_envs)._add_info(infos, info, place)
+
+    def _batch_infos(self) -> dict[str, Any]:
         infos: dict[str, Any] = {}
         groups = self.finals + [group for group in self.steps + self.resets if not _is_empty(group.members[INFO])]
         if len(groups) > 1:
