@@ -67,6 +67,20 @@ class Ledger:
         declared = env.memory is not None and (env.vram is not None or not self.candidates(env))
         return declared or blueprint.kind in self._learned
 
+    def must_see_a_reset(
+        self, blueprint: Blueprint, others: Collection[WorkerGroup], scouts: Collection[WorkerGroup]
+    ) -> bool:
+        """Whether the request is to be let in only once a reset of its kind has been measured."""
+        learned = self._learned.get(blueprint.kind, _SMALLEST_NEED)
+        if blueprint.env.memory is not None or learned.covers_reset:
+            return False
+        # The tasks of a benchmark differ in their kwargs, and may well be asked for one by one.
+        alike = [group for group in others if group.blueprint.name == blueprint.name and not group.counts.resets]
+        return learned.could_overfill(len(blueprint.group_sizes) + len(alike), self.room(others, credit=scouts).ram)
+
+    def note_reset_tried(self, kind: str) -> None:
+        self._learned[kind] = replace(self._learned.get(kind, _SMALLEST_NEED), covers_reset=True)
+
     def need(self, env: EnvConfig, kind: str, envs: int) -> Need:
         """Of a process that holds so many envs."""
         learned = self._learned.get(kind, _SMALLEST_NEED)
@@ -91,7 +105,10 @@ class Ledger:
             new = Need(ram, vram + _FIRST_FRAME_VRAM * len(group.ids), vram_is_allowance=True)
         else:
             new = replace(known, vram=max(known.vram, vram))
-        self._learned[group.kind] = replace(new, ram=max(known.ram, ram or _SMALLEST_NEED.ram))
+        covers_reset = known.covers_reset or len(group.ids) <= resets <= young
+        self._learned[group.kind] = replace(
+            new, ram=max(known.ram, ram or _SMALLEST_NEED.ram), covers_reset=covers_reset
+        )
         if len(self._learned) > _REMEMBERED_KINDS:
             self._learned.popitem(last=False)
 

@@ -33,6 +33,7 @@ class Manager:
         self.ended: OrderedDict[str, Instance] = OrderedDict()
         self.refusals: Counter[str] = Counter()
         self._scouting: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+        self._trying_a_reset = asyncio.Lock()
         self._closing = False
 
     def find(self, prefix: str) -> Instance:
@@ -58,11 +59,9 @@ class Manager:
             blueprint = resolve(request, self.config)
             blueprint.trainer = trainer
             deadline = time.monotonic() + request.wait
-            if not self.ledger.knows(blueprint):
+            if not self.ledger.knows(blueprint) or self._must_see_a_reset(blueprint, batch):
                 async with self._scouting.setdefault(blueprint.kind, asyncio.Lock()):
-                    if not self.ledger.knows(blueprint):
-                        batch += await self._admit(blueprint, [], deadline, only_one=True)
-                        await self._until_measured(batch)
+                    await self._scout(blueprint, batch, deadline)
             batch += await self._admit(blueprint, batch, deadline)
             await self._until_measured(batch)
         except BaseException as error:
@@ -75,6 +74,25 @@ class Manager:
             await self.stop(batch, Reason.RELEASED, "was ended, because the request that started it failed")
             raise
         return batch
+
+    async def _scout(self, blueprint: Blueprint, scouts: list[WorkerGroup], deadline: float) -> None:
+        """Learns what one process needs. It stays in `scouts`, unless it had to be reset for that."""
+        await self._learn_from([group for group in self.groups if group.kind == blueprint.kind and group.counts.resets])
+        if not self.ledger.knows(blueprint) or self._must_see_a_reset(blueprint, scouts):
+            scouts += await self._admit(blueprint, [], deadline, only_one=True)
+            await self._until_measured(scouts)
+        if scouts and self._must_see_a_reset(blueprint, scouts):
+            async with self._trying_a_reset:  # One at a time, since nobody knows yet what each will take.
+                if launch := scouts[0].current:
+                    await launch.channel.ask({"op": "try_reset"}, blueprint.env.reset_timeout)
+                await self._learn_from(scouts)
+                self.ledger.note_reset_tried(blueprint.kind)
+                # An env's resets are its client's alone.
+                await self.stop(scouts, Reason.RELEASED, "was ended, having shown what memory a reset takes")
+                scouts.clear()
+
+    def _must_see_a_reset(self, blueprint: Blueprint, scouts: list[WorkerGroup]) -> bool:
+        return self.ledger.must_see_a_reset(blueprint, [group for group in self.groups if group not in scouts], scouts)
 
     async def _admit(
         self, blueprint: Blueprint, scouts: list[WorkerGroup], deadline: float, only_one: bool = False
@@ -130,7 +148,10 @@ class Manager:
         finally:
             for wait in waits:
                 wait.cancel()
-        for group in await self.measure(batch, exact=True):
+        await self._learn_from(batch)
+
+    async def _learn_from(self, groups: list[WorkerGroup]) -> None:
+        for group in await self.measure(groups, exact=True) if groups else ():
             self.ledger.learn(group)
 
     async def measure(self, groups: Iterable[WorkerGroup], exact: bool = False) -> list[WorkerGroup]:

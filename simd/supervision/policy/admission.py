@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 from simd_client.text.units import format_size
 
+# What a first reset is taken to be capable of. LIBERO grows from 157 MB to 836.
+_RESET_FACTOR, _RESET_BYTES = 10, 10**9
+
 
 @dataclass(frozen=True)
 class Need:
@@ -14,6 +17,12 @@ class Need:
     vram: int = 0
     vram_is_allowance: bool = False
     """It stands in for a first frame that has not been measured."""
+    covers_reset: bool = False
+    """It was measured after a reset, in which an env may build its scene."""
+
+    def could_overfill(self, processes: int, room: int) -> bool:
+        """Whether so many might pass `room` once they are reset. For one alone, knowing would change nothing."""
+        return processes > 1 and processes * max(self.ram * _RESET_FACTOR, _RESET_BYTES) > room
 
 
 @dataclass(frozen=True)
