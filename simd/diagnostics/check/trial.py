@@ -12,7 +12,7 @@ import numpy as np
 import simd_client
 from simd.config.models import Config, EnvConfig, WrapperConfig
 from simd.diagnostics import sandbox
-from simd.diagnostics.check import bug_report, comparison, recovery, sharing
+from simd.diagnostics.check import bug_report, comparison, recovery, sharing, skipping
 from simd.diagnostics.check.leftovers import Leftovers
 from simd.diagnostics.check.subject import SEED, Subject
 from simd.diagnostics.findings import Finding
@@ -35,6 +35,7 @@ class Figures:
     fit: int | None = None
     replays_exactly: bool | None = None
     envs_per_process: int | str | None = None
+    skipping_gain: float | None = None
 
 
 class Trial:
@@ -53,7 +54,7 @@ class Trial:
         # An operator's bound on envs_per_process would keep the check from trying more.
         unbound = self._env.model_copy(update={"envs_per_process": "auto"})
         name = re.sub(r"^\W|[^\w.-]", "_", self._name)[:100]  # An id may hold what a config's name may not.
-        envs = {name: unbound, "simd.direct-run": as_a_script(self._env, self._steps)}
+        envs = {name: unbound, "simd.direct-run": as_a_script(self._env, self._steps), **skipping.entries(self._env)}
         with sandbox.start(self._config, {**self._config.envs, **envs}) as daemon:
             keywords = {"address": daemon.address, "token": daemon.token, "kwargs": self._kwargs}
             subject = Subject(name, {**keywords, "wait": self._env.stop_timeout + 10})
@@ -105,6 +106,10 @@ class Trial:
         yield (replayed := replay.judge())
         self.figures.replays_exactly = replayed.verdict == "ok"
         yield from self._side_by_side(subject, seconds_alone, note_processes)
+        if self._env.skip_unseen_frames or any(path.startswith("observation") for path in self._brightest):
+            self._doing = skipping.SUBJECT
+            finding, self.figures.skipping_gain = skipping.judge(subject, self._env)
+            yield finding
         self._doing = "same as direct"
 
         def run_directly() -> comparison.Record:
@@ -162,14 +167,20 @@ class Trial:
 
 def as_a_script(env: EnvConfig, steps: int) -> EnvConfig:
     """For the direct run: a fresh interpreter, with the user's home and every core, and no wire."""
+    chunk = WrapperConfig(
+        name="simd.worker.building.action_chunk:with_chunks",
+        kwargs={"size": env.action_chunk, "draw_last": env.draw_last if env.skip_unseen_frames else None},
+    )
+    chunks = [chunk] if env.action_chunk else []
     return env.model_copy(
         update={
             "template": False,
             "private_home": False,
             "threads": len(os.sched_getaffinity(0)),
-            "wrappers": [*env.wrappers, WrapperConfig(name="simd.worker.rehearsal:Rehearsal")],
+            "action_chunk": None,  # It would be outermost.
+            "wrappers": [*env.wrappers, *chunks, WrapperConfig(name="simd.worker.rehearsal:Rehearsal")],
             # The whole run is one call.
-            "step_timeout": min(env.reset_timeout + steps * env.step_timeout, 86400.0),
+            "step_timeout": min(env.reset_timeout + steps * (env.action_chunk or 1) * env.step_timeout, 86400.0),
         }
     )
 

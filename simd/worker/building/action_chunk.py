@@ -86,6 +86,11 @@ class ActionChunk(Forwarding):
         return frames
 
 
+def with_chunks(env: Any, size: int, draw_last: int | None) -> ActionChunk:
+    """For a config's `wrappers`, where `simd check` needs it below another. With `draw_last`, frames are skipped."""
+    return ActionChunk(env, size, Skipper(env, draw_last) if draw_last else None)
+
+
 def _split(space: Any, chunk: Any) -> list[Any]:
     """A chunk is a list of actions, or has the form of a batch of them."""
     if isinstance(space, gym.spaces.Dict) and isinstance(chunk, Mapping):

@@ -74,7 +74,7 @@ class _Calls:
         if undrawn is None:
             self._read(rgb, depth, viewport, con)
             if switch.is_running and _is_the_envs():
-                switch.note_drawn(_as_frames(rgb, None, viewport))
+                switch.note_drawn(_as_frames(rgb, depth, viewport))
             return
         has_rgb, has_depth = rgb is not None, depth is not None
 

@@ -48,7 +48,7 @@ class Skipper:
             switch.skips, is_drawn = False, True
             if switch.blanks and (terminated or truncated):
                 (observation, info), is_drawn = _draw_late((observation, info))
-            elif switch.blanks and not switch.drew_a_plain_frame and blanks.has_blank((observation, info)):
+            elif switch.blanks and not switch.drew_a_white_frame and blanks.has_blank((observation, info)):
                 raise RuntimeError(
                     "skip_unseen_frames: this observation holds a frame that was not drawn, so the env or a wrapper "
                     f"uses more than the last {self.draw_last}. Set draw_last to the number of frames that it uses."
@@ -78,7 +78,7 @@ def _draw_late(results: Any) -> tuple[Any, bool]:
             results, found = blanks.replace(results, number, frame)
             any_found |= found  # Gymnasium reads depth that it does not use.
         all_found &= any_found
-    return results, all_found and not blanks.has_blank(results, at_any_level=True)
+    return results, all_found and not blanks.has_blank(results, at_any_level=not switch.drew_a_flat_frame)
 
 
 def _frames_that_wrappers_use(env: Any) -> float:

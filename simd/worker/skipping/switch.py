@@ -28,8 +28,8 @@ class Switch:
         self.latest: list[Skipped] = []
         """Of the latest step."""
         self.blanks = 0
-        self.drew_a_plain_frame = False
-        """A real frame could be taken for a blank, as when a camera faces a white wall."""
+        self.drew_a_white_frame = self.drew_a_flat_frame = False
+        """A real frame could be taken for a blank, or for one at any level, as when a camera faces a wall."""
 
     def skip(self, frames: list[Any], draw: Callable[[], list[Any] | None]) -> None:
         """Makes blanks of `frames`."""
@@ -39,7 +39,9 @@ class Switch:
             self.blanks += 1
 
     def note_drawn(self, frames: list[Any]) -> None:
-        self.drew_a_plain_frame |= self.is_running and blanks.has_blank(frames)
+        if self.is_running and blanks.has_blank(frames, at_any_level=True):
+            self.drew_a_flat_frame = True
+            self.drew_a_white_frame |= blanks.has_blank(frames)
 
 
 switch = Switch()

@@ -143,7 +143,9 @@ class RLBenchEnv(Env):
     def _draw_cameras(self) -> dict[str, Any]:
         with exit_on_native_failure():
             arrays = observations.as_arrays(self._simulator.task.get_observation(), self._settings)
-        return {name: arrays[name] for name in observations.image_fields(self._settings)}
+        images = {name: arrays[name] for name in observations.image_fields(self._settings)}
+        switch.note_drawn(list(images.values()))
+        return images
 
     def render(self) -> Any:
         if self.render_mode != "rgb_array":
