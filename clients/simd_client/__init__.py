@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from simd_client.checkpoints import load, save
     from simd_client.drop_in import AsyncVectorEnv
     from simd_client.env import RemoteEnv, attach, make
+    from simd_client.evaluation import Task, evaluate
     from simd_client.registry import register
     from simd_client.vector import RemoteVectorEnv, make_vec
     from simd_client.wire.records import Placeholder
@@ -56,9 +57,11 @@ __all__ = [
     "SimulatorCrashed",
     "SimulatorTimeout",
     "SpawnFailed",
+    "Task",
     "Unauthorized",
     "__version__",
     "attach",
+    "evaluate",
     "load",
     "make",
     "make_vec",
@@ -73,7 +76,9 @@ _MODULE_OF = {
     "Placeholder": "wire.records",
     "RemoteEnv": "env",
     "RemoteVectorEnv": "vector",
+    "Task": "evaluation",
     "attach": "env",
+    "evaluate": "evaluation",
     "load": "checkpoints",
     "make": "env",
     "make_vec": "vector",
@@ -83,7 +88,7 @@ _MODULE_OF = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("dm", "dreamer", "pettingzoo", "sb3"):
+    if name in ("dm", "dreamer", "evaluation", "pettingzoo", "sb3"):
         return importlib.import_module(f"simd_client.{name}")
     if name in _MODULE_OF:
         return getattr(importlib.import_module(f"simd_client.{_MODULE_OF[name]}"), name)

@@ -1,0 +1,204 @@
+"""`evaluate` against a plain loop over the same envs."""
+
+import functools
+import json
+import time
+import warnings
+
+import imageio_ffmpeg
+import numpy as np
+import pytest
+from chunked import Echo, Rolling, Walk
+from gymnasium import spaces
+
+import simd_client
+from simd_client import SimdWarning, Task
+from simd_client.evaluation import BadEvaluationFolder
+from tests.client.evaluation.plain_loop import plain_loop
+from tests.support.waiting import wait_until
+
+CONFIG = {"envs": {"walk": {"factory": "chunked:Walk"}}}
+WALKS = {"a": Walk, "b": functools.partial(Walk, key="is_success"), "mute": functools.partial(Walk, key=None)}
+
+
+def stride(observations, episodes):
+    """It needs its observations uncast, the reset's info, and a memory."""
+    for episode in episodes:
+        episode.state["calls"] = episode.state.get("calls", 0) + 1
+    wobble = [(len(one.info["prompt"]) + one.state["calls"] + one.step) % 3 for one in episodes]
+    return (0.6 + observations[:, 1] / 31 + np.array(wobble) / 10)[:, None]
+
+
+def strides(observations, episodes):
+    return np.repeat(stride(observations, episodes)[:, None], 4, axis=1)
+
+
+@pytest.fixture
+def evaluate(daemon):
+    yield functools.partial(simd_client.evaluate, **daemon.keywords, quiet=True)
+    wait_until(lambda: not daemon.admin.instances(), what=daemon.admin.instances)
+
+
+@pytest.mark.parametrize("parallel", [1, 4])
+def test_the_results_equal_a_plain_loops_whatever_parallel_is(evaluate, transport, parallel):
+    report = evaluate(stride, WALKS, 8, seed=3, parallel=parallel, transport=transport)
+    assert report.episodes == plain_loop(stride, WALKS, 8, seed=3)
+    assert 0 < report.tasks["a"].rate < 1 and report.tasks["mute"].rate is None
+    assert (report.overall.episodes, report.timing.instances) == (16, parallel)
+
+
+@pytest.mark.parametrize("stop", [False, True])
+@pytest.mark.parametrize("success", [None, lambda observation, reward, *_: 2 < observation[0] < 2.6 and reward > 0])
+def test_a_success_and_a_limit_inside_a_chunk_count_as_in_a_plain_loop(evaluate, stop, success):
+    def options(index):
+        return {"goal": 1 + index / 2}
+
+    tasks = {"a": Task("walk", options), "b": Task(WALKS["b"], options)}
+    report = evaluate(strides, tasks, 10, action_chunk=4, max_steps=10, stop_on_success=stop, success=success)
+    rules = {"max_steps": 10, "stop": stop, "options": options, "success": success}
+    assert report.episodes == plain_loop(strides, {"a": Walk, "b": WALKS["b"]}, 10, chunked=True, **rules)
+    assert 0 < report.overall.rate < 1
+
+
+def test_an_instance_stays_with_its_env_and_tasks_of_one_env_share_it(evaluate):
+    pids = {}
+
+    def policy(observations, episodes):
+        for episode in episodes:
+            pids.setdefault(episode.task, set()).add(episode.info["pid"])
+        return stride(observations, episodes)
+
+    one, other = (functools.partial(Walk, key, repeats=False) for key in ("success", None))
+    evaluate(policy, {"a": one, "b": other, "c": Task(one, {"goal": 2})}, 5, parallel=1)
+    assert len(pids["a"]) == len(pids["b"]) == 1 and pids["a"] == pids["c"] != pids["b"]
+
+
+def test_a_slow_episode_holds_no_other_up_and_the_table_blames_the_simulators(evaluate, capsys):
+    order = []
+
+    def policy(observations, episodes):
+        order.extend(episode.task for episode in episodes)
+        return stride(observations, episodes)
+
+    tasks = {"slow": Task(functools.partial(Walk, seconds=0.4), max_steps=2), "quick": Walk}
+    report = evaluate(policy, tasks, 3, parallel=2, quiet=False)
+    assert order[-3:] == ["slow"] * 3
+    printed = capsys.readouterr()
+    assert printed.out == f"{report}\n" and "The simulators held the run up" in printed.out
+    assert "6/6" in printed.err and "slow 0%" in printed.err
+
+
+def test_a_slow_policy_gets_full_batches_and_the_blame(evaluate):
+    def policy(observations, episodes):
+        time.sleep(0.15)
+        return stride(observations, episodes)
+
+    timing = evaluate(policy, {"a": Walk}, 6, parallel=3, max_steps=4).timing
+    assert timing.rows / timing.batches > 2 and timing.held_up_by == "policy"
+
+
+def test_tasks_whose_spaces_differ_get_batches_of_their_own(evaluate):
+    nested = spaces.Dict(arm=spaces.Box(-1, 1, (2,)), rest=spaces.Tuple([spaces.Discrete(3), spaces.MultiBinary(2)]))
+    tasks = {"nested": lambda: Echo(nested), "flat": lambda: Echo(spaces.Discrete(5))}
+    report = evaluate(lambda observations, _: observations, tasks, 3, parallel=4, max_steps=3)
+    assert report.overall.successes == 6
+
+
+@pytest.mark.parametrize("repeats", [True, False], ids=["replayed", "run again"])
+def test_crashes_change_no_result(evaluate, tmp_path, repeats):
+    for fault in ("crash.1.3", "crash.4.5", "raise.2.2"):
+        (tmp_path / fault).touch()
+    with pytest.warns(SimdWarning) as caught:
+        report = evaluate(strides, {"a": Walk}, 6, action_chunk=4, faults=str(tmp_path), repeats=repeats)
+    assert report.episodes == plain_loop(strides, {"a": Walk}, 6, chunked=True)
+    assert sum("is run again" in str(warning.message) for warning in caught) == (1 if repeats else 3)
+
+
+def test_an_episode_that_keeps_failing_is_an_error_in_the_rate_and_a_resume_tries_it_again(evaluate, tmp_path):
+    faults = [tmp_path / "crash.1.2.always", tmp_path / "raise.3.1.always"]
+    for fault in faults:
+        fault.touch()
+    tasks = {"a": functools.partial(Walk, faults=str(tmp_path)), "<i>typo": "NoSuchEnv-v0"}
+    job = functools.partial(evaluate, stride, tasks, 5, attempts=2, out=tmp_path / "run")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", SimdWarning)
+        report = job()
+    errors = [episode["error"] for episode in report.episodes]
+    assert "SIGSEGV" in errors[1] and "unstable" in errors[3] and all("NoSuchEnv" in error for error in errors[5:])
+    assert (report.tasks["a"].episodes, report.tasks["a"].errors, report.overall.episodes) == (5, 2, 10)
+    assert "a, episode 3: RemoteError" in str(report)
+    page = report.page.read_text()
+    assert "&lt;b&gt;unstable" in page and "&lt;i&gt;typo" in page and "<i>typo" not in page
+    for fault in faults:
+        fault.unlink()
+    assert job().episodes[:5] == plain_loop(stride, {"a": Walk}, 5)
+
+
+def test_an_error_in_the_policy_loses_nothing_and_the_same_call_goes_on(evaluate, tmp_path):
+    begun = []
+
+    def policy(observations, episodes, limit):
+        begun.extend((episode.task, episode.index) for episode in episodes if episode.step == 0)
+        if len(begun) > limit:
+            raise ZeroDivisionError
+        return stride(observations, episodes)
+
+    with pytest.raises(ZeroDivisionError) as caught:
+        evaluate(functools.partial(policy, limit=7), WALKS, 5, parallel=2, out=tmp_path)
+    stored = [json.loads(path.read_text()) for path in tmp_path.glob("episodes/*/*.json")]
+    assert len(caught.value.report.episodes) == len(stored) >= 6
+    assert f"Unfinished: {len(stored)} of 15" in (tmp_path / "report.html").read_text()
+    begun.clear()
+    report = evaluate(functools.partial(policy, limit=99), WALKS, 5, parallel=3, out=tmp_path)
+    assert report.episodes == plain_loop(stride, WALKS, 5) and len(begun) == 15 - len(stored)
+    assert evaluate(functools.partial(policy, limit=0), WALKS, 5, out=tmp_path).episodes == report.episodes
+    with pytest.raises(BadEvaluationFolder, match=r"seed = 0, not 1\n  tasks.b.env.keywords.key = 'is_success', not"):
+        evaluate(stride, {**WALKS, "b": functools.partial(Walk, key="x")}, 5, seed=1, out=tmp_path)
+
+
+def test_killing_the_trainers_instances_ends_the_run(evaluate, daemon):
+    def policy(observations, episodes):
+        daemon.admin.kill_trainer(daemon.admin.instances()[0]["trainer"]["id"])
+        return stride(observations, episodes)
+
+    with pytest.raises(simd_client.InstanceLost):
+        evaluate(policy, {"a": Walk}, 5, parallel=1)
+
+
+def test_mistakes_in_the_call_are_raised_with_their_cause(evaluate):
+    with pytest.raises(simd_client.SpawnFailed, match="Did you mean CartPole-v1"):
+        evaluate(stride, ["Cartpole-v1"], 2, attempts=1)
+    with pytest.raises(ValueError, match="given 1 observations, and returned 2 rows"):
+        evaluate(lambda *_: np.zeros((2, 1)), {"a": Walk}, 1)
+    with pytest.raises(ValueError, match=r"must have shape \(2, 1\), or fewer actions; one has shape \(4, 1\)"):
+        evaluate(strides, {"a": Walk}, 1, action_chunk=2)
+    with pytest.raises(TypeError, match=r"tasks\['a'\]: .* not a Walk"):
+        evaluate(stride, {"a": Walk()})
+
+
+def test_several_hosts_share_the_instances_and_a_full_one_takes_no_more(daemon, start_daemon):
+    small = start_daemon({"resources": {"max_instances": 1}}, token=daemon.token)
+    seen = set()
+
+    def policy(observations, episodes):
+        seen.add((len(daemon.admin.instances()), len(small.admin.instances())))
+        return stride(observations, episodes)
+
+    job = functools.partial(simd_client.evaluate, tasks={"a": Walk}, episodes=8, parallel=4, token=daemon.token)
+    expected = plain_loop(stride, {"a": Walk}, 8)
+    assert job(policy, address=[daemon.address, small.address]).episodes == expected and max(seen) == (3, 1)
+    report = job(stride, address=small.address)
+    assert report.episodes == expected and report.timing.instances == 1
+
+
+def test_the_page_has_each_video_with_failures_first_and_a_replay_has_every_frame(evaluate, daemon, tmp_path):
+    tasks = {"wins": functools.partial(Rolling, 10, render_mode="rgb_array"), "loses": Rolling}
+    keys = {"action_chunk": 4, "skip_unseen_frames": True, "max_steps": 12}
+    report = evaluate(lambda _, episodes: np.ones((len(episodes), 4, 1)), tasks, 1, out=tmp_path, video=True, **keys)
+    page = report.page.read_text()
+    assert page.index('src="episodes/loses/0000.mp4"') < page.index('src="episodes/wins/0000.mp4"')
+    assert imageio_ffmpeg.count_frames_and_secs(tmp_path / "episodes/wins/0000.mp4")[0] == 4
+    result = daemon.cli("replay", "episodes/wins/0000.journal", "--video=all.mp4", "--allow-pickle", cwd=tmp_path)
+    assert result.returncode == 0, result.stdout + result.stderr
+    frames = list(imageio_ffmpeg.read_frames(tmp_path / "all.mp4"))[1:]
+    assert len(frames) == 11 and all(min(frame) < 50 for frame in frames)
