@@ -57,7 +57,7 @@ def start(
         count = next(
             (len(given) for given in (env, keywords.get("kwargs") or None) if isinstance(given, (list, tuple))), 1
         )
-    session = Session(Recipe.from_keywords(env, keywords, count), count)
+    session = Session(Recipe.from_keywords(env, keywords, count, may_run_script), count)
     return session, session.lease()
 
 

@@ -31,22 +31,25 @@ class TrainerTable(Section):
         shared = {"cwd": self.folder} if os.access(self.folder, os.X_OK) else {}
         shared.update(for_callable or {}, **config.defaults.model_dump(exclude_unset=True))
         entry = self.entry if for_callable is None else {**self.entry, "factory": "trainer:callable"}
+        if named := _named_env(entry.get("id"), config):
+            shared.update(named.model_dump(mode="json", exclude_unset=True))
+            entry = {"simulator": named.simulator, **{key: value for key, value in entry.items() if key != "id"}}
+            if isinstance(entry.get("kwargs"), dict):
+                entry["kwargs"] = {**named.kwargs, **entry["kwargs"]}
         try:
             env = loader.parse_table(entry, shared, ENV_TYPES, Path(self.folder))
         except SetupError as error:
             raise SpawnFailed(str(error)) from None
-        if named := self._named_env(config):
-            return named.model_copy(update={key: getattr(env, key) for key in CHUNK_KEYS & entry.keys()}), {}
         asked = {name: getattr(env, name) for name in _BOUND_BY_OPERATOR if name in entry}
         rest = {name: value for name, value in entry.items() if name not in asked}
         env = loader.parse_table(rest, shared, ENV_TYPES, Path(self.folder))
         found = [Path(folder) for folder in self.path if os.path.isdir(folder)]
         return env.model_copy(update={"path": list(dict.fromkeys([*env.path, *found]))}), asked
 
-    def _named_env(self, config: Config) -> EnvConfig | None:
-        """Chunks are the policy's matter, so they may be added to an env that the config or a launcher names."""
-        name = self.entry.get("id")
-        if not (name and self.entry.keys() - {"id"} <= CHUNK_KEYS):
-            return None
-        listed = (launcher.resolve(name, config) for launcher in LAUNCHERS.values())
-        return config.envs.get(name) or next(filter(None, listed), None)
+
+def _named_env(name: object, config: Config) -> EnvConfig | None:
+    """The entry that a table starts from, if its `id` is a name that the config or a launcher knows."""
+    if not isinstance(name, str):
+        return None
+    listed = (launcher.resolve(name, config) for launcher in LAUNCHERS.values())
+    return config.envs.get(name) or next(filter(None, listed), None)

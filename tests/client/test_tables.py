@@ -43,6 +43,14 @@ def test_a_table_gives_what_the_same_entry_in_a_config_gives(daemon, reconfigure
             assert_same(episode(again), episode(named))
 
 
+def test_a_table_whose_id_is_a_configured_name_starts_from_that_entry_within_its_limits(daemon, reconfigure):
+    reconfigure({"envs": {"short": {"factory": "probes:Counter", "kwargs": {"length": 2}, "memory_limit": "1GB"}}})
+    with pytest.warns(simd_client.SimdWarning, match="would loosen"):
+        env = daemon.make({"id": "short", "kwargs": {"step_seconds": 0.001}, "memory_limit": "2GB"})
+    with env:
+        assert (env.length, env.step_seconds) == (2, 0.001)
+
+
 def test_plain_data_crosses_python_versions_and_paths_are_the_trainers(daemon, lab):
     (lab / "venv").symlink_to(venv_python("old").removesuffix("/bin/python"))
     table = {"factory": "mylab:make", "python": "venv/bin/python", "path": "code", "kwargs": {"a": 1, "b": 2}}

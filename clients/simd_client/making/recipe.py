@@ -14,6 +14,8 @@ from simd_client.daemons.host import Host
 from simd_client.making import arguments, callables, options, tables
 from simd_client.making.callables import Code, Context
 from simd_client.making.ray_options import RAY_KEYWORDS, parse_ray_options
+from simd_client.making.settings import script
+from simd_client.making.settings.collect import collect
 from simd_client.making.tables import Table
 
 
@@ -56,9 +58,13 @@ class Recipe:
     """The env's settings, in place of the config's. `env` is then only a label."""
     earlier_files: str = "overwrite"
     """Instances that go on with a run "keep" its logs, and one that only tries a replay must "leave" them alone."""
+    settings: dict[str, Any] | None = field(default=None, repr=False)
+    """What this program had set up in its own process, for the workers of its callables."""
 
     @classmethod
-    def from_keywords(cls, env: Any, keywords: dict[str, Any], count: int | None = None) -> Recipe:
+    def from_keywords(
+        cls, env: Any, keywords: dict[str, Any], count: int | None = None, may_run_script: bool = False
+    ) -> Recipe:
         """Takes simd's own keywords out; the rest are the env's. A vector env gives its `count`."""
         rest = dict(keywords)
         token, ca_file = rest.pop("token", None), rest.pop("ca_file", None)
@@ -81,6 +87,9 @@ class Recipe:
         recipe.trust_daemon = options.parse_trust(rest.pop("trust_daemon", False))
         recipe.send_variables = options.parse_variables(rest.pop("send_variables", ()))
         recipe._take_envs(env, rest, count)
+        script.note_env()
+        if recipe.factory or any(member.factory for member in recipe.each):
+            recipe.settings = collect(may_run_script)
         return recipe
 
     def _take_envs(self, env: Any, rest: dict[str, Any], count: int | None) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from simd_client.daemons.import_path import own_folders, working_folder
 from simd_client.making import callables
 from simd_client.making.arguments import survives_json
+from simd_client.wire.base64_values import to_base64
 
 _NAMING_KEYS = ("id", "factory", "task", "world", "simulator")
 # A table with only these keys names nothing to run, beyond what a Gymnasium id does.
@@ -60,11 +61,18 @@ def split(given: Mapping[str, Any], overridden: Collection[str]) -> tuple[Any, d
         del keys["factory"]
     if isinstance(keys.get("kwargs"), Mapping):
         kwargs = {name: value for name, value in keys["kwargs"].items() if name not in overridden}
-        exact = {name: value for name, value in kwargs.items() if not survives_json(value)}
+        exact = {name: value for name, value in kwargs.items() if not (survives_json(value) or _has_placeholder(value))}
         keys["kwargs"] = {name: value for name, value in kwargs.items() if name not in exact}
     plain = {str(key): _as_json(key, value) for key, value in keys.items() if value is not None}
     table = Table.of(plain, getattr(given, "folder", "") or working_folder())
     return factory if is_code else table.label, exact, table
+
+
+def _has_placeholder(value: Any) -> bool:
+    """The daemon fills them in, so they go as JSON, even from a tuple."""
+    if isinstance(value, (list, tuple, dict)):
+        return any(map(_has_placeholder, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str) and ("{port." in value or "{instance." in value)
 
 
 def _as_json(key: str, value: Any) -> Any:
@@ -78,6 +86,8 @@ def _as_json(key: str, value: Any) -> Any:
 def _as_plain(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if hasattr(value, "sample") and hasattr(value, "contains"):
+        return {"encoded": to_base64(value)}
     if isinstance(value, Mapping):
         return dict(value)
     if hasattr(value, "tolist"):

@@ -21,12 +21,13 @@ from simd_client.daemons.rest import Connection
 from simd_client.daemons.terminal import debuggers
 from simd_client.errors import DaemonUnavailable, SimdError, SimdWarning, SpawnFailed, from_exception
 from simd_client.making.recipe import Recipe
+from simd_client.making.settings.collect import collect
 from simd_client.wire import link, objects
-from simd_client.wire.base64_values import from_base64
+from simd_client.wire.base64_values import from_base64, to_base64
 
 _RETRY_SECONDS = 0.2
 _GOODBYE_SECONDS = 0.5
-_UNKNOWN_FIELD = re.compile(r"\b(link|terminal|code|table|each|optional_kwargs): unknown field")
+_UNKNOWN_FIELD = re.compile(r"\b(link|terminal|code|settings|table|each|optional_kwargs): unknown field")
 
 # A daemon takes a hang-up on these for a cut, so they must be given up in so many words.
 _resumable: weakref.WeakKeyDictionary[Lease, int] = weakref.WeakKeyDictionary()
@@ -91,12 +92,16 @@ class Lease:
         return self
 
     def _confide(self, connection: Connection) -> dict[str, Any]:
-        """What depends on whose daemon this is. Variables can hold secrets, and a pickle can run any code."""
+        """What depends on whose daemon this is. Variables and scripts can hold secrets, and pickles run any code."""
         recipe = self._recipe
         is_own = bool(self._request["code"]["factories"]) and ownership.is_own(connection)
         is_only_host = len(recipe.addresses) == 1 and not recipe.uses_ray
         self.is_whole = recipe.is_callable and (recipe.trust_daemon or (is_own and is_only_host))
-        return {"whole": self.is_whole, "variables": trainer.variables(None if is_own else recipe.send_variables)}
+        told = {"whole": self.is_whole, "variables": trainer.variables(None if is_own else recipe.send_variables)}
+        if self._request["code"]["factories"]:
+            settings = recipe.settings or collect(may_run_script=False)  # A loaded env has this program's.
+            told["settings"] = to_base64(settings if is_own or recipe.trust_daemon else {**settings, "script": None})
+        return told
 
     def _accept(self, answer: dict[str, Any]) -> None:
         instances = answer["instances"]

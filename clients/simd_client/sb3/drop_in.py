@@ -22,13 +22,15 @@ from simd_client.wire.records import Placeholder
 
 
 def check_start_method(start_method: str | None) -> None:
-    """It has no effect, since the trainer starts no process."""
+    """The trainer starts no process, whichever it is."""
     if start_method is not None:
         multiprocessing.get_context(start_method)
 
 
-def _start(env_fns: Sequence[Callable[[], Any]], keywords: dict[str, Any]) -> tuple[Session, Description]:
-    recipe = Recipe.from_keywords(list(env_fns), keywords, len(env_fns))
+def _start(
+    env_fns: Sequence[Callable[[], Any]], keywords: dict[str, Any], may_run_script: bool = False
+) -> tuple[Session, Description]:
+    recipe = Recipe.from_keywords(list(env_fns), keywords, len(env_fns), may_run_script)
     recipe.observation_mode = None
     session = Session(recipe, len(env_fns))
     return session, session.lease()
@@ -49,7 +51,7 @@ class SubprocVecEnv(RemoteVecEnv, vec_env.SubprocVecEnv):
 
     def __init__(self, env_fns: Sequence[Callable[[], Any]], start_method: str | None = None, **keywords: Any) -> None:
         check_start_method(start_method)
-        self._begin(*_start(env_fns, keywords))
+        self._begin(*_start(env_fns, keywords, may_run_script=start_method != "fork"))
 
     @property
     def waiting(self) -> bool:  # type: ignore[override]

@@ -19,7 +19,7 @@ def make(options: dict[str, Any], kwargs: dict[str, Any]) -> Any:
     kwargs = dict(kwargs)
     trainers_spec = kwargs.pop("simd_spec", None)
     if options["factory"] is not None:
-        return construct(load(options["factory"]), kwargs)
+        return construct(load(options["factory"]), kwargs, options["spaces"])
     module, _, env_id = options["id"].rpartition(":")
     if module:
         importlib.import_module(module)

@@ -10,7 +10,7 @@ from typing import Any, Callable
 import numpy as np
 
 from simd.worker.attributes import layers
-from simd.worker.building import graphics, wrappers
+from simd.worker.building import graphics, missing_spaces, script_settings, shared_blocks, wrappers
 from simd.worker.building.action_chunk import ActionChunk
 from simd.worker.building.callables import TrainersCode
 from simd.worker.building.compat import LegacyEnv, is_modern
@@ -35,8 +35,11 @@ def load(name: str | Callable[..., Any]) -> Any:
     return found
 
 
-def construct(factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
-    """Calls a factory as `gymnasium.make` would, and adapts what it returns if that has an older or another API."""
+def construct(factory: Callable[..., Any], kwargs: dict[str, Any], spaces: dict[str, Any] | None = None) -> Any:
+    """Calls a factory as `gymnasium.make` would, and adapts what it returns if that has an older or another API.
+
+    `spaces` has those that the env's table declares.
+    """
     kwargs = dict(kwargs)
     limit, render_mode = kwargs.pop("max_episode_steps", None), kwargs.get("render_mode")
     if limit is not None and not (isinstance(limit, (int, np.integer)) and (limit == -1 or limit > 0)):
@@ -55,8 +58,9 @@ def construct(factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
         if form.fits(env):
             env = form(env, render_mode)
             break
-    if not all(hasattr(env, name) for name in ("reset", "step", "observation_space", "action_space")):
-        raise Unbuildable(f"the factory returned a {type(env).__name__}, which lacks reset, step or the spaces")
+    if not (hasattr(env, "reset") and hasattr(env, "step")):
+        raise Unbuildable(f"the factory returned a {type(env).__name__}, which lacks reset or step")
+    missing_spaces.supply(env, spaces or {})
     if not is_modern(env):
         env = LegacyEnv(env, render_mode)
     elif env.metadata is None:  # As robosuite leaves it.
@@ -83,9 +87,14 @@ def build(spec: dict[str, Any], place: int = 0) -> Any:
     sys.path[1:1] = [folder for folder in spec["path"] if folder not in sys.path[1 : 1 + len(spec["path"])]]
     code, own = spec["code"] and TrainersCode(spec), spec["each"][place]
     kwargs = {**_arguments(spec), **_arguments(own)}
-    adapter, options = importlib.import_module(spec["adapter"]), spec["options"]
+    spaces = {name: spec[name] for name in ("observation_space", "action_space")}
+    adapter, options = importlib.import_module(spec["adapter"]), {**spec["options"], "spaces": spaces}
     if hasattr(adapter, "prepare"):
         adapter.prepare(options)
+    if place == 0:
+        shared_blocks.spare_those_of_others()
+        if code and spec["code"]["settings"]:
+            script_settings.apply(from_base64(spec["code"]["settings"]))
     if spec["factories"]:
         factory, given = code.load(spec["factories"][own["factory"]])
         code.register_specs()
@@ -111,6 +120,7 @@ def build(spec: dict[str, Any], place: int = 0) -> Any:
     for wrapper in spec["wrappers"]:
         env = load(wrapper["name"])(env, **wrapper["kwargs"])
     env = code.wrap(env) if code else env
+    script_settings.warn_of_differences()
     return ActionChunk(env, spec["action_chunk"], _skipper(env, spec)) if spec["action_chunk"] else env
 
 

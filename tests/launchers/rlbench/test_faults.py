@@ -165,6 +165,15 @@ def test_other_interpreters_a_prefix_and_an_install_moved_to_an_accented_path_wo
         assert ("PREFIXED" in worker_of(daemon, env).environ()) == (name == "old")
 
 
+@pytest.mark.parametrize(("missing", "advice"), [("rlbench.action_modes", "-e RLBench"), ("pyrep", "PyRep.git")])
+def test_the_advice_for_a_broken_fork_does_not_replace_it_with_the_makers_version(daemon, tmp_path, missing, advice):
+    (tmp_path / "rlbench").mkdir()
+    (tmp_path / "rlbench/__init__.py").write_text(f"raise ModuleNotFoundError('none', name={missing!r})")
+    with pytest.raises(simd_client.SpawnFailed, match=advice) as raised:
+        daemon.make({"id": "no-rlbench", "path": tmp_path})
+    assert "stepjam/RLBench" not in str(raised.value)
+
+
 def test_a_broken_install_is_named(daemon):
     with pytest.raises(simd_client.SpawnFailed, match=r"RLBench is not installed.*git\+https") as raised:
         daemon.make("no-rlbench")

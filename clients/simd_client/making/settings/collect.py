@@ -11,7 +11,6 @@ import numpy as np
 
 from simd_client.errors import SimdWarning
 from simd_client.making.settings import modules, script
-from simd_client.wire import pickling
 
 _MOST_BYTES = 10**7
 
@@ -39,6 +38,8 @@ def collect(may_run_script: bool) -> dict[str, Any]:
 
 def _pickled(settings: list[modules.Setting], lost: list[str]) -> list[tuple[str, str, bytes, bool]]:
     """Each by itself, since a worker loads only those of the modules that its env imports."""
+    from simd_client.wire import pickling  # It is slow to import, and only callables need it.
+
     pickled = []
     for module, path, value, is_certain in settings:
         try:

@@ -100,7 +100,10 @@ def _literals(module: ModuleType) -> dict[str, tuple[Any, bool]]:
     stored = [name.id for name in names if isinstance(name.ctx, ast.Store)]
     for node in syntax.body:
         target = node.targets[0] if isinstance(node, ast.Assign) else getattr(node, "target", None)
-        if isinstance(target, ast.Name) and not target.id.startswith("_") and stored.count(target.id) == 1:
-            with contextlib.suppress(ValueError, TypeError, AttributeError):
-                found[target.id] = ast.literal_eval(node.value), target.id in rebound  # type: ignore[attr-defined]
+        value: Any = getattr(node, "value", None)
+        is_several = isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple)
+        for one, literal in zip(getattr(target, "elts", ()), value.elts) if is_several else [(target, value)]:
+            if isinstance(one, ast.Name) and not one.id.startswith("_") and stored.count(one.id) == 1:
+                with contextlib.suppress(ValueError, TypeError):
+                    found[one.id] = ast.literal_eval(literal), one.id in rebound
     return found

@@ -41,7 +41,7 @@ def note_env() -> None:
     global _made_an_env_unguarded
     line, frame = 0, sys._current_frames().get(threading.main_thread().ident or 0)
     while frame:
-        if frame.f_globals is vars(main_module()) and frame.f_code.co_name == "<module>":
+        if (frame.f_code.co_filename, frame.f_code.co_name) == (getattr(main_module(), "__file__", None), "<module>"):
             line = frame.f_lineno
         frame = frame.f_back
     guarded = (part for node in syntax_of(main_module()).body if _is_guard(node) for part in node.body)  # type: ignore[attr-defined]
