@@ -7,7 +7,7 @@ TORCH ?= torch==2.13.0
 unexport PYTHONDONTWRITEBYTECODE
 GENERATE = .venvs/protoc/bin/python -m grpc_tools.protoc -Isimd_client/wire=proto proto/simd.proto
 
-.PHONY: demo quick quick-tests test lint proto bench fuzz proof setup packages
+.PHONY: demo quick quick-tests test lint proto bench fuzz proof proof-gpu setup packages
 
 demo: .venv/installed
 	scripts/install-packages demo
@@ -50,8 +50,12 @@ fuzz: .venv/dev-installed
 	$(UV) pip install --quiet --python $(BIN)/python --group fuzz
 	$(BIN)/python -m tests.fuzz $(ARGS)
 
-proof: .venv/dev-installed packages .venvs/trainers-installed
-	$(BIN)/pytest tests/trainers/proof.py tests/worker/carrying/proof.py $(ARGS)
+proof: .venv/dev-installed packages .venvs/trainers-installed .venvs/gazebo-installed
+	$(BIN)/pytest tests/launchers/programs/proof.py tests/trainers/proof.py tests/worker/carrying/proof.py $(ARGS)
+
+proof-gpu: .venv/installed
+	scripts/install-packages demo
+	$(BIN)/python -m tests.gpu $(ARGS)
 
 # Workers run a copy of simd's code, so what they compile themselves goes with their daemon.
 setup: .venv/compiled packages .venvs/installed
@@ -86,9 +90,12 @@ $(UV):
 
 # The other people's virtualenvs that tests run workers and clients in. They wait for the generator's,
 # because both may have to install Python 3.8.
-.venvs/installed: Makefile | .venvs/protoc/installed
+.venvs/installed: Makefile pyproject.toml | .venvs/protoc/installed
 	scripts/make-venv 3.8 .venvs/old gymnasium==0.29.1 protobuf==3.20.0 grpcio cloudpickle==3.0.0
 	scripts/make-venv 3.8 .venvs/gym gym==0.26.2 protobuf
+	scripts/make-venv 3.10 .venvs/lowest --resolution lowest-direct -r pyproject.toml
+	$(UV) pip install --quiet --python $(BIN)/python --target .venvs/lowest-sb3 --no-deps stable-baselines3==2.4.0
+	scripts/make-conda-env 3.14 .venvs/conda -r pyproject.toml
 	scripts/make-venv $(BIN)/python .venvs/fetch gymnasium-robotics==1.4.2 mujoco==3.11.0 protobuf
 	touch $@
 
@@ -99,4 +106,9 @@ $(UV):
 	scripts/make-venv $(BIN)/python .venvs/torch --editable . pip gymnasium-robotics==1.4.2 mujoco==3.11.0
 	.venvs/torch/bin/pip install --quiet $(TORCH)
 	$(UV) pip install --quiet --python .venvs/torch/bin/python rl-zoo3==2.9.2 torchrl==0.15.0
+	touch $@
+
+# 3 GB, under the Apache License. Without micromamba or conda it is left out, and its tests are skipped.
+.venvs/gazebo-installed: | $(UV)
+	CONDA_PACKAGES='gz-sim=10.1.0 gz-tools gz-transport-python gz-msgs-python' scripts/make-conda-env 3.11 .venvs/gazebo gymnasium
 	touch $@
