@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from simd.config.models import FORMAT_VERSION, Config, Defaults, EnvConfig, Resources, Server, WrapperConfig
+from simd.config.programs import ProgramConfig, Ready
+from simd.config.spaces import SpaceConfig
 from simd.config.types import folded
 from simd.errors import SetupError
 
@@ -24,7 +26,16 @@ EnvTypes = Mapping[str, type[EnvConfig]]
 """The model of each simulator's entries."""
 
 _M = TypeVar("_M", bound=BaseModel)
-_SECTIONS: dict[str, type[BaseModel]] = {"server": Server, "resources": Resources, "defaults": Defaults}
+_NESTED: dict[str, type[BaseModel]] = {
+    "server": Server,
+    "resources": Resources,
+    "defaults": Defaults,
+    "wrappers": WrapperConfig,
+    "processes": ProgramConfig,
+    "ready": Ready,
+    "observation_space": SpaceConfig,
+    "action_space": SpaceConfig,
+}
 _PLACES: dict[str, type[BaseModel]] = {
     "the top of the file": Config,
     "[server]": Server,
@@ -113,8 +124,8 @@ def _validate(model: type[_M], data: Any, where: tuple[str, ...], folder: Path, 
             location = [str(part) for part in detail["loc"]]
             cause = detail["msg"].removeprefix("Value error, ")
             if detail["type"] == "extra_forbidden":
-                nested = WrapperConfig if location[0] == "wrappers" else _SECTIONS.get(location[0], model)
-                cause = _unknown_key(location[-1], nested if len(location) > 1 else model)
+                around = (_NESTED[name] for name in reversed(location[:-1]) if name in _NESTED)
+                cause = _unknown_key(location[-1], next(around, model))
             elif detail["type"] == "missing":
                 cause = "this key is required"
             problems.append(f"{'.'.join([*where, *location])}: {cause}")

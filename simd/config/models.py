@@ -7,6 +7,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, JsonValue, SecretStr, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from simd.config import placeholders
+from simd.config.programs import ProgramConfig
+from simd.config.spaces import SpaceConfig
 from simd.config.types import (
     Count,
     EnvsPerProcess,
@@ -18,6 +21,7 @@ from simd.config.types import (
     Section,
     Size,
     Timeout,
+    Variables,
     folded,
     listed,
 )
@@ -84,10 +88,6 @@ class Limits(Section):
     step_timeout: Timeout = 60.0
 
 
-def _text(value: object) -> object:
-    return str(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
-
-
 class Defaults(Limits):
     """What `[defaults]` can set for every env, Gymnasium ids included."""
 
@@ -99,7 +99,8 @@ class Defaults(Limits):
     private_home: bool = True
     gl: Annotated[Literal["auto", "egl", "osmesa", "none"], BeforeValidator(folded)] = "auto"
     path: Annotated[list[FilePath], BeforeValidator(listed)] = []
-    environment: dict[str, Annotated[str, BeforeValidator(_text)]] = {}
+    environment: Variables = {}
+    private_network: bool = False
 
 
 class WrapperConfig(Section):
@@ -124,9 +125,26 @@ class EnvConfig(Defaults):
     skip_unseen_frames: bool = False
     draw_last: Count = 1
     render_quality: Annotated[Literal["full", "fast"], BeforeValidator(folded)] = "full"
+    observation_space: SpaceConfig | None = None
+    action_space: SpaceConfig | None = None
+    processes: Annotated[list[ProgramConfig], BeforeValidator(listed)] = []
     allowed_kwargs: Names = []
     allowed_attributes: Names = []
     allowed_methods: Names = []
+
+    @property
+    def has_placeholders(self) -> bool:
+        """In any other entry, braces are plain text."""
+        return "processes" in self.model_fields_set or self.private_network
+
+    @model_validator(mode="after")
+    def _knows_its_placeholders(self) -> "EnvConfig":
+        for key in ("kwargs", "environment") if self.has_placeholders else ():
+            try:
+                placeholders.check(getattr(self, key), allow_bare=True)
+            except ValueError as error:
+                raise ValueError(f"{key}: {error}") from None
+        return self
 
 
 class Config(Section):

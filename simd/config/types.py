@@ -22,7 +22,7 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-def _path(value: object, info: ValidationInfo) -> Path:
+def locate(value: object, info: ValidationInfo) -> Path:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value).strip() or "\0" in os.fspath(value):
         raise ValueError(f"{value!r} is not a path")
     folder = (info.context or {}).get("folder", "")
@@ -31,7 +31,7 @@ def _path(value: object, info: ValidationInfo) -> Path:
 
 
 def _program(value: object, info: ValidationInfo) -> str:
-    return value if isinstance(value, str) and value.strip() and "/" not in value else str(_path(value, info))
+    return value if isinstance(value, str) and value.strip() and "/" not in value else str(locate(value, info))
 
 
 def _import_name(value: str) -> str:
@@ -67,6 +67,11 @@ def _envs_per_process(value: object) -> object:
     raise ValueError(f'{value!r} is not a number of envs; write a whole number from 1 up, or "auto"')
 
 
+def as_text(value: object) -> object:
+    """Lets a number stand for its digits."""
+    return str(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
+
+
 def listed(value: Any) -> Any:
     """Lets one item stand for a list of one."""
     return value if isinstance(value, list | tuple) else [value]
@@ -81,10 +86,11 @@ Limit = Annotated[Size, Field(gt=0), _number_or_text("2GB")]
 Duration = Annotated[float, BeforeValidator(parse_duration), _number_or_text("30s")]
 Timeout = Annotated[Duration, Field(gt=0), _number_or_text("30s")]
 Count = Annotated[int, Field(ge=1, le=10**9)]
-FilePath = Annotated[Path, BeforeValidator(_path)]
+FilePath = Annotated[Path, BeforeValidator(locate)]
 """With `~` expanded, and relative to the config file."""
 Program = Annotated[str, BeforeValidator(_program)]
 """A path, or a bare name to look up in PATH."""
+Variables = dict[str, Annotated[str, BeforeValidator(as_text)]]
 ImportName = Annotated[str, AfterValidator(_import_name)]
 GpuChoice = Annotated[int | Literal["auto", "any", "none"] | str, BeforeValidator(_gpu)]
 EnvsPerProcess = Annotated[Count | Literal["auto"], BeforeValidator(_envs_per_process)]

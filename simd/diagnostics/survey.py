@@ -1,6 +1,7 @@
 """`simd doctor`: what works on this host, why not, and what mends it."""
 
 import asyncio
+import contextlib
 import importlib.metadata
 import os
 import platform
@@ -16,8 +17,9 @@ from simd.config.models import Config, EnvConfig
 from simd.diagnostics import sandbox
 from simd.diagnostics.findings import Finding
 from simd.errors import SpawnFailed
+from simd.host import network
 from simd.host.gpu import Nvml
-from simd.launchers import LAUNCHERS, display, gl, gl_probe
+from simd.launchers import LAUNCHERS, check, display, gl, gl_probe
 from simd.launchers.site import find_python, shared_environ
 from simd.private import PrivateDaemon
 from simd_client.text.units import format_size
@@ -29,6 +31,7 @@ def survey(config: Config, start_envs: bool) -> Iterator[Finding]:
     xvfb = Finding.of("Xvfb", display.check(display.DisplayConfig()))
     yield xvfb if xvfb.verdict == "ok" else replace(xvfb, verdict="absent")
     yield from _gpus()
+    yield asyncio.run(_private_network())
     findings = {name: _inspect(name, env) for name, env in config.envs.items()}
     try:
         daemon = sandbox.start(config, config.envs)
@@ -76,6 +79,15 @@ async def _gl_backends() -> list[Finding]:
     return findings
 
 
+async def _private_network() -> Finding:
+    with contextlib.ExitStack() as cleanup:
+        try:
+            await network.create(cleanup.callback)
+        except SpawnFailed as error:
+            return Finding("private network", "absent", str(error))
+    return Finding("private network", "ok", "this user can give an instance a network of its own")
+
+
 def _gpus() -> Iterator[Finding]:
     reading = Nvml().read()
     unknown = reading.vram_of(()).why_unknown
@@ -112,7 +124,7 @@ def _try_a_worker(daemon: PrivateDaemon) -> Finding:
 
 
 def _inspect(name: str, env: EnvConfig) -> Finding:
-    subject, health = f"env {name}", LAUNCHERS[env.simulator].check(env)
+    subject, health = f"env {name}", check(env)
     if health.state != "healthy":
         return Finding(subject, "failed", health.detail, health.remedy)
     try:

@@ -29,6 +29,12 @@ def is_served(name: str) -> bool:
     return os.path.exists(path)
 
 
+def has_socket_file(name: str) -> bool:
+    """TCP and abstract sockets each belong to one network."""
+    match = _NAME.fullmatch(name)
+    return bool(match and match["host"] in ("", "unix") and os.path.exists(f"/tmp/.X11-unix/X{int(match['number'])}"))
+
+
 def new_number() -> int:
     """Drawn from a billion, so that starts need not agree on one.
 

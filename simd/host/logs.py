@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import fcntl
 import os
+from collections.abc import Callable
 
 from simd_client.text import printable
 
@@ -67,7 +68,7 @@ class OutputPipe:
         self._resume: asyncio.TimerHandle | None = None
         self.own = Log(64 * 1024)
         """This process's output alone, without labels."""
-        self.arrived = asyncio.Event()
+        self.readers: list[Callable[[bytes], None]] = []
 
     def _on_readable(self) -> None:
         size = self.drain()
@@ -92,7 +93,8 @@ class OutputPipe:
         if chunk:
             self.own.write(chunk)
             self._log.write(self._labelled(chunk[-LOG_BYTES:]) if self._label else chunk)
-            self.arrived.set()
+            for read in self.readers:
+                read(chunk)
         return len(chunk)
 
     def _labelled(self, chunk: bytes) -> bytes:

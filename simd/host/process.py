@@ -4,12 +4,11 @@ import asyncio
 import contextlib
 import json
 import os
-import re
 import signal
 import socket
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +33,17 @@ class Command:
     """For programs that turn a signal into an exit code: the signal, given that code and their last output."""
     gets_grace: bool = True
     """False for a program whose orderly exit does harm."""
+    own_environ: Mapping[str, str] = field(default_factory=dict)
+    """What wins even over the instance's own variables."""
+    follows_worker: bool = False
+    """It may exit because the worker has, as a server does when its one client goes."""
+
+
+def signal_as_a_shell_reports(code: int, output: str) -> int | None:
+    """For a start script, whose child's death becomes its own exit code."""
+    if 256 - code in (signal.SIGABRT, signal.SIGKILL, signal.SIGSEGV):  # A script in Python passes it on as -N.
+        return 256 - code
+    return code - 128 if 128 < code < 128 + signal.SIGRTMIN else None
 
 
 @dataclass(frozen=True)
@@ -70,7 +80,7 @@ def open_lines(log: Log, label: str = "") -> tuple[OutputPipe, socket.socket, so
 
 
 class Process:
-    def __init__(self, command: Command, log: Log, cgroup: Path | None = None) -> None:
+    def __init__(self, command: Command, log: Log, cgroup: Path | None = None, namespaces: Sequence[str] = ()) -> None:
         self.command = command
         self.pid: int | None = None
         self.keeper_pid = 0
@@ -91,6 +101,7 @@ class Process:
             "cwd": str(command.cwd),
             "cgroup": cgroup and str(cgroup),
             "open_files": children.OPEN_FILES,
+            "namespaces": list(namespaces),
         }
 
     def execute(self, fds: Sequence[int] = ()) -> None:
@@ -165,15 +176,6 @@ class Process:
         if not self._fault:
             self._fault = fault
             self.send_signal(signal.SIGKILL)
-
-    async def expect(self, pattern: str) -> re.Match[str]:
-        """Waits until the output matches. The caller watches `exited` and keeps the deadline."""
-        while True:
-            self.output.arrived.clear()
-            match = re.search(pattern, self.output.own.text(), re.MULTILINE)
-            if match:
-                return match
-            await self.output.arrived.wait()
 
     async def wait(self, seconds: float) -> bool:
         await asyncio.wait([self.exited], timeout=seconds)

@@ -14,6 +14,7 @@ from simd.host import display
 from simd.host.process import Command
 from simd.launchers import gl
 from simd.launchers.base import Health
+from simd.launchers.programs import signs
 from simd.launchers.site import Site
 
 INSTALL_ADVICE = "On Debian or Ubuntu, run: sudo apt-get install xvfb libgl1-mesa-dri"
@@ -64,6 +65,9 @@ def check(env: DisplayConfig) -> Health:
         if not display.is_served(name):
             remedy = "Start it, or drop `displays` to have simd run an Xvfb."
             return Health("unhealthy", f"no X server has the display {name}", remedy)
+        if env.private_network and not display.has_socket_file(name):
+            remedy = "Start its server without `-nolisten unix`, or drop `displays` to have simd run an Xvfb."
+            return Health("unhealthy", f"a private network cannot reach {name}, which has no socket file", remedy)
     if env.displays:
         return Health("healthy", f"draws on {', '.join(env.displays)}")
     if not _find("Xvfb", env):
@@ -72,7 +76,7 @@ def check(env: DisplayConfig) -> Health:
 
 
 async def provide(env: DisplayConfig, site: Site) -> dict[str, str]:
-    """The variables that lead to a display, once it is ready."""
+    """The variables that lead to the instance's one display, once it is ready."""
     health = check(env)
     if health.state != "healthy":
         raise SpawnFailed(str(health))
@@ -83,10 +87,16 @@ async def provide(env: DisplayConfig, site: Site) -> dict[str, str]:
         # NVIDIA's cards are handed out by the daemon, and an instance that was given none keeps off them.
         driver = {"__GLX_VENDOR_LIBRARY_NAME": "mesa"} if site.gpu is None and site.gpu_count else {}
         return {"DISPLAY": _existing(env, site), "XAUTHORITY": cookie, **threads, **driver}
+    site.display = site.display or await _start_xvfb(site, threads)
+    return site.display
+
+
+async def _start_xvfb(site: Site, threads: dict[str, str]) -> dict[str, str]:
     number, own_cookie = display.new_number(), site.scratch.path / "Xauthority"
     display.write_cookie(own_cookie, number)
     argv = ["Xvfb", *display.xvfb_arguments(number, own_cookie)]
-    await site.start(Command("Xvfb", argv, {**site.environ, **threads}, site.scratch.path)).expect(rf"^{number}$")
+    xvfb = site.start(Command("Xvfb", argv, {**site.environ, **threads}, site.scratch.path))
+    await signs.until(site, "Xvfb to take clients", signs.printed(xvfb, rf"^{number}$"))
     return {"DISPLAY": f":{number}", "XAUTHORITY": str(own_cookie), **threads}
 
 

@@ -4,14 +4,14 @@ from typing import Any
 
 from pydantic import model_validator
 
-from simd.config.models import EnvConfig
 from simd.config.types import ImportName
 from simd.launchers import gl
 from simd.launchers.base import Launcher, WorkerPlan
+from simd.launchers.display import DisplayConfig
 from simd.launchers.site import Site
 
 
-class GymConfig(EnvConfig):
+class GymConfig(DisplayConfig):
     id: str | None = None
     factory: ImportName | None = None
 

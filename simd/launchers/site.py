@@ -64,6 +64,12 @@ class Site:
     warn: Callable[[str], None] = lambda text: None
     """Reaches the trainer as a SimdWarning."""
     templates: Templates | None = None
+    keepers: Callable[[], list[int]] = list
+    """The pids below which all of the instance's processes are."""
+    awaited: str | None = None
+    """What the start is waiting for."""
+    display: dict[str, str] | None = None
+    """The variables that lead to the instance's Xvfb, once it has one."""
 
     def boot(self, module: str) -> list[str]:
         """The command that runs `module`'s main() in the env's interpreter."""

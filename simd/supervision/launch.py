@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from simd.errors import SpawnFailed
+from simd.host import network
 from simd.host.cgroups import Cgroup
 from simd.host.clock import clock
 from simd.host.gpu import Gpu, Vram
@@ -19,7 +20,9 @@ from simd.host.process import Command, Process
 from simd.host.sampler import Sample
 from simd.launchers import gl
 from simd.launchers.base import WorkerPlan
+from simd.launchers.programs.starting import Programs
 from simd.launchers.site import Site, own_environ, shared_environ, split_variables
+from simd.supervision.helpers import Helpers
 from simd.supervision.policy import bounds
 from simd.supervision.services import Services
 from simd.supervision.spawn_request import Blueprint
@@ -90,7 +93,10 @@ class Launch:
         """By the loop's clock. Deadlines wait while a person is at the debugger's prompt, and then begin anew."""
         self._close_fault: str | None = None
         self._cgroup: Cgroup | None = None
-        self._helpers: list[Process] = []
+        self._helpers = Helpers()
+        self._site: Site | None = None
+        self._programs: Programs | None = None
+        self._namespaces: list[str] = []
         self._scratch = services.folders.new_scratch()
         self._cleanup = contextlib.ExitStack()
         self._log_start = log.end
@@ -135,7 +141,11 @@ class Launch:
             await asyncio.wait([launch, self.verdict], timeout=min(left, timeout), return_when=asyncio.FIRST_COMPLETED)
             left = self._debugged_until and self._debugged_until + timeout - self._loop.time()
         if not launch.done():
-            self.condemn(Reason.TIMEOUT, f"was not ready within its start_timeout of {timeout:g} s")
+            awaited = self._site and self._site.awaited
+            if awaited and not self.verdict.done():
+                self._helpers.blame_the_last()
+            cause = f", waiting for {awaited}{self._port_advice()}" if awaited else ""
+            self.condemn(Reason.TIMEOUT, f"was not ready within its start_timeout of {timeout:g} s{cause}")
             launch.cancel()
             await asyncio.wait([launch])
         elif error := launch.exception():
@@ -144,13 +154,23 @@ class Launch:
             self.condemn(Reason.START_FAILED, f"could not start: {error}")
         return not self.verdict.done()
 
+    def lost_port(self) -> str | None:
+        """After a start that failed: what shows that another, with other ports, may work."""
+        has_failed = self.verdict.result().reason in (Reason.START_FAILED, Reason.CRASHED)
+        return self._programs.lost_port(self._log.text(self._log_start)) if self._programs and has_failed else None
+
+    def _port_advice(self) -> str:
+        return self._programs.advice() if self._programs and not self._built.done() else ""
+
     async def _launch(self) -> None:
         blueprint, env = self._blueprint, self._blueprint.env
         self._scratch.create(env.private_home)
         self._cgroup = self._services.cgroups.create(f"{self._ids[0]}-{self._scratch.path.name}", env.memory_limit)
         code = blueprint.request.code
         at_start, later = split_variables(env, code.variables if code else {})
-        site = Site(
+        if env.private_network:
+            self._namespaces = await network.create(self._defer)
+        site = self._site = Site(
             python=blueprint.python,
             lent=self._services.folders.lent,
             environ={**shared_environ(env, blueprint.python, self._gpu), **at_start},
@@ -164,7 +184,10 @@ class Launch:
             defer=self._defer,
             templates=self._services.templates,
             warn=self.channel.warn_trainer,
+            keepers=lambda: self.keepers,
         )
+        programs = self._programs = Programs(env, site, self._ids[0])
+        await programs.start()
         plan = await blueprint.launcher.prepare(env, site)
         await self._start_worker(plan, site)
         launch = {
@@ -172,10 +195,13 @@ class Launch:
             "options": plan.options,
             "gl_problem": plan.gl_problem,
             "envs": len(self._ids),
+            "programs": programs.pids,
             "message_limit": self._services.message_limit,
             "seal_key": self._services.folders.seal_key if blueprint.restricted else None,
         }
-        self.channel.send_spec({**blueprint.worker_spec(len(self._ids)), **launch})
+        self.channel.send_spec({**blueprint.worker_spec(len(self._ids), programs.fill), **launch})
+        if env.private_network:
+            self.channel.send_debugger_socket()
         built = await asyncio.shield(self._built)
         blueprint.was_built = True
         self.descriptions = [sys.intern(description) for description in built.pop("descriptions")]
@@ -186,11 +212,11 @@ class Launch:
         self._cleanup.callback(cleanup)
 
     def _process(self, command: Command) -> Process:
-        return Process(command, self._log, self._cgroup.path if self._cgroup else None)
+        return Process(command, self._log, self._cgroup.path if self._cgroup else None, self._namespaces)
 
     def _start_helper(self, command: Command, site: Site) -> Process:
-        helper = self._process(replace(command, environ={**command.environ, **site.own_environ}))
-        self._helpers.append(helper)
+        helper = self._process(replace(command, environ={**command.environ, **site.own_environ, **command.own_environ}))
+        self._helpers.add(helper)
         helper.execute()
         self._watch(helper)
         return helper
@@ -226,17 +252,14 @@ class Launch:
         self.channel.read()  # The worker may have said why.
         if self.verdict.done():
             return
-        if self._helpers:
-            # Each process depends on those started before it, and may notice their death before the daemon does.
-            await asyncio.sleep(_EXIT_CAUSE_SECONDS)
-            process = next((helper for helper in self._helpers if helper.exited.done()), process)
+        process = await self._helpers.cause_of_exit(process, _EXIT_CAUSE_SECONDS)
         status, name = process.exited.result(), process.command.name
         what = f"lost {name}, which {status}" if name else str(status)
         reason = self._cgroup.oom_reason() if self._cgroup else None
         if reason:
             limit = f"its memory_limit of {format_size(self._blueprint.env.memory_limit)}"
             what = f"was killed by the kernel for passing {limit if reason == 'memory_limit' else 'what the host has'}"
-        summary = f"{what} {self.activity()}"
+        summary = f"{what} {self.activity()}{self._port_advice()}"
         self.condemn(Reason(reason or Reason.CRASHED), summary, signal=status.signal, code=status.code)
 
     async def _miss_worker(self) -> None:
@@ -266,6 +289,8 @@ class Launch:
             self.condemn(Reason.RECYCLED, message["cause"])
         elif op == "debugging":
             self._debugged_until = math.inf if message["paused"] else self._loop.time()
+            if self._namespaces and not message["paused"]:
+                self.channel.send_debugger_socket()
         elif op == "replayed":
             self.has_replayed = True
             self._on_replay()
@@ -318,15 +343,13 @@ class Launch:
             ):
                 status = worker.exited.result()
                 ending = replace(ending, signal=status.signal, code=status.code)
-        for helper in reversed(self._helpers):
-            await helper.stop(grace)
+        await self._helpers.stop(grace)
         if self._close_fault:
             ending = replace(
                 ending, summary=f"{ending.summary}, and {self._close_fault}", close_fault=self._close_fault
             )
-        return replace(
-            ending, request=ending.request or self.channel.board.begun, log_tail=self._log.tail(self._log_start)
-        )
+        tail = self._helpers.with_last_output(self._log.tail(self._log_start))
+        return replace(ending, request=ending.request or self.channel.board.begun, log_tail=tail)
 
     async def _close_envs(self, worker: Process, seconds_to_begin: float) -> None:
         patience, asked = self._blueprint.env.stop_timeout, time.monotonic_ns()

@@ -4,17 +4,19 @@ import difflib
 import functools
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
+from simd.config import placeholders
 from simd.config.models import Config, EnvConfig, Limits
 from simd.config.types import Duration, EnvsPerProcess
 from simd.errors import Forbidden, Invalid, SpawnFailed
 from simd.host.cores import usable_cores
-from simd.launchers import LAUNCHERS
+from simd.launchers import LAUNCHERS, check
 from simd.launchers.base import Launcher
 from simd.launchers.gym import GymConfig
 from simd.launchers.site import find_python
@@ -103,7 +105,8 @@ class Blueprint:
         request = self.request
         self.request = SpawnRequest.model_construct(env=request.env, lease=request.lease, owner=request.owner)
 
-    def worker_spec(self, size: int = 1) -> dict[str, Any]:
+    def worker_spec(self, size: int = 1, fill: Callable[[Any], Any] = dict) -> dict[str, Any]:
+        """`fill` fills in the placeholders of the config's kwargs."""
         env, request = self.env, self.request
         factories = request.code.factories if request.code else []
         variants = request.each[self.first : self.first + size] or [Variant(factory=0)] * size
@@ -114,7 +117,8 @@ class Blueprint:
         may_render = not self.restricted or "render_mode" in env.allowed_kwargs
         return {
             **env.model_dump(mode="json", include=_FOR_THE_WORKER),
-            "kwargs": {**env.kwargs, **asked},
+            "kwargs": {**fill(env.kwargs), **asked},
+            **env.model_dump(include={"observation_space", "action_space"}),
             "cwd": env.cwd and str(env.cwd),
             "optional_kwargs": request.optional_kwargs,
             "each": [variant.model_dump() for variant in variants],
@@ -146,9 +150,13 @@ def resolve(request: SpawnRequest, config: Config) -> Blueprint:
     granted, warnings = bounds.tighten(env, asked)
     env = env.model_copy(update=granted)
     launcher = LAUNCHERS[env.simulator]
-    health = launcher.check(env)
+    health = check(env)
     if health.state != "healthy":
         raise SpawnFailed(f"{request.env} cannot run here: {health}")
+    if not env.has_placeholders and (
+        name := next(filter(placeholders.is_known, placeholders.names_in(env.kwargs)), "")
+    ):
+        warnings.append(f"{{{name}}} in the kwargs stays as it is. To have it filled in, add `processes = []`")
     cwd = env.cwd or _own_folder()
     names = list(config.envs)
     sizes = _group_sizes(request, request.envs_per_process or envs_per_process, env, warnings)
@@ -165,12 +173,9 @@ def _group_sizes(request: SpawnRequest, asked: Any, env: EnvConfig, warnings: li
             )
         return [1] * request.count
     wanted = asked or configured
-    if env.simulator not in _MAY_SHARE_A_PROCESS:
+    if why := _why_alone(env):
         if asked not in (None, 1, "auto"):
-            raise SpawnFailed(
-                f"{request.env} cannot have envs_per_process={asked}: {env.simulator}'s library drives one simulator "
-                'for each process. Use 1 or "auto".'
-            )
+            raise SpawnFailed(f'{request.env} cannot have envs_per_process={asked}: {why}. Use 1 or "auto".')
         wanted = 1
     sizes = grouping.group_sizes(request.count, wanted, usable_cores() if wanted == "auto" else 1)
     if "envs_per_process" in env.model_fields_set and configured != "auto" and sizes[0] > configured:
@@ -178,6 +183,12 @@ def _group_sizes(request: SpawnRequest, asked: Any, env: EnvConfig, warnings: li
             warnings.append(f"envs_per_process={asked} is over the operator's {configured}, which stays in force")
         return grouping.group_sizes(request.count, configured, 1)
     return sizes
+
+
+def _why_alone(env: EnvConfig) -> str | None:
+    if env.simulator not in _MAY_SHARE_A_PROCESS:
+        return f"{env.simulator}'s library drives one simulator for each process"
+    return "its envs would share their programs, ports and network" if env.has_placeholders else None
 
 
 def _find_env(request: SpawnRequest, config: Config) -> tuple[EnvConfig, dict[str, Any]]:

@@ -66,6 +66,11 @@ class WorkerChannel:
         if self._clients_end:
             link.wake_worker(self._clients_end)
 
+    def send_debugger_socket(self) -> None:
+        """A socket stays in the network in which it was made, so this one reaches the trainer from a private one."""
+        with contextlib.suppress(OSError):
+            self.tell({"op": "debugger_socket"}, [socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET).detach()])
+
     def warn_trainer(self, text: str) -> None:
         (self.tell if self._early is None else self._early.append)({"op": "warn", "text": text})
 

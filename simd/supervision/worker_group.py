@@ -26,6 +26,7 @@ from simd_client.wire.reasons import Reason, Sequel
 
 logger = logging.getLogger(__name__)
 
+_PORT_TRIES = 5
 _ENDED_LOG_BYTES = 32 * 1024
 _SUMMARY_CHARACTERS = 20_000
 
@@ -221,8 +222,8 @@ class WorkerGroup:
                 return None, None
             self.generation += 1
             self._enter(State.STARTING)
-            launch = self.current = Launch(self.ids, self.blueprint, self.gpu, self.log, self._services, self.on_replay)
-            if not await launch.start():
+            launch = await self._start()
+            if launch.verdict.done():
                 return launch, None
         finally:
             self._services.start_slots.release()
@@ -233,6 +234,17 @@ class WorkerGroup:
         self.chronicle.started(self.generation, pid)
         await self._serve(launch)
         return launch, time.monotonic() - ready_at
+
+    async def _start(self, tries: int = _PORT_TRIES) -> Launch:
+        launch = self.current = Launch(self.ids, self.blueprint, self.gpu, self.log, self._services, self.on_replay)
+        if self._stop:  # It came while the last try was being cleaned up.
+            launch.condemn(self._stop.reason, self._stop.summary)
+        if await launch.start() or tries == 1 or not (lost := launch.lost_port()):
+            return launch
+        await launch.stop()
+        await launch.clean_up()
+        self.log.note(f"starting again with other ports, since {lost}")
+        return await self._start(tries - 1)
 
     async def _serve(self, launch: Launch) -> None:
         launch.verdict.add_done_callback(lambda _: self._notify())

@@ -9,6 +9,7 @@ import sys
 import traceback
 from typing import Any
 
+from simd.worker import programs
 from simd_client.wire import objects
 from simd_client.wire.base64_values import to_base64
 from simd_client.wire.encoding import encode
@@ -96,6 +97,8 @@ def _arguments(error: Exception) -> Any:
 
 
 def serialize(error: Exception, spec: dict[str, Any]) -> bytes:
+    if not isinstance(error, AttributeError):  # Wrappers probe for attributes.
+        programs.wait_if_one_has_died(spec.get("programs", ()))
     arguments = _arguments(error)
     try:
         layout, data = encode(arguments, lenient=True)
@@ -108,6 +111,7 @@ def serialize(error: Exception, spec: dict[str, Any]) -> bytes:
 
 
 def describe_start_failure(error: Exception, spec: dict[str, Any]) -> dict[str, Any]:
+    programs.wait_if_one_has_died(spec.get("programs", ()))
     if isinstance(error, Unbuildable):
         return {"message": _message(error, spec), "types": _types(error.__cause__ or error), "traceback": ""}
     found = {"message": summarize(error, spec), "types": _types(error), "traceback": _traceback(error)}

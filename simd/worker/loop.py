@@ -284,6 +284,8 @@ class WorkerLoop:
                     self._turn_to(hosted.place).reset({"seed": 0})
             self.report()
             control.send(self._daemon, answer)
+        elif op == "debugger_socket":
+            self._terminal.spare = socket.socket(fileno=fds[0])
         elif op == "warn":
             notices.warn_trainer(message["text"])
         elif op == "frame":

@@ -34,6 +34,8 @@ class Terminal:
         self._allowance, self._allowed_at = CHARACTERS_A_SECOND, time.monotonic()
         self._trainer: socket.socket | None = None
         self._pid = os.getpid()
+        self.spare: socket.socket | None = None
+        """From a private network, only a socket that the daemon made can reach the trainer."""
 
     def take_over_streams(self) -> None:
         sys.stdout, sys.stderr = _Output(sys.stdout, "stdout", self), _Output(sys.stderr, "stderr", self)
@@ -74,7 +76,8 @@ class Terminal:
 
     def _call_trainer(self) -> socket.socket:
         with contextlib.ExitStack() as unless_connected:
-            trainer = unless_connected.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+            trainer, self.spare = self.spare or socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET), None
+            unless_connected.enter_context(trainer)
             if not self._secret:
                 raise ConnectionRefusedError
             trainer.connect(socket_address(self._secret))

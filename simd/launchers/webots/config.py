@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field, field_validator
 
 from simd.config.types import FilePath, listed
-from simd.launchers.display import DisplayConfig
 from simd.launchers.gym import GymConfig
+from simd.launchers.programs.ports import USUAL_RANGE
 
 _Port = Annotated[int, Field(ge=1024, le=65535)]
 _OWN_FLAGS = {
@@ -17,7 +17,7 @@ _OWN_FLAGS = {
 }
 
 
-class WebotsConfig(DisplayConfig, GymConfig):
+class WebotsConfig(GymConfig):
     home: FilePath | None = None
     world: FilePath
     robot: str | None = None
@@ -28,8 +28,8 @@ class WebotsConfig(DisplayConfig, GymConfig):
     minimize: bool = True
     main_view: bool = False
     """Draw the main 3D view too. Cameras draw without it."""
-    ports: tuple[_Port, _Port] = (21000, 28999)
-    """The first and the last to ask for. These are below the ones that Linux hands to outgoing connections."""
+    ports: tuple[_Port, _Port] = USUAL_RANGE
+    """The first and the last to ask for."""
     flags: Annotated[list[str], BeforeValidator(listed)] = []
 
     @field_validator("ports")

@@ -4,13 +4,12 @@ import contextlib
 import getpass
 import os
 import shlex
-import signal
 from pathlib import Path
 
 import psutil
 
 from simd.errors import SpawnFailed
-from simd.host.process import Command, Process
+from simd.host.process import Command, Process, signal_as_a_shell_reports
 from simd.launchers import display
 from simd.launchers.base import Health, Launcher, WorkerPlan
 from simd.launchers.site import Site
@@ -86,7 +85,7 @@ class WebotsLauncher(Launcher):
         # Told to quit, Webots before R2022b rewrites the .wbproj beside the world even so. But only then does it
         # write its performance log.
         gets_grace = any(flag.startswith("--log-performance") for flag in env.flags)
-        webots = site.start(Command("Webots", argv, own, site.cwd, _read_signal, gets_grace))
+        webots = site.start(Command("Webots", argv, own, site.cwd, signal_as_a_shell_reports, gets_grace))
         console = Console(webots, 1 + len(world.others(env, world.extern_robots(env.world))), site.warn)
         if install.has_port:
             environ.update(await rendezvous.by_port(console, env.robot, install, user, site))
@@ -182,8 +181,3 @@ def _home_for_library(install: Install, site: Site) -> Path:
     alias = site.scratch.path / "install"
     alias.symlink_to(install.home)
     return alias
-
-
-def _read_signal(code: int, output: str) -> int | None:
-    """The start script reports its child's death as a shell does."""
-    return code - 128 if 128 < code < 128 + signal.SIGRTMIN else None

@@ -5,14 +5,11 @@ that, made with `Scratch.link_from`, which replaces nothing and is swept even af
 The one exception is in leftovers.py.
 """
 
-import asyncio
 import contextlib
 import hashlib
 import os
-import random
 import re
 import secrets
-import socket
 import stat
 from collections.abc import Callable
 from pathlib import Path
@@ -20,17 +17,15 @@ from typing import TypeVar
 from urllib.parse import quote
 
 from simd.errors import SpawnFailed
+from simd.launchers.programs import ports, signs
 from simd.launchers.site import Site
 from simd.launchers.webots.console import Console
 from simd.launchers.webots.install import Install
 
 _T = TypeVar("_T")
 _SHARED_TMP = Path("/tmp")
-_POLL_SECONDS = 0.02
 _PLAIN_NAME = "simd-robot"
 _URL = re.compile(r"^ipc://(\d+)/(\S+)\n", re.MULTILINE)
-
-_promised_ports: set[int] = set()
 
 
 def short_tmp(site: Site) -> Path:
@@ -40,29 +35,17 @@ def short_tmp(site: Site) -> Path:
     return link
 
 
-def choose_port(ports: tuple[int, int], user: str, site: Site) -> int:
+def choose_port(bounds: tuple[int, int], user: str, site: Site) -> int:
     """A port to ask for. Another program may yet take it first, and Webots then moves on to the next."""
-    candidates = [port for port in range(ports[0], ports[1] + 1) if port not in _promised_ports]
-    random.shuffle(candidates)  # Other daemons are choosing too.
-    for port in candidates:
-        if _is_free(port) and not os.path.lexists(_SHARED_TMP / "webots" / user / str(port)):
-            _promised_ports.add(port)
-            site.defer(lambda: _promised_ports.discard(port))  # noqa: B023
-            return port
-    raise SpawnFailed(f"Webots needs a port, and none from {ports[0]} to {ports[1]} is free. Widen `ports`.")
-
-
-def _is_free(port: int) -> bool:
-    with contextlib.suppress(OSError), socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        probe.bind(("", port))
-        return True
-    return False
+    try:
+        return ports.choose(site, bounds, lambda port: not os.path.lexists(_SHARED_TMP / "webots" / user / str(port)))
+    except SpawnFailed as error:
+        raise SpawnFailed(f"{error}. Widen `ports`.") from None
 
 
 async def by_pid(console: Console, robot: str | None, tmp: Path, site: Site) -> dict[str, str]:
     """R2020a to R2022a. Waits until Webots listens, and returns the variables that lead a controller to it."""
-    folder = await _until(lambda: _serving_folder(site.scratch.tmp), console)
+    folder = await _until(lambda: _serving_folder(site.scratch.tmp), console, site)
     # The start script names the folder after itself, and under a prefix it need not be simd's own child.
     pid = folder.name.split("-")[1]
     plain = f"webots-{pid}"
@@ -86,10 +69,11 @@ def _serving_folder(tmp: Path) -> Path | None:
 
 async def by_port(console: Console, robot: str | None, install: Install, user: str, site: Site) -> dict[str, str]:
     """From R2022b on. The port is the one that Webots prints, which need not be the one it was asked for."""
-    port, name = await _until(lambda: _announced(console.text(), robot), console)
+    port, name = await _until(lambda: _announced(console.text(), robot), console, site)
     folder = site.scratch.tmp / (f"webots/{user}/{port}" if install.library_ignores_tmpdir else f"webots-{port}")
     # Only looked at: Webots freezes on a connection that sends nothing.
-    await _until(lambda: (folder / "ipc" / name / "extern").is_socket() and not (folder / "loading").exists(), console)
+    extern = folder / "ipc" / name / "extern"
+    await _until(lambda: extern.is_socket() and not (folder / "loading").exists(), console, site)
     if install.library_ignores_tmpdir:
         _link_for_library(folder, user, site)
     if "%" in name:  # Some releases' libraries take the name as it is printed, and others encode it again.
@@ -142,10 +126,9 @@ def _own_shared_folder(user: str) -> Path:
     return folder
 
 
-async def _until(find: Callable[[], _T | None], console: Console) -> _T:
-    """The caller keeps the deadline, and notices if Webots dies."""
-    while True:
+async def _until(find: Callable[[], _T | None], console: Console, site: Site) -> _T:
+    def look() -> _T | None:
         console.check()
-        if found := find():
-            return found
-        await asyncio.sleep(_POLL_SECONDS)
+        return find()
+
+    return await signs.until(site, "Webots to take a controller", look)

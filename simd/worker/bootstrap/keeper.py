@@ -26,11 +26,24 @@ if TYPE_CHECKING:
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _TRACKER_SECONDS = 1.0
+_CAPABILITY_VERSION = 0x20080522
+
+
+def _call(name: str, *arguments: Any) -> None:
+    if getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments):
+        raise OSError(ctypes.get_errno(), f"{name} failed: {os.strerror(ctypes.get_errno())}")
 
 
 def prctl(option: int, value: int) -> None:
-    if ctypes.CDLL(None, use_errno=True).prctl(option, ctypes.c_ulong(value), 0, 0, 0):
-        raise OSError(ctypes.get_errno(), "prctl failed")
+    _call("prctl", option, ctypes.c_ulong(value), 0, 0, 0)
+
+
+def _enter(namespaces: list[str]) -> None:
+    for fd in [os.open(path, os.O_RDONLY) for path in namespaces]:  # From inside, the paths would be out of reach.
+        _call("setns", fd, 0)
+        os.close(fd)
+    if len(namespaces) > 1:  # A user namespace gives every capability, and a forked worker has no exec to drop them.
+        _call("capset", (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)())
 
 
 def fork_and_keep(daemon: int, passed_fds: list[int], settings: dict[str, Any]) -> None:
@@ -55,15 +68,19 @@ def fork_and_keep(daemon: int, passed_fds: list[int], settings: dict[str, Any]) 
 
 def _settle(keeper: int, settings: dict[str, Any]) -> None:
     os.setsid()  # An env that signals its own process group must not hit the keeper.
-    prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != keeper:
-        os._exit(1)
     if settings["cgroup"]:
         with open(os.path.join(settings["cgroup"], "cgroup.procs"), "w") as members:
             members.write("0")
     # When memory runs out, the kernel should take a simulator before the trainer or the daemon.
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")
+    try:
+        _enter(settings["namespaces"])
+    except OSError as error:
+        sys.exit(f"cannot enter its private network: {error.strerror}")
+    prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # Only now, since a change of credentials clears it.
+    if os.getppid() != keeper:
+        os._exit(1)
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(settings["open_files"], hard), hard))
     try:

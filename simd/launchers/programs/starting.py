@@ -1,0 +1,126 @@
+"""Starts an env's `processes` in order, and fills in its placeholders."""
+
+import dataclasses
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from simd.config import placeholders
+from simd.config.programs import ProgramConfig
+from simd.errors import SpawnFailed
+from simd.host.process import Command, Process, signal_as_a_shell_reports
+from simd.launchers import display
+from simd.launchers.base import Health
+from simd.launchers.display import DisplayConfig
+from simd.launchers.programs import ports, signs
+from simd.launchers.site import Site
+
+_TAKEN = re.compile(r"address (already )?in use|EADDRINUSE", re.IGNORECASE)
+
+
+def check(env: DisplayConfig) -> Health:
+    """It is quick, and starts nothing."""
+    for program in env.processes:
+        if not any(placeholders.names_in(program.command[0])) and not _find(program.command[0], program, env):
+            where = "is no program that this user can run" if "/" in program.command[0] else "is not on PATH"
+            return Health("unhealthy", f"{program.command[0]} {where}", "Install it, or give its full path.")
+    screen = display.check(env) if any(program.display for program in env.processes) else Health("healthy")
+    return screen if screen.state != "healthy" else Health("healthy")
+
+
+def _find(word: str, program: ProgramConfig, env: DisplayConfig) -> str | None:
+    """Also beside the env's interpreter, since a virtualenv need not be activated."""
+    path = {**os.environ, **env.environment, **program.environment}.get("PATH", os.defpath)
+    return shutil.which(word, path=os.pathsep.join((path, os.path.dirname(env.python or sys.executable))))
+
+
+class Programs:
+    """For one start of one instance."""
+
+    def __init__(self, env: Any, site: Site, instance_id: str) -> None:
+        self._env, self._site = env, site
+        self._values: dict[str, object] = {
+            "instance.id": instance_id,
+            "instance.folder": str(site.scratch.tmp),
+            "instance.gpu": site.gpu and site.gpu.index,
+        }
+        self._ports: dict[str, int] = {}
+        self._started: list[Process] = []
+
+    def fill(self, value: Any) -> Any:
+        return placeholders.fill(value, self._value) if self._env.has_placeholders else value
+
+    def fill_text(self, text: str) -> str:
+        return placeholders.fill_text(text, self._value)
+
+    def _value(self, name: str) -> object:
+        if name not in self._values:
+            self._values[name] = self._ports[name] = ports.choose(self._site)
+        return self._values[name]
+
+    @property
+    def pids(self) -> list[int]:
+        return [process.pid for process in self._started if process.pid]
+
+    async def start(self) -> None:
+        for name, value in self._env.environment.items() if self._env.has_placeholders else ():
+            if (filled := self.fill_text(value)) != value:  # It is this instance's own, so no template may have it.
+                self._site.own_environ[name] = filled
+        for program in self._env.processes:
+            await self._start(program)
+
+    async def _start(self, program: ProgramConfig) -> None:
+        site, ready, name = self._site, program.ready, program.label
+        if program.display:
+            site.own_environ.update(await display.provide(self._env, site))
+        argv = list(map(self.fill_text, program.command))
+        argv[0] = _find(argv[0], program, self._env) or argv[0]
+        cwd = Path(site.cwd, self.fill_text(program.cwd or ""))
+        own = {key: self.fill_text(value) for key, value in program.environment.items()}
+        # C holds back what it prints to a pipe, which would be the very line that is awaited.
+        prefix = [*(self._env.prefix if program.display else ()), *(("stdbuf", "-oL") if ready.output else ())]
+        command = Command(name, [*prefix, *argv], site.environ, cwd, signal_as_a_shell_reports)
+        process = site.start(dataclasses.replace(command, own_environ=own, follows_worker=True))
+        self._started.append(process)
+        awaited: dict[str, Any] = {"start": lambda: process.pid}
+        if ready.output:
+            pattern = placeholders.fill_text(ready.output, self._value, re.escape)
+            awaited[f"print {pattern!r}"] = signs.printed(process, pattern)
+        if ready.file:
+            file = cwd / os.path.expanduser(self.fill_text(ready.file))
+            awaited[f"make {file}"] = file.exists
+        if ready.port:
+            port = int(self.fill_text(ready.port))
+            awaited[f"listen on port {port}"] = lambda: self._listeners({port}).get(port)
+        for what, shows in awaited.items():
+            await signs.until(site, f"{name} to {what}", lambda: self._check_ports() and shows())  # noqa: B023
+
+    def _listeners(self, wanted: set[int]) -> dict[int, bool]:
+        if not wanted or (self._env.private_network and not self.pids):
+            return {}
+        inside = self.pids[-1] if self._env.private_network else "self"
+        return ports.listeners(wanted, self._site.keepers(), inside)
+
+    def _check_ports(self) -> bool:
+        if lost := self.lost_port():
+            raise SpawnFailed(lost)
+        return True
+
+    def lost_port(self, output: str = "") -> str | None:
+        """What shows that a stranger got one of the chosen ports. Its `output` may tell of one that has gone again."""
+        if self._env.private_network or not self._ports:
+            return None
+        held = self._listeners(set(self._ports.values()))
+        if taken := [f"{{{name}}}, {port}" for name, port in self._ports.items() if held.get(port) is False]:
+            return f"another program took {taken[0]}"
+        return "a port was in use" if _TAKEN.search(output) else None
+
+    def advice(self) -> str:
+        """For a start that failed, if a stranger has a port that the table fixes."""
+        fixed = {int(one.ready.port) for one in self._env.processes if (one.ready.port or "").isdigit()}
+        taken = [port for port, is_own in self._listeners(fixed).items() if not is_own]
+        mend = 'Write "{port.NAME}" for it, or set private_network = true'
+        return f". Another program listens on port {taken[0]}. {mend}" if taken else ""
