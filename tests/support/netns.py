@@ -169,3 +169,9 @@ def _run_inside(path, names):
         for case in ElementTree.parse(report).iter("testcase") if report.exists() else ():
             cases.setdefault(case.get("name"), []).extend(case)
         return cases, text
+
+
+needs_private_networks = pytest.mark.skipif(
+    not shutil.which("unshare") or subprocess.run(["unshare", "-Urn", "true"], capture_output=True).returncode != 0,
+    reason="this host refuses user namespaces",
+)

@@ -8,8 +8,19 @@ import numpy as np
 import psutil
 import pytest
 
-from tests.launchers.webots.support import ENVS, FORWARD, WORLD, each_family, links_into, newest, releases, simulator_of
+from tests.launchers.webots.support import (
+    ENVS,
+    FORWARD,
+    WORLD,
+    each_family,
+    entry,
+    links_into,
+    newest,
+    releases,
+    simulator_of,
+)
 from tests.support.daemon import ROOT, venv_python, wait_until_gone
+from tests.support.netns import needs_private_networks
 from tests.support.waiting import wait_until
 
 
@@ -27,6 +38,21 @@ def test_each_release_runs_whatever_shell_the_daemon_came_from_and_leaves_nothin
         processes = [webots, webots.parent()]
     wait_until_gone(processes)
     wait_until(lambda: not links_into(shared.state_dir, user), what="the links to go")
+
+
+@needs_private_networks
+@each_family
+def test_it_runs_in_a_private_network_from_a_table_with_a_callable(shared, release, home_of):
+    def build():
+        import styles
+
+        return styles.probe()
+
+    with shared.make(entry(home_of(release), factory=build, private_network=True)) as env:
+        assert env.reset(seed=1)[0].any() and env.step(FORWARD)[1] > 0
+        pids = (simulator_of(env).pid, shared.admin.instance(env.instance_id)["pid"], "self")
+        webots, worker, host = (Path(f"/proc/{pid}/ns/net").readlink() for pid in pids)
+        assert webots == worker != host
 
 
 @each_family
