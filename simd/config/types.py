@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from annotated_types import Interval
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -85,7 +86,7 @@ Size = Annotated[int, BeforeValidator(parse_size), _number_or_text("2GB")]
 Limit = Annotated[Size, Field(gt=0), _number_or_text("2GB")]
 Duration = Annotated[float, BeforeValidator(parse_duration), _number_or_text("30s")]
 Timeout = Annotated[Duration, Field(gt=0), _number_or_text("30s")]
-Count = Annotated[int, Field(ge=1, le=10**9)]
+Count = Annotated[int, Interval(ge=1, le=10**9)]  # In an old pydantic, a Field here keeps other keys' defaults.
 FilePath = Annotated[Path, BeforeValidator(locate)]
 """With `~` expanded, and relative to the config file."""
 Program = Annotated[str, BeforeValidator(_program)]
