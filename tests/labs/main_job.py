@@ -62,9 +62,11 @@ def drop_in(transport):
 def large_control_messages():
     """Those over 32 KB travel in a memfd, to the worker and from it."""
 
-    class Noisy(gymnasium.Wrapper):
-        def render(self):
-            return np.random.randint(256, size=(480, 640, 3), dtype=np.uint8)
+    class Noisy(gymnasium.ObservationWrapper):
+        observation_space = gymnasium.spaces.Box(0, 255, (480, 640, 3), np.uint8)
+
+        def observation(self, _):
+            return self.observation_space.sample()
 
     padding = os.urandom(10**5)
     with simd_client.make(lambda: padding and Noisy(make_env())) as env:
