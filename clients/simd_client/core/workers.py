@@ -8,13 +8,15 @@ import weakref
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Sequence
-from operator import add
+from operator import add, itemgetter
 from typing import Any
 
 from simd_client.core.calls import Request
 from simd_client.core.env_state import Envs, EnvState
 from simd_client.transport import Transport
 from simd_client.wire.columns import Block, ReplyReader, pack_label
+
+_NO_CUTS = (None,) * 4
 
 
 class Worker:
@@ -62,8 +64,7 @@ class Workers(ABC):
         """The instance is somebody else's, which this client neither owns nor replaces."""
         self.least_limit = math.inf
         """A request of this many bytes fits any worker."""
-        self._last_form: object = None
-        self._last_cuts: Any = None
+        self._last_cuts: tuple[Any, ...] = _NO_CUTS
 
     @abstractmethod
     def transport(self) -> Transport: ...
@@ -73,7 +74,7 @@ class Workers(ABC):
         """Gets an instance for each of `envs`."""
 
     def add(self, worker: Worker) -> None:
-        self.by_id[worker.id], self._last_form = worker, None
+        self.by_id[worker.id], self._last_cuts = worker, _NO_CUTS
         self.least_limit = min(self.least_limit, worker.limit)
 
     def dissolve(self, worker: Worker) -> None:
@@ -94,25 +95,22 @@ class Workers(ABC):
         """Each worker's rows, as they travel."""
         pieces: list[tuple[Worker, bytes]] = []
         for block in blocks:
-            form = block.code, block.rows, block.layout
-            if form != self._last_form:
-                self._last_form = None  # An interrupt must not leave one form with another's cuts.
-                self._last_cuts, self._last_form = tuple(zip(*self._cuts(block))), form
-            workers, labels, spans = self._last_cuts
-            pieces += zip(workers, map(add, labels, map(block.data.__getitem__, spans)))
+            form, workers, labels, cut = self._last_cuts
+            if form != (block.code, block.rows, block.layout):
+                form, workers, labels, cut = self._last_cuts = self._cuts(block)
+            pieces += zip(workers, map(add, labels, cut(block.data)))
         parts = dict(pieces)
         return parts if len(parts) == len(pieces) else _joined(pieces)
 
-    def _cuts(self, block: Block) -> list[tuple[Worker, bytes, slice]]:
-        """Neighbouring rows that go to one worker: their label, and where their data lies."""
-        cuts, start, size = [], 0, len(block.data) // len(block.rows)
+    def _cuts(self, block: Block) -> tuple[Any, ...]:
+        """Its form. For each run of rows that go to one worker: that, their label, and how to cut out their data."""
+        workers, labels, spans, start, size = [], [], [], 0, len(block.data) // len(block.rows)
         for worker, run in itertools.groupby(block.rows, lambda row: self.envs[row].worker):
-            assert worker
             rows = tuple(run)
-            stop = start + size * len(rows)
-            cuts.append((worker, pack_label(block.code, rows, block.layout, stop - start), slice(start, stop)))
-            start = stop
-        return cuts
+            spans.append(slice(start, start := start + size * len(rows)))
+            labels.append(pack_label(block.code, rows, block.layout, size * len(rows)))
+            workers.append(worker)
+        return (block.code, block.rows, block.layout), workers, labels, itemgetter(*spans, slice(0))
 
 
 def _joined(pieces: list[tuple[Worker, bytes]]) -> dict[Worker, bytes]:
