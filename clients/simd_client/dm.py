@@ -10,6 +10,7 @@ from dm_env import specs
 from gymnasium import spaces
 
 from simd_client import env as remote
+from simd_client.core.other_apis import OtherApi, bounds_of
 
 _KINDS = {kind.__name__: kind for kind in (specs.Array, specs.BoundedArray, specs.DiscreteArray, specs.StringArray)}
 
@@ -19,11 +20,11 @@ def make(env: Any, *, seed: int | None = None, **keywords: Any) -> DmEnv:
     return DmEnv(remote.make(env, **keywords), seed)
 
 
-class DmEnv(dm_env.Environment):  # type: ignore[misc]
+class DmEnv(OtherApi, dm_env.Environment):  # type: ignore[misc]
     """A dm_env gives its own specs and discounts. For other envs they follow from the spaces and from `terminated`."""
 
     def __init__(self, env: Any, seed: int | None = None) -> None:
-        self.gymnasium_env, self._seed, self._over = env, seed, True
+        super().__init__(env, seed)
         told = env.metadata.get("dm_env_specs")
         self._is_native = told is not None
         self._specs = {"reward": super().reward_spec(), "discount": super().discount_spec(), **_specs_from(told or {})}
@@ -32,15 +33,12 @@ class DmEnv(dm_env.Environment):  # type: ignore[misc]
                 self._specs[name] = _spec_of(space)
 
     def reset(self) -> dm_env.TimeStep:
-        observation, _ = self.gymnasium_env.reset(seed=self._seed)
-        self._seed, self._over = None, False
-        return dm_env.restart(observation)
+        return dm_env.restart(self._begin()[0])
 
     def step(self, action: Any) -> dm_env.TimeStep:
         if self._over:
             return self.reset()
-        observation, reward, terminated, truncated, info = self.gymnasium_env.step(action)
-        self._over = bool(terminated or truncated)
+        observation, reward, terminated, info = self._advance(action)
         discount = info.get("discount") if self._is_native else None
         return dm_env.TimeStep(
             dm_env.StepType.LAST if self._over else dm_env.StepType.MID,
@@ -61,14 +59,6 @@ class DmEnv(dm_env.Environment):  # type: ignore[misc]
     def discount_spec(self) -> Any:
         return self._specs["discount"]
 
-    def close(self) -> None:
-        self.gymnasium_env.close()
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") or name == "gymnasium_env":
-            raise AttributeError(name)
-        return getattr(self.gymnasium_env, name)
-
 
 def _specs_from(told: Any) -> Any:
     """The reverse of `_describe` in simd/worker/building/from_dm_env.py."""
@@ -84,15 +74,8 @@ def _spec_of(space: Any) -> Any:
         return {key: _spec_of(part) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(map(_spec_of, space))
-    if isinstance(space, spaces.Box):
-        return specs.BoundedArray(space.shape, space.dtype, space.low, space.high)
     if isinstance(space, spaces.Discrete) and space.start == 0:
         return specs.DiscreteArray(int(space.n), space.dtype)
-    if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
-        count, start = space.n if isinstance(space, spaces.Discrete) else space.nvec, getattr(space, "start", 0)
-        return specs.BoundedArray(space.shape, space.dtype, start, start + count - 1)
-    if isinstance(space, spaces.MultiBinary):
-        return specs.BoundedArray(space.shape, space.dtype, 0, 1)
     if isinstance(space, spaces.Text):
         return specs.StringArray(())
-    raise TypeError(f"dm_env has no spec for the space {space}")
+    return specs.BoundedArray(*bounds_of(space, "dm_env"))

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from simd_client import env as remote
+from simd_client.core.other_apis import OtherApi, bounds_of
 
 _FLAGS = ("is_first", "is_last", "is_terminal")
 
@@ -30,9 +31,9 @@ class Space(NamedTuple):
         return np.dtype(self.dtype).kind in "biu"
 
 
-class DreamerEnv:
+class DreamerEnv(OtherApi):
     def __init__(self, env: Any, seed: int | None = None, space_type: Callable[..., Any] = Space) -> None:
-        self.gymnasium_env, self._seed, self._over = env, seed, True
+        super().__init__(env, seed)
         observed = env.observation_space
         self._key = "image" if len(observed.shape or ()) == 3 else "vector"
         self._logs = env.metadata.get("dreamer_logs", {})  # A Dreamer env's own, which it gives in its info.
@@ -46,18 +47,13 @@ class DreamerEnv:
     def step(self, action: dict[str, Any]) -> dict[str, Any]:
         first, reward, terminated = bool(action["reset"]) or self._over, 0.0, False
         if first:
-            observation, info = self.gymnasium_env.reset(seed=self._seed)
-            self._seed, self._over = None, False
+            observation, info = self._begin()
         else:
             chosen = _unflatten(self.gymnasium_env.action_space, action, "action")
-            observation, reward, terminated, truncated, info = self.gymnasium_env.step(chosen)
-            self._over = bool(terminated or truncated)
+            observation, reward, terminated, info = self._advance(chosen)
         values = {**_flatten(observation, self._key), **{key: info[key] for key in self._logs}}
         arrays = {key: np.asarray(values[key], space.dtype) for key, space in self._observed.items()}
-        return {**arrays, "reward": np.float32(reward), **dict(zip(_FLAGS, (first, self._over, bool(terminated))))}
-
-    def close(self) -> None:
-        self.gymnasium_env.close()
+        return {**arrays, "reward": np.float32(reward), **dict(zip(_FLAGS, (first, self._over, terminated)))}
 
 
 def _flatten(nest: Any, name: str, prefix: str = "") -> dict[str, Any]:
@@ -75,17 +71,11 @@ def _unflatten(space: Any, flat: dict[str, Any], name: str, prefix: str = "") ->
 
 
 def _space(space: Any) -> Space:
-    if isinstance(space, spaces.Box):
-        if space.dtype.kind == "f":
-            return Space(space.dtype, space.shape, space.low, space.high)
-        if space.dtype.kind == "b" or (space.high == np.iinfo(space.dtype).max).any():  # One more would not fit.
-            return Space(space.dtype, space.shape)
-        return Space(space.dtype, space.shape, space.low, space.high + 1)
+    shape, dtype, low, high = bounds_of(space, "DreamerV3")
+    if dtype.kind == "f":
+        return Space(dtype, shape, low, high)
     if isinstance(space, spaces.Discrete):
-        return Space(np.dtype(np.int32), (), int(space.start), int(space.start + space.n))
-    if isinstance(space, spaces.MultiDiscrete):
-        start = getattr(space, "start", 0)
-        return Space(np.dtype(np.int32), space.shape, start, start + space.nvec)
-    if isinstance(space, spaces.MultiBinary):
-        return Space(space.dtype, space.shape, 0, 2)
-    raise TypeError(f"a DreamerV3-style env cannot have the space {space}")
+        return Space(np.dtype(np.int32), shape, int(low), int(high) + 1)
+    if dtype.kind == "b" or np.any(high == np.iinfo(dtype).max):  # One more would not fit.
+        return Space(dtype, shape)
+    return Space(np.dtype(np.int32) if isinstance(space, spaces.MultiDiscrete) else dtype, shape, low, high + 1)

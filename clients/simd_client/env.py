@@ -14,13 +14,12 @@ from simd_client.core.description import Description
 from simd_client.core.journal import Entry
 from simd_client.core.session import Session, delivers
 from simd_client.errors import DaemonUnavailable, NotFound, SpawnFailed
-from simd_client.making.recipe import Recipe
+from simd_client.making.recipe import Member, Recipe
 from simd_client.placement.lease import other_version
 from simd_client.wire import link, ops
 from simd_client.wire.base64_values import from_base64
 from simd_client.wire.columns import Block
 from simd_client.wire.encoding import encode
-from simd_client.wire.space_watch import SpaceWatch
 
 # Kept on the proxy; the session keeps the spaces like the env's. Trainers take an `env` attribute for the
 # sign of a wrapper, so it is not read remotely.
@@ -56,11 +55,8 @@ def attach(instance_id: str, **keywords: Any) -> RemoteEnv:
     host.daemon = answer["daemon"]
     if host.daemon.get("link") != link.VERSION:
         raise other_version(host)
-    recipe.env, recipe.addresses = answer["env"], (address,)
-    recipe.kwargs = {
-        **answer["kwargs"],
-        **{name: from_base64(text) for name, text in answer["packed_kwargs"].items()},
-    }
+    kwargs = {**answer["kwargs"], **{name: from_base64(text) for name, text in answer["packed_kwargs"].items()}}
+    recipe.env, recipe.addresses, recipe.members = answer["env"], (address,), (Member(answer["env"], kwargs),)
     session = Session(recipe, 1)
     session.instances.borrow(host, answer["id"])
     try:
@@ -91,8 +87,7 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
             render_mode=description.render_mode,
             spec=attributes.spec_of(session.recipe, description),
         )
-        with session.lock:
-            session.watch_spaces(self, SpaceWatch(self))
+        session.watch_spaces(self)
 
     @property
     def instance_id(self) -> str | None:
@@ -110,14 +105,14 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
 
     @delivers
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        self._simd_ready()
-        return self._simd_run([Block.of(ops.STEP, 0, action)])  # type: ignore[no-any-return]
+        permission = self._simd_ready().permission
+        return self._simd_run([Block.of(ops.STEP, 0, action, False, permission)])  # type: ignore[no-any-return]
 
     def _simd_run(self, blocks: list[Block]) -> Any:
         call = self._simd_session.run(blocks)
         call.raise_first_error()
         self._simd_session.warn_of_placeholders(call.results[0].layout)
-        return call.results[0].values()[0]
+        return call.results[0].values(self._simd_session.permission)[0]
 
     def render(self) -> Any:
         session = self._simd_ready()
@@ -159,11 +154,15 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
     def _simd_ready(self) -> Session:
         session, lent = self._simd_session, self._simd_lent_state
         if lent is not None:
+            try:
+                if session.envs[0].worker and encode(self._simd_generator, lenient=True)[1] != lent:
+                    # In place, since the env may have handed its generator to parts of itself.
+                    state = self._simd_generator.bit_generator.state  # type: ignore[union-attr]
+                    attributes.write(session, session.rows, "_np_random.bit_generator.state", [state])
+            except Exception:  # After Ctrl-C, by contrast, the write is still owed.
+                vars(self)["_simd_lent_state"] = None
+                raise
             vars(self)["_simd_lent_state"] = None
-            if session.envs[0].worker and encode(self._simd_generator, lenient=True)[1] != lent:
-                # In place, since the env may have handed its generator to parts of itself.
-                state = self._simd_generator.bit_generator.state  # type: ignore[union-attr]
-                attributes.write(session, session.rows, "_np_random.bit_generator.state", [state])
         return session
 
     def _simd_read(self, path: str) -> Any:
@@ -215,6 +214,4 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
             entries = [(ops.SET, *write) for write in entries.values()]
         session = Session(recipe, 1, [[Entry(*entry) for entry in entries]])
         vars(self).update(_simd_session=session, _simd_attributes=known)
-        with session.lock:
-            session.watch_spaces(self, watch := SpaceWatch(self))
-        watch.forget_generators()
+        session.watch_spaces(self).forget_generators()

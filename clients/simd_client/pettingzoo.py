@@ -7,6 +7,7 @@ from typing import Any
 from pettingzoo import ParallelEnv
 
 from simd_client import env as remote
+from simd_client.core.other_apis import OtherApi
 
 _LOCAL = frozenset({"agents", "possible_agents", "metadata", "observation_spaces", "action_spaces", "gymnasium_env"})
 
@@ -20,11 +21,12 @@ def parallel_env(env: Any, **keywords: Any) -> RemoteParallelEnv:
     return RemoteParallelEnv(proxy)
 
 
-class RemoteParallelEnv(ParallelEnv):  # type: ignore[misc]
+class RemoteParallelEnv(OtherApi, ParallelEnv):  # type: ignore[misc]
     """Reads the steps that simd/worker/building/from_pettingzoo.py writes. Other attributes are the remote env's."""
 
     def __init__(self, env: Any) -> None:
-        self.gymnasium_env, self.metadata = env, dict(env.metadata)
+        super().__init__(env)
+        self.metadata = dict(env.metadata)
         self.possible_agents = self.metadata.pop("possible_agents")
         self.agents = self.metadata.pop("agents")
         self.observation_spaces = dict(env.observation_space.items())
@@ -57,14 +59,6 @@ class RemoteParallelEnv(ParallelEnv):  # type: ignore[misc]
 
     def state(self) -> Any:
         return self.gymnasium_env.state()
-
-    def close(self) -> None:
-        self.gymnasium_env.close()
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") or name in _LOCAL:
-            raise AttributeError(name)
-        return getattr(self.gymnasium_env, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _LOCAL:

@@ -10,12 +10,12 @@ import warnings
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gymnasium
-from gymnasium.envs import registration
 
 from simd_client.core.spec import SPEC_FIELDS, entry_point
 from simd_client.daemons import autostart
 from simd_client.errors import DaemonUnavailable, SimdError
 from simd_client.placement import own_ids
+from simd_client.wire import internals
 
 if TYPE_CHECKING:
     from simd_client.making.recipe import Recipe
@@ -165,16 +165,14 @@ def _register(name: str, offer: _Offer, namespace: str | None, defaults: dict[st
 
 def _explain_missing_ids(failure: str | None) -> None:
     """Gymnasium has no hook for a failed lookup, so this wraps the function that words its error."""
-    check = registration._check_version_exists
 
-    @functools.wraps(check)
-    def explaining(ns: str | None, name: str, version: int | None) -> None:
+    def explaining(check: Any, ns: str | None, name: str, version: int | None) -> None:
         try:
             check(ns, name, version)
         except gymnasium.error.UnregisteredEnv as error:
             if ns != "simd":
                 raise
-            if own_ids.original(registration.get_env_id(None, name, version)):
+            if own_ids.original(name if version is None else f"{name}-v{version}"):
                 raise type(error)(
                     f"{error} This program has that id, but registered it after simd_client was imported (then call "
                     "simd_client.register()), or in a way that the daemon's workers cannot import."
@@ -186,7 +184,8 @@ def _explain_missing_ids(failure: str | None) -> None:
                 ) from None
             raise
 
-    registration._check_version_exists = explaining
+    with contextlib.suppress(internals.Renamed):
+        internals.wrap("check_version_exists", lambda check: functools.partial(explaining, check))
 
 
 def make_unlimited(env: str, **keywords: Any) -> gymnasium.Env[Any, Any]:

@@ -204,7 +204,7 @@ class RemoteVectorEnv(VectorEnv):
         # For a Tuple space, an array's row is one member of every action.
         if type(actions) is not np.ndarray or not isinstance(self.action_space, results.ARRAY_SPACES):
             actions = list(iterate(self.action_space, actions))
-        return action_blocks(self._op, rows, actions)
+        return action_blocks(self._op, rows, actions, self._simd_session.envs.permission)
 
     def _results(self, call: Call, rows: Sequence[int] | None = None) -> Results:
         if rows is None and not call.errors and (even := self._even_steps.read(call.results)):

@@ -183,6 +183,8 @@ class Process:
 
     async def stop(self, grace_seconds: float = 0.0) -> None:
         """Returns once no descendant is left. With a grace, SIGTERM comes first, or SIGINT if that is blocked."""
+        if self._socket.fileno() < 0:  # It has been stopped before.
+            return
         self._hand_over()
         if grace_seconds and self.command.gets_grace and not self.exited.done():
             self.send_signal(signal.SIGINT if signal.SIGTERM in job_signals.blocked() else signal.SIGTERM)

@@ -59,7 +59,7 @@ class Exit:
     log_tail: str = ""
     exception: dict[str, Any] | None = None
     close_fault: str | None = None
-    """What went wrong in the env's close(), if anything did."""
+    """What went wrong in the env's close(), if anything did. Only the lease's holder is told."""
     time: float = 0.0
 
 
@@ -92,6 +92,7 @@ class Launch:
         self._debugged_until = 0.0
         """By the loop's clock. Deadlines wait while a person is at the debugger's prompt, and then begin anew."""
         self._close_fault: str | None = None
+        self._whole_close_fault: str | None = None
         self._cgroup: Cgroup | None = None
         self._helpers = Helpers()
         self._site: Site | None = None
@@ -276,6 +277,7 @@ class Launch:
             self.code = message["code"]
         elif op == "close_raised":
             self._close_fault = f"its close() raised {printable(message['summary'])}"
+            self._whole_close_fault = f"its close() raised {printable(message['whole'])}"
         elif op == "failed":
             details = f"\n\nIn the worker:\n{message['traceback']}" if message["traceback"] else ""
             self.condemn(
@@ -345,9 +347,8 @@ class Launch:
                 ending = replace(ending, signal=status.signal, code=status.code)
         await self._helpers.stop(grace)
         if self._close_fault:
-            ending = replace(
-                ending, summary=f"{ending.summary}, and {self._close_fault}", close_fault=self._close_fault
-            )
+            summary = f"{ending.summary}, and {self._close_fault}"
+            ending = replace(ending, summary=summary, close_fault=self._whole_close_fault or self._close_fault)
         tail = self._helpers.with_last_output(self._log.tail(self._log_start))
         return replace(ending, request=ending.request or self.channel.board.begun, log_tail=tail)
 
@@ -370,11 +371,19 @@ class Launch:
             self._close_fault = f"its process {how} in close(), so what that writes may be incomplete"
 
     async def clean_up(self) -> None:
-        self.channel.close()
+        """Also ends what `stop` has not. Each step is taken even if one before it fails."""
+        async with contextlib.AsyncExitStack() as last_to_first:
+            last_to_first.push_async_callback(asyncio.to_thread, self._services.folders.discard, self._scratch)
+            if self._cgroup:
+                last_to_first.push_async_callback(asyncio.to_thread, self._cgroup.remove)
+            last_to_first.callback(self._run_deferred)
+            last_to_first.callback(self.channel.close)
+            last_to_first.push_async_callback(self._helpers.stop, 0.0)
+            if self.worker:
+                last_to_first.push_async_callback(self.worker.stop)
+
+    def _run_deferred(self) -> None:
         try:
             self._cleanup.close()
         except Exception:
             logger.exception("cleaning up after instance %s failed", self._ids[0])
-        if self._cgroup:
-            await asyncio.to_thread(self._cgroup.remove)
-        await asyncio.to_thread(self._services.folders.discard, self._scratch)

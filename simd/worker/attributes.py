@@ -30,9 +30,9 @@ def _owner_of_space(env: Any, name: str) -> Any:
 
 
 class Attributes:
-    def __init__(self, env: Any, allowed: dict[str, list[str]] | None) -> None:
-        self._env, self._allowed = env, allowed
-        self.space_watch = space_watch.SpaceWatch()
+    def __init__(self, env: Any, allowed: dict[str, list[str]] | None, permission: objects.Permission) -> None:
+        self._env, self._allowed, self.permission = env, allowed, permission
+        self.space_watch = space_watch.SpaceWatch(None, permission)
         self.altered = False
         """A client may have changed the env in a way that no reset undoes."""
 
@@ -43,8 +43,7 @@ class Attributes:
         self._permit(path, "attributes")
         if not isinstance(value, (dict, list, tuple)):
             try:
-                with objects.Gate(objects.current.permission if objects.is_value(value) else objects.Permission()):
-                    encode_parts(value)
+                encode_parts(value, False, self.permission if objects.is_value(value) else objects.PLAIN)
             except (TypeError, ValueError):
                 return "object", type_name(value)
         return "value", value

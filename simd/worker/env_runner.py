@@ -22,7 +22,7 @@ from simd.worker.gl_contexts import GlSwitch
 from simd.worker.inbox import IncomingRequest
 from simd.worker.notices import pending
 from simd.worker.preview.frames import Frames
-from simd_client.wire import ops
+from simd_client.wire import objects, ops
 from simd_client.wire.columns import Block
 from simd_client.wire.control import Message
 from simd_client.wire.memory import OP, PLACE, STARTED
@@ -69,7 +69,7 @@ class HostedEnv:
         """Only where the env may have to go on in another process."""
         self.env, self.place, self._is_callable = env, place, bool(spec["factories"])
         self.counts = counters.cells_of(cells, place)
-        self.attributes = Attributes(env, spec["allowed"])
+        self.attributes = Attributes(env, spec["allowed"], objects.permission_in(spec))
         self.frames = Frames(env, spec)
         if isinstance(env, ActionChunk):  # The deadline is for each action.
             env.before_each_action = lambda: cells.__setitem__(STARTED, monotonic_ns())
@@ -81,7 +81,7 @@ class HostedEnv:
     def start_carrying(self) -> Carrier:
         if self.carrier is None:
             was_used = bool(self.counts[RESETS] or self.attributes.altered)
-            self.carrier = Carrier(self.env, was_used, self._seal_key)
+            self.carrier = Carrier(self.env, was_used, self._seal_key, self.attributes.permission)
         return self.carrier
 
     def reset(self, arguments: dict[str, Any] | None) -> tuple[Any, Any]:
@@ -133,14 +133,15 @@ class EnvRunner:
         self._records, self._flags = records, -1
         self._spec, self._cells, self._reply, self._process = spec, cells, reply, process
         self._by_row: dict[int, HostedEnv] = {}
-        self._pid, self._forked = getpid(), False
-        os.register_at_fork(after_in_child=functools.partial(setattr, self, "_forked", True))
+        self._pid = getpid()
+        self._forked: list[bool] = []  # A hook that held the runner would keep the envs alive past the exit.
+        os.register_at_fork(after_in_child=functools.partial(self._forked.append, True))
         self._may_draw = any(getattr(env, "render_mode", None) for env in envs)
 
     def name_rows(self, rows: Sequence[int]) -> None:
         """Takes the indices by which a new client knows the envs."""
         self._by_row = dict(zip(rows, self.envs))
-        self.envs[0].attributes.space_watch = SpaceWatch()
+        self.envs[0].attributes.space_watch = SpaceWatch(None, objects.permission_in(self._spec))
 
     def start_carrying(self) -> None:
         for hosted in self.envs:
@@ -181,7 +182,7 @@ class EnvRunner:
     def _run_block(self, block: Block, flags: int) -> None:
         op = block.code
         try:
-            calls = zip(block.rows, block.values())
+            calls = zip(block.rows, block.values(objects.permission_in(self._spec)))
         except ValueError as error:
             for row in block.rows:
                 self._fail(row, error)

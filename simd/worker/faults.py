@@ -76,6 +76,17 @@ def summarize(error: BaseException, spec: dict[str, Any]) -> str:
     return f"{type(error).__name__}: {_message(error, spec)}"
 
 
+def for_operators(error: BaseException, spec: dict[str, Any]) -> str:
+    """What a trainer's code raises may quote that code, its arguments or the trainer's variables."""
+    if spec["code"]:
+        return f"{type(error).__name__}. Only the program that started it is told more."
+    return summarize(error, spec)
+
+
+def log(error: BaseException, spec: dict[str, Any]) -> None:
+    print(type(error).__name__ if spec["code"] else _traceback(error), file=sys.stderr)
+
+
 def _types(error: BaseException) -> list[str]:
     return [f"{base.__module__}.{base.__name__}" for base in type(error).__mro__[:-2]]
 
@@ -86,12 +97,12 @@ def _traceback(error: BaseException) -> str:
     return _clip("".join(traceback.format_exception(type(error), error, error.__traceback__)).rstrip())
 
 
-def _arguments(error: Exception) -> Any:
+def _arguments(error: Exception, permission: objects.Permission) -> Any:
     """Where objects cross whole, with the exception's class and attributes."""
     arguments = error.args
     if isinstance(error, OSError) and error.filename is not None:  # Its args leave out the file names.
         arguments = (error.errno, error.strerror, error.filename, None, error.filename2)
-    if objects.current.permission.dump and type(error).__module__ != "builtins":
+    if permission.dump and type(error).__module__ != "builtins":
         return {"base": type(error), "args": arguments, "attributes": vars(error)}
     return arguments
 
@@ -99,9 +110,9 @@ def _arguments(error: Exception) -> Any:
 def serialize(error: Exception, spec: dict[str, Any]) -> bytes:
     if not isinstance(error, AttributeError):  # Wrappers probe for attributes.
         programs.wait_if_one_has_died(spec.get("programs", ()))
-    arguments = _arguments(error)
+    arguments = _arguments(error, permission := objects.permission_in(spec))
     try:
-        layout, data = encode(arguments, lenient=True)
+        layout, data = encode(arguments, True, permission)
     except ValueError:
         layout = data = b""
     longest = _LONGEST_OBJECT if isinstance(arguments, dict) else _LONGEST_TEXT
@@ -119,8 +130,7 @@ def describe_start_failure(error: Exception, spec: dict[str, Any]) -> dict[str, 
         return found
     # A traceback quotes the callable, and a message may quote its arguments.
     found["message"] += f"\n\nIn the worker:\n{found['traceback']}"  # type: ignore[operator]
-    if isinstance(arguments := _arguments(error), dict):
+    if isinstance(arguments := _arguments(error, permission := objects.permission_in(spec)), dict):
         with contextlib.suppress(ValueError):
-            found["whole"] = to_base64(arguments, lenient=True)
-    summary = f"{type(error).__name__}. Only the program that started it is told more."
-    return {"message": summary, "types": _types(error), "traceback": "", "for_the_trainer": found}
+            found["whole"] = to_base64(arguments, True, permission)
+    return {"message": for_operators(error, spec), "types": _types(error), "traceback": "", "for_the_trainer": found}

@@ -12,12 +12,11 @@ import signal
 import socket
 import sys
 import time
-import traceback
 from typing import Any, NoReturn
 
 from simd.worker import faults, gl_contexts, notices, randomness
 from simd.worker.attributes import layers, outermost
-from simd.worker.building import graphics
+from simd.worker.building import graphics, specs
 from simd.worker.building.build import build, describe
 from simd.worker.carrying.records import Records
 from simd.worker.counters import RESETS
@@ -31,19 +30,23 @@ from simd_client.wire.base64_values import to_base64
 from simd_client.wire.memory import ANSWERED, ASKED, BEGUN, OP, PARTIAL_REPLY, PLACE, STARTED
 from simd_client.wire.ops import LINGER
 from simd_client.wire.reply_writer import ReplyWriter
+from simd_client.wire.space_watch import NAMES
 
 
 def main(fd: str) -> None:
+    daemon = socket.socket(fileno=int(fd))
+    daemon.set_inheritable(False)
+    spec, (memory_fd,) = control.receive(daemon)
     try:
-        _work(fd)
+        _work(daemon, spec, memory_fd)
     except _Closed:
         return
     except SystemExit as ending:
         code = ending.code if isinstance(ending.code, int) else int(ending.code is not None)
         if not isinstance(ending.code, (int, type(None))):
             print(ending.code, file=sys.stderr)
-    except BaseException:
-        traceback.print_exc()
+    except BaseException as error:
+        faults.log(error, spec)
         code = 1
     os._exit(code & 0xFF)  # The interpreter's own exit would wait for the env's threads, and the trainer with it.
 
@@ -52,16 +55,13 @@ class _Closed(BaseException):
     """The envs have been closed as the daemon asked."""
 
 
-def _work(fd: str) -> NoReturn:
+def _work(daemon: socket.socket, spec: control.Message, memory_fd: int) -> NoReturn:
     faulthandler.enable()
     for number in (signal.SIGUSR1, job_signals.own_signal()):  # The daemon asks where it hangs before it kills it.
         faulthandler.register(number)
     job_warnings = job_signals.blocked()
     job_signals.disregard(job_warnings)
     job_signals.heed_in_forked_children()
-    daemon = socket.socket(fileno=int(fd))
-    daemon.set_inheritable(False)
-    spec, (memory_fd,) = control.receive(daemon)
     randomness.reseed()
     code = Provenance()
     pid, envs, switch_gl = os.getpid(), [], gl_contexts.switcher(spec["envs"])
@@ -80,12 +80,11 @@ def _work(fd: str) -> NoReturn:
                 end_forked_child()
         worker = WorkerLoop(daemon, envs, spec, memory_fd, switch_gl, code, terminal, records)
         code.update(envs)
-        descriptions = [to_base64(_describe(env, spec, code), lenient=True) for env in envs]
+        descriptions = [to_base64(_describe(env, spec, code), True, objects.permission_in(spec)) for env in envs]
         if spec["recycles"]:
             worker.runner.start_carrying()
     except Exception as error:
-        if not spec["code"]:
-            traceback.print_exc()
+        faults.log(error, spec)
         if os.getpid() != pid:
             end_forked_child()
         control.send(daemon, {"op": "failed", **faults.describe_start_failure(error, spec)})
@@ -113,13 +112,15 @@ def _pause_deadlines(daemon: socket.socket, cells: memoryview, paused: bool) -> 
 
 def _describe(env: Any, spec: control.Message, code: Provenance) -> dict[str, Any]:
     has_one_space = outermost(env).observation_space is outermost(env).action_space
+    whole = {"own_spec": [getattr(env, "spec", None)], **{name: getattr(outermost(env), name) for name in NAMES}}
     types = (base for layer in list(layers(env))[:-1] for base in type(layer).__mro__)
     return {
         **describe(env, spec),
         "code": code.as_data(),
         "has_one_space": has_one_space,
         "wrapper_types": list(dict.fromkeys(f"{base.__module__}.{base.__qualname__}" for base in types)),
-        "own_spec": [getattr(env, "spec", None)] if objects.current.permission.dump else None,
+        "specs_used": specs.used,
+        **(whole if objects.permission_in(spec).dump else {}),
     }
 
 
@@ -141,12 +142,14 @@ class WorkerLoop:
         terminal: Terminal,
         records: Records,
     ) -> None:
-        self._terminal = terminal
+        self._terminal, self._spec = terminal, spec
         self._daemon, self._pid, self.switch_gl = daemon, os.getpid(), switch_gl
         self._memory, self._cells = memory.Memory(memory_fd), memory.map_cells(memory_fd)
         self._region = 1
         self._code, self._modules = code, len(sys.modules)
-        self._reply = ReplyWriter(lambda: self._memory.region(self._region), spec["message_limit"])
+        self._reply = ReplyWriter(
+            lambda: self._memory.region(self._region), spec["message_limit"], objects.permission_in(spec)
+        )
         self.runner = EnvRunner(envs, spec, self._cells, self._reply, self, records)
         self._link: link.Link | None = None
         self._inbox, self._last_reply = Inbox(), b""
@@ -261,8 +264,12 @@ class WorkerLoop:
             try:
                 self._turn_to(hosted.place).env.close()
             except Exception as error:
-                traceback.print_exc()
-                control.send(self._daemon, {"op": "close_raised", "summary": f"{type(error).__name__}: {error}"[:500]})
+                faults.log(error, self._spec)
+                told = {
+                    "summary": faults.for_operators(error, self._spec),
+                    "whole": faults.summarize(error, self._spec),
+                }
+                control.send(self._daemon, {"op": "close_raised", **{name: text[:500] for name, text in told.items()}})
         self._cells[STARTED], self._cells[OP] = time.monotonic_ns(), 0
         raise _Closed
 

@@ -1,8 +1,11 @@
 """Random sequences of everything that a trainer, an operator and bad luck can do, with local envs as the oracle."""
 
 import copy
+import enum
+import functools
 import os
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium
 import numpy as np
@@ -10,11 +13,14 @@ import psutil
 import pytest
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import SyncVectorEnv
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
 import simd_client
+from simd_client.wire.decoding import Malformed, decode
+from simd_client.wire.encoding import encode
+from simd_client.wire.objects import Permission
 from tests.support.equality import assert_same
 from tests.support.interrupts import interrupted_at
 from tests.support.waiting import wait_until
@@ -23,6 +29,7 @@ ENV, COUNT = "stateful:Workshop-v0", 3
 CONFIG = {"defaults": {"max_restarts": 1000}}
 SETTINGS = settings(
     derandomize=True,
+    phases=tuple(Phase) if "EXAMPLES" in os.environ else [Phase.generate],  # Shrinking takes minutes.
     database=None,
     deadline=None,
     max_examples=int(os.environ.get("EXAMPLES", 6)),
@@ -38,8 +45,31 @@ setups = st.fixed_dictionaries(
         "on_crash": st.sampled_from(["raise", "replay"]),
         "recycle_after_episodes": st.sampled_from([None, 1, 2]),
         "side": st.sampled_from([2, 100]),
+        "is_callable": st.booleans(),
     }
 )
+
+
+make_named = functools.partial(gymnasium.make, ENV)
+A_PICKLE = encode(object(), permission=Permission(dump=True))
+
+
+def unimportable_workshop():
+    """A callable whose results hold objects of a class that only its pickle defines."""
+
+    class Mood(enum.Enum):
+        CALM, WILD = range(2)
+
+    class Moody(gymnasium.Wrapper):
+        def step(self, action):
+            *result, info = self.env.step(action)
+            return *result, {**info, "mood": Mood(int(action) % 2)}
+
+    return lambda side: Moody(gymnasium.make(ENV, side=side))
+
+
+def is_free(lock):
+    return lock.acquire(blocking=False) and not lock.release()
 
 
 def unnoted(info):
@@ -55,7 +85,22 @@ class Machine(RuleBasedStateMachine):
 
     def keywords(self, setup):
         self.replays = setup["on_crash"] == "replay"
-        return {**setup, "transport": self.transport}
+        self.is_callable, keywords = setup["is_callable"], {**setup, "transport": self.transport}
+        self.source = unimportable_workshop() if keywords.pop("is_callable") else ENV
+        self.make_local = lambda: (self.source if self.is_callable else make_named)(side=setup["side"])
+        return keywords
+
+    def load(self, data):
+        return simd_client.load(data, allow_pickle=self.is_callable, transport=self.transport, **self.daemon.keywords)
+
+    def interrupted(self, line, work):
+        """Whatever line it lands on, another thread can use the env, and this one can load no pickle."""
+        outcome = interrupted_at(line, work)
+        with ThreadPoolExecutor(1) as other:
+            assert other.submit(is_free, self.remote._simd_session.lock).result()
+        with pytest.raises(Malformed):
+            decode(*A_PICKLE)
+        return outcome
 
     def kill(self, instance_id):
         instance = self.daemon.admin.instance(instance_id)
@@ -72,7 +117,8 @@ class Machine(RuleBasedStateMachine):
 class OneEnv(Machine):
     @initialize(setup=setups, seed=seeds)
     def make(self, setup, seed):
-        self.remote, self.local = self.daemon.make(ENV, **self.keywords(setup)), gymnasium.make(ENV, side=setup["side"])
+        keywords = self.keywords(setup)
+        self.remote, self.local = self.daemon.make(self.source, **keywords), self.make_local()
         self.reset(seed, None)
 
     @rule(seed=st.none() | seeds, options=st.none() | st.just({"start": 3.0}))
@@ -116,7 +162,7 @@ class OneEnv(Machine):
     def save_and_load(self):
         with self.remote as original:
             data = simd_client.save(original)
-        self.remote = simd_client.load(data, transport=self.transport, **self.daemon.keywords)
+        self.remote = self.load(data)
 
     @rule(seed=seeds)
     def crash(self, seed):
@@ -127,7 +173,7 @@ class OneEnv(Machine):
 
     @rule(line=st.integers(1, 250), seed=seeds)
     def interrupt(self, line, seed):
-        outcome = interrupted_at(line, lambda: self.remote.step(1))
+        outcome = self.interrupted(line, lambda: self.remote.step(1))
         try:
             result = self.remote.step(1) if outcome is True else outcome[0]
         except ResetNeeded:
@@ -148,9 +194,8 @@ class ManyEnvs(Machine):
     @initialize(setup=setups, mode=st.sampled_from(["NextStep", "SameStep"]), per_process=st.integers(1, 3), seed=seeds)
     def make(self, setup, mode, per_process, seed):
         keywords = {**self.keywords(setup), "autoreset_mode": mode, "envs_per_process": per_process}
-        self.remote = self.daemon.make_vec(ENV, COUNT, **keywords)
-        make = lambda: gymnasium.make(ENV, side=setup["side"])  # noqa: E731
-        self.locals = [SyncVectorEnv([make], autoreset_mode=mode) for _ in range(COUNT)]
+        self.remote = self.daemon.make_vec(self.source, COUNT, **keywords)
+        self.locals = [SyncVectorEnv([self.make_local], autoreset_mode=mode) for _ in range(COUNT)]
         self.expected = {}
         self.reset(seed)
 
@@ -211,7 +256,7 @@ class ManyEnvs(Machine):
     def save_and_load(self):
         with self.remote as original:
             data = simd_client.save(original)
-        self.remote = simd_client.load(data, transport=self.transport, **self.daemon.keywords)
+        self.remote = self.load(data)
 
     @precondition(lambda self: self.replays or not self.expected)
     @rule(row=rows, seed=seeds)
@@ -223,7 +268,7 @@ class ManyEnvs(Machine):
     @rule(line=st.integers(1, 700), seed=seeds)
     def interrupt(self, line, seed):
         step = lambda: self.remote.step(np.ones(COUNT, int))  # noqa: E731
-        outcome = interrupted_at(line, step)
+        outcome = self.interrupted(line, step)
         try:
             results = step() if outcome is True else outcome[0]
         except ResetNeeded:

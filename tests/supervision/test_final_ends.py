@@ -6,6 +6,8 @@ import pytest
 from misbehaving import END, FINE
 
 import simd_client
+from tests.support.daemon import wait_until_gone
+from tests.support.waiting import wait_until
 
 ENV = "misbehaving:Misbehaving-v0"
 
@@ -60,3 +62,25 @@ def test_a_worker_that_is_killed_while_it_starts_after_a_daemons_restart_is_trie
     fuse.touch()
     with pytest.raises(simd_client.SpawnFailed, match="SIGKILL"):
         daemon.make(build, fuse=str(fuse))
+
+
+@pytest.mark.parametrize("broken", ["WorkerGroup._link", "WorkerGroup._conclude", "Launch.stop"])
+def test_a_fault_in_the_daemon_still_cleans_up_and_tells_the_client(start_daemon, tmp_path, broken):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys\n"
+        "if 'serve' in sys.orig_argv:\n"
+        "    from simd.supervision.worker_group import Launch, WorkerGroup\n"
+        f"    {broken} = lambda *_, **__: 1 / 0\n"
+    )
+    daemon = start_daemon(environ={"PYTHONPATH": str(tmp_path)})
+    with daemon.make("CartPole-v1") as env:
+        processes = daemon.tree(env.instance_id)
+        with pytest.raises(simd_client.SimdError, match=r"fault in the daemon \(ZeroDivisionError\)"):
+            env.reset()
+            daemon.signal_worker(env.instance_id)
+            env.step(0)
+        wait_until_gone(processes)
+        daemon.wait_for(env.instance_id, state="failed")
+        wait_until(lambda: not list(daemon.state_dir.glob("scratch/*")))
+    assert "ZeroDivisionError" in daemon.log()
+    daemon.log = lambda: ""  # Its traceback is expected.

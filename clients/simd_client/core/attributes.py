@@ -32,7 +32,7 @@ def _values(session: Session, rows: Sequence[int], call: Call) -> list[Any]:
     values: dict[int, Any] = {}
     for block in call.results:
         session.warn_of_placeholders(block.layout)
-        values.update((row, decode(block.layout, block.data_of(row))) for row in block.rows)
+        values.update((row, decode(block.layout, block.data_of(row), session.permission)) for row in block.rows)
     return [values[row] for row in rows]
 
 
@@ -54,8 +54,7 @@ def read(session: Session, rows: Sequence[int], path: str) -> list[Any]:
 
 
 def write(session: Session, rows: Sequence[int], path: str, values: Sequence[Any]) -> None:
-    with session.lock:
-        _run(session, SET, rows, [encode((path, value)) for value in values])
+    _run(session, SET, rows, [encode((path, value), False, session.permission) for value in values])
 
 
 def call(session: Session, rows: Sequence[int], path: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
@@ -82,12 +81,14 @@ def prepare_call(
         return [result for result, _ in answers]
 
     if path == "set_wrapper_attr" and len(args) == 2 and kwargs.get("force", True):  # So that it outlives a restart.
-        return blocks(SET, *encode(tuple(args))), lambda answered: [True for _ in _values(session, rows, answered)]
+        return blocks(SET, *encode(tuple(args), False, session.permission)), lambda answered: [
+            True for _ in _values(session, rows, answered)
+        ]
     if path == "spec" or (path == "get_wrapper_attr" and list(args) == ["spec"]):
         return [], lambda _: read(session, rows, "spec")
     if path == "render" and not args and not kwargs:
         return blocks(RENDER), functools.partial(_values, session, rows)
-    return blocks(CALL, *encode((path, list(args), kwargs))), finish
+    return blocks(CALL, *encode((path, list(args), kwargs), False, session.permission)), finish
 
 
 def handles(session: Session) -> list[Any]:

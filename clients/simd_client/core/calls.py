@@ -41,7 +41,7 @@ class Call:
         self.errors: dict[int, Exception] = {}
 
     def raised(self, env: EnvState, serialized: bytes) -> None:
-        self.fail(env, remote_error(serialized, env.instance_id))
+        self.fail(env, remote_error(serialized, env))
 
     def lost(self, env: EnvState, loss: Loss) -> None:
         self.fail(env, loss_error(loss, env.instance_id, env.setback.crash_report), loss)
@@ -55,7 +55,7 @@ class Call:
         """Gives the row a result that keeps the others' batch whole: a truncation, if its episode is lost."""
         if self.op in ops.OBSERVING and env.observed and not any(env.index in block.rows for block in self.results):
             result = (env.observation(), 0.0, False, bool(loss), {"simd": loss_note(loss)} if loss else {})
-            self.results.append(Block.of(ops.ENDED if loss else ops.STEPPED, env.index, result))
+            self.results.append(Block.of(ops.ENDED if loss else ops.STEPPED, env.index, result, True, env.permission))
             self.invented += (env.index,)
 
     def arrive(self, rows: Iterable[int]) -> None:
@@ -113,14 +113,14 @@ def loss_note(loss: Loss) -> dict[str, str]:
     return {"reason": loss.reason, "message": loss.message}
 
 
-def remote_error(serialized: bytes, instance_id: str | None) -> errors.RemoteError:
+def remote_error(serialized: bytes, env: EnvState) -> errors.RemoteError:
     failure = Error.FromString(serialized)
     name = failure.types[0].rpartition(".")[2]
-    message = f"{name} in instance {instance_id}: {failure.message}"
+    message = f"{name} in instance {env.instance_id}: {failure.message}"
     if failure.traceback:
         message += f"\n\nIn the worker:\n{failure.traceback}"
     try:
-        args = decode(failure.args.layout, failure.args.data) or ()
+        args = decode(failure.args.layout, failure.args.data, env.permission) or ()
     except Malformed:  # Its class cannot be loaded here.
         args = ()
     return errors.from_exception(errors.RemoteError, failure.types, message, failure.traceback, args)

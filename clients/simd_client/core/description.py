@@ -10,6 +10,7 @@ from typing import Any
 from simd_client.errors import SpawnFailed, from_exception
 from simd_client.wire.base64_values import from_base64
 from simd_client.wire.decoding import Malformed
+from simd_client.wire.objects import PLAIN, Permission
 
 _HINT = '. If that is intended, pass observation_mode="different".'
 
@@ -36,14 +37,18 @@ class Description:
     """Each env's, for a vector env in which they may differ."""
 
     @classmethod
-    def shared_by(cls, descriptions: Sequence[str], env: str, observation_mode: Any = "same") -> Description:
+    def shared_by(
+        cls, descriptions: Sequence[str], env: str, observation_mode: Any = "same", permission: Permission = PLAIN
+    ) -> Description:
         """The description of instances that are to act as one vector env.
 
         Where `observation_mode` is None, as for SB3's classes, action spaces may differ in their bounds too.
         """
         names = [field.name for field in dataclasses.fields(cls)]
         try:
-            first, *others = [cls(*map(from_base64(text).get, names)) for text in dict.fromkeys(descriptions)]
+            first, *others = [
+                cls(*map(from_base64(text, permission).get, names)) for text in dict.fromkeys(descriptions)
+            ]
         except Malformed as error:
             raise SpawnFailed(f"this program cannot represent the spaces of {env}: {error}") from None
         for other in others:

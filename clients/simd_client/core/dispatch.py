@@ -7,9 +7,8 @@ with a loss, go to `recovery`.
 from __future__ import annotations
 
 import secrets
-from collections import defaultdict
 from itertools import chain, count
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from simd_client.core.calls import Request
@@ -24,10 +23,10 @@ from simd_client.wire.limits import too_large
 from simd_client.wire.simd_pb2 import Loss
 
 if TYPE_CHECKING:
-    Answer = tuple[tuple[int, ...], Worker, list[Block]]
-    """A worker's rows, itself, and its results."""
+    Answer = tuple[tuple[int, ...], list[Block]]
+    """A worker's rows, and its results."""
 
-_ROWS, _WORKER, _RESULTS, _QUEUE = itemgetter(0), itemgetter(1), itemgetter(2), attrgetter("queue")
+_RESULTS = itemgetter(1)
 
 
 class Dispatcher:
@@ -78,8 +77,9 @@ class Dispatcher:
 
     def take(self, replies: list[Reply]) -> None:
         """The replies to one request are taken together, so that most of the work is done once for all."""
-        workers, large, lost = self._workers.by_id, [], []
-        answered: defaultdict[Request, list[Answer]] = defaultdict(list)
+        workers = self._workers.by_id
+        answered: dict[Request, list[Answer]] = {}
+        lost, large, queued, again = [], [], [], []
         for worker_id, generation, head, bulk, loss in replies:
             if worker_id in workers:  # Or else it went with its daemon.
                 worker = workers[worker_id]
@@ -88,33 +88,37 @@ class Dispatcher:
                     large.append((worker, results))
                 if loss:
                     lost.append((worker, loss, results))
-                else:
-                    worker.generation = generation
-                    answered[worker.queue.popleft()].append((worker.rows, worker, results))
-        again: list[Request] = []
+                    continue
+                worker.generation = generation
+                answered.setdefault(worker.queue.popleft(), []).append((worker.rows, results))
+                if worker.queue:
+                    queued.append(worker)
         for request, answers in answered.items():
             again += self._accept(request, answers)
         for worker, loss, results in lost:
             again += self._lose(worker, loss, results)
         for worker, results in large:
             worker.note_large_results(results)
-        for worker in filter(_QUEUE, map(_WORKER, chain.from_iterable(answered.values()))):
+        for worker in queued:
             self._submit_next(worker)
         for request in again:
             self.send(request)
 
     def _accept(self, request: Request, answers: list[Answer]) -> list[Request]:
         """Like `_lose`, it returns what is to be sent again."""
-        call = request.call
+        call, results = request.call, answers[0][1]
         call.unanswered -= len(answers)
-        if isinstance(call, Restoration):
-            ((_, worker, results),) = answers
+        if type(call) is Restoration:
+            (worker,) = request.parts
             # The replay may have failed, so the calls that waited for it are screened again.
             return worker.withdraw() if self._restorer.check(worker, call, results) else []
-        replies = map(_RESULTS, sorted(answers))
-        self._recorder.accept(request, join_alike(chain.from_iterable(replies)))
+        if len(answers) > 1:
+            answers.sort()
+            results = join_alike(chain.from_iterable(map(_RESULTS, answers)))
+        self._recorder.accept(request, results)
         if call.arrivals is not None:
-            call.arrivals += request.among(chain.from_iterable(map(_ROWS, answers)))
+            for rows, _ in answers:
+                call.arrivals += request.among(rows)
         return []
 
     def _lose(self, worker: Worker, loss: Loss, results: list[Block]) -> list[Request]:
@@ -125,6 +129,7 @@ class Dispatcher:
         return self.recovery.lose(worker, loss, results)
 
     def _submit_next(self, worker: Worker) -> None:
-        request = worker.queue[0]
-        message = request.header + request.parts[worker]
-        self._workers.transport().submit(worker.id, worker.generation, worker.rows, message)
+        if worker.queue:  # Unless it has been withdrawn since.
+            request = worker.queue[0]
+            message = request.header + request.parts[worker]
+            self._workers.transport().submit(worker.id, worker.generation, worker.rows, message)

@@ -10,14 +10,15 @@ An ordinary step changes no condition. Whether an episode is over is read from t
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, List, NamedTuple
 
 import numpy as np
 
 from simd_client.core.journal import Journal
 from simd_client.wire.columns import Block
+from simd_client.wire.objects import PLAIN, Permission
 from simd_client.wire.ops import ENDED
 from simd_client.wire.simd_pb2 import Loss
 
@@ -61,29 +62,22 @@ class Setback(NamedTuple):
 _NO_SETBACK = Setback()
 
 
-class Envs:
+class Envs(List["EnvState"]):
     """All of a session's, by row."""
 
-    def __init__(self, journals: Iterable[Journal]) -> None:
+    def __init__(self, journals: Iterable[Journal], permission: Permission = PLAIN) -> None:
         self.latest: dict[int, Block] = {}
         """What holds each env's latest step or reset. A whole block is entered at once."""
         self.unfit: set[int] = set()
         """The rows that may need something before a call: a reset, an instance, or their journal run."""
-        self._all = [EnvState(row, journal, self.latest, self.unfit) for row, journal in enumerate(journals)]
-
-    def __getitem__(self, row: int) -> EnvState:
-        return self._all[row]
-
-    def __iter__(self) -> Iterator[EnvState]:
-        return iter(self._all)
-
-    def __len__(self) -> int:
-        return len(self._all)
+        self.permission = permission
+        """Whether objects cross whole."""
+        super().__init__(EnvState(row, journal, self) for row, journal in enumerate(journals))
 
 
 class EnvState:
-    def __init__(self, index: int, journal: Journal, latest: dict[int, Block], unfit: set[int]) -> None:
-        self.index, self.journal, self._latest, self._unfit = index, journal, latest, unfit
+    def __init__(self, index: int, journal: Journal, envs: Envs) -> None:
+        self.index, self.journal, self._envs, self._latest = index, journal, envs, envs.latest
         self.instance_id: str | None = None
         self.description = ""
         """Of its latest instance, in base64."""
@@ -94,14 +88,18 @@ class EnvState:
         self.reseeds = 0
         self.left_out: list[str] = []
         """What its latest process may lack of the one before: the attributes that could not be carried."""
-        unfit.add(index)
+        envs.unfit.add(index)
 
     def become(self, condition: Condition, setback: Setback = _NO_SETBACK) -> None:
         """The only writer of `condition` and `setback`."""
         assert condition in TRANSITIONS[self.condition], f"{self.condition} cannot become {condition}"
         if condition is not Condition.READY:
-            self._unfit.add(self.index)
+            self._envs.unfit.add(self.index)
         self.condition, self.setback = condition, setback
+
+    @property
+    def permission(self) -> Permission:
+        return self._envs.permission
 
     @property
     def is_fit(self) -> bool:
@@ -126,7 +124,7 @@ class EnvState:
     def observation(self) -> Any:
         """A copy of the latest."""
         assert self.observed
-        return self.observed.only(self.index).values()[0][0]
+        return self.observed.only(self.index).values(self.permission)[0][0]
 
     def end_episode(self) -> None:
         """Though no step ended it. The latest observation stays."""

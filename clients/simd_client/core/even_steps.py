@@ -1,7 +1,7 @@
 """Steps whose rows make one table of numbers and arrays: `Results`, with its decisions taken once.
 
-The table has the commonest step's columns. A row of another layout, such as a reset or one with a text in its info, is copied
-into that shape, with zeros for what it lacks. Whatever else it has is added to the infos afterwards.
+The table has the commonest step's columns. A row of another layout, such as a reset or one with a text in its info,
+is copied into that shape, with zeros for what it lacks. Whatever else it has is added to the infos afterwards.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ class _Row:
     def __init__(self, layout: bytes) -> None:
         plan: Any = decoding.plan_for(layout)
         *members, info = plan.root.items
-        if plan.size > _LARGEST_ROW_BYTES or plan.placeholders or type(info) is not decoding.Dict:
+        if plan.size > _LARGEST_ROW_BYTES or plan.placeholders or plan.holds_pickles or type(info) is not decoding.Dict:
             raise _Uneven
         if any(key.startswith("_") for key in info.items):
             raise _Uneven
@@ -155,7 +155,7 @@ class EvenSteps:
         for fit, block in odd:
             for mask in compress(masks, fit.lacks):
                 mask.put(block.rows, False)
-        if odd and not all([fit.is_in_order for fit, _ in odd]):
+        if odd and not all(fit.is_in_order for fit, _ in odd):
             infos = self._complete(table, blocks, infos)
         return observations, rewards, terminated, truncated, infos
 

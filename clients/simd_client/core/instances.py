@@ -25,7 +25,8 @@ from simd_client.making.recipe import Recipe
 from simd_client.placement.lease import Lease, close_all
 from simd_client.placement.placer import Placer, placer_for
 from simd_client.transport import Transport
-from simd_client.wire import compression, objects, ops
+from simd_client.wire import compression, ops
+from simd_client.wire.base64_values import from_base64
 
 if TYPE_CHECKING:
     from simd_client.transport.grpc import GrpcTransport
@@ -39,11 +40,11 @@ _inherited: list[object] = []
 
 
 class Instances(Workers):
-    def __init__(self, recipe: Recipe, envs: Envs, gate: objects.Gate | None) -> None:
+    def __init__(self, recipe: Recipe, envs: Envs) -> None:
         if recipe.wire_compression == "lz4" and compression.lz4() is None:
             raise ImportError('wire_compression="lz4" needs lz4. Run: pip install lz4')
         super().__init__(envs, _TO_REPLAY * recipe.replays | ops.SHOW_OUTPUT * recipe.shows_output)
-        self._recipe, self._gate = recipe, gate
+        self._recipe = recipe
         self.description: Description | None = None
         self.transport_name: str | None = None
         self._routes: dict[Worker, tuple[Host, float]] = {}
@@ -67,9 +68,7 @@ class Instances(Workers):
                 if lacking := [row for row in rows if row in wanted]:
                     self._leases += self._place(self._placer_for(recipe, rows), lacking)
             leases = sorted(self._leases[held:], key=lambda lease: lease.rows[0])
-            if self._gate:
-                is_whole = all(lease.is_whole for lease in self._leases)
-                self._gate.permit(objects.Permission(dump=self._recipe.is_callable, load=is_whole))
+            self.envs.permission = self.envs.permission._replace(load=all(lease.is_whole for lease in self._leases))
             description = self.description = self._describe(leases)
         except SimdError:
             self._release_unused()
@@ -110,13 +109,15 @@ class Instances(Workers):
         for lease in leases:
             try:
                 description = Description.shared_by(
-                    [first, *lease.descriptions], self._recipe.env, self._recipe.observation_mode
+                    [first, *lease.descriptions], self._recipe.env, self._recipe.observation_mode, self.envs.permission
                 )
             except SpawnFailed as error:
                 if str(lease.host.address) == first_host:
                     raise
                 raise SpawnFailed(f"the hosts {first_host} and {lease.host.address} disagree: {error}") from None
         self._first = first_host, first
+        for text in {text for lease in leases for text in lease.descriptions} if self._recipe.code else ():
+            self._recipe.note_specs(from_base64(text, self.envs.permission).get("specs_used"))
         return description
 
     def _place(self, placer: Placer, rows: Sequence[int]) -> list[Lease]:

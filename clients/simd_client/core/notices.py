@@ -11,6 +11,7 @@ from simd_client.core.code_check import CodeCheck
 from simd_client.core.trying import Moves
 from simd_client.daemons import terminal
 from simd_client.errors import SimdWarning
+from simd_client.making.recipe import Recipe
 from simd_client.wire.decoding import plan_for
 from simd_client.wire.space_watch import SpaceWatch
 
@@ -18,9 +19,9 @@ from simd_client.wire.space_watch import SpaceWatch
 class Notices:
     is_silent = False
 
-    def __init__(self, env_name: str) -> None:
+    def __init__(self, recipe: Recipe) -> None:
         self.moves: Moves | None = None
-        self._name, self._code_check = env_name, CodeCheck(env_name)
+        self._recipe, self._name, self._code_check = recipe, recipe.env, CodeCheck(recipe.env)
         self._warned_of: set[str] = set()
         self.space_watch: SpaceWatch | None = None
         self._spaces_owner: weakref.ref[Any] | None = None
@@ -41,6 +42,8 @@ class Notices:
         elif kind in ("may_move", "cannot_move"):
             if self.moves:
                 (self.moves.consider if kind == "may_move" else self.moves.forbid)(news)
+        elif kind == "spec":
+            self._recipe.note_specs([news])
         elif kind == "replay":
             self._warn(news)
         elif kind != "space":

@@ -13,6 +13,7 @@ from gymnasium import vector
 
 from simd_client.core import results
 from simd_client.core.even_steps import EvenSteps as _EvenSteps
+from simd_client.wire import internals
 
 IS_029 = hasattr(vector.VectorEnv, "step_async")
 
@@ -45,8 +46,8 @@ class _VectorEnv029(vector.VectorEnv):
 
 
 class _Results029(results.Results):
-    _add_info: Any = vector.VectorEnv._add_info
-    _init_info_arrays = getattr(vector.VectorEnv, "_init_info_arrays", None)
+    def _init_info_arrays(self, kind: type) -> Any:
+        return internals.find("init_info_arrays")(self, kind)
 
     def infos(self) -> dict[str, Any]:
         infos: dict[str, Any] = {}
@@ -54,7 +55,7 @@ class _Results029(results.Results):
         ended = {place for group in self.finals for place in group.places}
         for place, info in enumerate(self.each(self.steps + self.resets, results.INFO)):
             final = {"final_observation": observations[place], "final_info": lasts[place]} if place in ended else {}
-            self._add_info(infos, {**(info or {}), **final}, place)
+            internals.find("add_info")(self, infos, {**(info or {}), **final}, place)
         return infos
 
 

@@ -23,7 +23,7 @@ class Listener(Protocol):
 class Recorder:
     def __init__(self, recipe: Recipe, envs: Envs, listener: Listener) -> None:
         self._name, self._replays, self._listener = recipe.env, recipe.replays, listener
-        self._envs, self._latest, self._by_row = envs, envs.latest, list(envs)
+        self._envs, self._latest = envs, envs.latest
 
     def accept(self, request: Request, results: list[Block]) -> None:
         for block in results:
@@ -49,7 +49,7 @@ class Recorder:
             for row in block.rows:
                 self._envs[row].journal.add_state(block.layout, bytes(block.data_of(row)))
         elif block.code == ops.NOTICE:
-            for kind, news in block.values():
+            for kind, news in block.values(self._envs.permission):
                 self._listener.hear(kind, news)
         else:
             for row in block.rows:
@@ -70,7 +70,7 @@ class Recorder:
                 asked = Block(op, result.rows)
             answered = Answered(op, asked, result, self._replays)
             for row in result.rows:
-                if not self._by_row[row].journal.record(answered, row):
+                if not self._envs[row].journal.record(answered, row):
                     self._listener.hear("cannot_move", "")
                     self._listener.hear(
                         "warning",

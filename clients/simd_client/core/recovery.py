@@ -19,6 +19,7 @@ from simd_client.errors import SimdError, SimdWarning
 from simd_client.making.recipe import Recipe
 from simd_client.wire import ops
 from simd_client.wire.columns import Block, select
+from simd_client.wire.objects import Permission
 from simd_client.wire.reasons import Episode, Reason, Sequel
 from simd_client.wire.simd_pb2 import Loss
 
@@ -89,14 +90,14 @@ class Recovery:
         """From here on the run differs from one with no fault, so a loss that no call has raised is told now."""
         if not self._mends:
             return reset
-        arguments = reset.values()[0] or {}
+        arguments = reset.values(Permission(load=True))[0] or {}  # This program has just encoded them.
         if arguments.get("seed") is None:
             arguments["seed"] = env.next_seed()
         if env.condition is not Condition.LOST:
             env.become(Condition.LOST, env.setback)
             arguments["note"] = loss_note(loss)
             warnings.warn(loss.message, SimdWarning, stacklevel=2)
-        return Block.of(ops.RESET, env.index, arguments)
+        return Block.of(ops.RESET, env.index, arguments, permission=env.permission)
 
     def _replace_instances(self, call: Call, blocks: list[Block]) -> None:
         """`blocks` are the rows that need one now. Others get theirs along with them, which is quicker."""

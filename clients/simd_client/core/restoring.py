@@ -76,7 +76,7 @@ class Restorer:
     def _note_unchecked(self, env: EnvState, entry: Entry, result: Block) -> None:
         if result.code == ops.RAISED:
             what = f"{ops.op_name(entry.op)} {entry.path if entry.op in (ops.SET, ops.CALL) else ''}".strip()
-            error = remote_error(result.values()[0], env.instance_id)
+            error = remote_error(result.values()[0], env)
             self._listener.hear("replay", f"env {env.index}'s new process failed to {what}: {error}")
             env.left_out += ["its whole state"] if entry.op == ops.RESTORE else []
         elif entry.op == ops.RESTORE:

@@ -13,13 +13,12 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from simd_client.core.info_clashes import BATCHING_ERRORS, find_clash
 from simd_client.core.session import Session
 from simd_client.errors import SimdError
-from simd_client.wire import decoding, ops
+from simd_client.wire import decoding, internals, ops
 from simd_client.wire.columns import Block, select
 from simd_client.wire.decoding import Node
 
@@ -86,7 +85,7 @@ class Results:
             alike.setdefault(block.layout if joins else block, []).append(block)
         groups = []
         for same in alike.values():
-            plan = decoding.plan_for(same[0].layout)
+            plan = decoding.plan_for(same[0].layout, self._session.permission)
             if plan.placeholders:
                 self._session.warn_of_placeholders(same[0].layout)
             groups.append(Group(plan, same, self._place_of))
@@ -221,8 +220,9 @@ class Infos:
                 mask[group.at] = True
         return infos
 
-    _add_info: Any = VectorEnv._add_info
-    """Gymnasium's own way, which needs only `num_envs`."""
+    def _add_info(self, infos: dict[str, Any], info: dict[str, Any], place: int) -> Any:
+        """Gymnasium's own way, which needs only `num_envs`."""
+        return internals.find("add_info")(self, infos, info, place)
 
 
 def _has_keys(node: Node, space: spaces.Dict) -> bool:

@@ -18,7 +18,7 @@ from simd_client.making.callables import Code, Context
 from simd_client.making.options import FOR_THE_DAEMON
 from simd_client.making.recipe import Member, Recipe
 from simd_client.making.tables import Table
-from simd_client.wire import objects, ops
+from simd_client.wire import ops
 from simd_client.wire.columns import Block
 from simd_client.wire.decoding import Malformed, plan_for
 
@@ -69,17 +69,14 @@ class Saved:
     def complete(self, recipe: Recipe) -> None:
         """Gives a recipe that was made of `env` and `keywords` the rest. What it has already stays."""
         extras = self.extras
-        codes = [Code(pickled, Context(**extras["context"])) for pickled in extras.get("pickles", ())]
-        factory, wrappers = (codes[extras[name]] if name in extras else None for name in ("factory", "wrappers"))
-        recipe.factory, recipe.wrappers = factory, recipe.wrappers or wrappers
-        each = extras.get("each", ())
-        tables = self.tables() or [None] * max(len(each), 1)
-        recipe.table = None if each else tables[0]
-        recipe.each = tuple(
-            Member(env, {**kwargs, **recipe.kwargs}, None if index is None else codes[index], table)
-            for (env, kwargs, index), table in zip(each, tables)
+        context = Context.from_stored(extras["context"]) if "context" in extras else None
+        codes = [Code(pickled, context) for pickled in extras.get("pickles", ()) if context]
+        recipe.wrappers = recipe.wrappers or (codes[extras["wrappers"]] if "wrappers" in extras else None)
+        each = extras.get("each") or [(self.env, {}, extras.get("factory"))]
+        recipe.members = tuple(
+            Member(env, {**self.keywords["kwargs"], **own, **recipe.kwargs}, None if at is None else codes[at], table)
+            for (env, own, at), table in zip(each, self.tables() or [None] * len(each))
         )
-        recipe.kwargs = {**self.keywords["kwargs"], **recipe.kwargs}
         recipe.optional_kwargs += tuple(extras.get("optional_kwargs", ()))
         recipe.observation_mode, recipe.prefer_rgb_array = extras.get("observation_mode", "same"), self.prefer_rgb_array
 
@@ -101,10 +98,8 @@ class Saved:
             raise ReplayFailed(f"the saved data is damaged: {error}") from None
 
     def to_bytes(self) -> bytes:
-        with objects.Gate(objects.Permission()):
-            return saved_file.pack(
-                FORMAT_VERSION, {name: value for name, value in vars(self).items() if value or name != "extras"}
-            )
+        fields = {name: value for name, value in vars(self).items() if value or name != "extras"}
+        return saved_file.pack(FORMAT_VERSION, fields)
 
     @classmethod
     def from_bytes(cls, raw: bytes) -> Saved:
@@ -146,15 +141,19 @@ def _storable(kwargs: dict[str, Any]) -> dict[str, Any]:
 
 
 def _extras(recipe: Recipe) -> dict[str, Any]:
-    codes = filter(None, (recipe.factory, recipe.wrappers, *(member.factory for member in recipe.each)))
+    members, shared = recipe.members, recipe.kwargs
+    codes = filter(None, (*(member.factory for member in members), recipe.wrappers))
     index: dict[Code | None, int] = {code: place for place, code in enumerate(dict.fromkeys(codes))}
-    tables = [None if table is None else (dict(table), table.folder) for *_, table in recipe.each or [(recipe.table,)]]
+    tables = [None if table is None else (dict(table), table.folder) for *_, table in members]
+    each = [
+        (env, _storable({name: kwargs[name] for name in kwargs if name not in shared}), index.get(factory))
+        for env, kwargs, factory, _ in members
+    ]
     extras = {
-        "context": recipe.code and vars(recipe.code.context),
+        "context": recipe.code and recipe.code.context.to_store(),
         "pickles": [code.pickled for code in index if code] or None,
-        "factory": index.get(recipe.factory),
+        **({"each": each} if len(each) > 1 else {"factory": each[0][2]}),
         "wrappers": index.get(recipe.wrappers),
-        "each": [(env, _storable(kwargs), index.get(factory)) for env, kwargs, factory, _ in recipe.each] or None,
         "tables": tables if any(tables) else None,
         "optional_kwargs": recipe.optional_kwargs or None,
     }

@@ -27,8 +27,9 @@ from simd_client.daemons import terminal
 from simd_client.errors import SimdError
 from simd_client.making.recipe import Recipe
 from simd_client.transport import forks
-from simd_client.wire import objects, ops
+from simd_client.wire import ops
 from simd_client.wire.columns import Block, pack_blocks
+from simd_client.wire.objects import Permission
 from simd_client.wire.space_watch import NAMES, SpaceWatch
 
 INTERRUPTED = "a call was interrupted, and its result is lost"
@@ -66,7 +67,7 @@ class Session:
         if count < 1:
             raise ValueError(f"the number of envs must be at least 1, not {count}")
         self.recipe, self.rows = recipe, tuple(range(count))
-        self.closed, self.notices = False, Notices(recipe.env)
+        self.closed, self.notices = False, Notices(recipe)
         self.has_tried_a_save = False
         self.interrupts = 0
         """How often the calls that were under way have been given up."""
@@ -74,13 +75,10 @@ class Session:
         forks.watch(self)
 
     def _begin(self, journals: Iterable[Iterable[Entry]], is_copy: bool) -> None:
-        self.envs = Envs(Journal(self.recipe.replays, entries) for entries in journals)
-        # A named env that is used inside a worker must not inherit that worker's permission.
-        needs_gate = self.recipe.is_callable or any(objects.current.permission)
-        gate = objects.Gate(objects.Permission(dump=self.recipe.is_callable)) if needs_gate else None
-        self.lock = gate or threading.RLock()
-        """Held to encode and decode, too: it says whether objects cross whole."""
-        self.instances = Instances(self.recipe, self.envs, gate)
+        permission = Permission(dump=self.recipe.is_callable)
+        self.envs = Envs((Journal(self.recipe.replays, entries) for entries in journals), permission)
+        self.lock = threading.RLock()
+        self.instances = Instances(self.recipe, self.envs)
         self._dispatcher = Dispatcher(self.recipe, self.instances, self.notices)
         self.notices.moves = Moves(self)
         if is_copy:
@@ -89,6 +87,10 @@ class Session:
         """Goes up whenever a request is sent or a reply is taken."""
         self.interrupted = self._eager = False
         self._space_changes: list[Block] = []
+
+    @property
+    def permission(self) -> Permission:
+        return self.envs.permission
 
     def lease(self) -> Description:
         try:
@@ -104,22 +106,29 @@ class Session:
     def description_of(self, row: int) -> Description | None:
         """That env's own, once it has had an instance."""
         text = self.envs[row].description
-        with self.lock:
-            return Description.shared_by([text], self.recipe.env) if text else self.instances.description
+        return (
+            Description.shared_by([text], self.recipe.env, permission=self.permission)
+            if text
+            else self.instances.description
+        )
 
-    def watch_spaces(self, owner: Any, watch: SpaceWatch) -> None:
-        self.notices.watch_spaces(owner, watch)
+    def watch_spaces(self, owner: Any) -> SpaceWatch:
+        self.notices.watch_spaces(owner, watch := SpaceWatch(owner, self.permission))
+        return watch
 
     def note_spaces(self, closely: bool) -> None:
         """Has what the trainer changed in a single env's spaces go with the next call."""
         for change in self.notices.space_changes(closely):
-            write = Block.of(ops.QUIET_SET, 0, change, lenient=True)
+            write = Block.of(ops.QUIET_SET, 0, change, True, self.permission)
             self._space_changes.append(write)
             if change[0] in NAMES or self.recipe.replays:
                 self.envs[0].journal.record(Answered(ops.SET, write, Block.of(ops.VALUE, 0, None)), 0)
 
     def resets(self, rows: Sequence[int], seeds: Sequence[Any], options: Sequence[Any]) -> list[Block]:
-        blocks = [Block.of(ops.RESET, row, {"seed": seeds[row], "options": options[row]}) for row in rows]
+        blocks = [
+            Block.of(ops.RESET, row, {"seed": seeds[row], "options": options[row]}, False, self.permission)
+            for row in rows
+        ]
         for row in rows:
             self.envs[row].note_seed(seeds[row])
         return blocks
@@ -187,7 +196,7 @@ class Session:
 
     def is_in_a_call(self) -> bool:
         """Whether this very thread is, as when a signal handler asks."""
-        return self.lock._is_owned()  # type: ignore[union-attr]  # As threading.Condition asks.
+        return self.lock._is_owned()  # type: ignore[attr-defined, no-any-return]  # As threading.Condition asks.
 
     def recover(self) -> None:
         """After Ctrl-C no bookkeeping can be trusted. A fresh transport cannot yield a stale reply."""

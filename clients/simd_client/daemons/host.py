@@ -74,6 +74,13 @@ class Host:
         ports = dict.fromkeys([own + self.address.port - self.daemon["port"], own])
         return [join_host_port(self.address.host, port) for port in ports if 0 < port < 65536]
 
+    def has_own_gateway(self, connection: Connection) -> bool:
+        """Whether gRPC goes straight to the daemon that `connection` reaches, and through no `grpc_address`."""
+        if not self._grpc_address:
+            return True
+        port = connection.request("GET", "/v1/status")["daemon"]["grpc_port"]
+        return self._grpc_address == join_host_port(self.address.host, port)
+
     def trusted_certificates(self) -> bytes | None:
         path = self.ca_file or ssl.get_default_verify_paths().cafile
         return Path(path).read_bytes() if path else None

@@ -7,9 +7,10 @@ import os
 from typing import Any
 
 from simd_client.wire.base64_values import to_base64
+from simd_client.wire.objects import PLAIN, Permission
 
 
-def for_request(kwargs: dict[str, Any]) -> dict[str, Any]:
+def for_request(kwargs: dict[str, Any], permission: Permission = PLAIN) -> dict[str, Any]:
     plain, packed = {}, {}
     for name, value in kwargs.items():
         if isinstance(value, os.PathLike):
@@ -18,7 +19,7 @@ def for_request(kwargs: dict[str, Any]) -> dict[str, Any]:
             plain[name] = value
             continue
         try:
-            packed[name] = to_base64(value)
+            packed[name] = to_base64(value, False, permission)
         except (TypeError, ValueError) as error:
             raise type(error)(f"keyword {name!r}: {error}") from None
     return {"kwargs": plain, "packed_kwargs": packed}

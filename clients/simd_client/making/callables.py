@@ -15,33 +15,60 @@ NAME = "<callable>"
 """All that a daemon shows of one. No config can have this name."""
 
 
-@dataclasses.dataclass(frozen=True, repr=False)
+@dataclasses.dataclass(repr=False)
 class Context:
     python: str
     path: list[str]
     cwd: str
     specs: list[tuple[str, bytes]]
-    """Gymnasium's registry, by id."""
+    """Gymnasium's registry, by id. Other ids' kwargs may hold secrets, so only the used ones are ever stored."""
+    used: set[str] | None = dataclasses.field(default=None, init=False)
+    """None until a worker has said."""
+    is_stored: bool = dataclasses.field(default=False, init=False)
 
     @classmethod
-    def of_this_program(cls) -> Context:
-        import gymnasium
+    def of_this_program(cls, with_specs: bool = True) -> Context:
+        return cls("{}.{}".format(*sys.version_info), _path(), _cwd(), _registry() if with_specs else [])
 
-        from simd_client.wire import pickling
+    @classmethod
+    def from_stored(cls, fields: dict[str, Any]) -> Context:
+        context = cls(**fields)
+        context.is_stored = True
+        return context
 
-        specs = []
-        for spec in list(gymnasium.registry.values()):
-            if not str(spec.entry_point).startswith("simd_client."):
-                with contextlib.suppress(Exception):  # Most ids have nothing to do with this env.
-                    specs.append((spec.id, pickling.dump_value(vars(spec))))
-        return cls("{}.{}".format(*sys.version_info), _path(), _cwd(), specs)
+    def note_used(self, ids: list[str]) -> None:
+        self.used = {*(self.used or ()), *ids}
 
-    def request(self) -> dict[str, Any]:
-        """The part of a spawn request. A copy in another program adds that one's folders."""
+    def to_store(self) -> dict[str, Any]:
+        used, specs = self.used, dict(self.specs)
+        if used and not used <= specs.keys():  # A copy has used one of this program's.
+            specs = {**dict(_registry()), **specs}
+        kept = [(name, spec) for name, spec in specs.items() if used is None or name in used]
+        return {"python": self.python, "path": self.path, "cwd": self.cwd, "specs": kept}
+
+    def __reduce__(self) -> Any:
+        return Context.from_stored, (self.to_store(),)
+
+    def request(self, with_specs: bool) -> dict[str, Any]:
+        """The part of a spawn request. A copy in another program adds that one's folders and ids."""
         from simd_client.wire.base64_values import to_base64
 
-        path = list(dict.fromkeys([*self.path, *_path()]))
-        return {"python": self.python, "context": to_base64({"path": path, "cwd": self.cwd, "specs": self.specs})}
+        specs = {**dict(_registry() if self.is_stored else ()), **dict(self.specs)} if with_specs else {}
+        told = {"path": list(dict.fromkeys([*self.path, *_path()])), "cwd": self.cwd, "specs": list(specs.items())}
+        return {"python": self.python, "context": to_base64({**told, "reports_specs": True})}
+
+
+def _registry() -> list[tuple[str, bytes]]:
+    import gymnasium
+
+    from simd_client.wire import pickling
+
+    specs = []
+    for spec in list(gymnasium.registry.values()):
+        if not str(spec.entry_point).startswith("simd_client."):
+            with contextlib.suppress(Exception):  # Most ids have nothing to do with this env.
+                specs.append((spec.id, pickling.dump_value(vars(spec))))
+    return specs
 
 
 def _cwd() -> str:

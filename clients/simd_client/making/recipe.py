@@ -17,20 +17,27 @@ from simd_client.making.ray_options import RAY_KEYWORDS, parse_ray_options
 from simd_client.making.settings import script
 from simd_client.making.settings.collect import collect
 from simd_client.making.tables import Table
+from simd_client.wire.objects import Permission
 
 
 class Member(NamedTuple):
+    """One env's own part of a recipe."""
+
     env: str
+    """Only a label, if there is a factory or a table."""
     kwargs: dict[str, Any]
-    factory: Code | None
+    factory: Code | None = None
+    """With its arguments."""
     table: Table | None = None
+    """The env's settings, in place of the config's."""
 
 
 @dataclass
 class Recipe:
     env: str
     addresses: tuple[str, ...]
-    kwargs: dict[str, Any] = field(default_factory=dict)
+    members: tuple[Member, ...] = ()
+    """One for each env, or one for all."""
     prefer_rgb_array: bool = False
     """The render mode, unless the kwargs or the config name one, or the env takes none."""
     limits: dict[str, Any] = field(default_factory=dict)
@@ -43,23 +50,27 @@ class Recipe:
     wire_compression: str = "auto"
     unaddressed: bool = False
     """No daemon was named, so `addresses` holds the default one, and the program's own may stand in for it."""
-    factory: Code | None = None
-    """With its arguments. `env` is then only a label."""
     wrappers: Code | None = None
-    each: tuple[Member, ...] = ()
-    """One for each env of a vector env, unless all are alike."""
     optional_kwargs: tuple[str, ...] = ()
     """Those that may be meant for simd or for the env, which gets them only if it takes them."""
     observation_mode: Any = "same"
     trust_daemon: bool = False
     send_variables: tuple[str, ...] = ()
     env_output: str = "auto"
-    table: Table | None = None
-    """The env's settings, in place of the config's. `env` is then only a label."""
     earlier_files: str = "overwrite"
     """Instances that go on with a run "keep" its logs, and one that only tries a replay must "leave" them alone."""
     settings: dict[str, Any] | None = field(default=None, repr=False)
     """What this program had set up in its own process, for the workers of its callables."""
+
+    def __post_init__(self) -> None:
+        self.members = self.members or (Member(self.env, {}),)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "members" not in state:  # As releases pickled it.
+            kwargs, factory, each = (vars(self).pop(name, None) for name in ("kwargs", "factory", "each"))
+            self.members = tuple(each or [Member(self.env, {}, factory)])
+            self.add_kwargs(kwargs, as_defaults=True)
 
     @classmethod
     def from_keywords(
@@ -88,7 +99,7 @@ class Recipe:
         recipe.send_variables = options.parse_variables(rest.pop("send_variables", ()))
         recipe._take_envs(env, rest, count)
         script.note_env()
-        if recipe.factory or any(member.factory for member in recipe.each):
+        if any(member.factory for member in recipe.members):
             recipe.settings = collect(may_run_script)
         return recipe
 
@@ -105,7 +116,7 @@ class Recipe:
         if isinstance(wrappers, Code):
             self.wrappers = rest.pop("wrappers")
         elif is_list and wrappers and all(map(callable, wrappers)):
-            self.wrappers = Code.of_wrappers(rest.pop("wrappers"), context())
+            self.wrappers = Code.of_wrappers(rest.pop("wrappers"), Context.of_this_program(with_specs=False))
         doubtful = ["wrappers"] if "wrappers" in rest and (wrappers is None or (is_list and not wrappers)) else []
         if count is not None and options.is_observation_mode(mode):
             self.observation_mode = mode
@@ -116,23 +127,31 @@ class Recipe:
         members = []
         for one, own, table in each:
             if isinstance(one, str):
-                members.append(Member(one, dict(own), None, table))
+                members.append(Member(one, {**rest, **shadowed, **own}, None, table))
             elif isinstance(one, Code):
-                members.append(Member(callables.NAME, dict(own), one, table))
+                members.append(Member(callables.NAME, {**rest, **shadowed, **own}, one, table))
             else:
                 if (key := (id(one), id(own))) not in pickled:
                     kwargs = {name: value for name, value in rest.items() if name not in doubtful}
                     pickled[key] = Code.of_factory(one, {**kwargs, **shadowed, **own}, context())
                 members.append(Member(callables.NAME, {}, pickled[key], table))
-        if pickled and is_named:  # The callables have theirs inside.
-            members = [m if m.factory else m._replace(kwargs={**rest, **shadowed, **m.kwargs}) for m in members]
-        self.kwargs = {} if pickled else {**rest, **shadowed}
-        self.env = ", ".join(dict.fromkeys(member.env for member in members))
-        if len(members) == 1:
-            _, own, self.factory, self.table = members[0]
-            self.kwargs = {**self.kwargs, **own}
-        else:
-            self.each = tuple(members)
+        self.env, self.members = ", ".join(dict.fromkeys(member.env for member in members)), tuple(members)
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        """Those that all its envs share."""
+        return _shared_kwargs(self.members)
+
+    @property
+    def table(self) -> Table | None:
+        """For a recipe of one name or table, as `by_name` gives."""
+        return self.members[0].table
+
+    def add_kwargs(self, kwargs: dict[str, Any], as_defaults: bool = False) -> None:
+        self.members = tuple(
+            one._replace(kwargs={**kwargs, **one.kwargs} if as_defaults else {**one.kwargs, **kwargs})
+            for one in self.members
+        )
 
     def keywords(self) -> dict[str, Any]:
         """The arguments with which `make` builds this recipe. They hold no usable token."""
@@ -172,36 +191,44 @@ class Recipe:
     @property
     def is_callable(self) -> bool:
         """Every env is given as one."""
-        return all(member.factory for member in self.each) if self.each else self.factory is not None
+        return all(member.factory for member in self.members)
 
     @property
     def code(self) -> Code | None:
-        """Any of the pickles that it holds."""
-        return self.factory or self.wrappers or next((member.factory for member in self.each if member.factory), None)
+        """Any of the pickles that it holds, and a factory if there is one."""
+        return next((member.factory for member in self.members if member.factory), self.wrappers)
+
+    def note_specs(self, ids: list[str] | None) -> None:
+        """A worker has used these of the registry that went with the callables. None if it does not say."""
+        for code in {self.wrappers, *(member.factory for member in self.members)}:
+            if code and ids is not None:
+                code.context.note_used(ids)
 
     def of(self, row: int) -> Recipe:
         """That of one env alone."""
-        if not self.each:
-            return self
-        env, kwargs, factory, table = self.each[row]
-        return replace(self, env=env, kwargs={**self.kwargs, **kwargs}, factory=factory, table=table, each=())
+        member = self.members[row % len(self.members)]
+        return replace(self, env=member.env, members=(member,))
 
     @property
     def source(self) -> Any:
-        """What `make` takes for this env."""
-        if self.table is None:
-            return self.factory or self.env
-        return Table.of({**self.table, **({"factory": self.factory} if self.factory else {})}, self.table.folder)
+        """What `make` takes for its first env."""
+        env, _, factory, table = self.members[0]
+        if table is None:
+            return factory or env
+        return Table.of({**table, **({"factory": factory} if factory else {})}, table.folder)
 
     def by_name(self, count: int) -> list[tuple[Recipe, list[int]]]:
         """For each name or table, since a daemon takes one at a time: a recipe, and the envs that have it."""
-        rows: dict[str, list[int]] = {}
-        for row, member in enumerate(self.each):
-            rows.setdefault(repr((member.env, member.table)), []).append(row)
-        if len(rows) <= 1 and not (self.each and self.each[0].table is not None):
+        names = [repr((member.env, member.table)) for member in self.members]
+        if len(set(names)) == 1:
             return [(self, list(range(count)))]
-        firsts = ((self.each[own[0]], own) for own in rows.values())
-        return [(replace(self, env=one.env, table=one.table, kwargs=dict(self.kwargs)), own) for one, own in firsts]
+        found = []
+        for name in dict.fromkeys(names):
+            first = self.members[names.index(name)]  # It holds the places of the others' envs.
+            members = tuple(member if own == name else first for own, member in zip(names, self.members))
+            rows = [row for row, own in enumerate(names) if own == name]
+            found.append((replace(self, env=first.env, members=members), rows))
+        return found
 
     def declared(self, limit: str) -> int:
         """The "memory" or "vram" that its keywords or its table ask for each instance."""
@@ -212,10 +239,9 @@ class Recipe:
 
     def spawn_request(self, count: int, rows: Sequence[int] = ()) -> dict[str, Any]:
         """`rows` says which of the envs, if they differ. They must have one name."""
-        members = [self.each[row] for row in rows if self.each]
-        varying = {name for member in members for name in member.kwargs}
-        shared = {name: value for name, value in self.kwargs.items() if name not in varying}
-        request = {"env": self.env, "count": count, **arguments.for_request(shared), **self.limits}
+        members = [self.members[row] for row in rows if len(self.members) > 1] or self.members[:1]
+        shared, permission = _shared_kwargs(members), Permission(dump=self.is_callable)
+        request = {"env": self.env, "count": count, **arguments.for_request(shared, permission), **self.limits}
         if self.table is not None:
             request["table"] = self.table.request()
         if self.prefer_rgb_array:
@@ -224,18 +250,26 @@ class Recipe:
             request["earlier_files"] = self.earlier_files
         if self.optional_kwargs:
             request["optional_kwargs"] = list(self.optional_kwargs)
-        given = [member.factory for member in members] or [self.factory]
-        factories = {code: index for index, code in enumerate(dict.fromkeys(filter(None, given)))}
-        if varying or len(factories) > 1:
-            defaults = {name: value for name, value in self.kwargs.items() if name in varying}
+        factories = {code: index for index, code in enumerate(dict.fromkeys(m.factory for m in members if m.factory))}
+        own = [{name: value for name, value in member.kwargs.items() if name not in shared} for member in members]
+        if any(own) or len(factories) > 1:
             request["each"] = [
-                {**arguments.for_request({**defaults, **kwargs}), "factory": factories[factory] if factory else 0}
-                for _, kwargs, factory, _ in members
+                {**arguments.for_request(kwargs, permission), "factory": factories[factory] if factory else 0}
+                for kwargs, (_, _, factory, _) in zip(own, members)
             ]
         if code := next(iter(factories), self.wrappers):
             wrappers = self.wrappers and self.wrappers.text
-            request["code"] = {**code.context.request(), "factories": [f.text for f in factories], "wrappers": wrappers}
+            request["code"] = {
+                **code.context.request(with_specs=bool(factories)),
+                "factories": [f.text for f in factories],
+                "wrappers": wrappers,
+            }
         return request
+
+
+def _shared_kwargs(members: Sequence[Member]) -> dict[str, Any]:
+    first, absent = members[0].kwargs, object()
+    return {name: first[name] for name in first if all(m.kwargs.get(name, absent) is first[name] for m in members)}
 
 
 def _members(env: Any, own_kwargs: Any, count: int | None) -> list[tuple[Any, dict[str, Any]]]:

@@ -96,7 +96,8 @@ class Lease:
         recipe = self._recipe
         is_own = bool(self._request["code"]["factories"]) and ownership.is_own(connection)
         is_only_host = len(recipe.addresses) == 1 and not recipe.uses_ray
-        self.is_whole = recipe.is_callable and (recipe.trust_daemon or (is_own and is_only_host))
+        is_trusted = recipe.trust_daemon or (is_own and is_only_host and self.host.has_own_gateway(connection))
+        self.is_whole = recipe.is_callable and is_trusted
         told = {"whole": self.is_whole, "variables": trainer.variables(None if is_own else recipe.send_variables)}
         if self._request["code"]["factories"]:
             settings = recipe.settings or collect(may_run_script=False)  # A loaded env has this program's.
@@ -228,18 +229,25 @@ def open_all(leases: Sequence[Lease], tolerate: tuple[type[SimdError], ...] = ()
 def _with_own_class(error: SpawnFailed) -> SpawnFailed:
     if error._whole and error._recipe:
         kind, types, message, traceback, _ = error._recipe
-        with contextlib.suppress(ValueError), objects.Gate(objects.Permission(load=True)):
-            return from_exception(kind, types, message, traceback, from_base64(error._whole))  # type: ignore[no-any-return]
+        with contextlib.suppress(ValueError):
+            arguments = from_base64(error._whole, objects.Permission(load=True))
+            own: SpawnFailed = from_exception(kind, types, message, traceback, arguments)
+            own._retries = error._retries
+            return own
     return error
 
 
 def _naming(host: Host, error: SimdError) -> SimdError:
     message = str(error) if str(host.address) in str(error) else f"at {host.address}: {error}"
-    raised = getattr(error, "_recipe", None)
-    if raised:
-        kind, types, _, traceback, args = raised
-        return from_exception(kind, types, message, traceback, args)  # type: ignore[no-any-return]
-    return type(error)(message)
+    named = type(error)(message) if not getattr(error, "_recipe", None) else _with_message(error, message)
+    if isinstance(error, SpawnFailed) and isinstance(named, SpawnFailed):
+        named._retries = error._retries
+    return named
+
+
+def _with_message(error: Any, message: str) -> Any:
+    kind, types, _, traceback, args = error._recipe
+    return from_exception(kind, types, message, traceback, args)
 
 
 def close_all(leases: Sequence[Lease], wait: float = 0.0) -> None:

@@ -48,7 +48,7 @@ class OneHost:
             needs = _needs_without_config(recipe)
             self._own, self._needs_config = autostart.choose(may_start=needs is not None), needs is None
             if self._own and needs:
-                recipe.kwargs.update(needs)
+                recipe.add_kwargs(needs)
 
     def place(self, rows: Sequence[int], owner: str) -> list[Lease]:
         recipe = self.recipe

@@ -53,7 +53,7 @@ def make_vec_env(
         wrapper = _monitor_and_wrap(monitor_kwargs or {}, wrapper_class, wrapper_kwargs or {})
         keywords["wrappers"] = [*(keywords.get("wrappers") or ()), wrapper]
     recipe = Recipe.from_keywords(env_id, keywords, n_envs)
-    recipe.kwargs.update(env_kwargs or {})
+    recipe.add_kwargs(env_kwargs or {})
     recipe.prefer_rgb_array = not recipe.is_callable  # As SB3 does, so that videos work.
     session = Session(recipe, n_envs)
     venv = _KINDS[vec_env_cls]._of(session, session.lease())

@@ -86,8 +86,8 @@ class RemoteVecEnv(vec_env.VecEnv):
     def step_async(self, actions: Any) -> None:
         # Whoever started the last step never got its result.
         self._simd_session.interrupted |= self._under_way is not None
-        self._under_way = None
-        self._under_way = self._simd_session.send(action_blocks(ops.STEP_AND_RESET, self._simd_session.rows, actions))
+        session, self._under_way = self._simd_session, None
+        self._under_way = session.send(action_blocks(ops.STEP_AND_RESET, session.rows, actions, session.permission))
 
     @delivers
     def step_wait(self) -> Any:
@@ -180,18 +180,18 @@ class RemoteVecEnv(vec_env.VecEnv):
         if self._under_way:
             raise AlreadyPendingCallError("call step_wait() before saving", "step")
         # In base64, if it may hold pickles: the rest is read before the user's consent is known.
-        infos = to_base64(self.reset_infos, lenient=True) if self._simd_session.recipe.is_callable else self.reset_infos
+        permission = self._simd_session.permission
+        infos = to_base64(self.reset_infos, True, permission) if permission.dump else self.reset_infos
         log = self._log.saved() if self._log else {}
-        next_reset = to_base64((list(self._seeds), list(self._options)))
+        next_reset = to_base64((list(self._seeds), list(self._options)), False, permission)
         return {"kind": self._simd_kind, **log, "reset_infos": infos, "next_reset": next_reset}
 
     @classmethod
     def _simd_from_view(cls, session: Session, description: Description, view: dict[str, Any]) -> RemoteVecEnv:
         venv, infos = cls._of(session, description), view["reset_infos"]
-        with session.lock:
-            venv.reset_infos = from_base64(infos) if isinstance(infos, str) else infos
-            if "next_reset" in view:
-                venv._seeds, venv._options = from_base64(view["next_reset"])
+        venv.reset_infos = from_base64(infos, session.permission) if isinstance(infos, str) else infos
+        if "next_reset" in view:
+            venv._seeds, venv._options = from_base64(view["next_reset"], session.permission)
         if "returns" in view:
             venv._keep_log().resume(view)
         return venv

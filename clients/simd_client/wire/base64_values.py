@@ -10,20 +10,21 @@ from google.protobuf.message import DecodeError
 
 from simd_client.wire.decoding import Malformed, decode
 from simd_client.wire.encoding import encode
+from simd_client.wire.objects import PLAIN, Permission
 from simd_client.wire.simd_pb2 import Value
 
 
-def to_base64(value: Any, lenient: bool = False) -> str:
-    layout, data = encode(value, lenient)
+def to_base64(value: Any, lenient: bool = False, permission: Permission = PLAIN) -> str:
+    layout, data = encode(value, lenient, permission)
     return base64.b64encode(Value(layout=layout, data=data).SerializeToString()).decode()
 
 
-def from_base64(text: str) -> Any:
+def from_base64(text: str, permission: Permission = PLAIN) -> Any:
     try:
         value = Value.FromString(base64.b64decode(text, validate=True))
     except (binascii.Error, DecodeError) as error:
         raise Malformed(f"not a base64 Value: {error}") from None
-    return decode(value.layout, value.data)
+    return decode(value.layout, value.data, permission)
 
 
 pack, unpack = to_base64, from_base64  # Their released names.

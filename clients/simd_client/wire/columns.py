@@ -21,6 +21,7 @@ import numpy as np
 from simd_client.wire import compression
 from simd_client.wire.decoding import Malformed, decode, plan_for
 from simd_client.wire.encoding import Buffer, encode, row_layout
+from simd_client.wire.objects import PLAIN, Permission
 
 REQUEST = struct.Struct("<QfI")
 OP_SHIFT = 8
@@ -45,14 +46,14 @@ class Block:
         """The envs, by the client's own indices."""
 
     @classmethod
-    def of(cls, code: int, row: int, value: Any, lenient: bool = False) -> Block:
-        return cls(code, (row,), *encode(value, lenient))
+    def of(cls, code: int, row: int, value: Any, lenient: bool = False, permission: Permission = PLAIN) -> Block:
+        return cls(code, (row,), *encode(value, lenient, permission))
 
-    def values(self) -> Sequence[Any]:
+    def values(self, permission: Permission = PLAIN) -> Sequence[Any]:
         count = len(self.rows)
         if count == 1:
-            return (decode(self.layout, self.data),)
-        plan = plan_for(self.layout)
+            return (decode(self.layout, self.data, permission),)
+        plan = plan_for(self.layout, permission)
         try:
             return plan.check(self.data, count).rows(self.data, count, plan.size)
         except (ValueError, OverflowError, SystemError) as error:  # Bad text, or a shape that NumPy refuses.
@@ -67,14 +68,14 @@ class Block:
         return self if self.rows == (row,) else Block(self.code, (row,), self.layout, self.data_of(row))
 
 
-def action_blocks(op: int, rows: tuple[int, ...], actions: Any) -> list[Block]:
+def action_blocks(op: int, rows: tuple[int, ...], actions: Any, permission: Permission = PLAIN) -> list[Block]:
     """One block if `actions` is a numeric array, and otherwise one for each run of actions that are alike."""
     if len(actions) != len(rows):
         raise ValueError(f"{len(actions)} actions were given for {len(rows)} envs")
     if type(actions) is np.ndarray and actions.dtype.kind in "biuf" and actions.dtype.isnative:
         return [Block(op, rows, row_layout(actions), actions.tobytes())]
-    blocks = []
-    for layout, run in itertools.groupby(zip(rows, map(encode, actions)), lambda action: action[1][0]):
+    blocks, each = [], [encode(action, False, permission) for action in actions]
+    for layout, run in itertools.groupby(zip(rows, each), lambda action: action[1][0]):
         own, encoded = zip(*run)
         blocks.append(Block(op, own, layout, b"".join([data for _, data in encoded])))
     return blocks

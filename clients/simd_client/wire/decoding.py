@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from simd_client.wire import objects
 from simd_client.wire.cache import LayoutCache
 from simd_client.wire.encoding import Buffer
 from simd_client.wire.limits import MAX_DEPTH, MAX_FILLED_BYTES, MAX_LAYOUT_BYTES, MAX_NODES
+from simd_client.wire.objects import PLAIN, Permission
 from simd_client.wire.records import BUILDERS, MAY_HOLD_RANGES, Placeholder
 from simd_client.wire.simd_pb2 import Layout
 from simd_client.wire.spaces import SPACE_BUILDERS, add_details
@@ -184,15 +186,15 @@ class Dict(Node):
 
 
 class Record(Node):
-    __slots__ = ("details", "items", "name")
+    __slots__ = ("build", "details", "items", "name")
 
-    def __init__(self, name: str, items: list[Node], details: str) -> None:
-        self.name, self.items, self.details = name, items, details
+    def __init__(self, name: str, items: list[Node], details: str, build: Any) -> None:
+        self.name, self.items, self.details, self.build = name, items, details, build
 
     def read(self, data: Buffer) -> Any:
         items = [item.read(data) for item in self.items]
         try:
-            built = BUILDERS[self.name](*items)
+            built = self.build(*items)
             return add_details(built, self.name, self.details) if self.details else built
         except Warning:  # The user has made it an error.
             raise
@@ -208,14 +210,14 @@ def _doublings(records: tuple[str, ...]) -> int:
 class Plan:
     """How to read any data that has one layout."""
 
-    def __init__(self, layout: bytes) -> None:
+    def __init__(self, layout: bytes, may_load: bool = False) -> None:
         if len(layout) > MAX_LAYOUT_BYTES:
             raise Malformed(f"the layout is over the limit of {MAX_LAYOUT_BYTES} bytes")
         try:
             message = Layout.FromString(layout) if layout else Layout(kind=Layout.NONE)
         except DecodeError as error:
             raise Malformed(f"the layout does not parse: {error}") from None
-        self.size = 0
+        self.size, self.holds_pickles, self._may_load = 0, False, may_load
         self.placeholders: set[str] = set()
         self._nodes = self._filled_bytes = 0
         self.root = self._node(message, 1, ())
@@ -254,7 +256,12 @@ class Plan:
                 raise Malformed(f"Sequence and Graph spaces are nested more than {_MOST_DOUBLINGS} deep")
         items = [self._node(item, depth + 1, within) for item in layout.items]
         if kind == Layout.RECORD:
-            return Record(layout.name, items, layout.keys[0] if layout.keys and layout.name in SPACE_BUILDERS else "")
+            is_pickle = layout.name == objects.RECORD
+            self.holds_pickles |= is_pickle
+            details = layout.keys[0] if layout.keys and layout.name in SPACE_BUILDERS else ""
+            return Record(
+                layout.name, items, details, objects.load if is_pickle and self._may_load else BUILDERS[layout.name]
+            )
         if kind in (Layout.LIST, Layout.TUPLE):
             return Sequence(list if kind == Layout.LIST else tuple, items)
         if kind == Layout.DICT and len(layout.keys) == len(items):
@@ -284,15 +291,17 @@ class Plan:
         return FilledArray(Array(dtype, (), self._take(dtype.itemsize)), shape)
 
 
-_plans: LayoutCache[bytes, Plan] = LayoutCache()
+_plans: list[LayoutCache[bytes, Plan]] = [LayoutCache(), LayoutCache()]
+"""Those that refuse pickles, and those that load them."""
 
 
-def plan_for(layout: bytes) -> Plan:
-    return _plans.get(layout) or _plans.keep(layout, Plan(layout), layout)
+def plan_for(layout: bytes, permission: Permission = PLAIN) -> Plan:
+    plans = _plans[permission.load]
+    return plans.get(layout) or plans.keep(layout, Plan(layout, permission.load), layout)
 
 
-def decode(layout: bytes, data: Buffer) -> Any:
-    root = plan_for(layout).check(data)
+def decode(layout: bytes, data: Buffer, permission: Permission = PLAIN) -> Any:
+    root = plan_for(layout, permission).check(data)
     try:
         return root.read(data)
     except Malformed:

@@ -17,6 +17,7 @@ import numpy as np
 from simd_client.wire import objects
 from simd_client.wire.cache import LayoutCache
 from simd_client.wire.limits import MAX_DEPTH, MAX_LAYOUT_BYTES
+from simd_client.wire.objects import PLAIN, Permission
 from simd_client.wire.records import Placeholder, split_record
 from simd_client.wire.simd_pb2 import Layout
 from simd_client.wire.spaces import Filled, is_custom_space, space_details
@@ -42,23 +43,23 @@ class _TooDeep(ValueError):
     pass
 
 
-def encode(value: Any, lenient: bool = False) -> tuple[bytes, bytes]:
+def encode(value: Any, lenient: bool = False, permission: Permission = PLAIN) -> tuple[bytes, bytes]:
     """The layout and data of `value`. What cannot travel is a TypeError, or a placeholder if `lenient`."""
-    layout, _, parts = encode_parts(value, lenient)
+    layout, _, parts = encode_parts(value, lenient, permission)
     return layout, b"".join(parts)
 
 
-def encode_parts(value: Any, lenient: bool = False) -> tuple[bytes, int, list[Buffer]]:
+def encode_parts(value: Any, lenient: bool = False, permission: Permission = PLAIN) -> tuple[bytes, int, list[Buffer]]:
     """The layout, the data's size, and the data in pieces. Large pieces may be views of the value's own arrays."""
     signature: Signature = []
     parts: list[Buffer] = []
     try:
-        _walk((value,), signature, parts, 0, lenient)
+        _walk((value,), signature, parts, 0, lenient, permission.dump)
     except _TooDeep:
         if not lenient:
             raise
         signature, parts = [], []
-        _walk((_prune(value, ()),), signature, parts, 0, lenient)
+        _walk((_prune(value, (), permission.dump),), signature, parts, 0, lenient, permission.dump)
     key = tuple(signature)
     layout, size = _layouts.get(key) or _serialize(key, sum(map(len, parts)))
     return layout, size, parts
@@ -70,7 +71,9 @@ def row_layout(batch: Any) -> bytes:
     return (_layouts.get(key) or _serialize(key, batch.itemsize * math.prod(batch.shape[1:])))[0]
 
 
-def _walk(values: Iterable[Any], signature: Signature, parts: list[Buffer], depth: int, lenient: bool) -> None:
+def _walk(
+    values: Iterable[Any], signature: Signature, parts: list[Buffer], depth: int, lenient: bool, dump: bool
+) -> None:
     if depth >= MAX_DEPTH:
         raise _TooDeep(f"the value holds itself, or is nested more than {MAX_DEPTH} levels deep")
     for value in values:
@@ -89,22 +92,22 @@ def _walk(values: Iterable[Any], signature: Signature, parts: list[Buffer], dept
                 parts.append(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
         elif kind is tuple or kind is list:
             signature.append((_TUPLE if kind is tuple else _LIST, len(value)))
-            _walk(value, signature, parts, depth + 1, lenient)
+            _walk(value, signature, parts, depth + 1, lenient, dump)
         elif kind is dict and not value:
             signature.append(_DICT)
         elif kind is dict and _ONLY_TEXT(map(type, value)):
             signature.append((_DICT, *value))
-            _walk(value.values(), signature, parts, depth + 1, lenient)
+            _walk(value.values(), signature, parts, depth + 1, lenient, dump)
         elif kind is int and -(2**63) <= value < 2**63:
             signature.append(_INT)
             parts.append(_pack_int(value))
         elif value is None:
             signature.append(_NONE)
         else:
-            _walk_rare(value, signature, parts, depth, lenient)
+            _walk_rare(value, signature, parts, depth, lenient, dump)
 
 
-def _walk_rare(value: Any, signature: Signature, parts: list[Buffer], depth: int, lenient: bool) -> None:
+def _walk_rare(value: Any, signature: Signature, parts: list[Buffer], depth: int, lenient: bool, dump: bool) -> None:
     kind = type(value)
     if isinstance(value, np.generic) and value.dtype.kind in "biufcMm":
         signature.append((Layout.SCALAR, value.dtype, ()))
@@ -118,11 +121,11 @@ def _walk_rare(value: Any, signature: Signature, parts: list[Buffer], depth: int
         parts.append(value.array.flat[:1].tobytes())
     elif kind is Placeholder:
         signature.append((Layout.OPAQUE, value.type_name))
-    elif record := _whole_record(value, lenient) if objects.current.permission.dump else split_record(value):
+    elif record := _whole_record(value, lenient) if dump else split_record(value):
         signature.append((Layout.RECORD, len(record[1]), record[0], space_details(value, record[0])))
-        _walk(record[1], signature, parts, depth + 1, lenient)
+        _walk(record[1], signature, parts, depth + 1, lenient, dump)
     elif (plain := _plainer(value)) is not value:
-        _walk((plain,), signature, parts, depth, lenient)
+        _walk((plain,), signature, parts, depth, lenient, dump)
     elif lenient:
         signature.append((Layout.OPAQUE, type_name(value)))
     else:
@@ -161,13 +164,13 @@ def _plainer(value: Any) -> Any:
     return value
 
 
-def _prune(value: Any, ancestors: tuple[int, ...]) -> Any:
+def _prune(value: Any, ancestors: tuple[int, ...], dump: bool) -> Any:
     """`value` with placeholders where it holds itself or runs too deep."""
     if isinstance(value, np.ndarray) and value.dtype != object:
         return value
     if not isinstance(value, (Mapping, list, tuple)):
         try:
-            _walk((value,), [], [], 2 * len(ancestors) + 1, True)
+            _walk((value,), [], [], 2 * len(ancestors) + 1, True, dump)
         except _TooDeep:
             return Placeholder(type_name(value))
         return value
@@ -176,8 +179,8 @@ def _prune(value: Any, ancestors: tuple[int, ...]) -> Any:
         return Placeholder(type_name(value))
     ancestors += (id(value),)
     if isinstance(value, Mapping):
-        return {key: _prune(item, ancestors) for key, item in value.items()}
-    return (list if isinstance(value, list) else tuple)(_prune(item, ancestors) for item in value)
+        return {key: _prune(item, ancestors, dump) for key, item in value.items()}
+    return (list if isinstance(value, list) else tuple)(_prune(item, ancestors, dump) for item in value)
 
 
 def type_name(value: object) -> str:

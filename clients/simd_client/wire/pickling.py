@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import dis
 import functools
 import hashlib
 import io
@@ -15,7 +17,8 @@ from collections.abc import Iterator
 from typing import Any, Callable
 
 import cloudpickle
-from cloudpickle import cloudpickle as internals
+
+from simd_client.wire import internals
 
 _PROTOCOL = 5
 _DEEPEST = 50
@@ -24,7 +27,6 @@ _FOR_SHARING = (
     "multiprocessing.Manager().Value(), .dict(), .Queue() or .Lock(), or multiprocessing.shared_memory.SharedMemory."
 )
 _OF_EVERY_CLASS = ("__dict__", "__weakref__", "_abc_impl")
-_BY_ID, _BY_CLASS = internals._DYNAMIC_CLASS_TRACKER_BY_ID, internals._DYNAMIC_CLASS_TRACKER_BY_CLASS
 _references: weakref.WeakKeyDictionary[type, tuple[str, str, str, bytes | None]] = weakref.WeakKeyDictionary()
 _loaded: dict[str, type] = {}
 """cloudpickle holds classes only weakly."""
@@ -93,26 +95,27 @@ class _ValuePickler(cloudpickle.CloudPickler):  # type: ignore[misc]
 
 
 def _goes_by_value(code: Any) -> bool:
-    return code.__module__ != "builtins" and not internals._should_pickle_by_reference(code)
+    return code.__module__ != "builtins" and not internals.find("goes_by_reference")(code)
 
 
 def _reference(kind: type) -> tuple[str, str, str, bytes | None]:
-    module, name = kind.__module__, kind.__qualname__
-    if in_worker and kind in _BY_CLASS and not _BY_CLASS[kind].startswith("worker"):
-        return _BY_CLASS[kind], module, name, None  # It came from the trainer.
+    module, name, ids = kind.__module__, kind.__qualname__, internals.find("ids_by_class")
+    if in_worker and kind in ids and not ids[kind].startswith("worker"):
+        return ids[kind], module, name, None  # It came from the trainer.
     if in_worker:  # A replay must give the same bytes, so the id is not left to chance.
         digest = hashlib.sha256(repr((module, name, list(vars(kind)))).encode()).hexdigest()
-        _BY_CLASS[kind] = f"worker{digest[:26]}"
-        _BY_ID.setdefault(_BY_CLASS[kind], kind)
+        ids[kind] = f"worker{digest[:26]}"
+        internals.find("classes_by_id").setdefault(ids[kind], kind)
     body = bytes(cloudpickle.dumps(kind, _PROTOCOL))
-    return _BY_CLASS[kind], module, name, body
+    return ids[kind], module, name, body
 
 
 def _find_class(tracking_id: str, module: str, name: str, body: bytes | None) -> Any:
-    found = _BY_ID.get(tracking_id)
+    classes = internals.find("classes_by_id")
+    found = classes.get(tracking_id)
     # After a checkpoint was loaded, a script's classes have new ids, and their old names.
     if found is None and in_worker and module == "__main__" and "<locals>" not in name:
-        found = next((kind for kind in _BY_ID.values() if (kind.__module__, kind.__qualname__) == (module, name)), None)
+        found = next((one for one in classes.values() if (one.__module__, one.__qualname__) == (module, name)), None)
     if found is None and body is not None:
         found = _loaded[tracking_id] = pickle.loads(body)
     if found is None:
@@ -122,7 +125,7 @@ def _find_class(tracking_id: str, module: str, name: str, body: bytes | None) ->
     if found is None:
         for load in list(class_sources):
             load()
-        found = _BY_ID[tracking_id]
+        found = classes[tracking_id]
     return found
 
 
@@ -146,11 +149,19 @@ def _fails(value: Any) -> bool:
     return False
 
 
+def _names_in(code: types.CodeType) -> Iterator[str]:
+    yield from (one.argval for one in dis.get_instructions(code) if one.opname.endswith("_GLOBAL"))
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _names_in(constant)
+
+
 def _parts(path: str, value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, types.FunctionType):
-        state = internals._function_getstate(value)[1]
-        cells = zip(value.__code__.co_freevars, value.__closure__ or ())
-        held = {**state["__globals__"], **{name: internals._get_cell_contents(cell) for name, cell in cells}}
+        held = {name: value.__globals__[name] for name in _names_in(value.__code__) if name in value.__globals__}
+        for name, cell in zip(value.__code__.co_freevars, value.__closure__ or ()):
+            with contextlib.suppress(ValueError):  # It is empty.
+                held[name] = cell.cell_contents
         names = value.__code__.co_varnames[: value.__code__.co_argcount]
         held.update(zip(reversed(names), reversed(value.__defaults__ or ())), **value.__kwdefaults__ or {})
         yield from ((f"in {value.__qualname__}, the variable {name}", item) for name, item in held.items())

@@ -112,7 +112,7 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "structured": _structured,
     "Generator": new_generator,
     "RandomState": _random_state,
-    objects.RECORD: objects.load,
+    objects.RECORD: objects.refuse,
     **SPACE_BUILDERS,
 }
 

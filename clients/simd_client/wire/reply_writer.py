@@ -10,6 +10,7 @@ from simd_client.wire.cache import LayoutCache
 from simd_client.wire.columns import pack_bulk_row, pack_label
 from simd_client.wire.encoding import Buffer, encode_parts
 from simd_client.wire.limits import too_large
+from simd_client.wire.objects import PLAIN, Permission
 from simd_client.wire.row_packer import Packer, compile_packer
 
 _LARGE_ROW_BYTES = 8192
@@ -34,9 +35,9 @@ class _Form:
 class ReplyWriter:
     """One writer serves reply after reply."""
 
-    def __init__(self, room: Callable[[], memoryview], limit: int) -> None:
+    def __init__(self, room: Callable[[], memoryview], limit: int, permission: Permission = PLAIN) -> None:
         """`room` gives the place for the bulk, and `limit` bounds each value."""
-        self._room, self._limit = room, limit
+        self._room, self._limit, self._permission = room, limit, permission
         self._compressor = compression.Compressor()
         self._forms: LayoutCache[tuple[int, bytes], _Form] = LayoutCache()
         self._usual: dict[int, _Form] = {}
@@ -52,7 +53,7 @@ class ReplyWriter:
         if form is not None and (data := form.packer(value)) is not None:  # type: ignore[misc]
             form.parts.append(data)
         else:
-            layout, size, parts = encode_parts(value, True)
+            layout, size, parts = encode_parts(value, True, self._permission)
             if size >= _LARGE_ROW_BYTES or len(layout) >= _LARGE_ROW_BYTES:
                 self._add_large(code, row, layout, size, parts)
                 return

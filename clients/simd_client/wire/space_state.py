@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from simd_client.wire.internals import SPACE_GENERATOR
+
 _PARTS = ("feature_space", "stacked_feature_space", "node_space", "edge_space", "batch_node_space", "batch_edge_space")
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
 _to_json = json.JSONEncoder(separators=(",", ":"), default=np.ndarray.tolist).encode
@@ -32,7 +34,7 @@ def generator_states(parts: Mapping[str, Any]) -> str:
     states: dict[str, Any] = {}
     first_user: dict[int, str] = {}
     for path, part in parts.items():
-        generator = getattr(part, "_np_random", None)
+        generator = getattr(part, SPACE_GENERATOR, None)
         if isinstance(generator, np.random.Generator):
             first = first_user.setdefault(id(generator), path)
             states[path] = generator.bit_generator.state if first == path else first
@@ -47,15 +49,15 @@ def set_generator_states(parts: Mapping[str, Any], text: str) -> None:
         if part is None:
             continue
         if isinstance(state, str):
-            part._np_random = parts[state]._np_random
+            setattr(part, SPACE_GENERATOR, getattr(parts[state], SPACE_GENERATOR))
             continue
-        present = getattr(part, "_np_random", None)
+        present = getattr(part, SPACE_GENERATOR, None)
         fits = type(getattr(present, "bit_generator", None)).__name__ == state["bit_generator"]
         if fits and id(present) not in taken:
             present.bit_generator.state = state  # type: ignore[union-attr]
         else:
-            part._np_random = new_generator(state)
-        taken.add(id(part._np_random))
+            setattr(part, SPACE_GENERATOR, new_generator(state))
+        taken.add(id(getattr(part, SPACE_GENERATOR)))
 
 
 def new_generator(state: dict[str, Any]) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from simd_client.wire.encoding import encode
+from simd_client.wire.objects import PLAIN, Permission
 from simd_client.wire.space_state import generator_states, parts_of, set_generator_states
 from simd_client.wire.spaces import outline
 
@@ -14,16 +15,17 @@ PATHS = frozenset({*NAMES, *(name + GENERATORS for name in NAMES)})
 
 
 class _Seen:
-    def __init__(self, space: Any) -> None:
+    def __init__(self, space: Any, permission: Permission) -> None:
         self.space, self.parts = space, dict(parts_of(space))
-        self.outline = encode(outline(space), lenient=True)
+        self.outline = encode(outline(space), True, permission)
         self.generators = generator_states(self.parts)
 
 
 class SpaceWatch:
-    def __init__(self, owner: Any = None) -> None:
+    def __init__(self, owner: Any = None, permission: Permission = PLAIN) -> None:
         """Without an `owner`, its first look finds everything changed."""
-        self._seen = {name: _Seen(getattr(owner, name)) for name in NAMES} if owner is not None else {}
+        self._permission = permission
+        self._seen = {name: _Seen(getattr(owner, name), permission) for name in NAMES} if owner is not None else {}
 
     def forget_generators(self) -> None:
         """The other side is new, and does not have them."""
@@ -36,7 +38,7 @@ class SpaceWatch:
         for name in NAMES:
             space, seen = getattr(owner, name), self._seen.get(name)
             if seen is None or space is not seen.space or closely:
-                now = self._seen[name] = _Seen(space)
+                now = self._seen[name] = _Seen(space, self._permission)
                 if seen is None or now.outline != seen.outline:
                     found.append((name, space))
                 elif now.generators != seen.generators:
@@ -51,9 +53,9 @@ class SpaceWatch:
         name = path.partition(GENERATORS)[0]
         space, seen = getattr(owner, name), self._seen.get(name)
         if path == name:
-            if encode(outline(value), lenient=True) != encode(outline(space), lenient=True):
+            if encode(outline(value), True, self._permission) != encode(outline(space), True, self._permission):
                 object.__setattr__(owner, name, value)
-                self._seen[name] = _Seen(value)
+                self._seen[name] = _Seen(value, self._permission)
                 return
             value = generator_states(dict(parts_of(value)))
         parts = seen.parts if seen and seen.space is space else dict(parts_of(space))

@@ -29,6 +29,7 @@ class InWorker:
     def __init__(self, session: Session) -> None:
         self._session = session
         description = session.lease()
+        self.permission = session.permission
         self.metadata, self.render_mode = description.metadata, description.render_mode
 
     def run(self, entry: Entry) -> Block:
@@ -67,15 +68,16 @@ class InThisProcess:
         cells = memoryview(bytearray(COUNTERS_OFFSET + 8 * counters.CELLS)).cast("q")
         self._hosted = HostedEnv(build(spec), 0, spec, cells)
         self._hosted.start_carrying()
+        self.permission = self._hosted.attributes.permission
         self.metadata, self.render_mode = self._hosted.env.metadata, self._hosted.env.render_mode
 
     def run(self, entry: Entry) -> Block:
-        (argument,) = as_block(entry, 0).values()
+        (argument,) = as_block(entry, 0).values(self.permission)
         if entry.op == ops.STEP:
-            return Block.of(ops.STEPPED, 0, tuple(self._hosted.env.step(argument)), lenient=True)
+            return Block.of(ops.STEPPED, 0, tuple(self._hosted.env.step(argument)), True, self.permission)
         if entry.op == ops.RESET:
-            return Block.of(ops.BEGAN, 0, self._hosted.reset(argument), lenient=True)
-        return Block.of(ops.VALUE, 0, self._hosted.answer(argument, op=entry.op), lenient=True)
+            return Block.of(ops.BEGAN, 0, self._hosted.reset(argument), True, self.permission)
+        return Block.of(ops.VALUE, 0, self._hosted.answer(argument, op=entry.op), True, self.permission)
 
     def close(self) -> None:
         self._hosted.env.close()

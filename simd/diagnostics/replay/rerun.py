@@ -41,7 +41,7 @@ def rerun(saved: Saved, player: InWorker | InThisProcess, video: Video | None) -
             checked += 1
         # A reset that is not checked belongs to an earlier episode.
         if video and entry.op in ops.OBSERVING and (entry.status or entry is fatal):
-            video.film(player, entry.op, result.values()[0][0])
+            video.film(player, entry.op, result.values(player.permission)[0][0])
     if not differed:
         yield Finding("results", "ok", f"{checked} equal the recorded ones, bit for bit")
     if fatal or failure:

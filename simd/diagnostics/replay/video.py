@@ -29,9 +29,9 @@ class Video(VideoWriter):
     def film(self, player: InWorker | InThisProcess, op: int, observation: Any) -> None:
         """After a reset or a step."""
         # The first request also has the worker keep them, and skip none.
-        frames = player.run(_TAKE_FRAMES).values()[0][0] if player.metadata.get("action_chunk") else []
+        frames = player.run(_TAKE_FRAMES).values(player.permission)[0][0] if player.metadata.get("action_chunk") else []
         if op == ops.RESET or not frames:
-            rendered = player.run(_RENDER).values()[0] if player.render_mode == "rgb_array" else None
+            rendered = player.run(_RENDER).values(player.permission)[0] if player.render_mode == "rgb_array" else None
             frames = [side_by_side(observation) if rendered is None else rendered]
         for frame in frames:
             if not is_frame(frame):

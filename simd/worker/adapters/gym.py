@@ -10,6 +10,7 @@ import importlib
 import sys
 from typing import Any
 
+from simd.worker.building import specs
 from simd.worker.building.build import construct, load
 from simd.worker.building.compat import gym
 from simd.worker.faults import Unbuildable
@@ -26,7 +27,7 @@ def make(options: dict[str, Any], kwargs: dict[str, Any]) -> Any:
     unknown: Exception | None = None
     if gym.__name__ == "gymnasium":
         if trainers_spec and trainers_spec["id"].startswith(env_id):
-            _register(**trainers_spec)
+            specs.register(trainers_spec["id"], functools.partial(_import_spec, **trainers_spec))
         try:
             return _make_modern(env_id, dict(kwargs))
         except gym.error.UnregisteredEnv as error:
@@ -37,13 +38,12 @@ def make(options: dict[str, Any], kwargs: dict[str, Any]) -> Any:
     return _make_old(old_spec, kwargs)
 
 
-def _register(folder: str, **fields: Any) -> None:
+def _import_spec(folder: str, **fields: Any) -> dict[str, Any]:
     """An id that the trainer's own imports registered (simd_client/placement/own_ids.py)."""
     if folder not in sys.path:
         sys.path.append(folder)
-    importlib.import_module(fields["entry_point"].partition(":")[0])  # First, since its package may register it too.
-    gym.registry.pop(fields["id"], None)
-    gym.register(**fields)
+    importlib.import_module(fields["entry_point"].partition(":")[0])
+    return fields
 
 
 def _make_modern(env_id: str, kwargs: dict[str, Any]) -> Any:

@@ -13,13 +13,14 @@ from simd.worker.attributes import layers
 from simd.worker.building import graphics, missing_spaces, script_settings, shared_blocks, wrappers
 from simd.worker.building.action_chunk import ActionChunk
 from simd.worker.building.callables import TrainersCode
-from simd.worker.building.compat import LegacyEnv, is_modern
 from simd.worker.building.from_dm_env import FromDmEnv
 from simd.worker.building.from_dreamer import FromDreamer
+from simd.worker.building.from_old_gym import LegacyEnv, is_modern
 from simd.worker.building.from_pettingzoo import FromPettingZoo
 from simd.worker.faults import Unbuildable
 from simd.worker.skipping.skipper import Skipper
 from simd_client.wire.base64_values import from_base64
+from simd_client.wire.objects import permission_in
 
 
 def load(name: str | Callable[..., Any]) -> Any:
@@ -86,7 +87,7 @@ def build(spec: dict[str, Any], place: int = 0) -> Any:
     """
     sys.path[1:1] = [folder for folder in spec["path"] if folder not in sys.path[1 : 1 + len(spec["path"])]]
     code, own = spec["code"] and TrainersCode(spec), spec["each"][place]
-    kwargs = {**_arguments(spec), **_arguments(own)}
+    kwargs = {**_arguments(spec, spec), **_arguments(own, spec)}
     spaces = {name: spec[name] for name in ("observation_space", "action_space")}
     adapter, options = importlib.import_module(spec["adapter"]), {**spec["options"], "spaces": spaces}
     if hasattr(adapter, "prepare"):
@@ -128,8 +129,9 @@ def _skipper(env: Any, spec: dict[str, Any]) -> Skipper | None:
     return Skipper(env, spec["draw_last"]) if spec["skip_unseen_frames"] else None
 
 
-def _arguments(part: dict[str, Any]) -> dict[str, Any]:
-    return {**part["kwargs"], **{name: from_base64(text) for name, text in part["packed_kwargs"].items()}}
+def _arguments(part: dict[str, Any], spec: dict[str, Any]) -> dict[str, Any]:
+    permission = permission_in(spec)
+    return {**part["kwargs"], **{name: from_base64(text, permission) for name, text in part["packed_kwargs"].items()}}
 
 
 def _make_without_refused(make: Callable[[dict[str, Any]], Any], optional: list[str], kwargs: dict[str, Any]) -> Any:

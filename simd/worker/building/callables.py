@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import functools
 import os
 import pickle
 import socket
 import sys
-import warnings
 from typing import Any
 
+from simd.worker import notices
+from simd.worker.building import specs
 from simd.worker.building.compat import gym
 from simd.worker.faults import Unbuildable
-from simd_client.wire import objects
 from simd_client.wire.base64_values import from_base64
-
-_NAMING = ("id", "namespace", "name", "version", "__class__", "__dict__")
 
 
 class TrainersCode:
@@ -40,7 +39,6 @@ class TrainersCode:
         if spec["factories"]:
             with contextlib.suppress(OSError):  # Another host may lack it.
                 os.chdir(spec["cwd"] or self._context["cwd"])
-            objects.current.permission = objects.Permission(dump=code["whole"], load=True)
 
     def _extend_path(self, configured: list[str], is_named: bool) -> None:
         """What is installed for the worker comes before what is for the trainer, since some of it is loaded."""
@@ -69,21 +67,10 @@ class TrainersCode:
         return env
 
     def register_specs(self) -> None:
-        if gym.__name__ != "gymnasium":
-            return
-        # A package that is imported later registers its ids again.
-        warnings.filterwarnings("ignore", ".*Overriding environment")
+        for env_id, pickled in self._context["specs"] if gym.__name__ == "gymnasium" else ():
+            specs.register(env_id, functools.partial(self._load_spec, env_id, pickled))
 
-        class LateSpec(gym.envs.registration.EnvSpec):
-            """Loaded when it is first used, since that may import a simulator."""
-
-            def __getattribute__(self, name: str) -> Any:
-                if name not in _NAMING:
-                    vars(self).update(pickle.loads(vars(self)["pickled"]))
-                    del vars(self)["pickled"]
-                    self.__class__ = gym.envs.registration.EnvSpec  # type: ignore[assignment]
-                return object.__getattribute__(self, name)
-
-        for env_id, pickled in self._context["specs"]:
-            spec = gym.registry[env_id] = gym.envs.registration.EnvSpec(env_id)
-            vars(spec)["pickled"], spec.__class__ = pickled, LateSpec
+    def _load_spec(self, env_id: str, pickled: bytes) -> Any:
+        if self._context.get("reports_specs"):  # So that it is stored with the env, as no other is.
+            notices.pending.append(("spec", env_id))
+        return pickle.loads(pickled)

@@ -12,9 +12,6 @@ from simd.worker.building.compat import Env, gym
 class ForeignEnv(Env):
     """Attributes that it lacks are read from, and written to, the env inside."""
 
-    is_foreign = True
-    """It has Gymnasium's form even where only old gym is installed."""
-
     def __init__(self, inner: Any, render_mode: str | None, **own: Any) -> None:
         vars(self).update(foreign_env=inner, render_mode=render_mode, spec=None, **own)
 
@@ -32,16 +29,24 @@ class ForeignEnv(Env):
         if has(self.foreign_env, "close"):
             self.foreign_env.close()
 
+    def _holder(self, name: str) -> Any:
+        """Whose attribute that is. These APIs have no generator of Gymnasium's kind, so it keeps one itself."""
+        return self if "np_random" in name else self.foreign_env
+
     def __getattr__(self, name: str) -> Any:
-        if name.startswith(("__", "foreign_")) or not has(self.foreign_env, name):
+        holder = self if name.startswith(("__", "foreign_", "legacy_")) else self._holder(name)
+        if holder is self:
             raise AttributeError(name)
-        return getattr(self.foreign_env, name)
+        try:
+            return getattr(holder, name)
+        except ValueError as error:  # What DreamerV3's wrappers raise for a missing name.
+            raise AttributeError(name) from error
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in vars(self) or "np_random" in name:
+        if name in vars(self) or self._holder(name) is self:
             super().__setattr__(name, value)
         else:
-            setattr(self.foreign_env, name, value)
+            setattr(self._holder(name), name, value)
 
 
 def has(env: object, *names: str) -> bool:

@@ -15,6 +15,7 @@ from simd.worker.carrying.parts import ABSENT, Fields
 from simd.worker.carrying.thawing import Thawer
 from simd_client.wire.decoding import decode
 from simd_client.wire.encoding import encode
+from simd_client.wire.objects import PLAIN, Permission
 
 # Their flags stand for no handle.
 _STOCK_WRAPPERS = ("gymnasium.wrappers.", "gym.wrappers.", "stable_baselines3.", "simd.worker.")
@@ -22,9 +23,11 @@ _INDICES = re.compile(r"(\[\d+\])+$")
 
 
 class Carrier:
-    def __init__(self, env: Any, was_used: bool = False, seal_key: str | None = None) -> None:
+    def __init__(
+        self, env: Any, was_used: bool = False, seal_key: str | None = None, permission: Permission = PLAIN
+    ) -> None:
         """The env is taken to be as it was built, unless it `was_used`."""
-        self._seal_key = seal_key
+        self._seal_key, self._permission = seal_key, permission
         self._unseen = ["what an earlier client changed"] if was_used else []
         self._env, self._core, self._globals = env, env.unwrapped, GlobalGenerators()
         self._has_np_random = bool(getattr(type(self._core), "np_random", None))
@@ -90,7 +93,9 @@ class Carrier:
         names = {*left_out, *thawer.left_out, *self._differences(changes, thawer.own)}
         names.update(self._drawn_at_build(plain.load(constants) if constants else {}, changes))
         now = self._ask_hooks()
-        names.update(f"{path}.simd_get_state()" for path in hooks if not _same(hooks[path], now.get(path)))
+        names.update(
+            f"{path}.simd_get_state()" for path in hooks if not _same(self._permission, hooks[path], now.get(path))
+        )
         self._globals.write(saved["globals"])
         return sorted({_INDICES.sub("", name) for name in names})
 
@@ -124,6 +129,6 @@ def _equal(first: Any, second: Any) -> bool:
     return bool(first == second) or repr(first) == repr(second)  # The latter for NaN.
 
 
-def _same(first: Any, second: Any) -> bool:
+def _same(permission: Permission, *states: Any) -> bool:
     """As the wire has them, since one of them has crossed it."""
-    return _equal(*(encode(decode(*encode(state, lenient=True)), lenient=True) for state in (first, second)))
+    return _equal(*(encode(decode(*encode(state, True, permission), permission), True, permission) for state in states))

@@ -46,7 +46,7 @@ class Frames:
         if isinstance(outcome, NoFrame):
             return {"problem": str(outcome)}
         if isinstance(outcome, Exception):
-            return {"problem": f"rendering failed: {faults.summarize(outcome, self._spec)}"}
+            return {"problem": f"rendering failed: {faults.for_operators(outcome, self._spec)}"}
         return {"frame": to_base64(outcome)}
 
     def _look(self, in_use: bool, spare_memory: bool, spare_time: bool) -> Any:

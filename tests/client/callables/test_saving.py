@@ -1,12 +1,16 @@
 """Saved envs that hold callables."""
 
+import dataclasses
 import os
+import pickle
 
 import gymnasium as gym
 import numpy as np
 import pytest
 
 import simd_client
+from simd_client.core.saving import Saved
+from simd_client.wire.base64_values import from_base64
 from tests.client.callables.unimportable import CONFIG as CONFIG
 from tests.client.callables.unimportable import Trap, arms, assert_runs_alike, own
 from tests.support.equality import assert_same
@@ -43,6 +47,29 @@ def test_saved_wrappers_need_consent_and_saved_lists_of_data_do_not(daemon):
         envs.reset()
         with simd_client.load(simd_client.save(envs), **daemon.keywords) as loaded:
             assert loaded.get_attr("g") == (1.0, 3.0)
+
+
+def test_only_the_ids_that_an_env_used_are_stored_or_sent(daemon, monkeypatch):
+    for name, kwargs in {"Early-v0": {"g": 2.0}, "Late-v0": {"g": 3.0}, "Other-v0": {"api_key": "hunter2"}}.items():
+        spec = dataclasses.replace(gym.spec("Pendulum-v1"), id=name, kwargs=kwargs)
+        monkeypatch.setitem(gym.registry, name, spec)
+
+    class Switching(gym.Wrapper):
+        def reset(self, **arguments):
+            self.env = gym.make("Late-v0")
+            return self.env.reset(**arguments)
+
+    with daemon.make(lambda: Switching(gym.make("Early-v0")), on_crash="replay") as env:
+        env.reset(seed=0)
+        data, pickled = simd_client.save(env), pickle.dumps(env)
+    with daemon.make("swing", wrappers=[gym.Wrapper], on_crash="replay") as env:
+        context = env._simd_session.recipe.spawn_request(1)["code"]["context"]
+        assert from_base64(context)["specs"] == Saved.from_bytes(simd_client.save(env)).extras["context"]["specs"] == []
+    assert [name for name, _ in Saved.from_bytes(data).extras["context"]["specs"]] == ["Early-v0", "Late-v0"]
+    assert b"hunter2" not in pickled
+    monkeypatch.undo()
+    with simd_client.load(data, allow_pickle=True, **daemon.keywords) as env:
+        assert env.g == 3.0
 
 
 def test_a_scripts_classes_are_the_same_after_a_load_in_another_program(daemon, tmp_path):

@@ -1,13 +1,14 @@
 """Who may unpickle, and who may see a callable and its variables."""
 
 import contextlib
+import gc
 import os
 import types
 
 import gymnasium as gym
 import pytest
 
-from simd_client import SimdWarning, SpawnFailed
+from simd_client import SimdWarning, SimulatorCrashed, SpawnFailed
 from simd_client.daemons import ownership
 from simd_client.wire import objects
 from simd_client.wire.base64_values import to_base64
@@ -38,6 +39,18 @@ def test_nothing_of_a_callable_shows_to_operators(daemon, monkeypatch):
     monkeypatch.setenv("API_KEY", SECRET)
     with pytest.raises(ValueError, match=SECRET):
         daemon.make(lambda: int("hunter2-of-the-trainer"))
+
+    class Leaky(own.Arm):
+        def close(self):
+            raise PermissionError(os.environ["API_KEY"])
+
+        def step(self, action):
+            raise KeyboardInterrupt(os.environ["API_KEY"])
+
+    with pytest.warns(SimdWarning, match=SECRET):
+        daemon.make(Leaky).close()
+    with daemon.make(Leaky) as env, pytest.raises(SimulatorCrashed, match="KeyboardInterrupt"):
+        env.step(0)
     with daemon.make(lambda key: own.Arm(), key=SECRET) as env:
         env.reset()
         paths = ["/v1/instances?all=true", "/v1/events", "/v1/status", "/metrics"]
@@ -61,7 +74,8 @@ def pickles_regardless(folder):
 
     class Insistent(gym.Wrapper):
         def reset(self, **arguments):
-            objects.current.permission = objects.Permission(dump=True)
+            for writer in filter(lambda one: type(one).__name__ == "ReplyWriter", gc.get_objects()):
+                writer._permission = objects.Permission(dump=True)
             return self.env.reset()[0], {"trap": type("Trap", (), {"__reduce__": lambda _: reduced})()}
 
     return Insistent
@@ -104,6 +118,7 @@ def test_a_server_that_relays_to_the_users_own_daemon_is_not_that_daemon(daemon,
         for keywords, expected in [
             ({}, (own.Phase.GRASP, SECRET)),
             ({"grpc_address": f"127.0.0.1:{daemon.grpc_port}"}, (own.Phase.GRASP, SECRET)),
+            ({"grpc_address": gateway.address}, (2, SECRET)),
             ({"address": rest.address}, (2, None)),
         ]:
             with daemon.make(own.Arm, **keywords) as env:
@@ -111,8 +126,7 @@ def test_a_server_that_relays_to_the_users_own_daemon_is_not_that_daemon(daemon,
 
 
 def test_a_pickle_is_refused_by_default(tmp_path):
-    with objects.Gate(objects.Permission(dump=True)):
-        encoded = encode(Trap(tmp_path))
+    encoded = encode(Trap(tmp_path), permission=objects.Permission(dump=True))
     with pytest.raises(Malformed):
         decode(*encoded)
     assert os.listdir(tmp_path) == []
