@@ -66,7 +66,7 @@ def large_control_messages():
         observation_space = gymnasium.spaces.Box(0, 255, (480, 640, 3), np.uint8)
 
         def observation(self, _):
-            return self.observation_space.sample()
+            return np.random.randint(256, size=(480, 640, 3), dtype=np.uint8)
 
     padding = os.urandom(10**5)
     with simd_client.make(lambda: padding and Noisy(make_env())) as env:
