@@ -105,14 +105,15 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
 
     @delivers
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        permission = self._simd_ready().permission
+        permission = self._simd_ready().envs.permission
         return self._simd_run([Block.of(ops.STEP, 0, action, False, permission)])  # type: ignore[no-any-return]
 
     def _simd_run(self, blocks: list[Block]) -> Any:
-        call = self._simd_session.run(blocks)
+        session = self._simd_session
+        call = session.run(blocks)
         call.raise_first_error()
-        self._simd_session.warn_of_placeholders(call.results[0].layout)
-        return call.results[0].values(self._simd_session.permission)[0]
+        session.notices.warn_of_placeholders(call.results[0].layout)
+        return call.results[0].values(session.envs.permission)[0]
 
     def render(self) -> Any:
         session = self._simd_ready()

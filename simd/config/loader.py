@@ -122,7 +122,7 @@ def _validate(model: type[_M], data: Any, where: tuple[str, ...], folder: Path, 
     except ValidationError as error:
         for detail in error.errors():
             location = [str(part) for part in detail["loc"]]
-            cause = detail["msg"].removeprefix("Value error, ")
+            cause = str(detail["ctx"]["error"] if detail["type"] == "value_error" else detail["msg"])
             if detail["type"] == "extra_forbidden":
                 around = (_NESTED[name] for name in reversed(location[:-1]) if name in _NESTED)
                 cause = _unknown_key(location[-1], next(around, model))

@@ -116,20 +116,21 @@ class Launch:
         self.verdict.set_result(Exit(reason, summary, running=running, ram_bytes=ram, time=time.time(), **details))
         self.channel.sever()
 
-    def activity(self, op: int = 0) -> str:
+    def activity(self) -> str:
         """Such as "in step 412"."""
-        board = self.channel.board
-        op, place = op or board.op, board.place % len(self._ids)
         if not self._built.done():
             return "while starting"
-        if op in STEPPING:
-            return f"in step {self.channel.counts(range(place, place + 1)).steps + 1}"
-        return f"in {op_name(op)}" if op else "between calls"
+        op = self.channel.board.op
+        return f"in {self._call_name(op)}" if op else "between calls"
+
+    def _call_name(self, op: int) -> str:
+        place = self.channel.board.place % len(self._ids)
+        return f"step {self.channel.counts(range(place, place + 1)).steps + 1}" if op in STEPPING else op_name(op)
 
     def keep_deadline(self, now: int) -> None:
         env = self._blueprint.env
         if self._debugged_until < math.inf and (late := self.channel.overdue(now, env.step_timeout, env.reset_timeout)):
-            call = self.activity(late.op).removeprefix("in ")
+            call = self._call_name(late.op)
             summary = f"did not finish {call} within its {late.setting} of {late.seconds:g} s, and was killed"
             self.condemn(Reason.TIMEOUT, summary, request=self.channel.board.asked)
 

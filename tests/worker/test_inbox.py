@@ -1,6 +1,7 @@
 """A request that is not parsed again must mean what it would have meant."""
 
 import socket
+import types
 
 import numpy as np
 import pytest
@@ -26,7 +27,7 @@ BATCHES = [
 def deliver():
     """Gives the request's number and flags, and each row with its action."""
     client, own = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    inbox, end = Inbox(), link.Link(own.detach(), None)
+    inbox, end = Inbox(), link.Link(own.detach(), types.SimpleNamespace(board=None))
 
     def deliver(number, flags, rows, actions):
         client.send(pack_request(number, flags, 0.0, action_blocks(ops.STEP, rows, actions)))

@@ -9,7 +9,7 @@ from __future__ import annotations
 import secrets
 from itertools import chain, count
 from operator import itemgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from simd_client.core.calls import Request
 from simd_client.core.recording import Listener, Recorder
@@ -95,6 +95,11 @@ class Dispatcher:
                     queued.append(worker)
         for request, answers in answered.items():
             again += self._accept(request, answers)
+        if lost or large or queued or again:
+            self._follow_up(lost, large, queued, again)
+
+    def _follow_up(self, lost: list[Any], large: list[Any], queued: list[Worker], again: list[Request]) -> None:
+        """In this order: no request may go to a worker before what its reply would overwrite has been copied."""
         for worker, loss, results in lost:
             again += self._lose(worker, loss, results)
         for worker, results in large:

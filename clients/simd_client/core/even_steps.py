@@ -129,7 +129,7 @@ class EvenSteps:
 
     def read(self, blocks: list[Block]) -> Any:
         """What `step` returns, or None if the blocks are uneven."""
-        layout = max(blocks, key=_steps_in).layout
+        layout = (blocks[0] if len(blocks) == 1 else max(blocks, key=_steps_in)).layout
         table = self._tables[layout] if layout in self._tables else self._table_for(layout)
         if table is None:
             return None

@@ -62,6 +62,10 @@ class Answered:
         self.size = own + len(result.layout) + _ENTRY_BYTES
         """What each row counts for in its journal."""
 
+    def unchecked_entry(self, row: int) -> Entry:
+        asked = self._asked
+        return Entry(self.op, asked.layout, bytes(asked.data_of(row)) if asked.data else b"")
+
     def entry(self, row: int) -> Entry:
         asked, found = self._asked, self._digests
         return Entry(
@@ -147,7 +151,7 @@ class Journal:
     def _record_outside_an_episode(self, call: Answered, row: int) -> None:
         lasts = call.status == ops.VALUE and (call.op == ops.SET or (call.op == ops.CALL and self.keeps_episodes))
         if lasts or call.status == ops.BEGAN:
-            self._entries.append(Entry(*call.entry(row)[:3]))
+            self._entries.append(call.unchecked_entry(row))
         if lasts:
             self.forget_episode()
 

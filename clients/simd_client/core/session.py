@@ -162,7 +162,7 @@ class Session:
         return call
 
     def _equip_single_call(self, call: Call) -> None:
-        self.note_spaces(closely=call.op not in ops.NEED_AN_EPISODE)
+        self.note_spaces(call.op not in ops.NEED_AN_EPISODE)
         call.flags = ops.WATCH_SPACES
         if self._space_changes:
             call.preamble, self._space_changes = pack_blocks(self._space_changes), []

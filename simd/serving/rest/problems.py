@@ -64,7 +64,7 @@ async def _invalid(request: Request, error: RequestValidationError) -> Response:
     causes = []
     for detail in error.errors()[:10]:
         where = ".".join(str(part)[:80] for part in detail["loc"][1:8]) or "the body"
-        cause = detail["msg"].removeprefix("Value error, ")
+        cause = str(detail["ctx"]["error"] if detail["type"] == "value_error" else detail["msg"])
         if detail["type"] == "extra_forbidden":
             near = difflib.get_close_matches(where, SpawnRequest.model_fields, n=1)
             cause = f"did you mean {near[0]!r}?" if near else 'env arguments go in "kwargs"'

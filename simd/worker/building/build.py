@@ -76,8 +76,9 @@ def rejects_render_mode(error: TypeError) -> bool:
 
 
 def _rejects(error: TypeError, name: str) -> bool:
-    # The second is what a class with no constructor says. Gymnasium adds the kwargs after it.
-    return f"unexpected keyword argument {name!r}" in str(error) or "() takes no arguments" in str(error)
+    # The others are what a class with no constructor says, in 3.8 if it is Generic. Gymnasium adds the kwargs after it.
+    signs = (f"unexpected keyword argument {name!r}", "() takes no arguments", "__new__() takes exactly one argument")
+    return any(sign in str(error) for sign in signs)
 
 
 def build(spec: dict[str, Any], place: int = 0) -> Any:
