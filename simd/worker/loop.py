@@ -68,7 +68,7 @@ def _work(daemon: socket.socket, spec: control.Message, memory_fd: int) -> NoRet
     cells = memory.map_cells(memory_fd)
     terminal = Terminal(spec["terminal"], lambda: cells[PLACE], functools.partial(_pause_deadlines, daemon, cells))
     terminal.take_over_streams()
-    records = Records(spec["earlier_files"], lambda: cells[PLACE])
+    records = Records(spec["earlier_files"], lambda: cells[PLACE], lambda: (cells[OP], cells[STARTED]))
     records.watch()
     try:
         for place in range(spec["envs"]):

@@ -12,6 +12,8 @@ import stacks
 from gymnasium.vector import SyncVectorEnv
 
 import simd_client
+from simd.diagnostics.check import recovery
+from simd.diagnostics.check.subject import Subject
 from simd.worker.building.build import construct
 from simd_client import ReplayFailed, SimdWarning
 from tests.support.equality import assert_same, without_clock
@@ -181,3 +183,20 @@ def test_an_env_that_does_not_repeat_is_not_moved_in_mid_episode(daemon, transpo
 
     with pytest.warns(SimdWarning, match="recycled only when"):
         assert_same(endings("replay"), endings("raise"))
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict", "detail"),
+    [
+        ("Scenes", "ok", "exact in a later episode"),
+        ("Hidden", "warning", "cannot be carried: Hidden.drawn, Hidden.nat"),
+    ],
+)
+def test_simd_check_judges_as_the_warning_does(daemon, name, verdict, detail):
+    subject = Subject({"factory": f"homemade:{name}"}, daemon.keywords, [1, 0, 1])
+    subject.load = lambda data: simd_client.load(data, allow_pickle=True, **daemon.keywords)
+    with subject.make() as env:
+        subject.play_a_little(env, 0)
+        replay = recovery.Replay(subject, env)
+    found = replay.judge()
+    assert found.verdict == verdict and detail in found.detail

@@ -9,6 +9,7 @@ from stable_baselines3.common.monitor import Monitor, load_results
 
 import simd_client
 from tests.client.test_carried_state import Run
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore::simd_client.SimdWarning")
 
@@ -52,3 +53,13 @@ def test_monitor_dir_goes_on_after_a_load(daemon, tmp_path):
     venv.close()
     found = load_results(str(tmp_path))
     assert found["l"].tolist() == [4] * 6 and found["index"].tolist() == list(range(6))
+
+
+def test_a_monitors_file_outlives_a_crash_that_is_not_replayed(daemon, tmp_path):
+    with daemon.make(lambda: Monitor(gymnasium.make("CartPole-v1", max_episode_steps=1), str(tmp_path))) as env:
+        env.reset(), env.step(0)
+        daemon.signal_worker(env.instance_id)
+        with pytest.raises(simd_client.SimulatorCrashed):
+            env.step(0)
+        wait_until(lambda: daemon.admin.instance(env.instance_id)["state"] in ("ready", "attached"))
+    assert load_results(str(tmp_path))["l"].tolist() == [1]

@@ -53,7 +53,6 @@ class Generators(Bonus):
         _MODULES_GENERATOR.bit_generator.state = np.random.default_rng(5).bit_generator.state
         self.own = [np.random.RandomState(1), random.Random(2), np.random.Generator(np.random.Philox(3))]
         self.seeds, self.also = np.random.SeedSequence(4), self.own[0]
-        self.action_space.seed(6)
 
     def begin(self):
         self.child = np.random.default_rng(self.seeds.spawn(1)[0])

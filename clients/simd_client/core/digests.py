@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import importlib.util
 import struct
 from collections.abc import Iterator
-from zlib import crc32
+from typing import Callable
 
 from simd_client.wire import decoding, ops
 from simd_client.wire.cache import LayoutCache
 from simd_client.wire.columns import Block
 from simd_client.wire.encoding import Buffer
+
+# The same checksum, four times as fast, where it is installed.
+crc32: Callable[[Buffer], int] = importlib.import_module(
+    "zlib_ng.zlib_ng" if importlib.util.find_spec("zlib_ng") else "zlib"
+).crc32
 
 OWN_DIGEST_BYTES = 256
 _STEP = ("observation", "reward", "terminated", "truncated", "info")

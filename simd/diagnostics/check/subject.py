@@ -42,7 +42,8 @@ class Subject:
         return Session(recipe, count)
 
     def load(self, data: bytes, **keywords: Any) -> Any:
-        return simd_client.load(data, **self.keywords, **keywords)
+        with expecting_a_replay():
+            return simd_client.load(data, **self.keywords, **keywords)
 
     def play_a_little(self, env: RemoteEnv, seed: int | None) -> list[tuple[str, rehearsal.Prints]]:
         return rehearsal.play(env, seed, self.actions[:FEW_STEPS])
@@ -51,5 +52,5 @@ class Subject:
 @contextlib.contextmanager
 def expecting_a_replay() -> Iterator[None]:
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?s).*A new process has replayed", simd_client.SimdWarning)
+        warnings.filterwarnings("ignore", "(?s).*(has replayed|could not be carried)", simd_client.SimdWarning)
         yield

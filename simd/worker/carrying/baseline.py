@@ -16,6 +16,7 @@ import numpy as np
 from simd.worker.attributes import layers
 from simd.worker.carrying import kinds, shared
 from simd.worker.carrying.kinds import ATOMS, KINDS, NATIVES, fields_of
+from simd.worker.carrying.native import size_of
 from simd.worker.carrying.parts import Array, Fields, Items, NativePart, Opaque, Part
 
 # Looking at these many takes a few milliseconds, at every reset.
@@ -50,10 +51,20 @@ class Baseline:
         for path, namespace in shared.namespaces(self.users_code):
             part = self._add(Fields(namespace, self._look_again), path, is_shared=True)
             self._explore([(part.name(key), value, False) for key, value in namespace.items()], is_shared=True)
+        if "sample" in shared.mentioned_in(self.users_code):
+            self._give_spaces_generators()
         self._still = [part for part in self.parts if part.views() is not None or _is_small_array(part)]
         """Those that have never changed, and are looked at all at once."""
         self._moving = [part for part in self.parts if not (part.views() is not None or _is_small_array(part))]
         self._look_again()
+
+    def _give_spaces_generators(self) -> None:
+        """A space makes its generator at its first sample, which nothing could repeat."""
+        for part in self.parts:
+            space = self.find(part.path)
+            # A space with parts would seed those anew.
+            if isinstance(part, Fields) and hasattr(type(space), "sample") and "spaces" not in part.built:
+                getattr(space, "np_random", None)
 
     def find(self, path: str) -> Any:
         """None if this build has no such thing, or has dropped it."""
@@ -120,7 +131,7 @@ class Baseline:
             members = () if kind == kinds.SET else enumerate(value)
         elif kind == kinds.ARRAY:
             part = self._array_part(value)
-        elif kind == kinds.NATIVE and hasattr(cls, "nbytes") and not self._may_watch(value.nbytes):
+        elif kind == kinds.NATIVE and not self._may_watch(size_of(value)):
             part = Opaque(value, may_pickle=False)
         elif kind == kinds.NATIVE:
             native = NATIVES[str(kinds.native_name(cls))]
@@ -160,7 +171,8 @@ class Baseline:
         for name, member in fields.items():
             if type(member) is float and abs(member - time.time()) < _JUST_NOW and not is_shared:
                 part.ids[name] = 0  # When the run began, from which a log counts.
-            yield part.name(name), member, kinds.origin(module) == "user"
+            if name != "_saved_kwargs":  # Gymnasium's copy of a wrapper's arguments, which nothing changes.
+                yield part.name(name), member, kinds.origin(module) == "user"
 
     def _array_part(self, array: Any) -> Part | None:
         if not (array.flags.writeable and array.size) or kinds.is_foreign_memory(array):

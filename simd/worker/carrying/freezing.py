@@ -16,7 +16,7 @@ import numpy as np
 from simd.worker.carrying import kinds, ownership
 from simd.worker.carrying.baseline import Baseline
 from simd.worker.carrying.kinds import ATOMS, HANDLE, KINDS, NATIVES, UNKNOWN, fields_of, name_of
-from simd.worker.carrying.native import array_state
+from simd.worker.carrying.native import array_state, size_of
 from simd.worker.carrying.parts import Array, Fields, NativePart, Part
 
 LIMIT_BYTES = 16 * 10**6
@@ -25,11 +25,12 @@ GROWING_LIMIT_BYTES = 10**6
 """Of one list, set, table, text or bytes, which is how leaks grow."""
 
 # Tags beside the kinds. The numbers are stored in saved envs.
-BUILT, SEEN, VIEW, COPY, SCALARS, EMPTIED = range(20, 26)
+BUILT, SEEN, VIEW, COPY, SCALARS, EMPTIED, FLOAT64 = range(20, 27)
 
 _ITEM_BYTES = 32  # About what Python takes for a number in a list.
 _FEW = 16
 _NUMBERS = frozenset({type(None), bool, float})
+_INTEGERS = (np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64)
 _NOT_CARRIED = ((HANDLE,), (UNKNOWN,))
 
 
@@ -81,7 +82,9 @@ class Freezer:
         """Freezes `changed` in place."""
         handles = self.handles
         for key, value in changed.items():
-            if type(value) not in _NUMBERS and (type(value) is not int or self._ownership.of(key, value)):
+            if type(value) is np.float64:
+                changed[key] = (FLOAT64, float(value))
+            elif type(value) not in _NUMBERS and (type(value) is not int or self._ownership.of(key, value)):
                 changed[key] = self._attribute(part, key, value)
         flags = self._flags_of_handles(part, changed) if self.handles != handles else None
         part.seen = changed
@@ -147,7 +150,7 @@ class Freezer:
                 self._take(len(value) if len(value) <= GROWING_LIMIT_BYTES else LIMIT_BYTES + 1)
             return value
         if kind == kinds.SCALAR:
-            return (kind, array_state(np.asarray(value)))
+            return (FLOAT64, float(value)) if cls is np.float64 else (kind, array_state(np.asarray(value)))
         if (path := self._paths.get(id(value))) is not None:
             return (BUILT, path)
         if (seen := self._seen.get(id(value))) is not None:
@@ -213,8 +216,8 @@ class Freezer:
             classes = set(map(type, items))
             if self._are_plain(items, classes):
                 return (COPY, set(items) if isinstance(items, (set, frozenset)) else list(items))
-            if len(classes) == 1 and issubclass(*classes, (np.number, np.bool_)):  # type: ignore[call-arg]
-                return (SCALARS, array_state(np.array(list(items))))
+            if len(classes) == 1 and issubclass(cls := classes.pop(), (np.inexact, np.bool_, *_INTEGERS)):
+                return (SCALARS, array_state(np.fromiter(items, cls, len(items))))
         ordered = sorted(items, key=repr) if isinstance(items, (set, frozenset)) else items
         return [self._value(item, key) for item in ordered]
 
@@ -252,13 +255,13 @@ class Freezer:
     def _native(self, value: Any, key: Any) -> Any:
         name = kinds.native_name(type(value)) or ""
         native = NATIVES[name]
+        if not native.always and size_of(value) > (GROWING_LIMIT_BYTES if type(value) is bytearray else self._room):
+            raise _TooLarge
         state = native.read(value)
         if type(state) is str and self._ownership.of(key, state):
             return self._leave(is_harmless=True)
         if not (native.always and native.make):
-            self._take(
-                _size(state) if type(state) is not bytes or len(state) <= GROWING_LIMIT_BYTES else LIMIT_BYTES + 1
-            )
+            self._take(_size(state))
         self.handles += native.make is None
         return (kinds.NATIVE, self._number(value), name, state)
 

@@ -37,6 +37,13 @@ def memory_at(address: int, size: int) -> memoryview:
     return memoryview((ctypes.c_char * size).from_address(address))
 
 
+def size_of(value: Any) -> int:
+    """Of a tensor or a buffer, without reading it. 0 for anything else."""
+    if isinstance(value, (bytearray, ArrayType)):
+        return len(value) * int(getattr(value, "itemsize", 1))
+    return int(value.nbytes) if hasattr(type(value), "nbytes") else 0
+
+
 def array_state(array: Any) -> tuple[Any, ...]:
     dtype = array.dtype
     return dtype.descr if dtype.names else dtype.str, array.shape, array.tobytes()

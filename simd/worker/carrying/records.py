@@ -22,8 +22,8 @@ _open = io.open
 class _Diverted:
     """A file whose writes go to a scratch file for now."""
 
-    def __init__(self, path: str, mode: str, place: int) -> None:
-        self.path, self.overwrites, self.place = path, "w" in mode, place
+    def __init__(self, path: str, mode: str, place: int, call: object) -> None:
+        self.path, self.overwrites, self.place, self.call = path, "w" in mode, place, call
         self.scratch = tempfile.TemporaryFile()  # noqa: SIM115
         self.file: Any = None
         self.skipped = 0
@@ -53,9 +53,13 @@ class _Diverted:
 
 
 class Records:
-    def __init__(self, earlier: str, place: Callable[[], int]) -> None:
-        """`earlier` says what becomes of files that exist: "overwrite", "keep", or "leave" them alone for good."""
-        self._earlier, self._place = earlier, place
+    def __init__(self, earlier: str, place: Callable[[], int], call: Callable[[], object] = int) -> None:
+        """`earlier` says what becomes of files that exist: "overwrite", "keep", or "leave" them alone for good.
+
+        `place` says which env is running, and `call` gives another value in each call to one.
+        """
+        self._earlier, self._place, self._call = earlier, place, call
+        self._watching_open = functools.update_wrapper(functools.partial(self._open), _open)
         self._diverts = earlier != "overwrite"
         self._diverted: list[_Diverted] = []
         self._open_files: weakref.WeakKeyDictionary[Any, tuple[int, str]] = weakref.WeakKeyDictionary()
@@ -63,10 +67,12 @@ class Records:
         """For each env that has been restored, its files' sizes when its episode began."""
 
     def watch(self) -> None:
-        builtins.open = io.open = functools.update_wrapper(functools.partial(self._open), _open)
+        if builtins.open is _open:
+            builtins.open = io.open = self._watching_open
 
     def stop_watching(self) -> None:
-        builtins.open = io.open = _open
+        if builtins.open is self._watching_open:
+            builtins.open = io.open = _open
 
     def _open(self, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         is_text = isinstance(mode, str) and "b" not in mode
@@ -85,7 +91,7 @@ class Records:
         return self._earlier == "leave" or not ("+" in mode or kwargs.get("opener"))
 
     def _divert(self, path: str, mode: str, open_with: Callable[[Any], Any]) -> Any:
-        diverted = _Diverted(path, mode, self._place())
+        diverted = _Diverted(path, mode, self._place(), self._call())
         file = open_with(lambda *_: os.dup(diverted.scratch.fileno()))
         diverted.file = weakref.proxy(file)  # An env may close a file by dropping it.
         if self._earlier == "leave":
@@ -98,7 +104,11 @@ class Records:
         return file
 
     def _close(self, diverted: _Diverted) -> None:
-        """A file that is written whole, such as a scene, takes its new content, unless that only begins the old."""
+        """A file that is written in one call, such as a scene, takes its new content, unless that begins the old."""
+        if diverted.call != self._call():
+            self._attach([diverted])
+            diverted.file.close()
+            return
         written = diverted.written()
         self._diverted.remove(diverted)
         del diverted.file.close, diverted.file.fileno
@@ -113,13 +123,15 @@ class Records:
 
     def _fileno(self, diverted: _Diverted) -> int:
         """Another program is to write there, as a simulator's output does."""
-        diverted.begin_episode(None)
+        diverted.episode_start = None
         self._attach([diverted])
         return diverted.file.fileno()  # type: ignore[no-any-return]
 
     def _attach(self, files: list[_Diverted]) -> None:
         for diverted in files:
             self._diverted.remove(diverted)
+            if diverted.episode_start is None and (self._diverts or not diverted.overwrites):
+                diverted.begin_episode(None)  # With nothing to count its lines from, none is added.
             with contextlib.suppress(OSError):  # Such as a folder that has gone, which the env would not have noticed.
                 diverted.attach()
 

@@ -17,7 +17,7 @@ import numpy as np
 from simd.worker.carrying import kinds, ownership
 from simd.worker.carrying.baseline import Baseline
 from simd.worker.carrying.envs_code import PLAIN, EnvsCode
-from simd.worker.carrying.freezing import BUILT, COPY, EMPTIED, SCALARS, SEEN, VIEW, memory_of
+from simd.worker.carrying.freezing import BUILT, COPY, EMPTIED, FLOAT64, SCALARS, SEEN, VIEW, memory_of
 from simd.worker.carrying.kinds import HANDLE, KINDS, NATIVES, UNKNOWN, fields_of, name_of
 from simd.worker.carrying.native import CannotRestore, new_array
 from simd.worker.carrying.parts import ABSENT, Fields, Items, Part
@@ -217,6 +217,7 @@ class Thawer:
 
 _THAWERS: dict[int, Callable[..., Any]] = {
     kinds.SCALAR: lambda _, present, state: new_array(state)[()],
+    FLOAT64: lambda _, present, number: np.float64(number),
     kinds.TUPLE: Thawer._items,
     kinds.LIST: Thawer._items,
     kinds.SET: Thawer._items,

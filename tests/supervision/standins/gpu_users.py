@@ -19,13 +19,14 @@ class Renderer(Counter):
         self.take(start_mb)
 
     def take(self, mb):
-        self.mb, path = mb, Path(os.environ["FAKE_NVML"], str(self.child.pid))
+        os.environ[f"MB_OF_{self.child.pid}"] = str(mb)  # Not an attribute, which a recycle would carry.
+        path = Path(os.environ["FAKE_NVML"], str(self.child.pid))
         path.write_text(json.dumps({"gpu": self.gpu, "bytes": mb and mb * 10**6, "lists": self.lists}))
         path.rename(path.with_suffix(".json"))
 
     def reset(self, **kwargs):
         if self.leak_mb:
-            self.take(self.mb + self.leak_mb)
+            self.take(int(os.environ[f"MB_OF_{self.child.pid}"]) + self.leak_mb)
         return super().reset(**kwargs)
 
 

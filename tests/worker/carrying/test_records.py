@@ -9,8 +9,8 @@ from simd.worker.carrying.records import Records
 
 
 @contextlib.contextmanager
-def process(earlier):
-    records = Records(earlier, lambda: 0)
+def process(earlier, call=int):
+    records = Records(earlier, lambda: 0, call)
     records.watch()
     try:
         yield records
@@ -34,6 +34,13 @@ def test_a_log_that_stays_open(tmp_path, got_to):
         records.catch_up()
         log.write("later\n")
     assert path.read_text() == "header\nfinished\nreplayed\npending\nlater\n"
+
+
+def test_a_log_stays_if_the_new_process_is_closed_before_any_call(tmp_path):
+    (tmp_path / "log").write_text("header\nfinished\n")
+    with process("keep", call=object), open(tmp_path / "log", "w") as log:
+        log.write("another header\n")
+    assert (tmp_path / "log").read_text() == "header\nfinished\n"
 
 
 def test_a_log_that_is_opened_for_each_line(tmp_path):

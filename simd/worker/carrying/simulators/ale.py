@@ -12,7 +12,7 @@ from typing import Any, Callable
 
 from simd.worker.carrying.native import Native
 
-_FRAMES = 64
+_FRAMES = 256
 """At least so many are played again. The chance that all of them were dropped is nil."""
 
 _recent: dict[int, list[tuple[Any, list[tuple[Any, ...]]]]] = {}
@@ -24,12 +24,13 @@ def _note_frames(kind: Any) -> None:
         return
     act = kind.act
 
-    def noted_act(ale: Any, action: Any, *strength: Any, **named: Any) -> Any:
-        stretches = _recent.setdefault(id(ale), [])
+    def noted_act(ale: Any, *arguments: Any, **named: Any) -> Any:
+        stretches = _recent.get(id(ale))
         if not stretches or len(stretches[-1][1]) == _FRAMES:
-            stretches[:] = [*stretches[-1:], (ale.cloneState(include_rng=True), [])]
-        stretches[-1][1].append((action, *strength, *named.values()))
-        return act(ale, action, *strength, **named)
+            stretches = _recent[id(ale)] = [*(stretches or ())[-1:], (ale.cloneState(include_rng=True), [])]
+        arguments += tuple(named.values()) if named else ()
+        stretches[-1][1].append(arguments)
+        return act(ale, *arguments)
 
     vars(noted_act)["notes_frames"], kind.act = True, noted_act
     for name in ("reset_game", "loadROM", "restoreState", "restoreSystemState"):
@@ -52,7 +53,8 @@ def _watch(ale: Any) -> Callable[[], Any]:
 def _read(ale: Any) -> tuple[Any, ...]:
     _note_frames(type(ale))
     stretches = _recent.get(id(ale), [])
-    actions = [(int(getattr(one, "value", one)), *map(float, rest)) for _, some in stretches for one, *rest in some]
+    played = [arguments for _, some in stretches for arguments in some]
+    actions = [(int(getattr(action, "_value_", action)), *map(float, rest)) for action, *rest in played]
     earlier = stretches[0][0].__getstate__() if stretches else None
     return ale.cloneState(include_rng=True).__getstate__(), earlier, actions
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import sys
+import time
 import zlib
 from typing import Any, Callable
 
@@ -13,7 +14,8 @@ import numpy as np
 from simd.worker.carrying.native import CannotRestore, Native, memory_at
 
 _MESHES = ("mesh_", "bvh_", "oct_")  # Large, and nothing that a running env edits.
-_LARGE_BYTES = 2**20
+_LARGE_BYTES = 2**18
+_SAMPLE_STRIDE, _WHOLE_LOOK_SECONDS = 4099, 0.25
 _ALIGNMENT_BYTES, _STRUCT_TAIL_BYTES = 64, 256
 _MODEL_STRUCTS = ("opt", "stat", *(f"vis.{name}" for name in ("global_", "headlight", "map", "rgba", "scale")))
 
@@ -68,9 +70,24 @@ def _write_model(model: Any, state: dict[str, Any]) -> None:
     _write(model, state)
 
 
+class _Asset:
+    """A texture, say. Reading it whole takes as long as a short episode's steps, so in between a sample must do."""
+
+    def __init__(self, array: Any) -> None:
+        self._whole, self._sample = array.data, array.reshape(-1).view(np.uint8)[::_SAMPLE_STRIDE]
+        self._checksum, self._built_sample = zlib.crc32(self._whole), self._sample.tobytes()
+        self._next_whole_look, self._differs = 0.0, False
+
+    def has_changed(self) -> bool:
+        if self._differs or time.monotonic() > self._next_whole_look or self._sample.tobytes() != self._built_sample:
+            self._differs = zlib.crc32(self._whole) != self._checksum
+            self._next_whole_look = time.monotonic() + _WHOLE_LOOK_SECONDS
+        return self._differs
+
+
 def _watch_model(model: Any) -> Callable[[], Any]:
     fields = _model_fields(model)
-    large = {name: zlib.crc32(held.data) for name, held in fields.items() if _is_large(held)}
+    large = {name: _Asset(held) for name, held in fields.items() if _is_large(held)}
     small = {name: held for name, held in _arrays(fields).items() if name not in large}
     built, numbers = _read_model(model), list(_numbers(fields))
     # Asking for each of some 300 fields costs more than a step. The numbers lie in the struct, among its own arrays.
@@ -81,7 +98,7 @@ def _watch_model(model: Any) -> Callable[[], Any]:
     copies = list(map(bytearray, memory))
 
     def changes() -> dict[str, Any] | None:
-        found = {name: fields[name].tobytes() for name in large if zlib.crc32(fields[name].data) != large[name]}
+        found = {name: fields[name].tobytes() for name, asset in large.items() if asset.has_changed()}
         if copies != memory:
             now = {name: array.tobytes() for name, array in small.items()}
             now.update(zip(numbers, operator.attrgetter(*numbers)(model)))
