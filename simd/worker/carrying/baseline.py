@@ -70,8 +70,7 @@ class Baseline:
         """None if this build has no such thing, or has dropped it."""
         return self._objects[path]() if path in self._objects else None
 
-    def suspects(self) -> list[Part]:
-        """The parts that may have changed."""
+    def may_have_changed(self) -> list[Part]:
         if self._look() != self._seen:
             moved = {part for part in self._still if part.has_changed()}
             self._still = [part for part in self._still if part not in moved]

@@ -47,7 +47,7 @@ class Carrier:
 
     def _flags_that_turned(self) -> Iterator[tuple[Fields, Any, Any]]:
         """A first reset may have opened something in a library, and kept only a flag, a name or a number for it."""
-        for part in self._baseline.suspects():
+        for part in self._baseline.may_have_changed():
             owner = type(self._baseline.find(part.path))
             if isinstance(part, Fields) and not kinds.name_of(owner).startswith(_STOCK_WRAPPERS):
                 for key, value in part.changed().items():

@@ -55,7 +55,7 @@ class Freezer:
         self._room, self._count = LIMIT_BYTES, 0
         self._seen: dict[int, tuple[Any, int]] = {}
         found = {}
-        for part in self._baseline.suspects():
+        for part in self._baseline.may_have_changed():
             try:
                 if part.is_shared and not isinstance(part, NativePart):
                     self._name_changes(part)

@@ -38,7 +38,7 @@ class Thawer:
 
     def put(self, changes: dict[str, Any]) -> None:
         """Also undoes what has changed here and not there."""
-        parts = {*self._baseline.suspects(), *(self._parts[path] for path in changes if path in self._parts)}
+        parts = {*self._baseline.may_have_changed(), *(self._parts[path] for path in changes if path in self._parts)}
         for part in sorted(parts, key=lambda part: part.index):
             # Whatever fails here shows when the result is held against the record.
             with contextlib.suppress(Exception):
