@@ -1,6 +1,7 @@
 """How much Python the client runs for a step, which noise cannot move, and what an odd info costs it."""
 
 import functools
+import os
 import subprocess
 import sys
 import tempfile
@@ -17,7 +18,6 @@ from simd_client.wire.columns import Block, join_alike
 RELEASE = "c280930"
 _COUNTER = """
 import sys
-sys.path[:0] = sys.argv[1:]
 import simd, simd_client
 
 def trace(frame, event, _):
@@ -42,8 +42,8 @@ with simd.local() as daemon:
 
 
 def _count(root):
-    paths = [str(root), f"{root}/clients"]
-    lines = subprocess.check_output([sys.executable, "-c", _COUNTER, *paths], cwd=root, text=True).splitlines()
+    environ = {**os.environ, "PYTHONPATH": f"{root}:{root}/clients"}
+    lines = subprocess.check_output([sys.executable, "-c", _COUNTER], cwd=root, env=environ, text=True).splitlines()
     return {name: int(count) for name, count in (line.split(";") for line in lines)}
 
 

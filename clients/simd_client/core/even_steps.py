@@ -148,7 +148,7 @@ class EvenSteps:
             if tuple(sorted(rows)) != self._rows:
                 return None
             data, as_they_came = np.empty(len(rows), table.row), np.frombuffer(data, table.row)
-            data.put(rows, as_they_came)
+            data.put(np.fromiter(rows, np.intp, len(rows)), as_they_came)
         observations, rewards, terminated, truncated, *values = table.arrays(data)
         masks = list(map(_COPY, table.everyone))
         infos = dict(zip(table.info_names, chain.from_iterable(zip(values, masks))))
@@ -169,7 +169,9 @@ class EvenSteps:
             fit = table.fits.get(layout) or table.fit(layout)
             assert fit
             order += fit.order
-            if fit.extras.items:
+            if fit.extras.items and len(same) == len(same[0].rows) == 1:
+                adding.add_one(infos, fit.extras.read(same[0].data), same[0].rows[0])
+            elif fit.extras.items:
                 adding.add(infos, Group(decoding.plan_for(layout), same, None), fit.extras)
         return {**dict.fromkeys(order), **infos}
 

@@ -224,6 +224,8 @@ class Infos:
         """Gymnasium's own way, which needs only `num_envs`."""
         return internals.find("add_info")(self, infos, info, place)
 
+    add_one = _add_info
+
 
 def _has_keys(node: Node, space: spaces.Dict) -> bool:
     return isinstance(node, decoding.Dict) and node.items.keys() >= space.spaces.keys()
