@@ -1,75 +1,50 @@
-"""Evaluates a policy on RLBench tasks from stored episodes, as PerAct and RVT do, on several instances at once.
+"""Evaluates a policy on RLBench tasks from stored episodes, with the settings of PerAct and RVT.
 
 ENV is an entry of a running daemon that has a `dataset_root`. docs/rlbench.md shows one.
 """
 
 import argparse
 import pkgutil
-import statistics
-import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+
+import numpy as np
 
 import simd_client
 
 SETTINGS = {
-    "arm_action_mode": "ee_pose_planning",
+    "arm_action_mode": {"name": "ee_pose_planning", "clip_to_workspace": True},  # RVT clips.
     "on_invalid_action": "terminate",
+    "renderer": "opengl",  # Both fix it. RLBench's default, opengl3, has shadows and looks different.
     "cameras": {name: {"point_cloud": True} for name in ("front", "left_shoulder", "right_shoulder", "wrist")},
     "camera_matrices": True,
     "state": ["gripper_open", "gripper_pose", "gripper_joint_positions"],  # The same shapes in every task.
 }
-TRIES = 3
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("env")
 parser.add_argument("tasks", nargs="+", help="names such as close_jar, or module:Class")
-parser.add_argument("--policy", help="module:function, with the arguments of hold_still; threads call it at once")
+parser.add_argument("--policy", help="module:function, with the arguments of hold_still")
 parser.add_argument("--episodes", type=int, default=25, help="of each task")
 parser.add_argument("--variation", default="all", help="all, for the fork's all_variations, or a number")
 parser.add_argument("--steps", type=int, default=25)
-parser.add_argument("--parallel", type=int, default=4)
+parser.add_argument("--parallel", type=int)
+parser.add_argument("--out", help="a folder, from which the same command goes on")
 args = parser.parse_args()
 variation = args.variation if args.variation == "all" else int(args.variation)
 
 
-def hold_still(observation, info, step):
-    """`info` is the reset's, with the instruction in `text_descriptions`. A ninth number is ignore_collisions."""
-    return [*observation["gripper_pose"], *observation["gripper_open"], 0]
+def hold_still(observations, episodes):
+    """The instructions are in episode.info["text_descriptions"]. The fork's ninth number is ignore_collisions."""
+    flags = np.zeros((len(episodes), episodes[0].action_space.shape[0] - 8))
+    return np.hstack([observations["gripper_pose"], observations["gripper_open"], flags])
 
 
-def play(env, task, episode):
-    env.task = task
-    observation, start = env.reset(options={"variation": variation, "reset_to_demo": episode})
-    for step in range(args.steps):
-        action = policy(observation, start, step)[: env.action_space.shape[0]]  # Only the fork takes a ninth.
-        observation, _, terminated, truncated, info = env.step(action)
-        if terminated or truncated:
-            return info["is_success"]
-    return False
-
-
-def evaluate(task, episode):
-    if not hasattr(thread, "env"):
-        thread.env = instances.enter_context(simd_client.make(args.env, task=task, **SETTINGS))
-    for _ in range(TRIES - 1):
-        try:
-            return play(thread.env, task, episode)
-        except simd_client.InstanceLost as error:  # Not the policy's failure, so it must not count as one.
-            print(f"{task}, episode {episode}, is played again: {error}", file=sys.stderr)
-    return play(thread.env, task, episode)
+def stored_episodes(task):
+    """RLBench's own tasks have one env, so an instance changes among them without a new launch."""
+    env = {"id": args.env, "kwargs": {"task": task if ":" in task else args.tasks[0]}}
+    return simd_client.Task(env, lambda index: {"task": task, "variation": variation, "reset_to_demo": index})
 
 
 policy = pkgutil.resolve_name(args.policy) if args.policy else hold_still
-thread, pool, rates = threading.local(), ThreadPoolExecutor(args.parallel), []
-with ExitStack() as instances:
-    try:
-        runs = {task: [pool.submit(evaluate, task, episode) for episode in range(args.episodes)] for task in args.tasks}
-        for task, outcomes in runs.items():
-            solved = sum(outcome.result() for outcome in outcomes)
-            rates.append(solved / args.episodes)
-            print(f"{task:40}{solved:4}/{args.episodes:<4}{rates[-1]:8.1%}", flush=True)
-    finally:
-        pool.shutdown(cancel_futures=True)
-print(f"{'mean':49}{statistics.mean(rates):8.1%}")
+tasks = {task: stored_episodes(task) for task in args.tasks}
+job = {"max_steps": args.steps, "parallel": args.parallel, "out": args.out}
+simd_client.evaluate(policy, tasks, args.episodes, **job, **SETTINGS)

@@ -22,10 +22,11 @@ demos = get_stored_demos(-1, False, sys.argv[1], int(sys.argv[2]), sys.argv[3], 
 pickle.dump([{**vars(demo), "_observations": list(map(vars, demo))} for demo in demos], sys.stdout.buffer)
 """
 POLICY = """
-def policy(observation, info, step):
-    assert observation["front_camera_intrinsics"].shape == (3, 3)
-    reach = 0.4 if info["task"] == "reach_target" else [0.4, 9, 0][info["variation"]]
-    return [0.3, reach, 1, 0, 1, 0, 0, 1, 1]
+def policy(observations, episodes):
+    assert observations["front_camera_intrinsics"].shape == (len(episodes), 3, 3)
+    assert (observations["front_rgb"][..., 2] == 1).all()  # The stand-in's shade for opengl.
+    reaches = [0.4 if one.task == "reach_target" else [9, -9][one.info["variation"]] for one in episodes]
+    return [[0.3, reach, 1, 0, 1, 0, 0, 1, 1] for reach in reaches]  # Outside the workspace, unless it is clipped.
 """
 
 
@@ -133,18 +134,16 @@ def test_an_episode_that_is_cut_short_or_misnamed_leaves_nothing(tmp_path, monke
     assert list(tmp_path.iterdir()) == []
 
 
-def test_the_example_prints_each_tasks_success_rate_and_plays_a_crashed_episode_again(
-    daemon, dataset, standin, tmp_path
-):
+def test_the_example_prints_each_tasks_success_rate_through_a_crash(daemon, dataset, standin, tmp_path):
     (tmp_path / "mine.py").write_text(POLICY)
     standin.inject("segfault_in_step")
     command = [sys.executable, ROOT / "examples/rlbench_evaluate.py", "fork", "reach_target", "push_button"]
     command += ["--episodes=2", "--parallel=2", "--policy=mine:policy"]
     environ = {**daemon.client_environ, "PYTHONPATH": str(tmp_path)}
     result = subprocess.run(command, env=environ, capture_output=True, text=True)
-    assert [line.split() for line in result.stdout.splitlines()] == [
+    assert [line.split()[:3] for line in result.stdout.splitlines()[1:4]] == [
         ["reach_target", "2/2", "100.0%"],
         ["push_button", "1/2", "50.0%"],
-        ["mean", "75.0%"],
+        ["All", "3/4", "75.0%"],
     ], result.stderr
     assert "SIGSEGV" in result.stderr
