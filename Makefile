@@ -41,7 +41,7 @@ lint: .venv/dev-installed .venvs/protoc/installed
 proto: .venvs/protoc/installed
 	$(GENERATE) --python_out=clients --pyi_out=clients
 
-bench: .venv/dev-installed
+bench: .venv/dev-installed .venvs/trainers-installed
 	scripts/install-packages demo
 	$(UV) pip install --quiet --python $(BIN)/python --group bench
 	$(BIN)/python -m benchmarks.speed $(ARGS)

@@ -18,7 +18,7 @@ class Task(gymnasium.Wrapper):
         held, horizon = TASKS[name]
         cameras = {"camera_names": CAMERAS, "camera_heights": size, "camera_widths": size}
         self.core = robosuite.make(
-            name, robots="Panda", horizon=horizon, hard_reset=False, reward_shaping=True, **cameras
+            name, robots="Panda", horizon=horizon, hard_reset=False, reward_shaping=True, seed=0, **cameras
         )
         self.keys = {
             "hand": "robot0_eef_pos",

@@ -3,7 +3,6 @@
 import argparse
 import subprocess
 import sys
-from importlib.util import find_spec
 
 import simd
 from benchmarks import bytecode, chart, cold_start, evaluating, remote, replaying, resources, stepping
@@ -22,7 +21,7 @@ def main():
     args = parser.parse_args()
     if set(args.works) - set(WORKS):
         parser.error(f"choose from {', '.join(WORKS)}")
-    if len(args.works) == 1 and (find_spec("robosuite") or not args.works[0].startswith("robosuite")):
+    if len(args.works) == 1:
         limit_open_files(OPEN_FILES)
         with simd.local(CONFIG) as daemon:
             WORKS[args.works[0]](Bench(daemon, args.rounds, args.seconds))
@@ -31,8 +30,7 @@ def main():
     # A process each, so that no peer forks after another work's GL context or threads.
     for name in args.works or WORKS:
         options = [f"--rounds={args.rounds}", f"--seconds={args.seconds}"]
-        python = evaluating.ROBOSUITE_PYTHON if name.startswith("robosuite") else sys.executable
-        result = subprocess.run([python, "-m", "benchmarks.speed", name, *options], stderr=subprocess.PIPE)
+        result = subprocess.run([sys.executable, "-m", "benchmarks.speed", name, *options], stderr=subprocess.PIPE)
         if result.returncode:
             sys.exit(result.stderr.decode())
     if not args.works:
