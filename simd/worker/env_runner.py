@@ -71,8 +71,7 @@ class HostedEnv:
         self.counts = counters.cells_of(cells, place)
         self.attributes = Attributes(env, spec["allowed"], objects.permission_in(spec))
         self.frames = Frames(env, spec)
-        if isinstance(env, ActionChunk):  # The deadline is for each action.
-            env.before_each_action = lambda: cells.__setitem__(STARTED, monotonic_ns())
+        ActionChunk.board = cells
         self.over = False
         """Its episode has ended, or its reset has failed."""
         self.note: dict[str, str] | None = None

@@ -49,7 +49,7 @@ class _Results029(results.Results):
     def _init_info_arrays(self, kind: type) -> Any:
         return internals.find("init_info_arrays")(self, kind)
 
-    def infos(self) -> dict[str, Any]:
+    def _batch_infos(self) -> dict[str, Any]:
         infos: dict[str, Any] = {}
         observations, lasts = self.each(self.finals, results.OBSERVATION), self.each(self.finals, results.INFO)
         ended = {place for group in self.finals for place in group.places}

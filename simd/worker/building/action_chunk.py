@@ -6,7 +6,8 @@ import copy
 import importlib
 import math
 from collections.abc import Mapping
-from typing import Any, Callable
+from time import monotonic_ns
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,10 +17,14 @@ from simd.worker.skipping.blanks import without_blanks
 from simd.worker.skipping.skipper import Skipper, run_drawing_all
 from simd_client.episodes.success import reported_success
 from simd_client.video.pictures import frame_of
+from simd_client.wire.memory import STARTED
 
 
 class ActionChunk(Forwarding):
     """A step takes up to `size` actions, and stops at the episode's end. It is the outermost wrapper."""
+
+    board: ClassVar[Any] = {}
+    """The process's, once it serves. Each action starts its deadline anew there."""
 
     def __init__(self, env: Any, size: int, skipper: Skipper | None) -> None:
         super().__init__(env)
@@ -27,7 +32,6 @@ class ActionChunk(Forwarding):
         self._single_space: Any = None
         self._film: list[Any] | None = None
         self.metadata = {**env.metadata, "action_chunk": size}
-        self.before_each_action: Callable[[], None] = lambda: None
         self.chunk_keeps_steps = False
         """A client sets this to get `chunk_earlier_steps`."""
         self._follow_action_space()
@@ -53,7 +57,7 @@ class ActionChunk(Forwarding):
         successes, kept = [], []
 
         def step(one: Any) -> Any:
-            self.before_each_action()
+            self.board[STARTED] = monotonic_ns()
             result = self.env.step(one)
             rewards.append(result[1])
             successes.append(reported_success(result[4]))
