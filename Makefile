@@ -91,7 +91,7 @@ $(UV):
 # The other people's virtualenvs that tests run workers and clients in. They wait for the generator's,
 # because both may have to install Python 3.8.
 .venvs/installed: Makefile pyproject.toml | .venvs/protoc/installed
-	scripts/make-venv 3.8 .venvs/old gymnasium==0.29.1 protobuf==3.20.0 grpcio cloudpickle==3.0.0
+	scripts/make-venv 3.8 .venvs/old gymnasium==0.29.1 protobuf==3.20.0 grpcio cloudpickle==3.0.0 tqdm
 	scripts/make-venv 3.8 .venvs/gym gym==0.26.2 protobuf
 	scripts/make-venv 3.10 .venvs/lowest --resolution lowest-direct -r pyproject.toml
 	$(UV) pip install --quiet --python $(BIN)/python --target .venvs/lowest-sb3 --no-deps stable-baselines3==2.4.0

@@ -15,6 +15,7 @@ import simd_client
 from simd_client import SimdWarning, Task
 from simd_client.evaluation import BadEvaluationFolder
 from tests.client.evaluation.plain_loop import plain_loop
+from tests.support.daemon import ROOT, venv_python
 from tests.support.waiting import wait_until
 
 CONFIG = {"envs": {"walk": {"factory": "chunked:Walk"}}}
@@ -154,6 +155,15 @@ def test_an_error_in_the_policy_loses_nothing_and_the_same_call_goes_on(evaluate
     assert evaluate(functools.partial(policy, limit=0), WALKS, 5, out=tmp_path).episodes == report.episodes
     with pytest.raises(BadEvaluationFolder, match=r"seed = 0, not 1\n  tasks.b.env.keywords.key = 'is_success', not"):
         evaluate(stride, {**WALKS, "b": functools.partial(Walk, key="x")}, 5, seed=1, out=tmp_path)
+
+
+def test_a_client_on_python_3_8_and_gymnasium_0_29_evaluates(daemon, tmp_path):
+    code = f"""if True:
+        import simd_client
+        policy = lambda observations, _: [[[1.0]] * 2] * len(observations)
+        print(simd_client.evaluate(policy, ["walk"], 4, action_chunk=2, out="{tmp_path}", quiet=True).episodes)"""
+    printed = daemon.python(code, venv_python("old"), PYTHONPATH=str(ROOT / "clients"))
+    assert printed == f"{plain_loop(lambda *_: [[[1.0]] * 2], {'walk': Walk}, 4, chunked=True)}\n"
 
 
 def test_killing_the_trainers_instances_ends_the_run(evaluate, daemon):

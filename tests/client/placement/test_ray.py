@@ -11,6 +11,7 @@ import pytest
 
 import simd_client
 from simd_client import NoCapacity, SimdWarning, SpawnFailed, Unauthorized
+from tests.client.evaluation.plain_loop import plain_loop
 from tests.client.placement.checks import COUNTER, assert_equals_sync_vector_env, step
 from tests.support.daemon import wait_until_gone
 from tests.support.netns import OWN_IP, isolated
@@ -192,3 +193,13 @@ def test_each_env_gets_its_own_callable(cluster):
     keywords = {"address": "ray", "ray_strategy": "SPREAD", "trust_daemon": True}
     with simd_client.make_vec([pole(limit) for limit in (1, 2, 3)], **keywords) as envs:
         assert [spec.max_episode_steps for spec in envs.get_attr("spec")] == [1, 2, 3]
+
+
+@isolated
+def test_an_evaluation_runs_on_ray_and_frees_all(cluster):
+    def policy(_, episodes):
+        return [episode.seed % 2 for episode in episodes]
+
+    report = simd_client.evaluate(policy, ["CartPole-v1"], 4, address="ray", ray_resources={"CPU": 4})
+    assert report.episodes == plain_loop(policy, {"CartPole-v1": lambda: gymnasium.make("CartPole-v1")}, 4)
+    assert report.timing.instances <= 2
