@@ -50,7 +50,7 @@ def test_four_at_once_do_not_see_each_other_and_each_fault_spares_the_rest(daemo
                 simd_client.SimulatorTimeout,
                 "",
             ),
-            (lambda: envs.set_attr("megabytes", [0, 0, 700, 0]), simd_client.MemoryLimitExceeded, "memory_limit"),
+            (lambda: envs.set_attr("megabytes", [0, 0, 1000, 0]), simd_client.MemoryLimitExceeded, "memory_limit"),
         ]
         survivor = daemon.admin.instance(envs.instance_ids[3])["pid"]
         for index, (cause, kind, words) in enumerate(faults):
