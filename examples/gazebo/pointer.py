@@ -61,6 +61,12 @@ class Link:
         while not self._step_within(0.0, seconds=1.0):  # The camera starts late, and misses the first steps.
             pass
 
+    def simd_get_state(self):
+        """Nothing here goes to a new process, whose Gazebo has a clock of its own."""
+
+    def simd_set_state(self, state):
+        pass
+
     def _control(self, ticks, timeout_ms):
         order = WorldControl(pause=True, multi_step=ticks)
         return self._node.request("/world/pointer/control", order, WorldControl, Boolean, timeout_ms)[0]

@@ -48,7 +48,13 @@ def assert_same_results(local, served):
 
 
 @pytest.mark.parametrize(
-    ("venv", "name"), [("torch", "torchrl_collect"), ("metaworld", "metaworld_tasks"), ("robosuite", "robosuite_lift")]
+    ("venv", "name"),
+    [
+        ("torch", "torchrl_collect"),
+        ("metaworld", "metaworld_tasks"),
+        ("robosuite", "robosuite_lift"),
+        ("robosuite", "robosuite_bare"),
+    ],
 )
 def test_a_script_that_changes_one_line_gets_the_same_data(tmp_path, venv, name):
     script = SCRIPTS / f"{name}.py"
