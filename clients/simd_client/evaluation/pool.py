@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import contextvars
 import math
-import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, wait
-from typing import Any, Callable
+from typing import Any
 
 from simd_client.episodes.waiting import Attempt, EpisodeQueue
 from simd_client.errors import NoCapacity, SpawnFailed
+from simd_client.evaluation.background import in_background
 from simd_client.evaluation.hosts import Hosts
 from simd_client.evaluation.instance import Instance
 from simd_client.evaluation.report import Timing
@@ -47,7 +46,7 @@ class Pool:
             if attempt is None:
                 return
             self._was_alone = not held
-            self.starting[_in_background(self._start, self._group_of[attempt.task])] = attempt
+            self.starting[in_background(self._start, self._group_of[attempt.task])] = attempt
 
     def _served(self) -> Counter[tuple[str, ...]]:
         """How many instances each env has, or is about to."""
@@ -76,9 +75,10 @@ class Pool:
                 raise
             return envs
 
-        began = time.monotonic()
+        began, is_a_change = time.monotonic(), self._timing.batches > 0
         envs, address = self._hosts.start(make)
-        self._timing.simulating_seconds += time.monotonic() - began
+        if is_a_change:  # The first starts would decide a short run's verdict.
+            self._timing.simulating_seconds += time.monotonic() - began
         return Instance(envs, tasks, address, self._timing)
 
     def arrivals(self) -> Iterator[tuple[Attempt, Instance | SpawnFailed]]:
@@ -107,7 +107,7 @@ class Pool:
 
     def retire(self, instance: Instance) -> None:
         self.instances.remove(instance)
-        self._closing.append(_in_background(self._close, instance))
+        self._closing.append(in_background(self._close, instance))
 
     def _close(self, instance: Instance) -> None:
         instance.envs.close()
@@ -122,19 +122,5 @@ class Pool:
 
         for instance in list(self.instances):
             self.retire(instance)
-        wait([_in_background(close_once_started, start) for start in self.starting], _ABANDON_SECONDS)
+        wait([in_background(close_once_started, start) for start in self.starting], _ABANDON_SECONDS)
         wait(self._closing)
-
-
-def _in_background(work: Callable[[Any], Any], argument: Any) -> Future[Any]:
-    """On a daemon thread, so that Ctrl-C never waits for a simulator."""
-    future: Future[Any] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work(argument))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), name="simd-evaluate", daemon=True).start()
-    return future

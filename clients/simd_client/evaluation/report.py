@@ -68,9 +68,9 @@ class Timing:
     rows: int = 0
     policy_seconds: float = 0.0
     simulating_seconds: float = 0.0
-    """Summed over instances: starts, resets and steps."""
+    """Summed over instances: resets, steps, and starts after the first batch."""
     waiting_seconds: float = 0.0
-    """Summed over instances: from a result to the next action."""
+    """Summed over instances: the policy's time between a result and the next action."""
 
     @property
     def held_up_by(self) -> str | None:

@@ -17,7 +17,7 @@ from simd_client.evaluation.folder import Folder
 from simd_client.evaluation.instance import Instance
 from simd_client.evaluation.rollout import Rollout
 from simd_client.text import printable
-from simd_client.video.pictures import side_by_side
+from simd_client.video.pictures import pictures_in, side_by_side
 from simd_client.video.writer import DEFAULT_FPS, VideoWriter, is_frame
 
 _LOG_SECONDS = 30.0
@@ -56,14 +56,16 @@ class Results:
             postfix=self._rates(),
         )
 
+    def needs_render(self, observation: Any) -> bool:
+        return self._video is True and next(pictures_in(observation), None) is None
+
     def film(self, instance: Instance) -> None:
         """Adds its latest observation to its episode's video."""
         if not (self._video and self._folder):
             return
         rollout, envs = instance.rollout, instance.envs
         frame = self._video(rollout.observation) if callable(self._video) else side_by_side(rollout.observation)
-        if frame is None and envs.render_mode == "rgb_array":
-            frame = envs.render()[0]
+        frame = instance.frame if frame is None else frame
         if frame is None:
             advice = 'its observations hold no picture. Build it with render_mode="rgb_array"'
             warnings.warn(f"there is no video of {rollout.attempt.task}: {advice}", SimdWarning, stacklevel=1)

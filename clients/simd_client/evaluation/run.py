@@ -114,7 +114,7 @@ class Run:
                 self._go_on(instance)
 
     def _take(self, instance: Instance, seconds: float) -> None:
-        if result := instance.receive(seconds):
+        if result := instance.receive(seconds, self._results.needs_render):
             instance.rollout.take(result, is_chunk=instance.chunk is not None)
             self._results.film(instance)
             if instance.rollout.is_over:

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from chunked import Echo, Rolling, Walk
 from gymnasium import spaces
+from scenes import Ball
 
 import simd_client
 from simd_client import SimdWarning, Task
@@ -202,12 +203,13 @@ def test_several_hosts_share_the_instances_and_a_full_one_takes_no_more(daemon, 
 
 
 def test_the_page_has_each_video_with_failures_first_and_a_replay_has_every_frame(evaluate, daemon, tmp_path):
-    tasks = {"wins": functools.partial(Rolling, 10, render_mode="rgb_array"), "loses": Rolling}
+    tasks = {"wins": functools.partial(Rolling, 10), "loses": lambda: Ball((0, 1, 0), render_mode="rgb_array")}
     keys = {"action_chunk": 4, "skip_unseen_frames": True, "max_steps": 12}
     report = evaluate(lambda _, episodes: np.ones((len(episodes), 4, 1)), tasks, 1, out=tmp_path, video=True, **keys)
     page = report.page.read_text()
     assert page.index('src="episodes/loses/0000.mp4"') < page.index('src="episodes/wins/0000.mp4"')
     assert imageio_ffmpeg.count_frames_and_secs(tmp_path / "episodes/wins/0000.mp4")[0] == 4
+    assert imageio_ffmpeg.count_frames_and_secs(tmp_path / "episodes/loses/0000.mp4")[0] == 4  # From render().
     result = daemon.cli("replay", "episodes/wins/0000.journal", "--video=all.mp4", "--allow-pickle", cwd=tmp_path)
     assert result.returncode == 0, result.stdout + result.stderr
     frames = list(imageio_ffmpeg.read_frames(tmp_path / "all.mp4"))[1:]
