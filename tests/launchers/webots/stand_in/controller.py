@@ -34,7 +34,7 @@ def _address():
     tmp = Path(os.environ.get("WEBOTS_TMPDIR") or "/tmp")
     if RELEASE < "R2022b":
         return _address_by_pid(tmp)
-    port, _, robot = os.environ["WEBOTS_CONTROLLER_URL"].removeprefix("ipc://").partition("/")
+    port, _, robot = os.environ["WEBOTS_CONTROLLER_URL"].replace("ipc://", "").partition("/")
     if RELEASE < "R2023b":
         return f"{tmp}/webots-{port}/ipc/{robot}/extern"
     tmp = Path(os.environ["HOME"], "snap/webots/common/tmp") if "/snap/webots" in HOME else Path("/tmp")
