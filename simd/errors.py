@@ -44,5 +44,13 @@ class SpawnFailed(Refusal):
         """How often the daemon would have tried again, had this been a restart."""
 
 
+class Batched(SpawnFailed):
+    """No fault: it is how a client learns that a name is a batch's, and how many envs a process may hold."""
+
+    def __init__(self, message: str, batch_size: int) -> None:
+        super().__init__(message)
+        self.batch_size = batch_size
+
+
 class SetupError(Exception):
     """The daemon cannot start as it is told to. The message is for the operator, and needs no traceback."""

@@ -36,6 +36,8 @@ def save(env: Any, *, check: bool = True) -> bytes:
             f"save() takes one of simd's own envs, not a {type(env).__name__}. A wrapper in this process has state "
             "that simd cannot see: save `env.unwrapped`, and wrap what load() returns."
         )
+    if session.recipe.batch:
+        raise ReplayFailed(f"{session.recipe.env} is batched, and cannot be saved: a batch keeps no journal to replay")
     if session.is_in_a_call():
         raise ReplayFailed(
             "this env is in the middle of a call, so its envs may be a step apart. In a signal handler, set a flag, "

@@ -59,6 +59,13 @@ class SpawnFailed(_FromException):
     """How often the daemon would have tried again, had this been a restart."""
 
 
+class Batched(SpawnFailed):
+    """The env steps many envs at once, and was not asked for as a batch of a size that it may have."""
+
+    most = 0
+    """The envs that one process may hold, if the daemon has said."""
+
+
 class RemoteError(_FromException):
     """The env raised an exception. Its process lives, and the episode goes on."""
 

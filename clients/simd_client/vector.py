@@ -14,6 +14,8 @@ from gymnasium.error import AlreadyPendingCallError, NoAsyncCallError, ResetNeed
 from gymnasium.vector import utils
 from gymnasium.vector.utils import batch_space, iterate
 
+from simd_client.batched import starting
+from simd_client.batched.vector import BatchedVectorEnv
 from simd_client.core import attributes, old_gymnasium, results
 from simd_client.core.calls import Call
 from simd_client.core.description import Description
@@ -39,24 +41,31 @@ _STEP_OPS = {
 def make_vec(
     env: Any,
     num_envs: int | None = None,
-    autoreset_mode: str | AutoresetMode = OWN_MODE,
+    autoreset_mode: str | AutoresetMode | None = None,
     **keywords: Any,
-) -> RemoteVectorEnv:
+) -> RemoteVectorEnv | BatchedVectorEnv:
     """Starts `num_envs` instances of `env`, all or none. Keywords are as for `make`.
 
     `env` and `kwargs` may be lists, with an entry for each env. `num_envs` is by default their length, or else 1.
+    `autoreset_mode` is by default Gymnasium's, or a batched simulator's own.
     """
-    mode = parse_mode(autoreset_mode)
-    return RemoteVectorEnv(*start(env, num_envs, keywords), mode)
+    mode = None if autoreset_mode is None else parse_mode(autoreset_mode)
+    count = _count(env, keywords) if num_envs is None else num_envs
+    session, description = starting.lease(Recipe.from_keywords(env, keywords, count), count, mode and mode.value)
+    if session.recipe.batch:
+        return BatchedVectorEnv(session, description, mode)
+    return RemoteVectorEnv(session, description, mode or OWN_MODE)
+
+
+def _count(env: Any, keywords: dict[str, Any]) -> int:
+    return next((len(given) for given in (env, keywords.get("kwargs") or None) if isinstance(given, (list, tuple))), 1)
 
 
 def start(
     env: Any, count: int | None, keywords: dict[str, Any], may_run_script: bool = False
 ) -> tuple[Session, Description]:
-    if count is None:
-        count = next(
-            (len(given) for given in (env, keywords.get("kwargs") or None) if isinstance(given, (list, tuple))), 1
-        )
+    """An instance for each env, which a batched simulator refuses."""
+    count = _count(env, keywords) if count is None else count
     session = Session(Recipe.from_keywords(env, keywords, count, may_run_script), count)
     return session, session.lease()
 

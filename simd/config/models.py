@@ -29,6 +29,7 @@ from simd_client.daemons.address import DEFAULT_PORT
 from simd_client.wire.limits import DEFAULT_MESSAGE_BYTES
 
 FORMAT_VERSION = 1
+_FOR_SINGLE_ENVS = ("pixels", "action_repeat", "action_chunk", "skip_unseen_frames", "draw_last", "render_quality")
 
 Port = Annotated[int, Field(ge=0, le=65535)]
 Names = Annotated[list[str], BeforeValidator(listed)]
@@ -119,6 +120,7 @@ class EnvConfig(Defaults):
     cwd: FilePath | None = None
     kwargs: dict[str, JsonValue] = {}
     wrappers: Annotated[list[WrapperConfig], BeforeValidator(listed)] = []
+    batched: bool = False
     pixels: Annotated[bool | Literal["with_state"], BeforeValidator(folded)] = False
     action_repeat: Count = 1
     action_chunk: Count | None = None
@@ -136,6 +138,18 @@ class EnvConfig(Defaults):
     def has_placeholders(self) -> bool:
         """In any other entry, braces are plain text."""
         return "processes" in self.model_fields_set or self.private_network
+
+    @model_validator(mode="after")
+    def _suits_a_batch(self) -> "EnvConfig":
+        if self.batched and self.simulator == "rlbench":
+            raise ValueError("RLBench has one env in a simulator, so it cannot be `batched`")
+        for key in _FOR_SINGLE_ENVS if self.batched else ():
+            if getattr(self, key) != EnvConfig.model_fields[key].default:
+                raise ValueError(
+                    f"`{key}` works on one env at a time, so it cannot go with `batched`. Use the simulator's own "
+                    "arguments, or a vector wrapper."
+                )
+        return self
 
     @model_validator(mode="after")
     def _knows_its_placeholders(self) -> "EnvConfig":

@@ -8,7 +8,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterable
 
 from simd.config.models import Config
-from simd.errors import Conflict, NoCapacity, NotFound, Refusal, ShuttingDown, SpawnFailed
+from simd.errors import Batched, Conflict, NoCapacity, NotFound, Refusal, ShuttingDown, SpawnFailed
 from simd.host.gpu import Gpu
 from simd.supervision.budgets import Ledger
 from simd.supervision.instance import Instance
@@ -65,7 +65,7 @@ class Manager:
             batch += await self._admit(blueprint, batch, deadline)
             await self._until_measured(batch)
         except BaseException as error:
-            if isinstance(error, Refusal):
+            if isinstance(error, Refusal) and not isinstance(error, Batched):
                 self.refusals[error.code] += 1
                 if not (batch and isinstance(error, SpawnFailed)):  # Else its process has told why.
                     self.services.history.record(

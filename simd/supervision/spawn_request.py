@@ -20,6 +20,8 @@ from simd.launchers import LAUNCHERS, check
 from simd.launchers.base import Launcher
 from simd.launchers.gym import GymConfig
 from simd.launchers.site import find_python
+from simd.supervision import batch_request
+from simd.supervision.batch_request import BatchRequest
 from simd.supervision.policy import bounds, grouping
 from simd.supervision.trainer_code import TrainerCode, Variant
 from simd.supervision.trainer_table import CHUNK_KEYS, TrainerTable
@@ -56,6 +58,7 @@ class SpawnRequest(Limits):
         "overwrite", description="Whether the env may overwrite logs that exist, adds to them, or leaves them alone."
     )
     table: TrainerTable | None = Field(None, repr=False, description="The env's settings. `env` is then only a label.")
+    batch: BatchRequest | None = Field(None, description="For an env that is `batched`, from simd's own client.")
 
     @property
     def is_callable(self) -> bool:
@@ -65,6 +68,8 @@ class SpawnRequest(Limits):
     def _parts_agree(self) -> "SpawnRequest":
         if self.each and len(self.each) != self.count:
             raise ValueError(f"`each` has {len(self.each)} entries, and `count` is {self.count}")
+        if self.batch and (len(self.batch.shares) != self.count or self.link is None or not self.lease):
+            raise ValueError("`batch` needs a `link`, a `lease`, and a share for each of `count`")
         if any(variant.factory >= max(len(self.code.factories) if self.code else 0, 1) for variant in self.each):
             raise ValueError("`each` names a factory that `code.factories` lacks")
         if self.code and not (self.lease and self.owner):
@@ -90,6 +95,12 @@ class Blueprint:
     """In a worker group's copy: how many of the request's instances come before its own."""
     was_built: bool = False
     """In that copy: an earlier process has built its envs, and may have written logs."""
+    batch: BatchRequest | None = None
+
+    @property
+    def batch_size(self) -> int | None:
+        """In a worker group's copy: the envs in its one instance."""
+        return self.batch.shares[self.first].size if self.batch else None
 
     @functools.cached_property
     def kind(self) -> str:
@@ -98,6 +109,7 @@ class Blueprint:
         settings = self.env.model_dump(mode="json", exclude=set(Limits.model_fields))
         parts = [self.name, settings, request.kwargs, request.packed_kwargs, request.prefer_rgb_array]
         parts += [self.group_sizes[0], request.model_dump(include={"each": True, "code": {"factories", "wrappers"}})]
+        parts += [max(share.size for share in self.batch.shares)] if self.batch else []
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
     def forget_arguments(self) -> None:
@@ -115,8 +127,14 @@ class Blueprint:
         asked = {name: value for name, value in request.kwargs.items() if name not in refused}
         allowed = {"attributes": env.allowed_attributes, "methods": env.allowed_methods}
         may_render = not self.restricted or "render_mode" in env.allowed_kwargs
+        batch = self.batch and {
+            **self.batch.model_dump(exclude={"shares"}),
+            **self.batch.shares[self.first].model_dump(),
+            "is_rebuilt": self.was_built or request.earlier_files == "keep",
+        }
         return {
             **env.model_dump(mode="json", include=_FOR_THE_WORKER),
+            "batch": batch,
             "kwargs": {**fill(env.kwargs), **asked},
             **env.model_dump(include={"observation_space", "action_space"}),
             "cwd": env.cwd and str(env.cwd),
@@ -159,9 +177,18 @@ def resolve(request: SpawnRequest, config: Config) -> Blueprint:
         warnings.append(f"{{{name}}} in the kwargs stays as it is. To have it filled in, add `processes = []`")
     cwd = env.cwd or _own_folder()
     names = list(config.envs)
-    sizes = _group_sizes(request, request.envs_per_process or envs_per_process, env, warnings)
+    envs_per_process, batch = request.envs_per_process or envs_per_process, request.batch
+    if env.batched:
+        batch = batch_request.require_shares(request.env, batch, request.count, envs_per_process, env, warnings)
+        env, sizes = batch_request.settings_for(request.env, env, config, request.count), [1] * request.count
+    elif batch:
+        raise SpawnFailed(f"{request.env} is not `batched` on this host")
+    else:
+        sizes = _group_sizes(request, envs_per_process, env, warnings)
     python = find_python(env)
-    return Blueprint(request.env, env, launcher, python, cwd, request, config.restrict, names, warnings, sizes)
+    return Blueprint(
+        request.env, env, launcher, python, cwd, request, config.restrict, names, warnings, sizes, batch=batch
+    )
 
 
 def _group_sizes(request: SpawnRequest, asked: Any, env: EnvConfig, warnings: list[str]) -> list[int]:

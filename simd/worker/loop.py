@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 
 from simd.worker import faults, gl_contexts, notices, randomness
 from simd.worker.attributes import layers, outermost
+from simd.worker.batched.runner import BatchRunner
 from simd.worker.building import graphics, specs
 from simd.worker.building.build import build, describe
 from simd.worker.carrying.records import Records
@@ -120,6 +121,7 @@ def _describe(env: Any, spec: control.Message, code: Provenance) -> dict[str, An
         "has_one_space": has_one_space,
         "wrapper_types": list(dict.fromkeys(f"{base.__module__}.{base.__qualname__}" for base in types)),
         "specs_used": specs.used,
+        "batch": env.abilities() if spec["batch"] else None,
         **(whole if objects.permission_in(spec).dump else {}),
     }
 
@@ -150,7 +152,7 @@ class WorkerLoop:
         self._reply = ReplyWriter(
             lambda: self._memory.region(self._region), spec["message_limit"], objects.permission_in(spec)
         )
-        self.runner = EnvRunner(envs, spec, self._cells, self._reply, self, records)
+        self.runner = (BatchRunner if spec["batch"] else EnvRunner)(envs, spec, self._cells, self._reply, self, records)
         self._link: link.Link | None = None
         self._inbox, self._last_reply = Inbox(), b""
         watch = select.poll()

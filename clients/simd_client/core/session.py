@@ -62,10 +62,7 @@ def delivers(method: _Method) -> _Method:
 class Session:
     def __init__(self, recipe: Recipe, count: int, journals: Sequence[Iterable[Entry]] | None = None) -> None:
         """With `journals` it is a copy, which starts from those."""
-        if not isinstance(count, (int, np.integer)):
-            raise TypeError(f"the number of envs must be a whole number, not {count!r}")
-        if count < 1:
-            raise ValueError(f"the number of envs must be at least 1, not {count}")
+        self.check_count(count)
         self.recipe, self.rows = recipe, tuple(range(count))
         self.closed, self.notices = False, Notices(recipe)
         self.has_tried_a_save = False
@@ -73,6 +70,13 @@ class Session:
         """How often the calls that were under way have been given up."""
         self._begin(journals or [()] * count, is_copy=journals is not None)
         forks.watch(self)
+
+    @staticmethod
+    def check_count(count: object) -> None:
+        if not isinstance(count, (int, np.integer)):
+            raise TypeError(f"the number of envs must be a whole number, not {count!r}")
+        if count < 1:
+            raise ValueError(f"the number of envs must be at least 1, not {count}")
 
     def _begin(self, journals: Iterable[Iterable[Entry]], is_copy: bool) -> None:
         permission = Permission(dump=self.recipe.is_callable)

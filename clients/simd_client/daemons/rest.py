@@ -131,6 +131,9 @@ class Connection:
             return errors.DaemonUnavailable(f"{self.address} is not a simd daemon (HTTP status {status})")
         raised = answer.get("exception")
         error: errors.SimdError = _ERRORS.get(answer["error"], errors.SimdError)(answer["detail"])
+        if "batch_size" in answer:
+            error = errors.Batched(answer["detail"])
+            error.most = answer["batch_size"]
         if raised:
             error = errors.from_exception(errors.SpawnFailed, raised["types"], answer["detail"], raised["traceback"])
         if isinstance(error, errors.SpawnFailed):

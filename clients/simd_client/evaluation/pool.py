@@ -10,13 +10,13 @@ from concurrent.futures import Future, wait
 from typing import Any
 
 from simd_client.episodes.waiting import Attempt, EpisodeQueue
-from simd_client.errors import NoCapacity, SpawnFailed
+from simd_client.errors import Batched, NoCapacity, SpawnFailed
 from simd_client.evaluation.background import in_background
 from simd_client.evaluation.hosts import Hosts
 from simd_client.evaluation.instance import Instance
 from simd_client.evaluation.report import Timing
 from simd_client.evaluation.tasks import Task, by_env
-from simd_client.vector import RemoteVectorEnv, make_vec
+from simd_client.vector import AutoresetMode, RemoteVectorEnv, start
 
 _FIRST_PAUSE_SECONDS = 1.0
 _ABANDON_SECONDS = 3.0
@@ -66,7 +66,13 @@ class Pool:
 
     def _start(self, tasks: tuple[str, ...]) -> Instance:
         def make(keywords: dict[str, Any]) -> RemoteVectorEnv:
-            envs = make_vec(self._tasks[tasks[0]].env, 1, "disabled", **keywords)
+            try:
+                envs = RemoteVectorEnv(*start(self._tasks[tasks[0]].env, 1, keywords), AutoresetMode.DISABLED)
+            except Batched:
+                raise ValueError(
+                    f"the env of {tasks[0]} is batched, and evaluate cannot use it: each episode needs an env that is "
+                    "seeded, stepped and replaced alone. Leave `batched` out."
+                ) from None
             try:
                 if envs.metadata.get("action_chunk") and any(self._tasks[task].success for task in tasks):
                     envs.set_attr("chunk_keeps_steps", True)

@@ -12,6 +12,7 @@ from simd_client.daemons import tokens
 from simd_client.daemons.address import is_unset, list_addresses, names_ray
 from simd_client.daemons.host import Host
 from simd_client.making import arguments, callables, options, tables
+from simd_client.making.batch_plan import BatchPlan
 from simd_client.making.callables import Code, Context
 from simd_client.making.ray_options import RAY_KEYWORDS, parse_ray_options
 from simd_client.making.settings import script
@@ -61,6 +62,8 @@ class Recipe:
     """Instances that go on with a run "keep" its logs, and one that only tries a replay must "leave" them alone."""
     settings: dict[str, Any] | None = field(default=None, repr=False)
     """What this program had set up in its own process, for the workers of its callables."""
+    batch: BatchPlan | None = None
+    """For a batched simulator, whose instances each hold many envs."""
 
     def __post_init__(self) -> None:
         self.members = self.members or (Member(self.env, {}),)
@@ -244,6 +247,8 @@ class Recipe:
         request = {"env": self.env, "count": count, **arguments.for_request(shared, permission), **self.limits}
         if self.table is not None:
             request["table"] = self.table.request()
+        if self.batch:
+            request["batch"] = self.batch.request(rows or range(count))
         if self.prefer_rgb_array:
             request["prefer_rgb_array"] = True
         if self.earlier_files != "overwrite":

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any, Dict
 
 from simd_client.daemons.survey import ANSWER_SECONDS, ask_all
-from simd_client.errors import DaemonUnavailable, NoCapacity, SimdError, SimdWarning
+from simd_client.errors import Batched, DaemonUnavailable, NoCapacity, SimdError, SimdWarning
 from simd_client.making.recipe import Recipe
 from simd_client.placement.division import Need, Offer, divide, instances_that_fit
 from simd_client.placement.lease import Lease, close_all, open_all
@@ -148,6 +148,8 @@ class Spread:
 
     def _note_declared_need(self, address: str, envs: list[dict[str, Any]]) -> None:
         entry = next((env for env in envs if env["name"] == self.recipe.env), {})
+        if entry.get("batched") and not self.recipe.batch:  # Before its envs are counted as instances.
+            raise Batched(f"{self.recipe.env} has `batched = true`, so only a vector env can drive it")
         ram, vram = (max(entry.get(f"{name}_bytes") or 0, self.recipe.declared(name)) for name in ("memory", "vram"))
         if ram:
             self._needs[address] = Need(ram, vram)

@@ -19,7 +19,7 @@ from simd_client.daemons.address import socket_name
 from simd_client.daemons.host import Host
 from simd_client.daemons.rest import Connection
 from simd_client.daemons.terminal import debuggers
-from simd_client.errors import DaemonUnavailable, SimdError, SimdWarning, SpawnFailed, from_exception
+from simd_client.errors import Batched, DaemonUnavailable, SimdError, SimdWarning, SpawnFailed, from_exception
 from simd_client.making.recipe import Recipe
 from simd_client.making.settings.collect import collect
 from simd_client.wire import link, objects
@@ -27,7 +27,7 @@ from simd_client.wire.base64_values import from_base64, to_base64
 
 _RETRY_SECONDS = 0.2
 _GOODBYE_SECONDS = 0.5
-_UNKNOWN_FIELD = re.compile(r"\b(link|terminal|code|settings|table|each|optional_kwargs): unknown field")
+_UNKNOWN_FIELD = re.compile(r"\b(link|terminal|code|settings|table|batch|each|optional_kwargs): unknown field")
 
 # A daemon takes a hang-up on these for a cut, so they must be given up in so many words.
 _resumable: weakref.WeakKeyDictionary[Lease, int] = weakref.WeakKeyDictionary()
@@ -242,6 +242,8 @@ def _naming(host: Host, error: SimdError) -> SimdError:
     named = type(error)(message) if not getattr(error, "_recipe", None) else _with_message(error, message)
     if isinstance(error, SpawnFailed) and isinstance(named, SpawnFailed):
         named._retries = error._retries
+    if isinstance(error, Batched) and isinstance(named, Batched):
+        named.most = error.most
     return named
 
 

@@ -9,9 +9,10 @@ import numpy as np
 from stable_baselines3.common import env_util, vec_env
 from stable_baselines3.common.monitor import Monitor
 
-from simd_client.core.session import Session
+from simd_client.batched import starting
 from simd_client.env import make
 from simd_client.making.recipe import Recipe
+from simd_client.sb3.batched import BatchedVecEnv
 from simd_client.sb3.drop_in import DummyVecEnv, SubprocVecEnv, check_start_method
 from simd_client.sb3.remote import RemoteVecEnv
 
@@ -55,16 +56,22 @@ def make_vec_env(
     recipe = Recipe.from_keywords(env_id, keywords, n_envs)
     recipe.add_kwargs(env_kwargs or {})
     recipe.prefer_rgb_array = not recipe.is_callable  # As SB3 does, so that videos work.
-    session = Session(recipe, n_envs)
-    venv = _KINDS[vec_env_cls]._of(session, session.lease())
-    log = venv._keep_log()
+    session, description = starting.lease(recipe, n_envs, "SameStep")
+    venv: BatchedVecEnv | RemoteVecEnv
+    if session.recipe.batch:
+        venv = BatchedVecEnv(session, description)
+        log = venv.log
+    else:
+        venv = _KINDS[vec_env_cls]._of(session, description)
+        log = venv._keep_log()
+    has_code = bool(recipe.code) and not session.recipe.batch
     if monitor_dir is not None:
-        name = getattr(venv.get_attr("spec", 0)[0], "id", None) if recipe.is_callable else recipe.env
+        name = getattr(venv.get_attr("spec", 0)[0], "id", None) if recipe.is_callable and has_code else recipe.env
         log.write_to(monitor_dir, str(name), start_index, monitor_kwargs or {})
     venv.seed(seed)
     if seed is not None:
         venv.action_space.seed(seed + start_index)
-        for row in session.rows if recipe.code else ():  # A wrapper may sample from it.
+        for row in session.rows if has_code else ():  # A wrapper may sample from it.
             venv.env_method("unwrapped.action_space.seed", seed + start_index + row, indices=row)
     return venv
 
@@ -73,6 +80,11 @@ def _monitor_and_wrap(monitor_kwargs: dict[str, Any], wrapper_class: Any, wrappe
     """Monitor must see the env's own rewards and ends, so under a wrapper it runs in the worker."""
 
     def wrap(env: Any) -> Any:
+        if hasattr(env, "num_envs"):
+            raise TypeError(
+                "wrapper_class and monitor_kwargs are for single envs, and this is a batch. Pass vector wrappers as "
+                "wrappers=[...], or wrap the VecEnv."
+            )
         env = env if env_util.is_wrapped(env, Monitor) else Monitor(env, None, **monitor_kwargs)
         return wrapper_class(env, **wrapper_kwargs) if wrapper_class else env
 

@@ -14,6 +14,7 @@ class Problem(BaseModel):
     detail: str
     exception: dict[str, Any] | None = Field(None, description="`types` and `traceback`, if the env raised.")
     retries: int | None = Field(None, description="How often a failed start would be tried again after a crash.")
+    batch_size: int | None = Field(None, description="The env is `batched`, and a process may hold so many envs.")
 
 
 class HealthInfo(BaseModel):
@@ -55,6 +56,7 @@ class InstanceInfo(BaseModel):
     generation: int = Field(description="How many processes it has had.")
     pid: int | None
     envs_in_process: int = Field(description="How many instances share its pid, its limits and its fate.")
+    batch_size: int | None = Field(None, description="The envs that it steps at once, if it is `batched`.")
     endpoint: str = Field(description="The gateway, as host:port, at which gRPC calls name this id.")
     leased: bool
     trainer: Trainer
@@ -169,6 +171,7 @@ class EnvInfo(BaseModel):
     name: str
     simulator: str
     source: str = Field(description="Its id, factory, world or task.")
+    batched: bool = False
     python: str | None
     memory_bytes: int | None
     memory_limit_bytes: int | None

@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
 
-from simd.errors import Refusal, SpawnFailed
+from simd.errors import Batched, Refusal, SpawnFailed
 from simd.host.logs import excerpt
 from simd.serving.rest.models import Problem
 from simd.supervision.spawn_request import SpawnRequest
@@ -51,6 +51,8 @@ def handle_errors(app: FastAPI) -> None:
 async def _refused(request: Request, error: Refusal) -> Response:
     raised = error.exception if isinstance(error, SpawnFailed) else None
     more = {"retries": error.retries} if isinstance(error, SpawnFailed) and error.retries else {}
+    if isinstance(error, Batched):
+        more["batch_size"] = error.batch_size
     if not raised:
         return error_response(error.status, error.code, str(error), **more)
     types = [excerpt(name, 200) for name in raised["types"]]

@@ -10,6 +10,7 @@ import importlib
 import sys
 from typing import Any
 
+from simd.worker.batched import making as batches
 from simd.worker.building import specs
 from simd.worker.building.build import construct, load
 from simd.worker.building.compat import gym
@@ -19,6 +20,8 @@ from simd.worker.faults import Unbuildable
 def make(options: dict[str, Any], kwargs: dict[str, Any]) -> Any:
     kwargs = dict(kwargs)
     trainers_spec = kwargs.pop("simd_spec", None)
+    if options["factory"] is not None and options.get("batch"):
+        return batches.from_factory(load(options["factory"]), options, kwargs)
     if options["factory"] is not None:
         return construct(load(options["factory"]), kwargs, options["spaces"])
     module, _, env_id = options["id"].rpartition(":")
@@ -29,11 +32,13 @@ def make(options: dict[str, Any], kwargs: dict[str, Any]) -> Any:
         if trainers_spec and trainers_spec["id"].startswith(env_id):
             specs.register(trainers_spec["id"], functools.partial(_import_spec, **trainers_spec))
         try:
-            return _make_modern(env_id, dict(kwargs))
+            return (
+                batches.from_id(env_id, options, kwargs) if options.get("batch") else _make_modern(env_id, dict(kwargs))
+            )
         except gym.error.UnregisteredEnv as error:
             unknown = error
     old_spec = _old_spec(env_id)
-    if old_spec is None:
+    if old_spec is None or options.get("batch"):
         raise Unbuildable(_unknown(env_id, options["known_names"])) from unknown
     return _make_old(old_spec, kwargs)
 

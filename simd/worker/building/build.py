@@ -91,6 +91,7 @@ def build(spec: dict[str, Any], place: int = 0) -> Any:
     kwargs = {**_arguments(spec, spec), **_arguments(own, spec)}
     spaces = {name: spec[name] for name in ("observation_space", "action_space")}
     adapter, options = importlib.import_module(spec["adapter"]), {**spec["options"], "spaces": spaces}
+    options["batch"] = spec["batch"]
     if hasattr(adapter, "prepare"):
         adapter.prepare(options)
     if place == 0:
@@ -104,7 +105,7 @@ def build(spec: dict[str, Any], place: int = 0) -> Any:
     make = functools.partial(_make_without_refused, functools.partial(adapter.make, options), spec["optional_kwargs"])
     if spec["pixels"]:
         kwargs.setdefault("render_mode", "rgb_array")
-    env = None
+    env: Any = None
     if spec["prefer_rgb_array"] and "render_mode" not in kwargs:
         try:
             env = make({**kwargs, "render_mode": "rgb_array"})
@@ -119,11 +120,18 @@ def build(spec: dict[str, Any], place: int = 0) -> Any:
         env = wrappers.ActionRepeat(env, spec["action_repeat"], _skipper(env, spec))
     if spec["pixels"]:
         env = wrappers.Pixels(env, keep_state=spec["pixels"] == "with_state")
-    for wrapper in spec["wrappers"]:
-        env = load(wrapper["name"])(env, **wrapper["kwargs"])
-    env = code.wrap(env) if code else env
+    if spec["batch"]:
+        env.hold(_wrap(env.simulator, spec, code))
+    else:
+        env = _wrap(env, spec, code)
     script_settings.warn_of_differences()
     return ActionChunk(env, spec["action_chunk"], _skipper(env, spec)) if spec["action_chunk"] else env
+
+
+def _wrap(env: Any, spec: dict[str, Any], code: TrainersCode | None) -> Any:
+    for wrapper in spec["wrappers"]:
+        env = load(wrapper["name"])(env, **wrapper["kwargs"])
+    return code.wrap(env) if code else env
 
 
 def _skipper(env: Any, spec: dict[str, Any]) -> Skipper | None:

@@ -1,0 +1,65 @@
+"""Calls a factory, or an id's vector entry point, for one process's share of a batch."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from typing import Any, Callable
+
+from simd.worker.batched.batch import Batch
+from simd.worker.batched.seeds import BuildSeeds
+from simd.worker.building.compat import gym
+from simd.worker.faults import Unbuildable
+from simd.worker.notices import warn_trainer
+
+
+def from_factory(factory: Callable[..., Any], options: Mapping[str, Any], kwargs: dict[str, Any]) -> Batch:
+    return _make(factory, _parameters(factory), options, kwargs)
+
+
+def from_id(env_id: str, options: Mapping[str, Any], kwargs: dict[str, Any]) -> Batch:
+    registration: Any = gym.envs.registration
+    spec = registration._find_spec(env_id)  # The public `spec` takes no id without its version.
+    entry_point = getattr(spec, "vector_entry_point", None)
+    if entry_point is None:
+        raise Unbuildable(
+            f"{spec.id} has no vector entry point, so it cannot be `batched`. Leave that key out, and let its envs "
+            'share processes with envs_per_process="auto".'
+        )
+    creator = entry_point if callable(entry_point) else registration.load_env_creator(entry_point)
+    mode = "vector_entry_point" if hasattr(gym, "VectorizeMode") else "custom"  # As 0.29 calls it.
+
+    def make(**given: Any) -> Any:
+        return gym.make_vec(spec.id, vectorization_mode=mode, **given)
+
+    registered = {"seed": spec.kwargs["seed"]} if "seed" in spec.kwargs else {}
+    return _make(make, _parameters(creator), options, {**registered, **kwargs})
+
+
+def _make(
+    make: Callable[..., Any],
+    parameters: Mapping[str, inspect.Parameter],
+    options: Mapping[str, Any],
+    kwargs: dict[str, Any],
+) -> Batch:
+    share = options["batch"]
+    if "num_envs" in kwargs:
+        raise Unbuildable("a batch's kwargs cannot hold num_envs: make_vec's own says how many envs there are")
+    seeds = BuildSeeds(share)
+    kwargs = {**seeds.arguments(kwargs, parameters), "num_envs": share["size"]}
+    mode, simulator = share["autoreset_mode"], None
+    if mode and "autoreset_mode" in parameters and "autoreset_mode" not in kwargs:
+        try:
+            simulator = make(**kwargs, autoreset_mode=getattr(gym.vector, "AutoresetMode", str)(mode))
+        except Exception as error:  # Built without, it tells the client which mode it has.
+            warn_trainer(f"the simulator could not be built with autoreset_mode={mode}: {error!r}")
+    if simulator is None:
+        simulator = make(**kwargs)
+    return Batch(simulator, share, options["spaces"], seeds.are_own)
+
+
+def _parameters(factory: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(factory).parameters
+    except (TypeError, ValueError):  # Native code may have no signature.
+        return {}
