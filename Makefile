@@ -50,8 +50,8 @@ fuzz: .venv/dev-installed
 	$(UV) pip install --quiet --python $(BIN)/python --group fuzz
 	$(BIN)/python -m tests.fuzz $(ARGS)
 
-proof: .venv/dev-installed packages .venvs/trainers-installed .venvs/gazebo-installed
-	$(BIN)/pytest tests/launchers/programs/proof.py tests/trainers/proof.py tests/worker/carrying/proof.py $(ARGS)
+proof: .venv/dev-installed packages .venvs/trainers-installed .venvs/gazebo-installed .venvs/batched-installed
+	$(BIN)/pytest $(addsuffix /proof.py,$(addprefix tests/,client/batched launchers/programs trainers worker/carrying)) $(ARGS)
 
 proof-gpu: .venv/installed
 	scripts/install-packages demo
@@ -106,6 +106,10 @@ $(UV):
 	scripts/make-venv $(BIN)/python .venvs/torch --editable . pip gymnasium-robotics==1.4.2 mujoco==3.11.0
 	.venvs/torch/bin/pip install --quiet $(TORCH)
 	$(UV) pip install --quiet --python .venvs/torch/bin/python rl-zoo3==2.9.2 torchrl==0.15.0
+	touch $@
+
+.venvs/batched-installed: Makefile | $(UV)
+	scripts/make-venv $(BIN)/python .venvs/batched envpool 'gymnasium[jax]' protobuf grpcio cloudpickle
 	touch $@
 
 # 3 GB, under the Apache License. Without micromamba or conda it is left out, and its tests are skipped.

@@ -40,7 +40,7 @@ def bystander(daemon):
         ("not an id!", {}, None, "Malformed environment ID"),
         ("CartPole-v1", {"gravty": 1}, TypeError, "unexpected keyword argument 'gravty'"),
         ("probes:Picky-v0", {"colour": "teal"}, KeyError, r'(?s)no such colour: teal.*probes.py", line \d+'),
-        ("ale_py:Pong-v4", {}, ImportError, f"{sys.executable} -m pip install ale-py"),
+        ("panda_gym:PandaReach-v3", {}, ImportError, f"{sys.executable} -m pip install panda-gym"),
         ("no-python", {}, None, "/no/such/python does not exist"),
         ("no-factory", {}, None, "probes:Nothing does not exist"),
         ("no-env", {}, None, "returned a dict"),
