@@ -177,7 +177,7 @@ def as_a_script(env: EnvConfig, steps: int) -> EnvConfig:
             "template": False,
             "private_home": False,
             "threads": len(os.sched_getaffinity(0)),
-            "action_chunk": None,  # It would be outermost.
+            **({"action_chunk": None} if chunks else {}),  # It would be outermost.
             "wrappers": [*env.wrappers, *chunks, WrapperConfig(name="simd.worker.rehearsal:Rehearsal")],
             # The whole run is one call.
             "step_timeout": min(env.reset_timeout + steps * (env.action_chunk or 1) * env.step_timeout, 86400.0),
