@@ -17,8 +17,8 @@ def claim(folder: Path) -> Iterator[Path]:
     host = urllib.parse.quote(socket.gethostname(), safe="")
     apart, holder = folder / "hosts" / host, folder / "host"
     if not apart.exists():
-        with contextlib.suppress(FileExistsError), holder.open("x") as file:
-            file.write(host)
+        with contextlib.suppress(FileExistsError):
+            _create(holder, host)
     own = folder if not apart.exists() and _reads(holder) == host else apart
     own.mkdir(0o700, parents=True, exist_ok=True)
     with _lock(own):
@@ -28,6 +28,16 @@ def claim(folder: Path) -> Iterator[Path]:
             if own == folder:  # A daemon that is killed keeps it, for its host's next one to sweep.
                 with contextlib.suppress(OSError):
                     holder.unlink()
+
+
+def _create(holder: Path, host: str) -> None:
+    file = holder.open("x")
+    try:
+        with file:
+            file.write(host)
+    except OSError:
+        holder.unlink()  # Left empty by a full disk, it would pass for another host's for ever.
+        raise
 
 
 def _reads(holder: Path) -> str | None:

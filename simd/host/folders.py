@@ -33,6 +33,17 @@ def remove_tree(path: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
 
 
+@contextlib.contextmanager
+def _writing_in(folder: Path, setting: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in _DISK_TROUBLE:  # The error may name no file, or the one that was being copied.
+            advice = "" if error.errno == errno.EROFS else "make room there, or "
+            raise SetupError(f"cannot use {folder}: {error.strerror}; {advice}choose another {setting}") from None
+        raise SetupError(f"cannot use {error.filename or folder}: {error.strerror}") from None
+
+
 class Scratch:
     """One process's private folder. Its name is short, because simulators put Unix sockets in it."""
 
@@ -129,16 +140,15 @@ class Folders:
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
-            try:
+            with _writing_in(self.state, "state folder"):
                 own = stack.enter_context(self._claim(self.state))
-                self._lay_out(own, stack.enter_context(self._claim(self._runtime or own / "run")))
+                with _writing_in(self._runtime, "runtime folder") if self._runtime else contextlib.nullcontext():
+                    self._lay_out(own, stack.enter_context(self._claim(self._runtime or own / "run")))
                 self._check_version()
                 self._sweep()
                 stack.callback(self._sweep)
                 self._scratch.mkdir(0o700)
                 lending.lend(self.lent)
-            except OSError as error:
-                raise SetupError(f"cannot use {error.filename or self.state}: {error.strerror}") from None
             yield
 
     def _check_version(self) -> None:

@@ -25,9 +25,18 @@ def lend(folder: Path) -> None:
         for entry in source.iterdir():
             if entry.name not in (*copied, "__pycache__"):
                 (target / entry.name).symlink_to(entry)
-            elif entry.name in copied and entry.is_dir():
-                shutil.copytree(entry, target / entry.name)  # With their times, so that compiled files still hold.
             elif entry.name in copied:
-                for file in (entry, *source.glob(f"__pycache__/{entry.stem}.*.pyc")):
-                    shutil.copy2(file, target / file.relative_to(source))
+                for path in (entry, *source.glob(f"__pycache__/{entry.stem}.*.pyc")):
+                    _copy(path, target / path.relative_to(source))
     keeper_script = folder / "simd/worker/bootstrap/keeper.py"
+
+
+def _copy(source: Path, target: Path) -> None:
+    """Not `shutil.copytree`, whose error has lost the number that tells of a full disk."""
+    if source.is_dir():
+        target.mkdir()
+        for entry in source.iterdir():
+            _copy(entry, target / entry.name)
+        shutil.copymode(source, target)
+    else:
+        shutil.copy2(source, target)  # With its time, so that a compiled file still holds.

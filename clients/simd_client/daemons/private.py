@@ -86,9 +86,11 @@ class OwnedDaemon:
         with self._process.stdout as output:
             poll = select.poll()
             poll.register(output, select.POLLIN)
-            address = output.readline().decode().strip() if poll.poll(_START_SECONDS * 1000) else ""
+            address = output.readline().decode().strip() if poll.poll(_START_SECONDS * 1000) else None
         if not address:
-            cause = self.log_file.read_text().strip() or f"it was not ready after {_START_SECONDS:g} s"
+            silent = f"it ended, and wrote nothing to {self.log_file}. Is that disk full? XDG_STATE_HOME moves it"
+            late = f"it was not ready after {_START_SECONDS:g} s"
+            cause = self.log_file.read_text().strip() or (late if address is None else silent)
             raise DaemonUnavailable(f"the private daemon did not start: {cause}")
         return address
 
