@@ -1,9 +1,11 @@
 """What has happened on this host. Answers come from memory, and a thread keeps a copy on disk if it can."""
 
 import contextlib
+import itertools
 import json
 import logging
 import os
+import re
 import threading
 import time
 from collections import defaultdict, deque
@@ -11,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
 
 from simd.host.logs import excerpt
 from simd.supervision.trainers import Trainer
@@ -20,6 +22,8 @@ logger = logging.getLogger(__name__)
 
 KEPT_OF_EACH_SORT = 1000
 _HEADER = json.dumps({"simd_events": 1}).encode() + b"\n"
+_ANY_HEADER = re.compile(rb'\{\s*"simd_events"\s*:\s*(\d+)\s*[,}]')
+_LATEST_TIME = 2**37  # Python and browsers can still show it as a date.
 _BATCH_SECONDS = 0.2
 _RETRY_SECONDS = 10.0
 _LAST_WRITE_SECONDS = 2.0
@@ -27,9 +31,10 @@ _LAST_WRITE_SECONDS = 2.0
 
 class Event(BaseModel):
     id: int = Field(description="Later events have higher ones.")
-    time: float
+    time: float = Field(ge=0, le=_LATEST_TIME, allow_inf_nan=False)
     kind: str = Field(description="`started`, `replayed`, `refused`, or the reason why a process ended.")
     fault: bool = Field(False, description="Nobody asked for it: a crash, a timeout, a memory kill or a refusal.")
+    failed_spawn: bool = Field(False, description="A fault before it was ever ready, of which its asker was told.")
     env: Annotated[str, AfterValidator(lambda text: excerpt(text, 200))]
     instances: list[str] = Field([], description="The ids of those in the process.")
     generation: int | None = None
@@ -37,9 +42,15 @@ class Event(BaseModel):
     message: Annotated[str, AfterValidator(lambda text: excerpt(text, 2000))]
     signal: str | None = None
     code: int | None = None
-    peak_ram_bytes: int | None = Field(None, description="Of the whole process, in this generation.")
-    peak_vram_bytes: int | None = None
+    peak_ram_bytes: int | None = Field(None, le=2**64, description="Of the whole process, in this generation.")
+    peak_vram_bytes: int | None = Field(None, le=2**64)
     log_tail: Annotated[str, AfterValidator(lambda text: excerpt(text, 6000))] = ""
+
+    @model_validator(mode="after")
+    def _mark_failed_spawn(self) -> "Event":
+        """Where the kind tells, since a stored event may lack the field."""
+        self.failed_spawn |= self.kind == "refused" or (self.kind, self.generation) == ("start_failed", 1)
+        return self
 
 
 class History:
@@ -47,7 +58,12 @@ class History:
         # Apart, so that neither a night of recycling nor a client that keeps asking pushes a crash out.
         self._sorts: dict[tuple[bool, bool], deque[Event]] = defaultdict(lambda: deque(maxlen=KEPT_OF_EACH_SORT))
         self._last_id = 0
+        self._file: _File | None = None
         self._lock, self._news, self._closed = threading.Lock(), threading.Event(), threading.Event()
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(filter(None, (self._file.damage, self._file.why_unsaved))) if self._file else []
 
     def record(self, **fields: Any) -> None:
         self._keep(Event(id=self._last_id + 1, time=time.time(), **fields))
@@ -61,9 +77,11 @@ class History:
     @contextlib.contextmanager
     def kept_in(self, path: Path) -> Iterator[None]:
         """Reads what earlier daemons left there, and adds to it meanwhile."""
-        file = _File(path)
+        file = self._file = _File(path)
         for event in file.read():
             self._keep(event)
+        if file.is_damaged and not file.save(self.newest_first()[::-1]):
+            self._news.set()
         writer = threading.Thread(target=self._write_behind, args=(file,), name="simd-events", daemon=True)
         writer.start()
         try:
@@ -75,7 +93,7 @@ class History:
 
     def _keep(self, event: Event) -> None:
         with self._lock:
-            self._sorts[event.fault, event.kind == "refused"].append(event)
+            self._sorts[event.fault, event.failed_spawn].append(event)
         self._last_id = max(self._last_id, event.id)
 
     def _write_behind(self, file: "_File") -> None:
@@ -94,7 +112,10 @@ class _File:
 
     def __init__(self, path: Path) -> None:
         self._path, self._draft = path, path.with_suffix(".new")
-        self._is_ours, self._is_failing = True, False
+        self._is_ours, self.is_damaged = True, False
+        self.damage: str | None = None
+        """What became of a damaged file."""
+        self.why_unsaved: str | None = None
         self._last_id = 0
         self._lines: int | None = None
         """None while the file may end in half a line."""
@@ -102,37 +123,58 @@ class _File:
     def read(self) -> Iterator[Event]:
         try:
             with contextlib.suppress(FileNotFoundError), self._path.open("rb") as file:
-                if file.readline() not in (_HEADER, b""):
+                first = file.readline()
+                header = _ANY_HEADER.search(first)
+                if header and header[1] != b"1":
                     raise ValueError("it has a format that this simd does not read")
-                for line in file:
-                    with contextlib.suppress(ValidationError):  # Cut short by a full disk or a power cut.
-                        yield Event.model_validate_json(line)
+                self.is_damaged = bool(first and not header)
+                for line in filter(bytes.strip, itertools.chain([] if header else [first], file)):
+                    try:
+                        yield Event.model_validate_json(line.lstrip(b"\0"))
+                    except ValidationError:  # As a full disk or a power cut leaves it.
+                        self.is_damaged = True
         except (OSError, ValueError) as error:
             self._is_ours = False
-            logger.warning("leaving %s alone, so events are kept in memory only: %s", self._path, error)
+            self.why_unsaved = _warn(f"leaving {self._path} alone, so events are kept in memory only: {error}")
 
     def save(self, events: list[Event]) -> bool:
         """Takes all that are remembered, oldest first. False if it is worth trying again."""
         news = [event for event in events if event.id > self._last_id]
-        if not (news and self._is_ours):
+        if not ((news or self.is_damaged) and self._is_ours):
             return True
         try:
             if self._lines is None or self._lines + len(news) > 2 * len(events):
                 _write(self._draft, os.O_CREAT | os.O_TRUNC, _HEADER, events)
+                if self.is_damaged:
+                    self._set_aside()
                 self._draft.replace(self._path)
                 self._lines = len(events)
             else:
                 _write(self._path, os.O_APPEND, b"", news)
                 self._lines += len(news)
         except OSError as error:
-            if not self._is_failing:
-                logger.warning("cannot write %s, so events stay in memory for now: %s", self._path, error.strerror)
-            self._lines, self._is_failing = None, True
+            problem = f"cannot write {self._path}, so events stay in memory for now: {error.strerror}"
+            self._lines, self.why_unsaved = None, problem if self.why_unsaved else _warn(problem)
             with contextlib.suppress(OSError):
                 self._draft.unlink()
             return False
-        self._last_id, self._is_failing = news[-1].id, False
+        self._last_id, self.why_unsaved = news[-1].id if news else self._last_id, None
         return True
+
+    def _set_aside(self) -> None:
+        names = (self._path.with_name(f"{self._path.name}.damaged-{number}") for number in itertools.count(1))
+        aside = next(name for name in names if not name.exists())
+        with contextlib.suppress(FileNotFoundError):  # Someone has removed it meanwhile.
+            self._path.rename(aside)
+            self.damage = _warn(
+                f"the events file was damaged, and is set aside as {aside}; a new one has those that could be read"
+            )
+        self.is_damaged = False
+
+
+def _warn(text: str) -> str:
+    logger.warning("%s", text)
+    return text
 
 
 def _write(path: Path, flags: int, header: bytes, events: Iterable[Event]) -> None:

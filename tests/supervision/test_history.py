@@ -1,5 +1,8 @@
 """The store of events, without a daemon."""
 
+import json
+import re
+
 import pytest
 
 from simd.supervision import events
@@ -71,6 +74,46 @@ def test_a_file_of_a_later_format_is_left_alone(path, caplog):
     assert [event.kind for event in run(path, "started")] == ["started"]
     assert path.read_text() == '{"simd_events": 2}\n'
     assert "in memory only" in caplog.text
+
+
+DAMAGE = {
+    "zeroed": (lambda data: bytes(len(data)), []),
+    "header zeroed": (lambda data: bytes(19) + data[19:], ["crashed", "started"]),
+    "start of the header cut": (lambda data: data[7:], ["crashed", "started"]),
+    "only half a header left": (lambda data: data[:17], []),
+    "no header": (lambda data: data[19:], ["crashed", "started"]),
+    "NaN time": (lambda data: re.sub(rb'"time":[\d.]+', b'"time":NaN', data, count=1), ["crashed"]),
+    "time beyond any calendar": (lambda data: re.sub(rb'"time":[\d.]+', b'"time":1e18', data, count=1), ["crashed"]),
+}
+
+
+@pytest.mark.parametrize(("damage", "readable"), DAMAGE.values(), ids=DAMAGE)
+def test_a_damaged_file_is_set_aside_and_a_new_one_has_what_could_be_read(path, damage, readable):
+    run(path, "started", "crashed")
+    damaged, earlier, aside = damage(path.read_bytes()), *(path.with_suffix(f".jsonl.damaged-{n}") for n in (1, 2))
+    path.write_bytes(damaged)
+    earlier.write_text("of another night")
+    history = History()
+    with history.kept_in(path):
+        (warning,) = history.warnings
+        record(history, "killed")
+    assert str(aside) in warning
+    assert [event.kind for event in run(path)] == ["killed", *readable]
+    assert [one.read_bytes() for one in sorted(path.parent.glob("*damaged*"))] == [b"of another night", damaged]
+
+
+def test_a_file_that_an_editor_has_saved_is_not_damaged(path):
+    before = run(path, "started")
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
+    assert run(path, "killed")[1:] == before
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_stored_event_without_the_mark_of_a_failed_spawn_gets_it(path):
+    fields = {"time": 1, "fault": True, "env": "reach", "trainer": {"id": "operator"}, "message": ""}
+    stored = [{**fields, "id": number, "kind": "start_failed", "generation": number} for number in (1, 2)]
+    path.write_text("".join(f"{json.dumps(line)}\n" for line in [{"simd_events": 1}, *stored]))
+    assert [event.failed_spawn for event in run(path)] == [False, True]
 
 
 def test_a_full_disk_loses_nothing_once_there_is_room_again(path, caplog):
