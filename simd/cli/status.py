@@ -7,12 +7,13 @@ from typing import Annotated
 import typer
 from rich.console import Group
 from rich.live import Live
-from rich.table import Table
+from rich.text import Text
 
 from simd.cli.common import AddressOption, JsonOption, console, print_json
 from simd.cli.hosts import Hosts, Json
 from simd.cli.tables import host_table, instances_by_trainer, status_table
 from simd_client.admin import Admin
+from simd_client.text import printable
 
 _ROWS_FOR_EACH = 16
 
@@ -25,11 +26,14 @@ def ps(
 ) -> None:
     """List the instances, by trainer."""
     hosts = Hosts(address)
-    instances = hosts.joined(hosts.ask(lambda admin: admin.instances(all)))
+    answers = hosts.ask(lambda admin: (admin.instances(all), admin.status() if all else {}))
+    instances = hosts.joined({admin: answer[0] for admin, answer in answers.items()})
     if as_json:
         print_json({"instances": instances, **({"unreachable": hosts.failures} if hosts.several else {})})
     else:
         console.print(instances_by_trainer(instances, _ROWS_FOR_EACH if console.is_terminal and not full else None))
+        if forgotten := sum(answer[1].get("forgotten_instances", 0) for answer in answers.values()):
+            console.print(Text(f"\nNo longer listed: {forgotten:,} that ended earlier. See `simd events`.", "dim"))
 
 
 def status(address: AddressOption = None, as_json: JsonOption = False) -> None:
@@ -68,7 +72,12 @@ def _screen(hosts: Hosts) -> Group:
     return Group(summary, "", instances_by_trainer(instances, _ROWS_FOR_EACH if console.is_terminal else None))
 
 
-def _summary(hosts: Hosts, statuses: dict[Admin, Json]) -> Table:
+def _summary(hosts: Hosts, statuses: dict[Admin, Json]) -> Group:
+    warnings = [
+        Text(printable(f"Warning{f' from {admin.address}' * hosts.several}: {warning}"), "yellow")
+        for admin, status in statuses.items()
+        for warning in status.get("warnings", ())
+    ]
     if hosts.several:
-        return host_table({admin.address: statuses.get(admin) for admin in hosts.admins})
-    return status_table(hosts.admins[0].address, statuses[hosts.admins[0]])
+        return Group(host_table({admin.address: statuses.get(admin) for admin in hosts.admins}), *warnings)
+    return Group(status_table(hosts.admins[0].address, statuses[hosts.admins[0]]), *warnings)

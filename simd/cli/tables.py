@@ -9,7 +9,7 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from simd.cli.hosts import Json, trainer_of
+from simd.cli.hosts import ENDED, Json, trainer_of
 from simd.host.logs import one_line
 from simd_client.text import printable
 from simd_client.text.units import format_size
@@ -48,7 +48,7 @@ def _cells(instance: Json) -> dict[str, str]:
     return {
         **({"HOST": _short(instance["host"])} if "host" in instance else {}),
         "ID": instance["id"],
-        "ENV": one_line(instance["env"]),
+        "ENV": one_line(instance["env"]) + (f" x {size:,}" if (size := instance.get("batch_size")) else ""),
         "STATE": instance["state"],
         "GEN": str(instance["generation"]),
         "PID": _pid(instance),
@@ -131,9 +131,12 @@ def _totals(instances: Sequence[Json]) -> str:
     """Each instance gives its share of its process, so nothing is counted twice."""
     running = [instance for instance in instances if instance["pid"] is not None]
     processes = len({(instance.get("host"), instance["pid"]) for instance in running})
-    parts = [f"{len(instances):,} instance{'s' * (len(instances) != 1)}"]
+    live = sum(instance["state"] not in ENDED for instance in instances)
+    parts = [f"{live:,} instance{'s' * (live != 1)}"] if live else []
     if processes < len(running):
         parts[0] += f" in {processes:,} process{'es' * (processes != 1)}"
+    if live < len(instances):
+        parts.append(f"{len(instances) - live:,} ended")
     if running:
         for name in ("RAM", "VRAM"):
             sizes = [instance[f"{name.lower()}_bytes"] for instance in running]

@@ -75,7 +75,8 @@ class Ledger:
         if blueprint.env.memory is not None or learned.covers_reset:
             return False
         # The tasks of a benchmark differ in their kwargs, and may well be asked for one by one.
-        alike = [group for group in others if group.blueprint.name == blueprint.name and not group.counts.resets]
+        asked = blueprint.request.env
+        alike = [group for group in others if group.blueprint.request.env == asked and not group.counts.resets]
         return learned.could_overfill(len(blueprint.group_sizes) + len(alike), self.room(others, credit=scouts).ram)
 
     def note_reset_tried(self, kind: str) -> None:

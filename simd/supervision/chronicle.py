@@ -18,8 +18,8 @@ def is_fault(ending: Exit) -> bool:
 
 class Chronicle:
     def __init__(self, history: History, ids: Sequence[str], blueprint: Blueprint) -> None:
-        self._history, self._ids = history, ids
-        self._subject = {"env": blueprint.name, "trainer": blueprint.trainer}
+        self._history, self._ids, self._blueprint = history, ids, blueprint
+        self._has_started = False
         self._exits: deque[Exit] = deque(maxlen=KEPT_EXITS)
         self.last_fault: Exit | None = None
 
@@ -30,6 +30,7 @@ class Chronicle:
         return [*reversed(self._exits), *([fault] if fault and fault not in self._exits else [])]
 
     def started(self, generation: int, pid: int | None) -> None:
+        self._has_started = True
         self._record("started", f"is ready, with pid {pid}", generation)
 
     def replayed(self, generation: int) -> None:
@@ -45,6 +46,7 @@ class Chronicle:
             generation,
             ending.running,
             fault=is_fault(ending),
+            failed_spawn=is_fault(ending) and not self._has_started,
             signal=ending.signal,
             code=ending.code,
             peak_ram_bytes=max(filter(None, (peak.ram, ending.ram_bytes)), default=None),
@@ -53,11 +55,13 @@ class Chronicle:
         )
 
     def _record(self, kind: str, summary: str, generation: int, running: str | None = None, **details: Any) -> None:
+        name = self._blueprint.name_of(self._ids.index(running) if running else 0)
         self._history.record(
             kind=kind,
-            message=f"{self._subject['env']} {summary}",
+            env=name,
+            message=f"{name} {summary}",
             instances=sorted(self._ids, key=lambda id_: id_ != running),
             generation=generation,
-            **self._subject,
+            trainer=self._blueprint.trainer,
             **details,
         )

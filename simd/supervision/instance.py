@@ -17,7 +17,11 @@ class Instance:
     """Among the envs of its process."""
 
     def __str__(self) -> str:
-        return f"{self.group.blueprint.name} (instance {self.id})"
+        return f"{self.name} (instance {self.id})"
+
+    @property
+    def name(self) -> str:
+        return self.group.blueprint.name_of(self.place)
 
     @property
     def id(self) -> str:

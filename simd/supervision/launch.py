@@ -205,7 +205,7 @@ class Launch:
         if env.private_network:
             self.channel.send_debugger_socket()
         built = await asyncio.shield(self._built)
-        blueprint.was_built = True
+        blueprint.note_built(built["names"])
         self.descriptions = [sys.intern(description) for description in built.pop("descriptions")]
         if self.renderer is None and (built["draws"] or not plan.forkable):
             self.renderer, self.expected_growth = plan.renderer, plan.context_bytes

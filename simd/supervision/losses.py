@@ -30,14 +30,15 @@ class Losses:
     """Keeps the latest loss of a process, and the instances' own."""
 
     def __init__(self, ids: Sequence[str], blueprint: Blueprint) -> None:
-        self._ids, self._name, self._memory_limit = ids, blueprint.name, blueprint.env.memory_limit
+        self._ids, self._name_of, self._memory_limit = ids, blueprint.name_of, blueprint.env.memory_limit
         self._process: control.Message | None = None
         self._partial_reply: list[int] = []
         self._final: control.Message | None = None
 
     def subject(self, running: str | None = None) -> str:
         others = f", in one process with {len(self._ids) - 1} more" if len(self._ids) > 1 else ""
-        return f"{self._name} (instance {running or self._ids[0]}{others})"
+        place = self._ids.index(running) if running else 0
+        return f"{self._name_of(place)} (instance {self._ids[place]}{others})"
 
     def add_process(self, ending: Exit, peak: int, generation: int, partial_reply: list[int], is_last: bool) -> None:
         """Takes over `partial_reply`, the memory in which the worker left part of its last reply."""

@@ -4,13 +4,14 @@ import asyncio
 import itertools
 import time
 import weakref
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Iterable
 
 from simd.config.models import Config
 from simd.errors import Batched, Conflict, NoCapacity, NotFound, Refusal, ShuttingDown, SpawnFailed
 from simd.host.gpu import Gpu
 from simd.supervision.budgets import Ledger
+from simd.supervision.ended import EndedInstances
 from simd.supervision.instance import Instance
 from simd.supervision.policy.admission import Shortfall, place
 from simd.supervision.services import Services
@@ -19,7 +20,6 @@ from simd.supervision.trainers import OPERATOR, Trainer
 from simd.supervision.worker_group import WorkerGroup
 from simd_client.wire.reasons import Reason
 
-_REMEMBERED_ENDED = 200
 _RECHECK_SECONDS = 0.1
 
 
@@ -30,7 +30,7 @@ class Manager:
         self.live: dict[str, Instance] = {}
         self.groups: dict[WorkerGroup, None] = {}
         """Of the live instances."""
-        self.ended: OrderedDict[str, Instance] = OrderedDict()
+        self.ended = EndedInstances()
         self.refusals: Counter[str] = Counter()
         self._scouting: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         self._trying_a_reset = asyncio.Lock()
@@ -135,9 +135,7 @@ class Manager:
     def _retire(self, group: WorkerGroup) -> None:
         del self.groups[group]
         for id_ in reversed(group.ids):  # Clients name a process by its first, so that is forgotten last.
-            self.ended[id_] = self.live.pop(id_)
-        while len(self.ended) > _REMEMBERED_ENDED:
-            self.ended.popitem(last=False)
+            self.ended.add(self.live.pop(id_))
         if not group.task.cancelled():
             group.task.result()  # A bug must reach the log.
 

@@ -4,7 +4,7 @@ import difflib
 import functools
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -16,6 +16,7 @@ from simd.config.models import Config, EnvConfig, Limits
 from simd.config.types import Duration, EnvsPerProcess
 from simd.errors import Forbidden, Invalid, SpawnFailed
 from simd.host.cores import usable_cores
+from simd.host.logs import excerpt, one_line
 from simd.launchers import LAUNCHERS, check
 from simd.launchers.base import Launcher
 from simd.launchers.gym import GymConfig
@@ -96,6 +97,17 @@ class Blueprint:
     was_built: bool = False
     """In that copy: an earlier process has built its envs, and may have written logs."""
     batch: BatchRequest | None = None
+    _names: Sequence[str] = ()
+
+    def note_built(self, names: Sequence[str]) -> None:
+        """`names` has one for each env that a callable made, since only the worker can tell what those are."""
+        self.was_built = True
+        self._names = [excerpt(one_line(name), 200) for name in names]
+        self.name = excerpt(", ".join(dict.fromkeys(self._names)), 200) or self.name
+
+    def name_of(self, place: int) -> str:
+        """Callables that share a process may make different envs."""
+        return self._names[place] if self._names else self.name
 
     @property
     def batch_size(self) -> int | None:

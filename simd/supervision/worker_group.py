@@ -47,8 +47,8 @@ class WorkerGroup:
         self._last_code: dict[str, Any] | None = None
         self.client: Client | None = None
         self.log, self.usage = Log(), Usage()
-        self.chronicle = Chronicle(services.history, self.ids, blueprint)
-        self._losses = Losses(self.ids, blueprint)
+        self.chronicle = Chronicle(services.history, self.ids, self.blueprint)
+        self._losses = Losses(self.ids, self.blueprint)
         self._earlier_steps = [0] * size
         self._stop: Exit | None = None
         self._kills_all = False

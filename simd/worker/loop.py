@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 from simd.worker import faults, gl_contexts, notices, randomness
 from simd.worker.attributes import layers, outermost
 from simd.worker.batched.runner import BatchRunner
-from simd.worker.building import graphics, specs
+from simd.worker.building import graphics, naming, specs
 from simd.worker.building.build import build, describe
 from simd.worker.carrying.records import Records
 from simd.worker.counters import RESETS
@@ -82,6 +82,7 @@ def _work(daemon: socket.socket, spec: control.Message, memory_fd: int) -> NoRet
         worker = WorkerLoop(daemon, envs, spec, memory_fd, switch_gl, code, terminal, records)
         code.update(envs)
         descriptions = [to_base64(_describe(env, spec, code), True, objects.permission_in(spec)) for env in envs]
+        names = [naming.name_of(env.simulator if spec["batch"] else env) for env in envs if spec["factories"]]
         if spec["recycles"]:
             worker.runner.start_carrying()
     except Exception as error:
@@ -98,10 +99,8 @@ def _work(daemon: socket.socket, spec: control.Message, memory_fd: int) -> NoRet
     _yield_to_trainer()
     terminal.hang_up()
     worker.report()
-    control.send(
-        daemon,
-        {"op": "ready", "descriptions": descriptions, "draws": graphics.will_draw(envs[0]), "code": code.as_data()},
-    )
+    found = {"names": names, "draws": graphics.will_draw(envs[0]), "code": code.as_data()}
+    control.send(daemon, {"op": "ready", "descriptions": descriptions, **found})
     del descriptions
     worker.serve()
 

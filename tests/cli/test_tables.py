@@ -42,6 +42,11 @@ def test_each_trainer_has_its_totals_and_a_shared_process_counts_once():
     assert last.endswith("1m")
 
 
+def test_ended_instances_are_counted_apart():
+    heading = lines([instance(0), instance(1), instance(2, state="stopped", pid=None)])[1]
+    assert ": 2 instances, 1 ended, RAM 200 MB" in heading
+
+
 def test_a_thousand_instances_fit_a_screen_and_the_one_that_crashed_is_on_it():
     instances = [instance(number) for number in range(1024)]
     instances[900].update(last_fault=CRASH, last_exit={"reason": "recycled", "signal": None})

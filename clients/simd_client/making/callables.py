@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any
 
 NAME = "<callable>"
-"""All that a daemon shows of one. No config can have this name."""
+"""What a daemon calls one until it has made its env. No config can have this name."""
 
 
 @dataclasses.dataclass(repr=False)

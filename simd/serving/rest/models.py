@@ -164,7 +164,9 @@ class Status(BaseModel):
     vram_unknown_reason: str | None
     instances: dict[str, int] = Field(description="Live instances by state.")
     instance_room: int = Field(description="How many more `resources.max_instances` allows.")
+    forgotten_instances: int = Field(0, description="How many that have ended are no longer listed.")
     renderers: list[str] = Field(description="Those in use.")
+    warnings: list[str] = Field([], description="What is wrong with the file of events, or was at the start.")
 
 
 class EnvInfo(BaseModel):

@@ -62,7 +62,7 @@ def instance_info(
     gpu = next(seen_on, group.gpu)
     return models.InstanceInfo(
         id=instance.id,
-        env=blueprint.name,
+        env=instance.name,
         simulator=blueprint.env.simulator,
         state=group.state,
         generation=group.generation,
@@ -139,7 +139,9 @@ def status(identity: Identity, manager: Manager) -> models.Status:
         vram_unknown_reason=manager.services.sampler.gpus.problem,
         instances=Counter(instance.group.state.value for instance in manager.live.values()),
         instance_room=max(room.instances, 0),
+        forgotten_instances=manager.ended.forgotten,
         renderers=sorted({i.current.renderer for i in live if i.current and i.current.renderer}),
+        warnings=manager.services.history.warnings,
     )
 
 

@@ -4,9 +4,11 @@ import contextlib
 import getpass
 import json
 import os
+import signal
 import socket
 import subprocess
 
+import gymnasium
 import numpy as np
 import psutil
 import pytest
@@ -17,7 +19,7 @@ from simd.supervision.chronicle import KEPT_EXITS
 from simd.supervision.events import History
 from simd.supervision.trainers import OPERATOR
 from tests.serving.rest import wire
-from tests.support.daemon import Daemon
+from tests.support.daemon import SIMD, Daemon
 from tests.support.mounts import in_own_mounts
 from tests.support.waiting import wait_until
 
@@ -124,6 +126,50 @@ def test_neither_a_read_only_nor_a_full_disk_stops_a_run_or_hides_its_crashes(st
         env.reset()
         assert kinds(daemon, env.instance_id).count("crashed") == 2
     wait_until(lambda: not os.listdir(f"/proc/{daemon.pid}/root/dev/shm"))
+
+
+@pytest.mark.parametrize(("full", "room"), [("state", 0), ("state", 4), ("state", 16), ("state", 200), ("runtime", 0)])
+def test_a_daemon_that_cannot_start_on_a_full_disk_names_the_folder(tmp_path, full, room):
+    """With more room, in kB, a later write is the one that fails."""
+    folders = {name: tmp_path / name for name in ("state", "runtime")}
+    disk = folders[full]
+    disk.mkdir()
+    prefix = in_own_mounts(
+        f"mount -t tmpfs -o size=400k tmpfs {disk}; head -c {400 - room}k /dev/zero > {disk}/filler; "
+        f'"$@" || find {disk} -name host -empty; exit'
+    )
+    environ = {**os.environ, **{f"SIMD_{name.upper()}_DIR": str(path) for name, path in folders.items()}}
+    result = subprocess.run([*prefix, *SIMD, "serve", "--port=0"], env=environ, capture_output=True, timeout=60)
+    assert f"cannot use {disk}: No space left on device" in " ".join(result.stderr.decode().split())
+    assert not result.stdout, "the next daemon would take the folder for another host's"
+
+
+def test_an_env_from_a_callable_is_named_by_its_spec_or_else_its_class(daemon):
+    class Homemade(gymnasium.Env):
+        observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            return 0, {}
+
+        def step(self, action):
+            os.kill(os.getpid(), signal.SIGSEGV)
+
+    class Other(Homemade):
+        def step(self, action):
+            return 0, 0.0, False, False, {}
+
+    factories = [Other, lambda: gymnasium.wrappers.TimeLimit(Homemade(), 5)]
+    with (
+        daemon.make(lambda: gymnasium.make("CartPole-v1")),
+        daemon.make({"factory": Other, "action_repeat": 2}),
+        contextlib.closing(daemon.make_vec(factories, 2, envs_per_process=2, on_crash="raise")) as envs,
+    ):
+        assert [one["env"] for one in daemon.admin.instances()] == ["CartPole-v1", "Other", "Other", "Homemade"]
+        envs.reset()
+        with pytest.raises(simd_client.SimulatorCrashed, match=r"Homemade \(instance"):
+            envs.step(np.zeros(2, int))
+    assert daemon.admin.events(faults=True)[0]["env"] == "Homemade"
+    assert "<callable>" not in json.dumps([daemon.admin.events(), daemon.admin.instances(True)])
 
 
 def test_a_trainers_instances_are_one_group_that_one_request_ends(daemon):
