@@ -64,6 +64,19 @@ class Browser(webdriver.Chrome):
     def has_focus(self, selector):
         return self.execute_script("return document.activeElement.matches(arguments[0])", selector)
 
+    def is_on_screen(self, selector):
+        """All of each such element: in the window, and in every box around it that clips."""
+        script = """const done = arguments[1], elements = [...document.querySelectorAll(arguments[0])];
+            const whole = (entries) => done(entries.every((entry) => entry.intersectionRatio > 0.99));
+            const observer = new IntersectionObserver(whole);
+            elements.forEach((element) => observer.observe(element));"""
+        self.find(selector)
+        return self.execute_async_script(script, selector)
+
+    def resize(self, width, height):
+        screen = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+        self.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+
     def tap(self, selector, while_down=lambda: None):
         script = """arguments[0].scrollIntoView({block: "center"});
             const { x, y, width, height } = arguments[0].getBoundingClientRect();

@@ -15,6 +15,7 @@ def page(chromium):
     yield chromium
     chromium.execute_script("sessionStorage.clear()")
     chromium.get("about:blank")
+    chromium.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
     complaints = chromium.get_log("browser")
     assert [entry for entry in complaints if entry["source"] not in ("network", "recommendation")] == []
 
@@ -26,4 +27,3 @@ def phone(page):
     page.execute_cdp_cmd("Emulation.setTouchEmulationEnabled", {"enabled": True})
     yield page
     page.execute_cdp_cmd("Emulation.setTouchEmulationEnabled", {"enabled": False})
-    page.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})

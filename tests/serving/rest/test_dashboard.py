@@ -2,6 +2,7 @@ import contextlib
 import os
 import re
 
+import gymnasium
 import pytest
 
 import simd_client
@@ -117,6 +118,15 @@ def test_a_trainers_row_sums_its_instances_and_ends_them_all(daemon, page):
         assert [instance["id"] for instance in daemon.admin.instances()] == [kept["id"]]
 
 
+def test_a_batch_from_a_callable_is_one_row_with_its_name_and_size(daemon, page):
+    table = {"factory": lambda num_envs: gymnasium.make_vec("CartPole-v1", num_envs), "batched": True}
+    with contextlib.closing(daemon.make_vec(table, 4096)):
+        page.sign_in(daemon)
+        page.wait_for_text("#rows .instance", "batch of 4,096")
+        assert (page.count("#rows .instance"), page.text("#rows .instance .name")) == (1, "CartPole-v1")
+        assert "CartPole-v1 x 4,096" in daemon.cli("ps").stdout
+
+
 def test_a_thousand_instances_are_a_row_for_each_trainer_until_one_is_looked_for(daemon, page):
     """The daemon's one instance is multiplied on its way into the page."""
     daemon.admin.spawn("talker")
@@ -197,6 +207,8 @@ def test_the_reference_shows_every_route_without_a_token(daemon, page):
     page.find(".opblock")
     routes = page.execute_script("return [...document.querySelectorAll('[data-path]')].map((e) => e.dataset.path)")
     assert set(routes) == set(daemon.http("GET", "/openapi.json", headers={}).json()["paths"])
+    page.find("nav a").click()
+    page.find("#sign-in")
 
 
 def test_the_reference_sends_a_request_with_the_dashboards_token_and_needs_no_internet(daemon, page):

@@ -2,7 +2,7 @@
 
 import { json } from "./api.js";
 import { byId, h } from "./dom.js";
-import { count, hasEnded, plural, trainerName } from "./format.js";
+import { count, hasEnded, lastHeard, plural, trainerName } from "./format.js";
 
 const NOTICE_MS = 5000;
 
@@ -70,23 +70,40 @@ const withSharers = ({ envs_in_process: envs }) =>
 
 export function askToRestart(instance, onDone) {
   const effect = `It gets a new process and keeps its id.${withSharers(instance)}${inUse(instance)}`;
-  confirm("Restart", nameOf(instance), effect, "POST", `instances/${instance.id}/restart`, onDone);
+  const restart = async (target) => {
+    await json(`instances/${instance.id}/restart`, { method: "POST", signal: null });
+    return `Restarted ${target}.`;
+  };
+  confirm("Restart", nameOf(instance), effect, restart, onDone);
 }
 
 export function askToKill(instance, onDone) {
   const effect = `It ends for good.${withSharers(instance)}${inUse(instance)}`;
-  confirm("Kill", nameOf(instance), effect, "DELETE", `instances/${instance.id}`, onDone);
+  confirm("Kill", nameOf(instance), effect, (target) => kill(`instances/${instance.id}`, target), onDone);
 }
 
 export function askToKillAll({ trainer, all, matching }, onDone) {
   const [live, inSight] = [all, matching].map((some) => some.filter((one) => !hasEnded(one)).length);
   const hidden = live > inSight ? `, including ${count(live - inSight)} that the filter hides` : "";
   const effect = `This ends ${plural(live, "instance")} for good${hidden}.`;
-  confirm("Kill", `all of ${trainerName(trainer)}`, effect, "DELETE", `trainers/${trainer.id}`, onDone);
+  confirm("Kill", `all of ${trainerName(trainer)}`, effect, (target) => kill(`trainers/${trainer.id}`, target), onDone);
 }
 
-// Once sent, it cannot be called back. So the dialog closes at once, and a notice tells how it went.
-function confirm(verb, target, effect, method, path, onDone) {
+// The daemon does not mind being asked to end what has ended. Only the exits tell whether this request did it.
+async function kill(path, target) {
+  const asked = lastHeard();
+  const answer = await json(path, { method: "DELETE", signal: null }).catch((error) => {
+    if (error.status !== 404) throw error;
+    return { instances: [] };
+  });
+  const exits = (answer.instances ?? [answer]).map((instance) => instance.last_exit);
+  if (exits.some(({ reason, time }) => reason === "killed" && time >= asked)) return `Killed ${target}.`;
+  const cause = exits.length === 1 ? ` It ${exits[0].message.split("\n")[0]}.` : "";
+  return `Nothing to kill: ${target} had already ended.${cause}`;
+}
+
+// Once sent, it cannot be called back. So the dialog closes at once, and a notice has what `act` reports.
+function confirm(verb, target, effect, act, onDone) {
   const [dialog, yes] = [byId("confirm-dialog"), byId("confirm-yes")];
   byId("confirm-title").textContent = `${verb} ${target}?`;
   byId("confirm-text").textContent = effect;
@@ -96,8 +113,7 @@ function confirm(verb, target, effect, method, path, onDone) {
     dialog.close();
     notify(`${verb}ing ${target}…`, 12 * NOTICE_MS);
     try {
-      await json(path, { method, signal: null });
-      notify(`${verb}ed ${target}.`, NOTICE_MS);
+      notify(await act(target), NOTICE_MS);
     } catch (error) {
       notify(`Could not ${verb.toLowerCase()} ${target}: ${error.message.split("\n")[0]}`, 3 * NOTICE_MS);
     }

@@ -1,7 +1,7 @@
 // Drawing a frame costs the host something, so only pictures on screen are fetched, few at a time.
 
 import { request } from "./api.js";
-import { byId, h, syncList, titled } from "./dom.js";
+import { byId, fill, h, syncList, titled } from "./dom.js";
 import { isServing } from "./format.js";
 
 const MOST_AT_ONCE = 2;
@@ -66,13 +66,15 @@ setInterval(() => {
 
 // The keyboard reaches the same instances through the table.
 export function showWall(instances, selectedId, select) {
-  const create = ({ id, env }) => {
-    const picture = new Picture(id, 1000);
-    const tile = titled(h("button.tile", picture.element, h("span.caption.clip", env)), `${env} ${id}`);
-    return Object.assign(tile, { picture, tabIndex: -1, onclick: () => select({ id }) });
+  const create = (instance) => {
+    const picture = new Picture(instance.id, 1000);
+    const tile = h("button.tile", picture.element, h("span.caption.clip"));
+    return Object.assign(tile, { picture, tabIndex: -1, onclick: () => select(instance) });
   };
   syncList(byId("wall"), instances.slice(0, MOST_TILES), create, (tile, instance) => {
     tile.classList.toggle("selected", instance.id === selectedId);
+    // A callable gets its name only once it has made its env.
+    fill(titled(tile, `${instance.env} ${instance.id}`).lastChild, new Text(instance.env));
     tile.picture.update(instance);
   });
 }

@@ -1,11 +1,9 @@
 // The selected instance: its picture, figures, exits and log. It stands beside the table, or covers a narrow screen.
 
-import { json } from "./api.js";
 import { Picture } from "./cameras.js";
 import { byId, fill, h, titled } from "./dom.js";
 import { UNKNOWN, ago, duration, hasEnded, size, trainerName } from "./format.js";
-
-const LOG_CHARACTERS = 100_000;
+import { readLog, startLog } from "./log.js";
 
 const panel = byId("detail");
 const wide = matchMedia("(min-width: 1200px)");
@@ -19,9 +17,9 @@ export function listenToDetail(deselect) {
 
 export function showDetail(instance, withPicture, online) {
   if (instance?.id !== shown?.id) {
-    shown = instance ? { id: instance.id, picture: new Picture(instance.id, 300), offset: 0, reading: false } : null;
+    shown = instance ? { id: instance.id, picture: new Picture(instance.id, 300) } : null;
     byId("detail-picture").replaceChildren(shown?.picture.element ?? "");
-    byId("log").replaceChildren();
+    startLog(shown?.id);
   }
   if (!instance) return panel.close();
   if (isBeside()) panel.open = true; // show() would take the focus from the table.
@@ -33,7 +31,7 @@ export function showDetail(instance, withPicture, online) {
   const fact = ([name, text]) => h("div", h("dt", name), titled(h("dd", text), text));
   fill(byId("facts"), ...Object.entries(facts(instance)).map(fact));
   fill(byId("exits"), ...(instance.exits ?? []).map(exitLine));
-  if (online) followLog(shown);
+  if (online) readLog();
 }
 
 function facts(instance) {
@@ -52,18 +50,3 @@ function facts(instance) {
 
 const exitLine = ({ fault, time, message }) =>
   h("li", h(fault ? "span.fault" : "span.quiet", `${ago(time)}: `), h("span", `it ${message}`));
-
-async function followLog(view) {
-  if (view.reading) return;
-  view.reading = true;
-  // The header already says when the daemon is out of reach, and the next poll tries again.
-  const answer = await json(`instances/${view.id}/logs?offset=${view.offset}`).catch(() => null);
-  view.reading = false;
-  if (view !== shown || !answer?.text) return;
-  const log = byId("log");
-  const atEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 24;
-  view.offset = answer.next_offset;
-  log.append(answer.text);
-  if (log.textContent.length > 2 * LOG_CHARACTERS) log.textContent = log.textContent.slice(-LOG_CHARACTERS);
-  if (atEnd) log.scrollTop = log.scrollHeight;
-}

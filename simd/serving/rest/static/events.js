@@ -2,13 +2,17 @@
 
 import { json } from "./api.js";
 import { byId, h, syncList } from "./dom.js";
-import { ago, exitLabel, size, trainerName } from "./format.js";
+import { ago, count, exitLabel, size, trainerName } from "./format.js";
 
 const AT_FIRST = 10;
 
 let limit = AT_FIRST;
 
-export const fetchEvents = () => json(`events?faults=${!byId("all-events").checked}&limit=${limit}`);
+// The daemon does the searching, since the page has only the latest few.
+export function fetchEvents(words) {
+  const query = { faults: !byId("all-events").checked, limit, search: words.join(" ").slice(0, 200) };
+  return json(`events?${new URLSearchParams(query)}`);
+}
 
 export function listenToEvents(refresh) {
   byId("all-events").onchange = () => {
@@ -21,15 +25,20 @@ export function listenToEvents(refresh) {
   };
 }
 
-export function showEvents(events) {
+export function showEvents(events, isFiltered) {
   // A daemon that lost its file numbers its events anew.
   const items = events.map((event) => ({ id: `${event.id}-${event.time}`, event }));
   syncList(byId("event-list"), items, ({ event }) => entry(event), (element, { event }) => {
     element.querySelector("time").textContent = ago(event.time);
   });
   byId("older-events").hidden = events.length < limit;
-  const nothing = byId("all-events").checked ? "Nothing has happened yet." : "Nothing has gone wrong.";
-  byId("no-events").textContent = events.length ? "" : nothing;
+  byId("events-filtered").hidden = !isFiltered;
+  byId("no-events").textContent = events.length ? "" : whyNone(isFiltered, byId("all-events").checked);
+}
+
+function whyNone(isFiltered, hasAll) {
+  if (isFiltered) return hasAll ? "No event matches." : "No fault matches. “Not only faults” searches the rest.";
+  return hasAll ? "Nothing has happened yet." : "Nothing has gone wrong.";
 }
 
 function entry(event) {
@@ -39,7 +48,6 @@ function entry(event) {
     new Date(event.time * 1000).toLocaleString(),
     peak_ram_bytes !== null && `peak RAM ${size(peak_ram_bytes)}`,
     peak_vram_bytes !== null && `peak VRAM ${size(peak_vram_bytes)}`,
-    others && `instances ${instances.join(", ")}`,
   ];
   return h(
     "details",
@@ -53,5 +61,6 @@ function entry(event) {
     h("p", event.message),
     h("p.quiet", facts.filter(Boolean).join(" · ")),
     event.log_tail && h("pre", event.log_tail),
+    others && h("details.quiet", h("summary", `${count(instances.length)} in its process`), instances.join(" ")),
   );
 }

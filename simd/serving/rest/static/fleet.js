@@ -1,6 +1,6 @@
 // Which rows the table has: instances by trainer, through the filter, with large groups folded.
 
-import { exitLabel, trainerName } from "./format.js";
+import { exitLabel, hasEnded, shareLabel, trainerName } from "./format.js";
 
 const ROWS_AT_FIRST = 25;
 const FEW = 60;
@@ -16,15 +16,14 @@ export function showMore(group) {
   unfolded.set(group.id, group.shown.length + 4 * ROWS_AT_FIRST);
 }
 
-export function reveal(instance) {
-  unfolded.set(instance.trainer.id, Infinity);
+export function reveal({ trainer }) {
+  unfolded.set(trainer.id, unfolded.get(trainer.id) || ROWS_AT_FIRST);
 }
 
 // A new search starts afresh, so that what it finds is not left folded away.
 export const forgetFolds = () => unfolded.clear();
 
-export function groupsOf(instances, filter) {
-  const words = filter.toLowerCase().split(/\s+/).filter(Boolean);
+export function groupsOf(instances, words, selectedId) {
   const groups = new Map();
   let matches = 0;
   for (const instance of instances) {
@@ -39,14 +38,34 @@ export function groupsOf(instances, filter) {
   for (const id of unfolded.keys()) if (!groups.has(id)) unfolded.delete(id);
   const found = [...groups.values()].filter((group) => group.matching.length);
   return found.map((group) => {
-    if (!unfolded.has(group.id)) unfolded.set(group.id, matches <= FEW || found.length === 1 ? ROWS_AT_FIRST : 0);
-    return { ...group, shown: group.matching.slice(0, unfolded.get(group.id)) };
+    const fits = matches <= FEW || found.length === 1 || group.matching.length <= FEW / found.length;
+    if (!unfolded.has(group.id)) unfolded.set(group.id, fits ? ROWS_AT_FIRST : 0);
+    return { ...group, shown: shortlist(group.matching, unfolded.get(group.id), selectedId) };
   });
 }
 
-function searchable({ env, id, state, pid, trainer, last_fault }) {
-  const fault = last_fault ? `fault ${last_fault.reason} ${exitLabel(last_fault)}` : "";
-  return `${env} ${id} ${state} ${pid ?? ""} ${trainer.id} ${trainerName(trainer)} ${fault}`.toLowerCase();
+// The selected one, then the live ones, then the latest to have had a fault, then the latest others. None moves.
+function shortlist(instances, most, selectedId) {
+  const [live, ended] = [instances.filter((one) => !hasEnded(one)), instances.filter(hasEnded).reverse()];
+  const selected = instances.filter(({ id }) => id === selectedId);
+  const ranked = new Set([...selected, ...live, ...ended.filter((one) => one.last_fault), ...ended]);
+  const kept = new Set([...ranked].slice(0, most));
+  return instances.filter((one) => kept.has(one));
+}
+
+// Every word of its row, and its trainer's. Not the figures, which would have rows come and go.
+function searchable(instance) {
+  const { env, id, state, pid, trainer, last_exit, last_fault } = instance;
+  const exits = [last_exit, last_fault].flatMap((exit) => (exit ? [exit.reason, exitLabel(exit)] : []));
+  const labels = [hasEnded(instance) && "ended", last_exit && "last exit", last_fault && "with a fault"];
+  const parts = [env, id, state, pid && `pid ${pid}`, shareLabel(instance), trainer.id, trainerName(trainer)];
+  return [...parts, ...exits, ...labels].filter(Boolean).join(" ").toLowerCase();
+}
+
+// One of each trainer's live instances in turn, folded or not, so that a large trainer leaves room for a small one.
+export function inTurns(groups) {
+  const places = groups.flatMap(({ matching }) => [...matching.filter((one) => !hasEnded(one)).entries()]);
+  return places.sort(([a], [b]) => a - b).map(([, instance]) => instance);
 }
 
 // Each instance gives its share of its process, so nothing is counted twice.

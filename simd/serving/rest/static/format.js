@@ -13,6 +13,11 @@ export function exitLabel(exit) {
   return exit.reason === "crashed" ? (exit.signal ?? exit.reason) : exit.reason.replace("_", " ");
 }
 
+export function shareLabel({ pid, envs_in_process: envs, batch_size }) {
+  if (batch_size) return `batch of ${count(batch_size)}`;
+  return pid !== null && envs > 1 && `1/${envs} of pid ${pid}`;
+}
+
 export function trainerParts({ id, user, host, program, pid }) {
   if (id === "operator") return ["an operator"];
   return [program ?? `trainer ${id}`, [user, host].filter(Boolean).join("@"), pid && `pid ${pid}`].filter(Boolean);
@@ -39,4 +44,5 @@ export function duration(seconds) {
 let now = 0;
 
 export const setClock = (time) => (now = time);
+export const lastHeard = () => now;
 export const ago = (time) => `${duration(now - time)} ago`;

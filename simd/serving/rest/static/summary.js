@@ -4,18 +4,19 @@ import { byId, fill, h, titled } from "./dom.js";
 import { ago, count, exitLabel, size, stateLabel } from "./format.js";
 import { sparkline, throughput } from "./history.js";
 
-export function showSummary(status, instances, lastFault) {
+export function showSummary(status, instances, lastFault, failedSpawn) {
   const { memory, gpus } = status;
   const rate = instances.reduce((sum, instance) => sum + (instance.steps_per_second ?? 0), 0);
   fill(
     byId("summary"),
     instancesCard(Object.entries(status.instances).sort()),
     card("Throughput", count(rate), "steps/s", sparkline(throughput(), "total")),
-    faultCard(lastFault),
+    faultCard(lastFault, failedSpawn),
     budgetCard("RAM budget", memory, memory.used_bytes),
     ...gpus.map((gpu) => budgetCard(`VRAM budget · GPU ${gpu.index} · ${gpu.name}`, gpu, vramUsed(gpu, instances))),
     ...(gpus.length ? [] : [card("VRAM budget", "Unknown", "", h("span", status.vram_unknown_reason))]),
   );
+  fill(byId("warnings"), ...status.warnings.map((warning) => h("p.card", `Warning: ${warning}.`)));
 }
 
 function vramUsed(gpu, instances) {
@@ -43,10 +44,16 @@ function instancesCard(states) {
   return card("Instances", count(total), "live", meter(total, states), h("div.legend", ...legend));
 }
 
-function faultCard(event) {
-  if (!event) return card("Last fault", "None", "");
-  const link = h("a.fault.clip", `${exitLabel({ ...event, reason: event.kind })} · ${event.env}`);
-  return card("Last fault", ago(event.time), "", Object.assign(link, { href: "#events" }));
+// Whoever asked for a spawn was told that it failed, so a later one is noted and does not hide a crash.
+function faultCard(event, failedSpawn) {
+  const link = (selector, text) => titled(Object.assign(h(selector, text), { href: "#events" }), text);
+  return card(
+    "Last fault",
+    event ? ago(event.time) : "None",
+    "",
+    event && link("a.fault.clip", `${exitLabel({ ...event, reason: event.kind })} · ${event.env}`),
+    failedSpawn && link("a.quiet", `A spawn failed ${ago(failedSpawn.time)}`),
+  );
 }
 
 function budgetCard(title, { budget_bytes, reserved_bytes, room_bytes }, used) {

@@ -2,7 +2,7 @@
 
 import { byId, fill, h, syncList, titled } from "./dom.js";
 import { total } from "./fleet.js";
-import { UNKNOWN, count, exitLabel, hasEnded, plural, size, stateLabel, trainerParts } from "./format.js";
+import { UNKNOWN, count, exitLabel, hasEnded, plural, shareLabel, size, stateLabel, trainerParts } from "./format.js";
 import { pointsOf, sparkline } from "./history.js";
 
 const body = byId("rows");
@@ -72,7 +72,7 @@ function figures(instances) {
   const sum = (field) => total(instances, field);
   return [
     figure("RAM", size(sum("ram_bytes"))),
-    titled(figure("VRAM", size(sum("vram_bytes"))), instances[0].vram_unknown_reason),
+    titled(figure("VRAM", size(sum("vram_bytes"))), instances[0]?.vram_unknown_reason),
     figure("CPU", sum("cpu_percent") === null ? UNKNOWN : `${count(sum("cpu_percent"))}%`),
     figure("Steps/s", count(sum("steps_per_second"))),
     figure("Steps", count(sum("steps"))),
@@ -81,34 +81,52 @@ function figures(instances) {
 
 function trainerCells({ trainer, all, matching, shown }, online) {
   const [name, ...about] = trainerParts(trainer);
-  const running = all.filter((instance) => instance.pid !== null);
-  const processes = new Set(running.map((instance) => instance.pid)).size;
-  const faults = all.filter((instance) => instance.last_fault).length;
-  const amount =
-    (matching.length < all.length ? `${count(matching.length)} of ` : "") +
-    plural(all.length, "instance") +
-    (processes < running.length ? ` in ${plural(processes, "process", "processes")}` : "");
+  const listed = all.filter((instance) => !instance.isUnlisted);
+  const faults = listed.filter((instance) => instance.last_fault).length;
   const fold = button("fold.plain", "toggle", h("span.name", name), h("span.quiet", about.join(" · ")));
   fold.ariaExpanded = shown.length > 0;
   const kill = button("danger.small", "killAll", "Kill all");
   Object.assign(kill, { disabled: !online || all.every(hasEnded), ariaLabel: `Kill all of ${name}` });
-  const sizes = h("div.amount", h("span", amount), faults && h("span.fault", `${count(faults)} with a fault`));
-  return [Object.assign(h("td.who", fold, sizes), { colSpan: 3 }), ...figures(all), h("td.end", kill)];
+  const faulty = faults && h("span.fault", `${count(faults)} with a fault`);
+  const sizes = h("div.amount", ...amounts(listed, matching), faulty);
+  return [Object.assign(h("td.who", fold, sizes), { colSpan: 3 }), ...figures(listed), h("td.end", kill)];
+}
+
+function amounts(listed, matching) {
+  const [live, ended, matches] = [listed.filter((one) => !hasEnded(one)), listed.filter(hasEnded), new Set(matching)];
+  const part = (some) => {
+    const found = some.filter((one) => matches.has(one)).length;
+    return found < some.length ? `${count(found)} of ` : "";
+  };
+  const pids = live.map((instance) => instance.pid).filter((pid) => pid !== null);
+  const processes = new Set(pids).size;
+  const sharing = processes < pids.length ? ` in ${plural(processes, "process", "processes")}` : "";
+  return [
+    h("span", live.length ? part(live) + plural(live.length, "instance") + sharing : "None live"),
+    ended.length && h("span", `${part(ended)}${count(ended.length)} ended`),
+  ];
 }
 
 function instanceCells(instance) {
-  const { id, env, pid, envs_in_process, process_ram_bytes, memory_limit_bytes, last_exit, last_fault } = instance;
+  const { id, env, process_ram_bytes, memory_limit_bytes } = instance;
   const chart = sparkline(pointsOf(id), "ram_bytes");
   chart.classList.toggle("near-limit", memory_limit_bytes !== null && process_ram_bytes > 0.8 * memory_limit_bytes);
-  const shared = pid !== null && envs_in_process > 1 && h("span.shared", `1/${envs_in_process} of pid ${pid}`);
-  const exit = last_fault ?? last_exit;
+  const shared = shareLabel(instance) && h("span.shared", shareLabel(instance));
   return [
     h("td.who", button("plain", "select", titled(h("span.name.clip", env), env), h("span.id", id), shared)),
     h("td.status", stateLabel(instance.state)),
     h("td.trend", chart),
     ...figures([instance]),
-    titled(h(`td.end.${last_fault ? "fault" : exit ? "quiet" : "unknown"}`, exitLabel(exit)), exit?.message),
+    exitCell(instance),
   ];
+}
+
+// A fault that another exit has followed stands under it, with a label of its own.
+function exitCell({ last_exit, last_fault }) {
+  if (!last_exit) return h("td.end.unknown", UNKNOWN);
+  const line = (kind, exit, label = "") => titled(h(`div.${kind}`, label + exitLabel(exit)), exit.message);
+  if (last_exit.fault) return h("td.end", line("exit.fault", last_exit));
+  return h("td.end", line("exit.quiet", last_exit), last_fault && line("earlier.fault", last_fault, "Last fault: "));
 }
 
 function moreCells({ matching, shown }) {
