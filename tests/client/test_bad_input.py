@@ -40,7 +40,7 @@ def bystander(daemon):
         ("not an id!", {}, None, "Malformed environment ID"),
         ("CartPole-v1", {"gravty": 1}, TypeError, "unexpected keyword argument 'gravty'"),
         ("probes:Picky-v0", {"colour": "teal"}, KeyError, r'(?s)no such colour: teal.*probes.py", line \d+'),
-        ("panda_gym:PandaReach-v3", {}, ImportError, f"{sys.executable} -m pip install panda-gym"),
+        ("Box2D:LunarLander-v3", {}, ImportError, rf"{sys.executable} -m pip install .gymnasium\[box2d"),
         ("no-python", {}, None, "/no/such/python does not exist"),
         ("no-factory", {}, None, "probes:Nothing does not exist"),
         ("no-env", {}, None, "returned a dict"),
