@@ -183,12 +183,12 @@ def test_frames_need_no_room_in_dev_shm_and_killed_workers_leave_none(start_daem
 def test_a_full_disk_stops_no_running_instance(start_daemon, tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()
-    prefix = in_own_mounts(f"mount -t tmpfs -o size=2m,nr_inodes=4000 tmpfs {disk}")
+    prefix = in_own_mounts(f"mount -t tmpfs -o size=20m,nr_inodes=4000 tmpfs {disk}")
     daemon = start_daemon(prefix=prefix, args=[f"--state-dir={disk}"], token="a-token")
     with daemon.make(ENV) as env:
         env.reset()
         with pytest.raises(OSError, match="No space"), open(f"/proc/{daemon.pid}/root{disk}/filler", "wb") as filler:
-            filler.write(bytes(3_000_000))
+            filler.write(bytes(30_000_000))
         assert env.step(FLOOD)[0][0] == 1 and daemon.admin.instance(env.instance_id)["generation"] == 1
 
 
