@@ -11,6 +11,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from simd_client.daemons.import_path import working_folder
+
 NAME = "<callable>"
 """What a daemon calls one until it has made its env. No config can have this name."""
 
@@ -28,7 +30,7 @@ class Context:
 
     @classmethod
     def of_this_program(cls, with_specs: bool = True) -> Context:
-        return cls("{}.{}".format(*sys.version_info), _path(), _cwd(), _registry() if with_specs else [])
+        return cls("{}.{}".format(*sys.version_info), _path(), working_folder(), _registry() if with_specs else [])
 
     @classmethod
     def from_stored(cls, fields: dict[str, Any]) -> Context:
@@ -71,16 +73,13 @@ def _registry() -> list[tuple[str, bytes]]:
     return specs
 
 
-def _cwd() -> str:
-    try:
-        return os.getcwd()
-    except OSError:  # It was deleted.
-        return ""
-
-
 def _path() -> list[str]:
     standard = os.path.dirname(os.__file__)
-    folders = (os.path.join(_cwd(), folder) if folder else _cwd() for folder in sys.path if isinstance(folder, str))
+    folders = (
+        os.path.join(working_folder(), folder) if folder else working_folder()
+        for folder in sys.path
+        if isinstance(folder, str)
+    )
     return [folder for folder in folders if "-packages" in folder or not folder.startswith(standard)]
 
 

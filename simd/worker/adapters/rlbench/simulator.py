@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
-import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -167,7 +166,7 @@ def _bad_demo_reasons() -> Iterator[list[str]]:
     def keep(record: logging.LogRecord) -> bool:
         if not record.getMessage().startswith("Bad demo. "):
             return record.levelno >= level
-        reasons.append(re.sub(r"^Bad demo\. | Attempts left: 0$", "", record.getMessage()))
+        reasons.append(record.getMessage())
         return False
 
     root = logging.getLogger()
