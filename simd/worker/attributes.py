@@ -90,7 +90,8 @@ class Attributes:
         self._permit(path, *lists)
         # Not hasattr: wrappers before Gymnasium 1.0 forward reads, but not writes.
         owners = (layer for layer in layers(self._env) if names[0] in vars(layer) or hasattr(type(layer), names[0]))
-        owner = self._env.unwrapped if "np_random" in names[0] else next(owners, self._env.unwrapped)
+        core = getattr(self._env, "unwrapped", self._env)  # A batched simulator need not have Gymnasium's base.
+        owner = core if "np_random" in names[0] else next(owners, core)
         if names[0] == "_np_random" and len(names) > 1:
             names[0] = "np_random"  # Which makes one, in a process that has not been reset yet.
         for name in names[:-1]:

@@ -157,6 +157,15 @@ class BatchRows:
             return [None] * self.count
         return self.for_each_env(attributes.call(session, session.rows, name, args, kwargs))
 
+    def read(self, name: str) -> list[Any]:
+        """Unlike `call`, it leaves a method uncalled."""
+        session = self._session
+        return (
+            self.call(name, (), {})
+            if name == "spec"
+            else self.for_each_env(attributes.read(session, session.rows, name))
+        )
+
     def write(self, name: str, values: Sequence[Any], processes: Sequence[int]) -> None:
         """`values` has one for each env of the view."""
         each = [list(values[self.spans[process]]) for process in processes]

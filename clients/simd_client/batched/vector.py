@@ -131,6 +131,14 @@ class BatchedVectorEnv(VectorEnv):
             raise ValueError(f"{len(values)} values were given for {self.num_envs} envs")
         self._rows.write(name, values, self._simd_session.rows)
 
+    @property  # type: ignore[misc]
+    def np_random(self) -> tuple[Any, ...]:  # type: ignore[override]
+        return self.get_attr("np_random")
+
+    @property
+    def np_random_seed(self) -> tuple[Any, ...]:  # type: ignore[override]
+        return self.get_attr("np_random_seed")
+
     def close_extras(self, **kwargs: Any) -> None:
         self._simd_session.close()
 

@@ -261,7 +261,9 @@ def _misfit(space: spaces.Space[Any], value: Any, path: str) -> str | None:
     elif isinstance(space, ARRAY_SPACES):
         array = np.asarray(value)
         if array.shape != space.shape:
-            return f"{path} has shape {array.shape}, but its space says {space.shape}"
+            is_batch = array.ndim > 1 and array.shape[1:] == space.shape
+            advice = ". A simulator that steps many envs at once needs `batched = true`" if is_batch else ""
+            return f"{path} has shape {array.shape}, but its space says {space.shape}{advice}"
         if not np.can_cast(array.dtype, space.dtype, "same_kind"):
             return f"{path} has dtype {array.dtype}, which does not cast to its space's {space.dtype}"
     return None

@@ -129,7 +129,7 @@ class BatchedVecEnv(vec_env.VecEnv):
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         if attr_name == "render_mode":
             return [self._description.render_mode for _ in self._get_indices(indices)]
-        values = self._rows.call(attr_name, (), {})
+        values = self._rows.read(attr_name)
         return [values[index] for index in self._get_indices(indices)]
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:

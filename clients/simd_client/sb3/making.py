@@ -6,6 +6,7 @@ import functools
 from typing import Any, Callable
 
 import numpy as np
+from gymnasium.vector import VectorEnv
 from stable_baselines3.common import env_util, vec_env
 from stable_baselines3.common.monitor import Monitor
 
@@ -80,7 +81,7 @@ def _monitor_and_wrap(monitor_kwargs: dict[str, Any], wrapper_class: Any, wrappe
     """Monitor must see the env's own rewards and ends, so under a wrapper it runs in the worker."""
 
     def wrap(env: Any) -> Any:
-        if hasattr(env, "num_envs"):
+        if isinstance(env, VectorEnv):
             raise TypeError(
                 "wrapper_class and monitor_kwargs are for single envs, and this is a batch. Pass vector wrappers as "
                 "wrappers=[...], or wrap the VecEnv."

@@ -41,6 +41,8 @@ def to_numpy(value: Any) -> Any:
         return _each_to_numpy(value) if value.dtype == object else value
     if kind is tuple or kind is list:
         return kind(map(to_numpy, value))
+    if isinstance(value, tuple) and hasattr(kind, "_make"):
+        return kind._make(map(to_numpy, value))
     if isinstance(value, Mapping):
         return {key: to_numpy(item) for key, item in value.items()}
     if _is_a(value, "torch", "Tensor"):

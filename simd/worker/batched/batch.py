@@ -23,6 +23,8 @@ class Batch:
 
     observation_space: Any = None
     action_space: Any = None
+    has_threads = False
+    """It started some as it was built. They leave no core on which a client could watch for its reply."""
 
     def __init__(self, simulator: Any, share: Mapping[str, Any], spaces: Mapping[str, Any], is_seeded: bool) -> None:
         """`spaces` are the table's. `is_seeded` says that it was built with seeds of its own."""
@@ -75,7 +77,7 @@ class Batch:
         if mode is None:
             raise Unbuildable(f"the batch's autoreset_mode is {declared!r}, and none of {', '.join(_MODES.values())}")
         has_masks = self.metadata.get(masks.KEY, mode == "Disabled" or masks.are_read_by(stack))
-        return {"autoreset_mode": mode, "has_masks": bool(has_masks)}
+        return {"autoreset_mode": mode, "has_masks": bool(has_masks), "has_threads": self.has_threads}
 
     def reset(self, seed: Any = None, options: Any = None) -> tuple[Any, Any]:
         mask = options.get(masks.KEY) if isinstance(options, Mapping) else None

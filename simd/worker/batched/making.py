@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+import os
+import sys
 from collections.abc import Mapping
 from typing import Any, Callable
 
@@ -10,7 +12,6 @@ from simd.worker.batched.batch import Batch
 from simd.worker.batched.seeds import BuildSeeds
 from simd.worker.building.compat import gym
 from simd.worker.faults import Unbuildable
-from simd.worker.notices import warn_trainer
 
 
 def from_factory(factory: Callable[..., Any], options: Mapping[str, Any], kwargs: dict[str, Any]) -> Batch:
@@ -45,17 +46,23 @@ def _make(
     share = options["batch"]
     if "num_envs" in kwargs:
         raise Unbuildable("a batch's kwargs cannot hold num_envs: make_vec's own says how many envs there are")
-    seeds = BuildSeeds(share)
+    seeds, threads = BuildSeeds(share), _count_threads()
     kwargs = {**seeds.arguments(kwargs, parameters), "num_envs": share["size"]}
     mode, simulator = share["autoreset_mode"], None
     if mode and "autoreset_mode" in parameters and "autoreset_mode" not in kwargs:
         try:
             simulator = make(**kwargs, autoreset_mode=getattr(gym.vector, "AutoresetMode", str)(mode))
         except Exception as error:  # Built without, it tells the client which mode it has.
-            warn_trainer(f"the simulator could not be built with autoreset_mode={mode}: {error!r}")
+            print(f"the simulator could not be built with autoreset_mode={mode}: {error!r}", file=sys.stderr)
     if simulator is None:
         simulator = make(**kwargs)
-    return Batch(simulator, share, options["spaces"], seeds.are_own)
+    batch = Batch(simulator, share, options["spaces"], seeds.are_own)
+    batch.has_threads = _count_threads() > threads
+    return batch
+
+
+def _count_threads() -> int:
+    return len(os.listdir("/proc/self/task"))
 
 
 def _parameters(factory: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:

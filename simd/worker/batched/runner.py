@@ -16,8 +16,10 @@ from simd.worker.counters import EPISODES, FIRST_BUCKET, LATENCY_BOUNDS, STEP_NA
 from simd.worker.env_runner import EnvRunner, end_forked_child
 from simd.worker.preview.frames import Frames
 from simd_client.wire import objects
+from simd_client.wire.encoding import type_name
 from simd_client.wire.memory import OP, STARTED
 from simd_client.wire.ops import STEP, STEPPED
+from simd_client.wire.records import Placeholder
 
 _BOUNDS = [int(bound * 1e9) for bound in LATENCY_BOUNDS]
 
@@ -58,6 +60,12 @@ class _BatchAttributes(Attributes):
     def __init__(self, batch: Batch, allowed: Any, permission: objects.Permission) -> None:
         super().__init__(batch.simulator, allowed, permission)
         self._size, self._core = batch.size, getattr(batch.simulator, "unwrapped", batch.simulator)
+
+    def get(self, path: str) -> tuple[str, Any]:
+        if hasattr(self._core, "call") and "." not in path:
+            return "value", self.call(path, [], {})[0]
+        value = getattr(*self._find(path, "attributes"))
+        return "value", [Placeholder(type_name(value)) if callable(value) else arrays.to_numpy(value)]
 
     def call(self, path: str, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, dict[Any, Any]]:
         if not hasattr(self._core, "call") or "." in path:

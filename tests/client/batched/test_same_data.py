@@ -72,6 +72,14 @@ def test_no_two_processes_get_the_same_seeds(daemon):
         assert_same(envs.step([0, 0, 0])[4], {"log": {"mean": np.full(3, 0.5)}})
 
 
+def test_each_process_has_its_own_programs(daemon):
+    programs = [{"command": ["sleep", "600"]}]
+    with daemon.make_vec(table("Clocks", processes=programs), 4, envs_per_process=2) as envs:
+        envs.reset()
+        assert envs.step([0] * 4)[0]["time"].tolist() == [1] * 4
+        assert [process.name() for process in daemon.processes()].count("sleep") == 2
+
+
 def test_torch_gets_tensors_and_the_trainer_arrays(daemon):
     import torch
 
@@ -87,6 +95,8 @@ def test_torch_gets_tensors_and_the_trainer_arrays(daemon):
                 {"log": {"far": infos["log"]["far"].detach().numpy()}},
             )
             assert_same(envs.step(given), expected)
+        envs.set_attr("speed", np.zeros(1, np.float32))
+        assert envs.call("speed.numel") == (1,) * 4
 
 
 def test_a_callable_with_vector_wrappers_and_its_copy(daemon):
