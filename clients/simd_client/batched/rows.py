@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -159,12 +160,10 @@ class BatchRows:
 
     def read(self, name: str) -> list[Any]:
         """Unlike `call`, it leaves a method uncalled."""
-        session = self._session
-        return (
-            self.call(name, (), {})
-            if name == "spec"
-            else self.for_each_env(attributes.read(session, session.rows, name))
-        )
+        if name == "spec":
+            return self.call(name, (), {})
+        found = attributes.read(self._session, self._session.rows, name)
+        return self.for_each_env([[functools.partial(_call_one, own)] if callable(own) else own for own in found])
 
     def write(self, name: str, values: Sequence[Any], processes: Sequence[int]) -> None:
         """`values` has one for each env of the view."""
@@ -178,3 +177,7 @@ def _join_outcomes(parts: Sequence[Any], sizes: Sequence[int], dtype: Any) -> An
     return np.concatenate(
         [np.full(size, part, dtype) if type(part) in (bool, float) else part for part, size in zip(parts, sizes)]
     )
+
+
+def _call_one(method: Any, *args: Any, **kwargs: Any) -> Any:
+    return method(*args, **kwargs)[0]

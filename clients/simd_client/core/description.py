@@ -34,7 +34,7 @@ class Description:
     own_spec: list[Any] | None = None
     """Holds its `spec`, if objects cross whole."""
     batch: dict[str, Any] | None = None
-    """A batched simulator's `autoreset_mode`, and whether it `has_masks` and `has_threads`. The spaces are one env's."""
+    """A batched simulator's `autoreset_mode`, and whether it `has_masks` and `has_threads`."""
     observation_spaces: list[Any] | None = None
     """Each env's, for a vector env in which they may differ."""
 

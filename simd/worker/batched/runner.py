@@ -19,7 +19,6 @@ from simd_client.wire import objects
 from simd_client.wire.encoding import type_name
 from simd_client.wire.memory import OP, STARTED
 from simd_client.wire.ops import STEP, STEPPED
-from simd_client.wire.records import Placeholder
 
 _BOUNDS = [int(bound * 1e9) for bound in LATENCY_BOUNDS]
 
@@ -65,7 +64,7 @@ class _BatchAttributes(Attributes):
         if hasattr(self._core, "call") and "." not in path:
             return "value", self.call(path, [], {})[0]
         value = getattr(*self._find(path, "attributes"))
-        return "value", [Placeholder(type_name(value)) if callable(value) else arrays.to_numpy(value)]
+        return ("callable", type_name(value)) if callable(value) else ("value", [arrays.to_numpy(value)])
 
     def call(self, path: str, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, dict[Any, Any]]:
         if not hasattr(self._core, "call") or "." in path:

@@ -33,6 +33,7 @@ def test_a_crash_truncates_its_processs_episodes(daemon):
     venv = remote(daemon, table("Clocks", kwargs={"mode": "SameStep"}), 2, on_crash="truncate")
     venv.reset()
     venv.step(np.array([0, 0]))
+    assert venv.get_attr("_observe")[1]()["time"].tolist() == [1, 1]
     assert (venv.get_attr("gain"), venv.has_attr("reset"), venv.has_attr("lacking")) == ([1, 1], True, False)
     with pytest.warns(simd_client.SimdWarning):
         observations, _, dones, infos = venv.step(np.array([CRASH, 0]))
