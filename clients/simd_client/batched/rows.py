@@ -36,6 +36,7 @@ class BatchRows:
         self.mode = AutoresetMode(description.batch["autoreset_mode"])
         self.has_masks: bool = description.batch["has_masks"]
         self._op = _STEP_OPS[self.mode.value]
+        self._latest_rewards = np.zeros(0)
 
     def envs_of(self, processes: Sequence[int]) -> Any:
         return np.concatenate([np.arange(0), *(np.r_[self.spans[process]] for process in processes)])
@@ -121,9 +122,10 @@ class BatchRows:
             return parts[0]
         observations, *outcomes, infos = zip(*parts)
         sizes = [self.sizes[process] for process in processes]
+        dtypes = np.asarray(self._latest_rewards).dtype, bool, bool
         return (
             joining.join(self._observation_space, observations),
-            *(_join_outcomes(own, sizes, dtype) for own, dtype in zip(outcomes, (np.float64, bool, bool))),
+            *(_join_outcomes(own, sizes, dtype) for own, dtype in zip(outcomes, dtypes)),
             joining.join_infos(infos, sizes) if len(infos) > 1 else infos[0],
         )
 
@@ -131,6 +133,7 @@ class BatchRows:
         """What simd puts in a process's place has plain numbers for its reward and its flags."""
         size, env = self.sizes[process], self._session.envs[process]
         if step and type(step[2]) is not bool:
+            self._latest_rewards = step[1]
             return step
         if not (step or reset):
             return (env.observation(), 0.0, False, False, {}) if env.observed else None
@@ -173,6 +176,7 @@ class BatchRows:
 
 
 def _join_outcomes(parts: Sequence[Any], sizes: Sequence[int], dtype: Any) -> Any:
+    """`dtype` is for the plain numbers among them, unless the arrays have another."""
     dtype = next((part.dtype for part in parts if isinstance(part, np.ndarray)), dtype)
     return np.concatenate(
         [np.full(size, part, dtype) if type(part) in (bool, float) else part for part, size in zip(parts, sizes)]

@@ -203,3 +203,13 @@ def test_an_evaluation_runs_on_ray_and_frees_all(cluster):
     report = simd_client.evaluate(policy, ["CartPole-v1"], 4, address="ray", ray_resources={"CPU": 4})
     assert report.episodes == plain_loop(policy, {"CartPole-v1": lambda: gymnasium.make("CartPole-v1")}, 4)
     assert report.timing.instances <= 2
+
+
+@isolated
+def test_ray_reserves_for_a_batchs_processes_and_not_for_its_envs(cluster):
+    with simd_client.make_vec(
+        {"id": "CartPole-v1", "batched": True}, 2000, address="ray", envs_per_process=1000
+    ) as envs:
+        halves = [gymnasium.make_vec("CartPole-v1", 1000).reset(seed=seed)[0].tolist() for seed in (0, 1000)]
+        assert envs.reset(seed=0)[0].tolist() == halves[0] + halves[1]
+        assert len(set(envs.instance_ids)) == 2
