@@ -9,6 +9,7 @@ import os
 import random
 import socket
 import tempfile
+import threading
 import types
 
 import gymnasium
@@ -60,6 +61,18 @@ class Generators(Bonus):
     def bonus(self):
         held = sum(generator.random() for generator in (*self.own, self.child, _MODULES_GENERATOR))
         return held + self.also.randn() + np.random.randn() + random.gauss(0, 1) + self.action_space.sample()
+
+
+class Indirect(Bonus):
+    """Its state is behind methods of built-in types, and in a thread's own attributes."""
+
+    def build(self):
+        self.draw, self.take, self.local = random.Random(1).random, list(range(99)).pop, threading.local()
+        self.local.steps = 0
+
+    def bonus(self):
+        self.local.steps += 1
+        return self.draw() + self.take() + self.local.steps
 
 
 class Torch(Bonus):
@@ -217,6 +230,13 @@ class Hidden(Scenes):
         global _EPISODES
         super().begin()
         self.native.value, _EPISODES = self.native.value + 1, _EPISODES + 1
+
+
+class Mistakable(Scenes):
+    def begin(self, memo=[]):  # noqa: B006
+        super().begin()
+        memo.append(self.scene)
+        self.pid = 2**22 - 1 - self.scene  # A problem's id.
 
 
 class Hooked(Scenes):

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import collections
 import functools
+import threading
 import time
+import types
 import weakref
 import zlib
 from collections.abc import Collection, Iterator
@@ -103,7 +105,7 @@ class Baseline:
 
     def _visit(self, path: str, value: Any, is_users: bool, is_shared: bool) -> Iterator[tuple[str, Any, bool]]:
         cls = type(value)
-        kind = kinds.OBJECT if id(value) in self._layers else KINDS[cls]
+        kind = kinds.OBJECT if id(value) in self._layers or issubclass(cls, threading.local) else KINDS[cls]
         if kind == kinds.NAMED:
             self.modules.add(str(value.__module__))
         # A saved file could have a spec make any function.
@@ -123,6 +125,8 @@ class Baseline:
         elif kind == kinds.METHOD:
             names = ("func", "args", "keywords") if isinstance(value, functools.partial) else ("__self__",)
             yield from ((f"{path}.{name}", getattr(value, name), False) for name in names)
+        elif cls is types.BuiltinMethodType and KINDS[type(value.__self__)] != kinds.UNKNOWN:
+            yield f"{path}.__self__", value.__self__, False  # `Random(1).random` is all that holds its generator.
         elif kind == kinds.DICT:
             part, members = Fields(value, self._look_again, is_dict=True), value.items()
         elif kind in (kinds.TUPLE, kinds.LIST, kinds.SET):

@@ -7,6 +7,7 @@ import enum
 import functools
 import sys
 import sysconfig
+import threading
 import types
 from collections.abc import Collection, Iterator
 from typing import Any, Callable, MutableMapping, TypeVar
@@ -129,7 +130,8 @@ def fields_of(value: Any) -> MutableMapping[Any, Any]:
     if cls is types.FunctionType:
         cells = zip(value.__code__.co_freevars, value.__closure__ or ())
         return _Fields({}, {name: (types.CellType.cell_contents, cell) for name, cell in cells}, ())
-    skipping, slots, own = _skipping(cls), _slots(cls), vars(value) if cls.__dictoffset__ else {}
+    has_dict = cls.__dictoffset__ or issubclass(cls, threading.local)
+    skipping, slots, own = _skipping(cls), _slots(cls), vars(value) if has_dict else {}
     if not (skipping or slots):
         return own
     return _Fields(own, {slot.__name__: (slot, value) for slot in slots}, skipping(value) if skipping else ())

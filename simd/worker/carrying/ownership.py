@@ -64,6 +64,8 @@ class Ownership:
         if (name, value) in self._own or any(_is_own(number, said) for number in numbers):
             self._own.add((name, value))
             return OWN
+        if said == "pid" and any(number in _PIDS for number in numbers):
+            return PERHAPS_OWN  # Of a child that has ended, or a problem's or a task's id.
         self._ordinary.add(name)
         return 0
 
@@ -71,7 +73,9 @@ class Ownership:
 def _is_own(number: int, said: str | None) -> bool:
     if said in ("fd", "pointer"):
         return number > (2 if said == "fd" else 2**32)  # A smaller pointer is an index.
-    if (said == "pid" and number in _PIDS) or (said in ("port", "address") and number in _PORTS):
+    if said == "pid" and number in _PIDS and os.path.exists(f"/proc/{number}"):
+        return True
+    if said in ("port", "address") and number in _PORTS:
         return True
     with contextlib.suppress(OSError, OverflowError):
         if number > 0 and (said == "pid" or number in _PIDS) and os.getpgid(number) == os.getpgrp():

@@ -46,6 +46,8 @@ def namespaces(code: list[Any]) -> Iterator[tuple[str, Namespace]]:
                 *(getattr(value, "fget", value) for value in vars(one).values() if _is_code(value)),
             ]
         else:
+            if defaults := _defaults(one):
+                yield f"{one.__module__}.{one.__qualname__}", Namespace(defaults, defaults)
             variables = one.__globals__
             names = [name for name in _names_in(one.__code__) if name in variables and not name.startswith("__")]
             _, _, data_names = used.setdefault(id(variables), (one.__module__, variables, {}))
@@ -58,6 +60,13 @@ def namespaces(code: list[Any]) -> Iterator[tuple[str, Namespace]]:
             if is_code and kinds.origin(str(other.__module__)) == "user" and other not in code:
                 code.append(other)
     yield from ((module, Namespace(variables, names)) for module, variables, names in used.values() if names)
+
+
+def _defaults(function: types.FunctionType) -> dict[str, Any]:
+    """Those that a call may change, as in `def draw(rng=default_rng(0))`."""
+    names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    given = {**dict(zip(names[::-1], (function.__defaults__ or ())[::-1])), **(function.__kwdefaults__ or {})}
+    return {name: value for name, value in given.items() if type(value) not in kinds.ATOMS and _is_data(value)}
 
 
 def mentioned_in(code: list[Any]) -> set[str]:

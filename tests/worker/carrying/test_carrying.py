@@ -17,7 +17,7 @@ from tests.worker.carrying.handing_over import Hosted, hand_over, successor
 
 
 @pytest.mark.parametrize(
-    "name", ["Scenes", "Generators", "Torch", "Containers", "closure", "Connected", "Hooked", "Remade"]
+    "name", ["Scenes", "Generators", "Indirect", "Torch", "Containers", "closure", "Connected", "Hooked", "Remade"]
 )
 def test_a_home_made_wrapper_is_carried_whole(name):
     assert hand_over(getattr(homemade, name), episodes=8) == []
@@ -67,6 +67,7 @@ def after_episodes(factory, count):
 def test_what_cannot_be_carried_is_named():
     names = hand_over(homemade.Hidden)
     assert names == ["Hidden.drawn", "Hidden.native", "Hidden.stream", "homemade._EPISODES"]
+    assert hand_over(homemade.Mistakable) == ["Mistakable.pid", "homemade.Mistakable.begin.memo"]
 
 
 def test_a_leak_is_dropped_and_named_and_the_rest_is_carried():
