@@ -19,6 +19,10 @@ _LONGEST_TEXT = 20_000
 _LONGEST_OBJECT = 10**6
 _GL_SYMPTOMS = re.compile(r"MUJOCO_GL|OpenGL|opengl_context|GLContext|gladLoadGL")
 _MISSING_FILE = re.compile(r"Error opening file '[^/]|File [^/]\S* does not exist")
+_TABLE_KEY = re.compile(
+    r"unexpected keyword argument '(action_chunk|skip_unseen_frames|draw_last|action_repeat|pixels|processes"
+    r"|private_network|python|batched)'"
+)
 _PACKAGES = {
     "ale_py": "ale-py",
     "Box2D": "'gymnasium[box2d]'",
@@ -53,6 +57,8 @@ def _message(error: BaseException, spec: dict[str, Any]) -> str:
             f"\nIf {module} is a package, run: {sys.executable} -m pip install {_PACKAGES.get(module, module)}"
             "\nIf it is your own code, list its folder under `path` in the config."
         )
+    if isinstance(error, TypeError) and (key := _TABLE_KEY.search(message)):
+        message += f'\nFor simd\'s own {key[1]}, give the env as a table: {{"id" or "factory": ..., "{key[1]}": ...}}.'
     if _may_miss_a_relative_file(error):
         message += f"\nThe worker's folder is {_working_folder()}. Give a full path, or set `cwd` in the config."
     if spec["gl_problem"] and _GL_SYMPTOMS.search(message):

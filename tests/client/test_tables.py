@@ -82,6 +82,22 @@ def test_a_vector_env_takes_a_table_for_each_env_and_loads_them_again(daemon):
             assert_same(loaded.step(np.ones((3, 1), np.float32)), local.step(np.ones((3, 1), np.float32)))
 
 
+def test_a_saved_table_finds_its_module_in_a_program_that_lacks_that_folder(daemon, tmp_path, monkeypatch):
+    (tmp_path / "beside_the_script.py").write_text("from gymnasium.envs.classic_control import CartPoleEnv")
+    with monkeypatch.context() as patch:
+        patch.syspath_prepend(tmp_path)
+        with daemon.make({"factory": "beside_the_script:CartPoleEnv"}, on_crash="replay") as env:
+            env.reset(seed=0)
+            data, expected = simd_client.save(env), env.step(0)
+    with simd_client.load(data, allow_pickle=True, **daemon.keywords) as env:
+        assert env.step(0)[0].tolist() == expected[0].tolist()
+
+
+def test_a_tables_key_as_a_keyword_gets_advice(daemon):
+    with pytest.raises(simd_client.SpawnFailed, match="For simd's own action_chunk, give the env as a table"):
+        daemon.make("CartPole-v1", action_chunk=8)
+
+
 def test_a_saved_table_that_names_a_function_needs_consent(daemon):
     with daemon.make({"factory": "probes:Counter"}, on_crash="replay") as env:
         env.reset(seed=0)

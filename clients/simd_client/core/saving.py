@@ -127,6 +127,7 @@ class Saved:
             and all(type(env) is str and type(kwargs) is dict for env, kwargs, _ in each)
             and len(tables := self.tables()) in (0, max(len(each), 1))
             and all(table is None or (isinstance(table, Table) and type(table.folder) is str) for table in tables)
+            and all(type(folder) is str for table in tables if table for folder in table.path)
             and all(type(kwargs) is dict for _, kwargs in self.all_kwargs())
             and all(type(journal) is bytes for journal in self.journals)
             and all(
@@ -144,7 +145,7 @@ def _extras(recipe: Recipe) -> dict[str, Any]:
     members, shared = recipe.members, recipe.kwargs
     codes = filter(None, (*(member.factory for member in members), recipe.wrappers))
     index: dict[Code | None, int] = {code: place for place, code in enumerate(dict.fromkeys(codes))}
-    tables = [None if table is None else (dict(table), table.folder) for *_, table in members]
+    tables = [None if table is None else (dict(table), table.folder, list(table.path)) for *_, table in members]
     each = [
         (env, _storable({name: kwargs[name] for name in kwargs if name not in shared}), index.get(factory))
         for env, kwargs, factory, _ in members

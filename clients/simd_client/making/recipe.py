@@ -218,7 +218,7 @@ class Recipe:
         env, _, factory, table = self.members[0]
         if table is None:
             return factory or env
-        return Table.of({**table, **({"factory": factory} if factory else {})}, table.folder)
+        return Table.of({**table, **({"factory": factory} if factory else {})}, table.folder, table.path)
 
     def by_name(self, count: int) -> list[tuple[Recipe, list[int]]]:
         """For each name or table, since a daemon takes one at a time: a recipe, and the envs that have it."""

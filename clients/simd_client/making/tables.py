@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from simd_client.daemons.import_path import own_folders, working_folder
@@ -27,11 +27,13 @@ class Table(dict):  # type: ignore[type-arg]
 
     folder = ""
     """What its paths are relative to."""
+    path: Sequence[str] = ()
+    """The import folders of the program that gave it, for another that loads it."""
 
     @classmethod
-    def of(cls, keys: Mapping[str, Any], folder: str) -> Table:
+    def of(cls, keys: Mapping[str, Any], folder: str, path: Sequence[str] = ()) -> Table:
         table = cls(keys)
-        table.folder = folder
+        table.folder, table.path = folder, path
         return table
 
     @property
@@ -47,7 +49,8 @@ class Table(dict):  # type: ignore[type-arg]
         return not self.keys() <= _PLAIN_KEYS
 
     def request(self) -> dict[str, Any]:
-        return {"entry": dict(self), "folder": self.folder, "path": own_folders()}
+        given = self.path if self.runs_code else ()  # Any other is loaded without consent.
+        return {"entry": dict(self), "folder": self.folder, "path": [*own_folders(), *given]}
 
 
 def split(given: Mapping[str, Any], overridden: Collection[str]) -> tuple[Any, dict[str, Any], Table]:
@@ -64,7 +67,7 @@ def split(given: Mapping[str, Any], overridden: Collection[str]) -> tuple[Any, d
         exact = {name: value for name, value in kwargs.items() if not (survives_json(value) or _has_placeholder(value))}
         keys["kwargs"] = {name: value for name, value in kwargs.items() if name not in exact}
     plain = {str(key): _as_json(key, value) for key, value in keys.items() if value is not None}
-    table = Table.of(plain, getattr(given, "folder", "") or working_folder())
+    table = Table.of(plain, getattr(given, "folder", "") or working_folder(), getattr(given, "path", own_folders()))
     return factory if is_code else table.label, exact, table
 
 
