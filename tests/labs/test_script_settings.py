@@ -12,6 +12,7 @@ import probes
 import pytest
 
 from tests.support.daemon import SIMD
+from tests.support.waiting import wait_until
 
 TOYSIM = """
 import logging, gymnasium, numpy
@@ -97,6 +98,14 @@ def test_any_other_script_runs_once_and_its_settings_are_carried(run, tmp_path, 
     assert (tmp_path / "log").read_text() == "toysim: asked\n"
 
 
+def test_settings_in_objects_that_the_script_imports_by_name_are_carried(run, tmp_path):
+    objects = "import types\nconfig, TABLE = types.SimpleNamespace(g=9.8), dict(legs=4)\n"
+    (tmp_path / "toysim.py").write_text(f"{TOYSIM}{objects}Toy.facts = lambda _: (config.g, TABLE, G)")
+    imports = "import gymnasium\nfrom toysim import G, TABLE, Toy, config as settings\n"
+    script = f"{imports}settings.g, TABLE['legs'], G = 1.6, 6, 0\n{VECTOR}"
+    assert run(script) == ((1.6, {"legs": 6}, 9.8), [], [])
+
+
 def test_what_is_not_carried_is_named(run):
     more = """
     import logging.handlers, threading
@@ -176,7 +185,7 @@ def test_the_trainers_shared_memory_outlives_close(daemon, by_name):
             block.buf[0] = 7
             assert env.read() == 7
             tree = daemon.tree(env.instance_id)
-        assert not any(process.is_running() for process in tree)
+        wait_until(lambda: not any(process.is_running() for process in tree), what="the keeper to exit too")
         shared_memory.SharedMemory(block.name).close()
     finally:
         block.close()

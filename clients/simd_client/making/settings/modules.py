@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
 
+import gymnasium
+
 from simd_client.making.settings.script import is_own, main_module, syntax_of
 
 _CHANGING_METHODS = ("update", "append", "extend", "insert", "add", "setdefault", "pop", "remove", "clear")
@@ -37,12 +39,34 @@ def _assigned_by_script() -> Iterator[Setting]:
         owner, where = vars(main_module()).get(name), None
         if isinstance(owner, type):
             where = owner.__module__, owner.__qualname__.split(".")
+        elif path or isinstance(owner, (dict, list, set)):
+            where = _imported_from(name, owner)
         with contextlib.suppress(AttributeError):  # That line has not run.
             for part in path:
                 where = (owner.__name__, []) if isinstance(owner, ModuleType) else where
                 where, owner = where and (where[0], [*where[1], part]), getattr(owner, part)
-            if where and path and _may_hold_settings(where[0]):
+            # The registry goes with each callable, less the ids that lead to simd.
+            is_setting = (path or not isinstance(owner, type)) and owner is not gymnasium.registry
+            if where and is_setting and _may_hold_settings(where[0]):
                 yield Setting(where[0], ".".join(where[1]), owner, is_certain=True)
+
+
+def _imported_from(name: str, value: Any) -> tuple[str, list[str]] | None:
+    """The module and the name there, if the script has it by `from toysim import config`."""
+    for module, original in _imports(main_module()).get(name, ()):
+        if getattr(sys.modules.get(module), original, None) is value:
+            return module, [original]
+    return None
+
+
+@functools.lru_cache(maxsize=None)
+def _imports(script: ModuleType) -> dict[str, list[tuple[str, str]]]:
+    found: dict[str, list[tuple[str, str]]] = {}
+    for node in ast.walk(syntax_of(script)):
+        if isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                found.setdefault(alias.asname or alias.name, []).append((node.module or "", alias.name))
+    return found
 
 
 def _may_hold_settings(name: str) -> bool:
@@ -54,17 +78,17 @@ def _may_hold_settings(name: str) -> bool:
 
 @functools.lru_cache(maxsize=None)
 def _assigned_names(script: ModuleType) -> list[tuple[str, ...]]:
-    """`a.b` for each `a.b = …`, `a.b[key] = …` and `a.b.update(…)`."""
+    """`a.b` for each `a.b = …`, `a.b[key] = …` and `a.b.update(…)`, and `a` for the last two forms of that."""
     names = []
     for node in ast.walk(syntax_of(script)):
         if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in _CHANGING_METHODS:
             node = node.func.value  # type: ignore[attr-defined]
-        elif not isinstance(getattr(node, "ctx", None), ast.Store):
+        elif isinstance(node, ast.Name) or not isinstance(getattr(node, "ctx", None), ast.Store):
             continue
         parts: list[str] = []
         while isinstance(node, (ast.Attribute, ast.Subscript)):
             parts, node = [node.attr, *parts] if isinstance(node, ast.Attribute) else [], node.value
-        if parts and isinstance(node, ast.Name):
+        if isinstance(node, ast.Name):
             names.append((node.id, *parts))
     return list(dict.fromkeys(names))
 
