@@ -79,6 +79,8 @@ class Programs:
         argv = list(map(self.fill_text, program.command))
         argv[0] = _find(argv[0], program, self._env) or argv[0]
         cwd = Path(site.cwd, self.fill_text(program.cwd or ""))
+        if program.cwd and not cwd.is_dir():
+            raise SpawnFailed(f"the cwd of {name}, {cwd}, is no folder")
         own = {key: self.fill_text(value) for key, value in program.environment.items()}
         # C holds back what it prints to a pipe, which would be the very line that is awaited.
         prefix = [*(self._env.prefix if program.display else ()), *(("stdbuf", "-oL") if ready.output else ())]

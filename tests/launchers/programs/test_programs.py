@@ -74,6 +74,11 @@ def test_each_starts_once_the_one_before_is_ready_and_the_worker_last(daemon, tm
         assert (tmp_path / "order").read_text().split() == ["1", "2", "3"]
 
 
+def test_a_folder_that_is_missing_fails_the_start(daemon):
+    with pytest.raises(simd_client.SpawnFailed, match=r"the cwd of sh, .*nowhere, is no folder"):
+        daemon.make(table(shell("sleep 99", cwd="nowhere")))
+
+
 def test_a_line_that_c_would_hold_back_is_seen(daemon):
     grep = shell("(echo listening; sleep 99) | grep listening", ready={"output": "listening"})
     daemon.make(table(grep), start_timeout=20).close()
