@@ -39,7 +39,7 @@ class Run:
         self._timing, self._rollout_of = timing, rollout_of
         self._policy_seconds = 0.0
         """Of its latest call."""
-        self._start_error: BaseException | None = None
+        self._start_errors: dict[str, SpawnFailed] = {}
 
     def run(self) -> None:
         while ready := self._gather():
@@ -52,8 +52,8 @@ class Run:
             except Exception:
                 self._keep_what_is_finishing()
                 raise
-        if self._start_error and not self._timing.instances:
-            raise self._start_error
+        if self._start_errors and not self._timing.instances:
+            raise next(iter(self._start_errors.values()))
 
     def _keep_what_is_finishing(self) -> None:
         """The steps under way may be their episodes' last."""
@@ -148,5 +148,8 @@ class Run:
         if isinstance(outcome, Instance):
             outcome.begin(self._rollout_of(attempt))
         else:
-            self._start_error = self._start_error or outcome
+            if attempt.task not in self._start_errors:  # The table, which also tells, may be hours away.
+                cause = str(outcome).partition("\n")[0]
+                warnings.warn(f"the episodes of {attempt.task} are errors: {cause}", SimdWarning, stacklevel=1)
+            self._start_errors.setdefault(attempt.task, outcome)
             self._results.add(self._rollout_of(attempt), error=outcome)

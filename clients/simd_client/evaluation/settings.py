@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import dis
 import enum
 import functools
 import hashlib
@@ -19,6 +20,7 @@ from simd_client.evaluation.tasks import Task
 from simd_client.making import options
 
 _DEEPEST = 8
+_SCALARS = (str, int, float, os.PathLike, enum.Enum)
 # Where and how an env runs changes no result.
 _NO_EFFECT = (options.ALL - {"kwargs"}) | {"stop_timeout", "max_restarts"}
 
@@ -94,11 +96,27 @@ def _describe_function(function: types.FunctionType, inner: Any) -> Any:
     captured = inspect.getclosurevars(function)
     # A list or a set that it captures is more likely a log than a setting.
     bound.update((name, value) for name, value in captured.nonlocals.items() if not isinstance(value, (list, set)))
+    steps = list(dis.get_instructions(code))
     if code.co_name == "<lambda>":  # Its name says nothing.
         constants = [constant for constant in code.co_consts if not isinstance(constant, (types.CodeType, type(None)))]
-        bound["lambda"] = [*code.co_names, *constants]
-        bound.update((name, value) for name, value in captured.globals.items() if isinstance(value, (str, int, float)))
+        bound["lambda"] = [*code.co_names, *constants, *(step.argval for step in steps if step.opname == "COMPARE_OP")]
+    if code.co_name == "<lambda>" or function.__module__ == "__main__":
+        written = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_ATTR")}
+        read = _scalars_named({**captured.globals, **captured.nonlocals}, set(code.co_names) - written)
+        bound.update((name, value) for name, value in read if name not in written)
     return {"function": code.co_name, **inner(bound)} if bound else code.co_name
+
+
+def _scalars_named(variables: Mapping[str, Any], attributes: set[str]) -> Iterator[tuple[str, Any]]:
+    """A script's settings, as in `lambda: Env(SIZE, args.level)`."""
+    for name, value in variables.items():
+        if isinstance(value, _SCALARS):
+            yield name, value
+        elif not isinstance(value, types.ModuleType):
+            fields = getattr(value, "__dict__", {}).items()
+            yield from (
+                (f"{name}.{key}", one) for key, one in fields if key in attributes and isinstance(one, _SCALARS)
+            )
 
 
 def differences(stored: Any, asked: Any, path: str = "") -> Iterator[str]:

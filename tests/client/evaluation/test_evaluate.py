@@ -177,7 +177,8 @@ def test_killing_the_trainers_instances_ends_the_run(evaluate, daemon):
 
 
 def test_mistakes_in_the_call_are_raised_with_their_cause(evaluate):
-    with pytest.raises(simd_client.SpawnFailed, match="Did you mean CartPole-v1"):
+    told_at_once = pytest.warns(simd_client.SimdWarning, match="the episodes of Cartpole-v1 are errors")
+    with told_at_once, pytest.raises(simd_client.SpawnFailed, match="Did you mean CartPole-v1"):
         evaluate(stride, ["Cartpole-v1"], 2, attempts=1)
     with pytest.raises(ValueError, match="given 1 observations, and returned 2 rows"):
         evaluate(lambda *_: np.zeros((2, 1)), {"a": Walk}, 1)

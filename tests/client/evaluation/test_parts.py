@@ -1,5 +1,6 @@
 """What an evaluation works out with no process."""
 
+import argparse
 import functools
 import shutil
 from pathlib import Path
@@ -49,6 +50,7 @@ def test_errors_count_as_failures_and_a_silent_env_gets_no_rate():
 def test_success_is_read_as_envs_report_it():
     infos = [{}, {"success": None}, {"success": 0.0}, {"is_success": np.ones(1)}, {"is_success": {"task": False}}]
     assert list(map(reported_success, infos)) == [None, None, False, True, False]
+    assert reported_success({"success": "not yet"}) is None
 
 
 def test_a_failed_episode_is_its_tasks_next_until_its_attempts_are_spent():
@@ -82,6 +84,19 @@ def test_settings_are_told_apart_by_what_changes_results():
         assert [other for other in tasks if not any(differences(describe(one), describe(other)))] == [one]
     assert describe(Task(closure(1)), token="secret", step_timeout=3) == describe(Task(closure(1)))
     assert list(differences(describe(tasks[0]), describe(tasks[0], size=3))) == ["no keywords.size, not 3"]
+
+
+@pytest.mark.parametrize(
+    "source", ["make = lambda: print(args.level > LEAST)", "def make(): print(args.level > LEAST)"]
+)
+def test_the_scripts_values_that_a_function_reads_are_settings(source):
+    def describe(source=source, least=1, level=1, out="a"):
+        script = {"__name__": "__main__", "LEAST": least, "args": argparse.Namespace(level=level, out=out)}
+        exec(source, script)
+        return describe_job({"t": Task(script["make"])}, 3, {})
+
+    assert describe(least=2) != describe() == describe(out="b") != describe(level=2)
+    assert (describe(source.replace(">", "<")) != describe()) == ("lambda" in source)
 
 
 @pytest.fixture
