@@ -62,6 +62,8 @@ class Recipe:
     """Instances that go on with a run "keep" its logs, and one that only tries a replay must "leave" them alone."""
     settings: dict[str, Any] | None = field(default=None, repr=False)
     """What this program had set up in its own process, for the workers of its callables."""
+    is_beside_named_envs: bool = False
+    """It is a part of a vector env that also has named envs, so no objects cross whole."""
     batch: BatchPlan | None = None
     """For a batched simulator, whose instances each hold many envs."""
 
@@ -194,7 +196,7 @@ class Recipe:
     @property
     def is_callable(self) -> bool:
         """Every env is given as one."""
-        return all(member.factory for member in self.members)
+        return all(member.factory for member in self.members) and not self.is_beside_named_envs
 
     @property
     def code(self) -> Code | None:
@@ -230,7 +232,9 @@ class Recipe:
             first = self.members[names.index(name)]  # It holds the places of the others' envs.
             members = tuple(member if own == name else first for own, member in zip(names, self.members))
             rows = [row for row, own in enumerate(names) if own == name]
-            found.append((replace(self, env=first.env, members=members), rows))
+            found.append(
+                (replace(self, env=first.env, members=members, is_beside_named_envs=not self.is_callable), rows)
+            )
         return found
 
     def declared(self, limit: str) -> int:

@@ -207,3 +207,9 @@ def test_a_worker_without_cloudpickle_says_how_to_get_it(monkeypatch):
     monkeypatch.delattr(simd_client.wire, "pickling", raising=False)
     with pytest.raises(Unbuildable, match="-m pip install cloudpickle"):
         TrainersCode({"code": {"python": "{}.{}".format(*sys.version_info)}})
+
+
+def test_a_vector_env_may_mix_callables_and_names(daemon):
+    with daemon.make_vec([lambda: gym.make("CartPole-v1"), "CartPole-v1"], 2) as envs:
+        first, second = envs.reset(seed=[3, 3])[0]
+        assert first.tolist() == second.tolist()
