@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import faulthandler
 import functools
+import gc
 import json
 import os
 import select
@@ -40,7 +41,10 @@ def main(fd: str) -> None:
     spec, (memory_fd,) = control.receive(daemon)
     try:
         _work(daemon, spec, memory_fd)
-    except _Closed:
+    except _Closed as closed:
+        # The loop's objects refer to each other. Collected along with them, an env's open files would not be flushed.
+        closed.__traceback__ = None
+        gc.collect()
         return
     except SystemExit as ending:
         code = ending.code if isinstance(ending.code, int) else int(ending.code is not None)
@@ -53,7 +57,7 @@ def main(fd: str) -> None:
 
 
 class _Closed(BaseException):
-    """The envs have been closed as the daemon asked."""
+    """The envs have been closed as the daemon asked. It holds them until it is dropped."""
 
 
 def _work(daemon: socket.socket, spec: control.Message, memory_fd: int) -> NoReturn:
@@ -272,7 +276,7 @@ class WorkerLoop:
                 }
                 control.send(self._daemon, {"op": "close_raised", **{name: text[:500] for name, text in told.items()}})
         self._cells[STARTED], self._cells[OP] = time.monotonic_ns(), 0
-        raise _Closed
+        raise _Closed([hosted.env for hosted in self.runner.envs])
 
     def _obey(self, message: control.Message, fds: list[int]) -> None:
         op, answer = message["op"], {"op": "answer", "number": message.get("number")}
