@@ -19,11 +19,11 @@ from simd_client.batched.vector import BatchedVectorEnv
 from simd_client.core import attributes, old_gymnasium, results
 from simd_client.core.calls import Call
 from simd_client.core.description import Description
-from simd_client.core.first_ready import FirstReady
 from simd_client.core.journal import Entry
-from simd_client.core.old_gymnasium import OWN_MODE, VectorEnv
+from simd_client.core.old_gymnasium import OWN_MODE
 from simd_client.core.old_gymnasium import AutoresetMode as AutoresetMode
 from simd_client.core.session import Session, delivers
+from simd_client.core.vector_view import VectorView
 from simd_client.errors import SimdError
 from simd_client.making.recipe import Recipe
 from simd_client.wire import ops
@@ -90,32 +90,20 @@ def _observation_spaces(session: Session, description: Description) -> tuple[Any
     return utils.batch_differing_spaces(description.observation_spaces), single
 
 
-class RemoteVectorEnv(VectorEnv):
+class RemoteVectorEnv(VectorView):
     _may_step_ended_envs = False
 
     def __init__(self, session: Session, description: Description, autoreset_mode: AutoresetMode) -> None:
-        self.num_envs = len(session.rows)
-        self.autoreset_mode = autoreset_mode
-        self.metadata = {**description.metadata, **({} if old_gymnasium.IS_029 else {"autoreset_mode": autoreset_mode})}
-        self.render_mode = description.render_mode
+        self._begin_view(session, description, len(session.rows), autoreset_mode)
         self.observation_mode = session.recipe.observation_mode
         self.observation_space, self.single_observation_space = _observation_spaces(session, description)
-        self.single_action_space = description.action_space
-        self.action_space = batch_space(self.single_action_space, self.num_envs)
-        self._simd_session, self._description = session, description
         session.instances.description = description
         self._op = _STEP_OPS[autoreset_mode]
-        self._first_ready = FirstReady(session)
         self._even_steps = old_gymnasium.EvenSteps(self.single_observation_space, session.rows)
 
     @property
     def instance_ids(self) -> list[str | None]:
         return [env.instance_id for env in self._simd_session.envs]
-
-    @property
-    def simd_transport(self) -> str | None:
-        """Either "local" or "grpc"; None before first use."""
-        return self._simd_session.instances.transport_name
 
     @delivers
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -236,33 +224,9 @@ class RemoteVectorEnv(VectorEnv):
         """Each env's result of calling `name`, or the attribute itself if it is not callable."""
         return tuple(attributes.call(self._simd_session, self._simd_session.rows, name, args, kwargs))
 
-    def get_attr(self, name: str) -> tuple[Any, ...]:
-        return self.call(name)
-
     def set_attr(self, name: str, values: Any) -> None:
         """Sets `name` in every env: to one value each if `values` is a list or tuple, else all to it."""
-        if not isinstance(values, (list, tuple)):
-            values = [values] * self.num_envs
-        if len(values) != self.num_envs:
-            raise ValueError(f"{len(values)} values were given for {self.num_envs} envs")
-        attributes.write(self._simd_session, self._simd_session.rows, name, values)
-
-    @property  # type: ignore[misc]
-    def np_random(self) -> tuple[Any, ...]:  # type: ignore[override]
-        return self.get_attr("np_random")
-
-    @property
-    def np_random_seed(self) -> tuple[Any, ...]:  # type: ignore[override]
-        return self.get_attr("np_random_seed")
-
-    def close_extras(self, **kwargs: Any) -> None:
-        self._simd_session.close()
-
-    def __enter__(self) -> RemoteVectorEnv:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+        attributes.write(self._simd_session, self._simd_session.rows, name, self._one_for_each_env(values))
 
     def _simd_saved_view(self) -> dict[str, Any]:
         if self._first_ready.awaited:

@@ -12,44 +12,34 @@ from gymnasium.error import AlreadyPendingCallError, NoAsyncCallError
 from gymnasium.vector.utils import batch_space, create_empty_array
 
 from simd_client.batched.rows import BatchRows
-from simd_client.core import old_gymnasium
 from simd_client.core.calls import Call
 from simd_client.core.description import Description
-from simd_client.core.first_ready import FirstReady
 from simd_client.core.journal import Entry
-from simd_client.core.old_gymnasium import AutoresetMode, VectorEnv
+from simd_client.core.old_gymnasium import AutoresetMode
 from simd_client.core.session import Session, delivers
+from simd_client.core.vector_view import VectorView
 from simd_client.making.recipe import Recipe
 
 
-class BatchedVectorEnv(VectorEnv):
+class BatchedVectorEnv(VectorView):
     """It has RemoteVectorEnv's methods. Its results are the simulator's own, and so is its autoreset mode."""
 
     def __init__(self, session: Session, description: Description, autoreset_mode: AutoresetMode | None = None) -> None:
-        self._simd_session, self._description = session, description
-        self._rows, self._first_ready = BatchRows(session, description), FirstReady(session)
-        self.num_envs, self.autoreset_mode = self._rows.count, self._rows.mode
+        self._rows = BatchRows(session, description)
+        self._begin_view(session, description, self._rows.count, self._rows.mode)
         if autoreset_mode not in (None, self.autoreset_mode):
             session.close()
             raise ValueError(
                 f"{session.recipe.env} is batched, and resets its envs itself: its autoreset mode is "
                 f"{_spelled(self.autoreset_mode)}, and it lacks {_spelled(autoreset_mode)}. Leave autoreset_mode out."
             )
-        mode = {} if old_gymnasium.IS_029 else {"autoreset_mode": self.autoreset_mode}
-        self.metadata, self.render_mode = {**description.metadata, **mode}, description.render_mode
         self.single_observation_space = description.observation_space
-        self.single_action_space = description.action_space
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
-        self.action_space = batch_space(self.single_action_space, self.num_envs)
 
     @property
     def instance_ids(self) -> list[str | None]:
         """For each env, its process's."""
         return self._rows.for_each_env([[env.instance_id] for env in self._simd_session.envs])
-
-    @property
-    def simd_transport(self) -> str | None:
-        return self._simd_session.instances.transport_name
 
     @delivers
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -121,32 +111,8 @@ class BatchedVectorEnv(VectorEnv):
         """A result for each env. It is its process's, unless the simulator has a `call` of its own."""
         return tuple(self._rows.call(name, args, kwargs))
 
-    def get_attr(self, name: str) -> tuple[Any, ...]:
-        return self.call(name)
-
     def set_attr(self, name: str, values: Any) -> None:
-        if not isinstance(values, (list, tuple)):
-            values = [values] * self.num_envs
-        if len(values) != self.num_envs:
-            raise ValueError(f"{len(values)} values were given for {self.num_envs} envs")
-        self._rows.write(name, values, self._simd_session.rows)
-
-    @property  # type: ignore[misc]
-    def np_random(self) -> tuple[Any, ...]:  # type: ignore[override]
-        return self.get_attr("np_random")
-
-    @property
-    def np_random_seed(self) -> tuple[Any, ...]:  # type: ignore[override]
-        return self.get_attr("np_random_seed")
-
-    def close_extras(self, **kwargs: Any) -> None:
-        self._simd_session.close()
-
-    def __enter__(self) -> BatchedVectorEnv:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+        self._rows.write(name, self._one_for_each_env(values), self._simd_session.rows)
 
     def __reduce__(self) -> Any:
         """The recipe, never the connection: a copy gets instances of its own at its first reset."""

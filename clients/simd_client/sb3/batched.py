@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.error import NoAsyncCallError
-from stable_baselines3.common import vec_env
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
@@ -18,11 +16,13 @@ from simd_client.core.description import Description
 from simd_client.core.old_gymnasium import AutoresetMode
 from simd_client.core.session import Session, delivers
 from simd_client.sb3.episode_log import EpisodeLog
+from simd_client.sb3.stepping import SteppingVecEnv
+from simd_client.wire.columns import Block
 
 _FINAL_OBSERVATIONS = ("final_obs", "final_observation")
 
 
-class BatchedVecEnv(vec_env.VecEnv):
+class BatchedVecEnv(SteppingVecEnv):
     def __init__(self, session: Session, description: Description) -> None:
         self._simd_session, self._description, self._rows = session, description, BatchRows(session, description)
         self._resets_itself = self._rows.mode is AutoresetMode.SAME_STEP
@@ -32,7 +32,6 @@ class BatchedVecEnv(vec_env.VecEnv):
                 f"SB3 needs an env to be reset in the step that ends its episode. {session.recipe.env} is batched, "
                 'and cannot do that: its autoreset mode is "next_step", and it has no reset_mask.'
             )
-        self._under_way: Call | None = None
         super().__init__(self._rows.count, description.observation_space, description.action_space)
         self.metadata = description.metadata
         self.log = EpisodeLog([False] * self.num_envs)
@@ -60,24 +59,12 @@ class BatchedVecEnv(vec_env.VecEnv):
         found = self._rows.results(call, session.rows)
         return found[0], found[4]
 
-    @delivers
-    def step(self, actions: Any) -> Any:
-        self.step_async(actions)
-        return self.step_wait()
-
-    @delivers
-    def step_async(self, actions: Any) -> None:
-        # Whoever started the last step never got its result.
-        self._simd_session.interrupted |= self._under_way is not None
-        session, self._under_way = self._simd_session, None
-        self._under_way = session.send(self._rows.steps(actions, session.rows))
+    def _step_blocks(self, actions: Any) -> list[Block]:
+        return self._rows.steps(actions, self._simd_session.rows)
 
     @delivers
     def step_wait(self) -> Any:
-        if self._under_way is None:
-            raise NoAsyncCallError("step_wait() was called without step_async()", "step")
-        self._simd_session.wait(call := self._under_way)
-        self._under_way = None
+        call = self._finished_step()
         found = self._rows.results(call, self._simd_session.rows)
         found = found and self._in_sb3_form(call, *found)
         self._rows.raise_first_error(call, found)

@@ -9,24 +9,24 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from gymnasium.error import AlreadyPendingCallError, NoAsyncCallError
+from gymnasium.error import AlreadyPendingCallError
 from stable_baselines3.common import vec_env
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from simd_client.core import attributes, results
-from simd_client.core.calls import Call
 from simd_client.core.description import Description
 from simd_client.core.session import Session, delivers
 from simd_client.sb3.episode_log import EpisodeLog
+from simd_client.sb3.stepping import SteppingVecEnv
 from simd_client.wire import ops
 from simd_client.wire.base64_values import from_base64, to_base64
-from simd_client.wire.columns import action_blocks
+from simd_client.wire.columns import Block, action_blocks
 
 _View = TypeVar("_View", bound="RemoteVecEnv")
 
 
-class RemoteVecEnv(vec_env.VecEnv):
+class RemoteVecEnv(SteppingVecEnv):
     """Its output is that of a DummyVecEnv over Monitors."""
 
     _simd_kind = "sb3"
@@ -47,7 +47,6 @@ class RemoteVecEnv(vec_env.VecEnv):
 
     def _begin(self, session: Session, description: Description) -> None:
         self._simd_session, self._description = session, description
-        self._under_way: Call | None = None
         self._log: EpisodeLog | None = None
         vec_env.VecEnv.__init__(self, len(session.rows), description.observation_space, description.action_space)
         if not isinstance(self, vec_env.SubprocVecEnv):
@@ -77,24 +76,13 @@ class RemoteVecEnv(vec_env.VecEnv):
     def _set_reset_infos(self, infos: list[Any]) -> None:
         self.reset_infos = tuple(infos) if isinstance(self, vec_env.SubprocVecEnv) else infos  # type: ignore[assignment]
 
-    @delivers
-    def step(self, actions: Any) -> Any:
-        self.step_async(actions)
-        return self.step_wait()
-
-    @delivers
-    def step_async(self, actions: Any) -> None:
-        # Whoever started the last step never got its result.
-        self._simd_session.interrupted |= self._under_way is not None
-        session, self._under_way = self._simd_session, None
-        self._under_way = session.send(action_blocks(ops.STEP_AND_RESET, session.rows, actions, session.permission))
+    def _step_blocks(self, actions: Any) -> list[Block]:
+        session = self._simd_session
+        return action_blocks(ops.STEP_AND_RESET, session.rows, actions, session.permission)
 
     @delivers
     def step_wait(self) -> Any:
-        if self._under_way is None:
-            raise NoAsyncCallError("step_wait() was called without step_async()", "step")
-        self._simd_session.wait(call := self._under_way)
-        self._under_way = None
+        call = self._finished_step()
         batch = results.Results(self._simd_session, call.results)
         observations, rewards = self._observations(batch), batch.scalars(results.REWARD, np.float64)
         steps = batch.steps + batch.finals
