@@ -49,6 +49,7 @@ class Programs:
         }
         self._ports: dict[str, int] = {}
         self._started: list[Process] = []
+        self._lost: str | None = None
 
     def fill(self, value: Any) -> Any:
         return placeholders.fill(value, self._value) if self._env.has_placeholders else value
@@ -87,7 +88,7 @@ class Programs:
         command = Command(name, [*prefix, *argv], site.environ, cwd, signal_as_a_shell_reports)
         process = site.start(dataclasses.replace(command, own_environ=own, follows_worker=True))
         self._started.append(process)
-        awaited: dict[str, Any] = {"start": lambda: process.pid}
+        awaited: dict[str, Any] = {}
         if ready.output:
             pattern = placeholders.fill_text(ready.output, self._value, re.escape)
             awaited[f"print {pattern!r}"] = signs.printed(process, pattern)
@@ -97,6 +98,7 @@ class Programs:
         if ready.port:
             port = int(self.fill_text(ready.port))
             awaited[f"listen on port {port}"] = lambda: self._listeners({port}).get(port)
+        await signs.until(site, f"{name} to start", lambda: process.pid)  # Before that, its sockets look foreign.
         for what, shows in awaited.items():
             await signs.until(site, f"{name} to {what}", lambda: self._check_ports() and shows())  # noqa: B023
 
@@ -107,14 +109,15 @@ class Programs:
         return ports.listeners(wanted, self._site.keepers(), inside)
 
     def _check_ports(self) -> bool:
-        if lost := self.lost_port():
-            raise SpawnFailed(lost)
+        self._lost = self.lost_port()
+        if self._lost:
+            raise SpawnFailed(self._lost)
         return True
 
     def lost_port(self, output: str = "") -> str | None:
         """What shows that a stranger got one of the chosen ports. Its `output` may tell of one that has gone again."""
-        if self._env.private_network or not self._ports:
-            return None
+        if self._lost or self._env.private_network or not self._ports:
+            return self._lost
         held = self._listeners(set(self._ports.values()))
         if taken := [f"{{{name}}}, {port}" for name, port in self._ports.items() if held.get(port) is False]:
             return f"another program took {taken[0]}"
