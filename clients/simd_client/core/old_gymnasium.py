@@ -16,6 +16,7 @@ from simd_client.core.even_steps import EvenSteps as _EvenSteps
 from simd_client.wire import internals
 
 IS_029 = hasattr(vector.VectorEnv, "step_async")
+HAS_MODES = hasattr(vector, "AutoresetMode")
 
 
 class _AutoresetMode(enum.Enum):
@@ -111,4 +112,4 @@ else:
 
 OWN_MODE = AutoresetMode.SAME_STEP if IS_029 else AutoresetMode.NEXT_STEP
 
-__all__ = ["IS_029", "OWN_MODE", "AutoresetMode", "EvenSteps", "Results", "VectorEnv", "in_029_form"]
+__all__ = ["HAS_MODES", "IS_029", "OWN_MODE", "AutoresetMode", "EvenSteps", "Results", "VectorEnv", "in_029_form"]

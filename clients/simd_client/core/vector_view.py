@@ -8,7 +8,7 @@ from gymnasium.vector.utils import batch_space
 
 from simd_client.core.description import Description
 from simd_client.core.first_ready import FirstReady
-from simd_client.core.old_gymnasium import IS_029, AutoresetMode, VectorEnv
+from simd_client.core.old_gymnasium import HAS_MODES, AutoresetMode, VectorEnv
 from simd_client.core.session import Session
 
 _View = TypeVar("_View", bound="VectorView")
@@ -18,7 +18,7 @@ class VectorView(VectorEnv):
     def _begin_view(self, session: Session, description: Description, count: int, mode: AutoresetMode) -> None:
         self._simd_session, self._description, self._first_ready = session, description, FirstReady(session)
         self.num_envs, self.autoreset_mode, self.render_mode = count, mode, description.render_mode
-        self.metadata = {**description.metadata, **({} if IS_029 else {"autoreset_mode": mode})}
+        self.metadata = {**description.metadata, **({"autoreset_mode": mode} if HAS_MODES else {})}
         self.single_action_space = description.action_space
         self.action_space = batch_space(self.single_action_space, count)
 

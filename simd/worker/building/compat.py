@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -11,10 +11,7 @@ if TYPE_CHECKING:
     Env = gym.Env[Any, Any]
     Wrapper = gym.Wrapper[Any, Any, Any, Any]
 else:
-    try:
-        gym = importlib.import_module("gymnasium")
-    except ImportError:
-        gym = importlib.import_module("gym")
+    gym = importlib.import_module("gymnasium" if importlib.util.find_spec("gymnasium") else "gym")
     Env, Wrapper = gym.Env, gym.Wrapper
 
 __all__ = ["Env", "Wrapper", "gym"]
