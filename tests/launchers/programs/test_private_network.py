@@ -2,14 +2,15 @@
 
 import io
 import socket
+import subprocess
 import sys
 
-import psutil
 import pytest
 
 import simd_client
 from tests.support.daemon import ROOT
 from tests.support.netns import needs_private_networks
+from tests.support.waiting import wait_until
 
 pytestmark = needs_private_networks
 
@@ -41,10 +42,13 @@ def test_an_ordinary_user_stays_that_user_and_gains_no_capability(start_daemon):
 
 
 def test_the_daemon_holds_no_network_once_its_instance_has_ended(daemon):
-    daemon.make(PRIVATE).close()
-    held = psutil.Process(daemon.pid).num_fds()
-    daemon.make(PRIVATE).close()
-    assert psutil.Process(daemon.pid).num_fds() <= held
+    def held():
+        listing = subprocess.run(["ls", "-l", f"/proc/{daemon.pid}/fd"], capture_output=True, text=True).stdout
+        return listing.count("net:[")
+
+    with daemon.make(PRIVATE):
+        assert held() == 1
+    wait_until(lambda: not held())
 
 
 def test_where_it_is_forbidden_the_start_fails_and_says_what_to_change(start_daemon):

@@ -55,7 +55,7 @@ def test_a_demo_of_the_fork_is_recorded_and_its_start_replayed(daemon, standin, 
     standin.inject("bad_demo")
     reports = []
     (episode,) = demos.collect("fork", 1, tmp_path, variation=3, progress=reports.append, **daemon.keywords)
-    assert reports[1].problem.endswith("waypoint 0.")
+    assert "Could not get a path for waypoint 0." in reports[1].problem
     assert episode.variation == 3 and episode["ignore_collisions"].shape == (episode.length,)
     with daemon.make("fork") as env:
         assert env.reset(options={"reset_to_demo": episode.start})[1]["text_descriptions"] == episode.descriptions

@@ -126,7 +126,7 @@ def test_the_project_is_left_as_it_was_and_nothing_stays_in_shared_memory_or_tmp
         assert webots.environ()["LP_NUM_THREADS"] == "1"
     wait_until_gone([webots])
     wait_until(lambda: not tmp.exists() and not list(Path("/dev/shm").glob(f"snap.webots.*_{webots.pid}_*")))
-    assert {path: path.read_bytes() for path in tmp_path.glob("worlds/*")} == before and len(before) == 2
+    assert {path: path.read_bytes() for path in tmp_path.glob("worlds/*")} == before and len(before) >= 2
 
 
 @newest

@@ -49,8 +49,9 @@ def test_back_closes_what_lies_over_the_page_before_it_leaves(daemon, phone):
 def test_that_the_daemon_is_down_is_on_screen_wherever_the_phone_is_scrolled(daemon, phone):
     last = daemon.admin.spawn(LONG_NAME, 6)[-1]
     phone.sign_in(daemon)
+    phone.find(row(last["id"]))
     phone.execute_script("scrollTo(0, document.body.scrollHeight)")
-    daemon.stop()
+    daemon.kill()  # In an orderly stop, the page may first see the instances go.
     try:
         phone.wait_for_text("#link", "does not answer")
         assert phone.execute_script("return scrollY") > 200 and phone.is_on_screen("#link")
