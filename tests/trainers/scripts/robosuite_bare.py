@@ -1,5 +1,6 @@
 """A robosuite env with no wrapper, and so with no spaces."""
 
+import gc
 import pickle
 import sys
 
@@ -10,6 +11,7 @@ import simd_client
 
 
 def lift():
+    gc.disable()  # Collecting the GL context that a reset has dropped spoils robosuite's frames, locally too.
     cameras = {"camera_names": "agentview", "camera_heights": 64, "camera_widths": 64}
     return robosuite.make("Lift", robots="Panda", seed=1, horizon=3, **cameras)
 

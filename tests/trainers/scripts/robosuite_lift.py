@@ -1,5 +1,6 @@
 """robosuite's Lift, with a camera, across the end of an episode."""
 
+import gc
 import pickle
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ import simd_client
 
 
 def make():
+    gc.disable()  # Collecting the GL context that a reset has dropped spoils robosuite's frames, locally too.
     env = robosuite.make("Lift", robots="Panda", camera_heights=64, camera_widths=64, horizon=5, seed=1)
     return GymWrapper(env, keys=["robot0_proprio-state", "object-state", "agentview_image"], flatten_obs=False)
 
