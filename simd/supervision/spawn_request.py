@@ -25,12 +25,13 @@ from simd.supervision import batch_request
 from simd.supervision.batch_request import BatchRequest
 from simd.supervision.policy import bounds, grouping
 from simd.supervision.trainer_code import TrainerCode, Variant
-from simd.supervision.trainer_table import CHUNK_KEYS, TrainerTable
+from simd.supervision.trainer_table import TrainerTable
 from simd.supervision.trainers import OPERATOR, Trainer, TrainerReport
 from simd_client.making import callables
 
 MAX_COUNT = 4096
-_FOR_THE_WORKER = {"path", "wrappers", "pixels", "action_repeat", "render_quality", *CHUNK_KEYS}
+_CHUNK_KEYS = ("action_chunk", "skip_unseen_frames", "draw_last")
+_FOR_THE_WORKER = {"path", "wrappers", "pixels", "action_repeat", "render_quality", *_CHUNK_KEYS}
 _MAY_SHARE_A_PROCESS = ("gym", "mujoco")
 
 

@@ -13,7 +13,6 @@ from simd.errors import SetupError, SpawnFailed
 from simd.launchers import ENV_TYPES, LAUNCHERS
 
 _BOUND_BY_OPERATOR = (*Limits.model_fields, "envs_per_process")
-CHUNK_KEYS = {"action_chunk", "skip_unseen_frames", "draw_last"}
 _Path = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 
 

@@ -21,7 +21,7 @@ def save(env: Any) -> dict[str, Any]:
         "python": (version, np.array(words, np.uint32), gaussian),
         "numpy": np.random.get_state(),
         "seed": vars(_core(env)).get("_np_random_seed"),
-        "env": {name: (generator, _state(generator)) for name, generator in own.items() if _state(generator)},
+        "env": {name: (generator, state_of(generator)) for name, generator in own.items() if state_of(generator)},
     }
 
 
@@ -35,19 +35,19 @@ def restore(env: Any, saved: dict[str, Any]) -> None:
         # In place if it can be, since the env may have handed its generator to parts of itself.
         present = vars(_core(env)).get(name)
         try:
-            _set_state(present, state)
+            set_state(present, state)
         except (AttributeError, TypeError, ValueError):
-            _set_state(generator, state)
+            set_state(generator, state)
             vars(_core(env))[name] = generator
 
 
-def _state(generator: Any) -> Any:
+def state_of(generator: Any) -> Any:
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state
     return generator.get_state() if isinstance(generator, np.random.RandomState) else None
 
 
-def _set_state(generator: Any, state: Any) -> None:
+def set_state(generator: Any, state: Any) -> None:
     if isinstance(state, dict):
         generator.bit_generator.state = state
     else:

@@ -27,8 +27,7 @@ def check(env: DisplayConfig) -> Health:
         if not any(placeholders.names_in(program.command[0])) and not _find(program.command[0], program, env):
             where = "is no program that this user can run" if "/" in program.command[0] else "is not on PATH"
             return Health("unhealthy", f"{program.command[0]} {where}", "Install it, or give its full path.")
-    screen = display.check(env) if any(program.display for program in env.processes) else Health("healthy")
-    return screen if screen.state != "healthy" else Health("healthy")
+    return display.check(env) if any(program.display for program in env.processes) else Health("healthy")
 
 
 def _find(word: str, program: ProgramConfig, env: DisplayConfig) -> str | None:

@@ -30,7 +30,7 @@ def _parameters(function: Any) -> Any:
         return {}
 
 
-def _has_info(result: Any) -> bool:
+def has_info(result: Any) -> bool:
     return isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
 
 
@@ -57,12 +57,12 @@ class LegacyEnv(ForeignEnv):
         accepted = _parameters(self.legacy_core.reset)
         if "seed" in accepted:
             result = self.legacy_env.reset(seed=seed, **({"options": options} if "options" in accepted else {}))
-            return result if _has_info(result) else (result, {})
+            return result if has_info(result) else (result, {})
         if seed is not None:
             self._seed_old_env(seed)
         # gym 0.26's wrappers cannot reset an env of the older style, which is why none is put around one.
         result = self.legacy_env.reset(**(options or {}))
-        return result if _has_info(result) and not self._observes_pairs() else (result, {})
+        return result if has_info(result) and not self._observes_pairs() else (result, {})
 
     def _seed_old_env(self, seed: int) -> None:
         if callable(getattr(self.legacy_env, "seed", None)):

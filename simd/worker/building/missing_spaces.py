@@ -11,7 +11,9 @@ import numpy as np
 
 from simd.worker.building.compat import gym
 from simd.worker.building.foreign import box, dict_space
+from simd.worker.building.from_old_gym import has_info
 from simd.worker.faults import Unbuildable
+from simd.worker.randomness import set_state, state_of
 from simd_client.wire.base64_values import from_base64
 
 _DEEPEST = 20
@@ -62,24 +64,19 @@ def _observation_space(env: Any) -> Any:
     if callable(getattr(env, "observation_spec", None)):  # robosuite's is an observation.
         return _space_of(env.observation_spec(), "the observation")
     result = _reset_with_no_draws(env)
-    has_info = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
-    return _space_of(result[0] if has_info else result, "the observation")
+    return _space_of(result[0] if has_info(result) else result, "the observation")
 
 
 def _reset_with_no_draws(env: Any) -> Any:
     """The episodes that follow are those that the env would have had without this one."""
     held = [value for layer in nested_envs(env) for value in getattr(layer, "__dict__", {}).values()]
-    bits: list[Any] = [one.bit_generator for one in held if isinstance(one, np.random.Generator)]
-    older: list[Any] = [np.random, *(one for one in held if isinstance(one, np.random.RandomState))]
-    pythons: list[Any] = [random, *(one for one in held if type(one) is random.Random)]
-    states = [one.state for one in bits], [one.get_state() for one in older], [one.getstate() for one in pythons]
+    numpys = [(np.random, np.random.get_state()), *((one, state) for one in held if (state := state_of(one)))]
+    pythons = [(one, one.getstate()) for one in (random, *held) if one is random or type(one) is random.Random]
     result = copy.deepcopy(env.reset())
-    for one, state in zip(bits, states[0]):
-        one.state = state
-    for one, state in zip(older, states[1]):
-        one.set_state(state)
-    for one, state in zip(pythons, states[2]):
-        one.setstate(state)
+    for generator, saved in numpys:
+        set_state(generator, saved)
+    for generator, saved in pythons:
+        generator.setstate(saved)
     return result
 
 

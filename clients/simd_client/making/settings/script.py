@@ -22,18 +22,20 @@ def main_module() -> ModuleType:
 
 def syntax_of(module: ModuleType) -> ast.Module:
     """Empty if it has no source."""
-    return _read(getattr(module, "__file__", None))[1]
+    read = _read_script if module is main_module() else _read
+    return read(getattr(module, "__file__", None))[1]
 
 
-@functools.lru_cache(maxsize=None)
 def _read(path: str | None) -> tuple[str, ast.Module]:
-    """Once, since people edit a script while it runs."""
     try:
         with tokenize.open(path or "") as file:
             source = file.read()
         return source, ast.parse(source)
     except (OSError, SyntaxError, ValueError):
         return "", ast.Module([], [])
+
+
+_read_script = functools.lru_cache(maxsize=None)(_read)  # Once, since people edit a script while it runs.
 
 
 def note_env() -> None:
@@ -54,7 +56,7 @@ def for_workers() -> dict[str, Any] | None:
     name = getattr(main.__spec__, "name", "")
     if _made_an_env_unguarded or name.rpartition(".")[2] == "__main__":  # multiprocessing leaves those alone too.
         return None
-    source, syntax = _read(main.__file__)
+    source, syntax = _read_script(main.__file__)
     sets_nothing = all(_is_guard(node) or _only_defines(node) for node in syntax.body)
     return {
         "source": "" if sets_nothing else source,
