@@ -73,6 +73,14 @@ def test_a_crash_is_a_truncated_episode_and_hers_reward_still_works(daemon, tran
     venv.close()
 
 
+def test_envs_that_are_lost_together_are_each_truncated(daemon):
+    venv = simd_client.sb3.make_vec_env("misbehaving:Misbehaving-v0", 3, on_crash="truncate", **daemon.keywords)
+    with contextlib.closing(venv), pytest.warns(simd_client.SimdWarning, match="SIGSEGV"):
+        venv.reset(), venv.step(np.array([FINE] * 3))
+        _, _, dones, infos = venv.step(np.array([SEGFAULT, FINE, SEGFAULT]))
+    assert (list(dones), [info.get("episode", {}).get("l") for info in infos]) == ([True, False, True], [1, None, 1])
+
+
 @pytest.fixture
 def one_thread():
     """More would only fight the other tests for cores."""

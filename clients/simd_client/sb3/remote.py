@@ -94,7 +94,7 @@ class RemoteVecEnv(SteppingVecEnv):
             for group in steps:
                 log.lengths[group.at] += 1
             if call.invented:
-                log.lengths[call.invented] -= 1
+                log.lengths[list(call.invented)] -= 1
         for index, info in enumerate(infos):
             if log and dones[index]:
                 log.end(index, info)
