@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 from simd_client.core import consent, trying
@@ -59,6 +60,11 @@ def save(env: Any, *, check: bool = True) -> bytes:
         return Saved.of(session.recipe, list(session.envs), view).to_bytes()
 
 
+def save_episode(env: Any) -> bytes:
+    """As `save`, with only the present episode and the state that was carried into it. No process is started."""
+    return save(env, check=False)
+
+
 def _try_one_env(session: Session) -> None:
     env = next((env for env in session.envs if env.journal.episodes > 1), None)
     if env is None:
@@ -72,14 +78,17 @@ def _try_one_env(session: Session) -> None:
         warnings.warn(f"{name} was saved, and loads, but {not_carried(outcome.left_out)}", SimdWarning, stacklevel=3)
 
 
-def load(data: bytes, *, allow_pickle: bool = False, **keywords: Any) -> Any:
+def load(
+    data: bytes, *, allow_pickle: bool = False, environment: Mapping[str, str] | None = None, **keywords: Any
+) -> Any:
     """An env of the kind that was saved, at the same place in the same episode.
 
     Keywords are as for `make`, and take the place of the saved ones. The address is not among those.
     Data that hold or name code, such as a callable or wrappers, need `allow_pickle=True`.
+    The values of a table's variables are not saved: they come from `environment`, or else from this program.
     """
     saved = Saved.from_bytes(data)
-    session = session_for(saved, keywords, allow_pickle)
+    session = session_for(saved, keywords, allow_pickle, environment)
     description = session.lease()
     try:
         if saved.view.get("spaces", _spaces(description)) != _spaces(description):
@@ -96,13 +105,15 @@ def load(data: bytes, *, allow_pickle: bool = False, **keywords: Any) -> Any:
         raise
 
 
-def session_for(saved: Saved, keywords: dict[str, Any], allow_pickle: bool = False) -> Session:
+def session_for(
+    saved: Saved, keywords: dict[str, Any], allow_pickle: bool = False, environment: Mapping[str, str] | None = None
+) -> Session:
     if allow_pickle is not True:
         consent.require_plain(saved)
     recipe = Recipe.from_keywords(saved.env, {**saved.keywords, "kwargs": None, **keywords})
     recipe.earlier_files = "keep"
     try:
-        saved.complete(recipe)
+        saved.complete(recipe, environment or {})
     except (LookupError, TypeError) as error:
         raise ReplayFailed(f"the saved data is damaged: {error!r} in its recipe") from None
     return Session(recipe.of(0) if len(saved.journals) == 1 else recipe, len(saved.journals))

@@ -342,3 +342,19 @@ def test_an_sb3_env_is_saved_with_the_seeds_and_options_of_its_next_reset(daemon
     twin = simd_client.load(simd_client.save(venv), **daemon.keywords)
     with contextlib.closing(venv), contextlib.closing(twin):
         assert_same(twin.reset(), venv.reset())
+
+
+def test_a_variables_value_is_not_saved_and_comes_from_the_program_that_loads(daemon, monkeypatch):
+    def reward(**keywords):
+        with simd_client.load(data, allow_pickle=True, **keywords, **daemon.keywords) as twin:
+            return twin.step(0)[1] - 1
+
+    with daemon.make({"factory": "homemade:Tunable", "environment": {"TUNABLE_G": "1.625"}}, on_crash="replay") as env:
+        env.reset()
+        data = simd_client.save(env)
+    assert "1.625" not in repr(Saved.from_bytes(data)) and reward() == 1.625
+    monkeypatch.setattr("simd_client.core.variables._tickets", {})  # As in another program.
+    with pytest.raises(ReplayFailed, match="needs the variable TUNABLE_G"):
+        reward()
+    monkeypatch.setenv("TUNABLE_G", "2")
+    assert (reward(), reward(environment={"TUNABLE_G": "3"})) == (2, 3)

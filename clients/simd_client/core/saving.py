@@ -6,11 +6,11 @@ import contextlib
 import dataclasses
 import os
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
-from simd_client.core import saved_file
+from simd_client.core import saved_file, variables
 from simd_client.core.env_state import EnvState
 from simd_client.core.journal import MOST_ENTRIES, Entry
 from simd_client.errors import ReplayFailed
@@ -66,16 +66,17 @@ class Saved:
         states = [(env.over, env.seed, env.reseeds) for env in envs]
         return cls(recipe.env, keywords, recipe.prefer_rgb_array, journals, states, view, _extras(recipe))
 
-    def complete(self, recipe: Recipe) -> None:
+    def complete(self, recipe: Recipe, environment: Mapping[str, str]) -> None:
         """Gives a recipe that was made of `env` and `keywords` the rest. What it has already stays."""
         extras = self.extras
         context = Context.from_stored(extras["context"]) if "context" in extras else None
         codes = [Code(pickled, context) for pickled in extras.get("pickles", ()) if context]
         recipe.wrappers = recipe.wrappers or (codes[extras["wrappers"]] if "wrappers" in extras else None)
         each = extras.get("each") or [(self.env, {}, extras.get("factory"))]
+        tables = [None if table is None else variables.filled_in(table, environment) for table in self.tables()]
         recipe.members = tuple(
             Member(env, {**self.keywords["kwargs"], **own, **recipe.kwargs}, None if at is None else codes[at], table)
-            for (env, own, at), table in zip(each, self.tables() or [None] * len(each))
+            for (env, own, at), table in zip(each, tables or [None] * len(each))
         )
         recipe.optional_kwargs += tuple(extras.get("optional_kwargs", ()))
         recipe.observation_mode, recipe.prefer_rgb_array = extras.get("observation_mode", "same"), self.prefer_rgb_array
@@ -145,7 +146,7 @@ def _extras(recipe: Recipe) -> dict[str, Any]:
     members, shared = recipe.members, recipe.kwargs
     codes = filter(None, (*(member.factory for member in members), recipe.wrappers))
     index: dict[Code | None, int] = {code: place for place, code in enumerate(dict.fromkeys(codes))}
-    tables = [None if table is None else (dict(table), table.folder, list(table.path)) for *_, table in members]
+    tables = [None if one is None else (variables.withheld(one), one.folder, list(one.path)) for *_, one in members]
     each = [
         (env, _storable({name: kwargs[name] for name in kwargs if name not in shared}), index.get(factory))
         for env, kwargs, factory, _ in members
