@@ -36,18 +36,22 @@ _USER_STEPS = """\
 def install_service(
     user: Annotated[bool, typer.Option("--user", help="A unit of your own, which needs no root.")] = False,
     config: Annotated[
-        Path | None, typer.Option("--config", "-c", help="Use this config file. By default an example is written.")
+        Path | None,
+        typer.Option("--config", "-c", help="Use this config file. By default the unit's last, or an example."),
     ] = None,
     root: Annotated[Path, typer.Option(help="Write under this folder, for a package or an image.")] = Path("/"),
 ) -> None:
     """Write a systemd unit for this install of simd, and say what to run next."""
+    etc = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config").absolute() if user else Path("/etc")
+    example = etc / "simd/simd.toml"
+    unit_file = etc / "systemd" / ("user" if user else "system") / "simd.service"
     if config:
         config = Path(os.path.abspath(config.expanduser()))
         load_config(config)
-    etc = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config").absolute() if user else Path("/etc")
-    example = etc / "simd/simd.toml"
-    unit = _fill_in(_shipped("simd-user.service" if user else "simd.service"), config or example)
-    files = {etc / "systemd" / ("user" if user else "system") / "simd.service": unit}
+    elif (earlier := _config_in(root / unit_file.relative_to("/"), etc)) not in (None, example):
+        config = earlier
+        print(f"Kept the config {config}")
+    files = {unit_file: _fill_in(_shipped("simd-user.service" if user else "simd.service"), config or example)}
     if not user:
         files[etc / "sysusers.d/simd.conf"] = _shipped("sysusers.conf")
         os.umask(0o022)  # The service's user must be able to read its config.
@@ -75,6 +79,15 @@ def _shipped(name: str) -> str:
 def _program() -> list[str]:
     script = Path(sysconfig.get_path("scripts"), "simd")
     return [str(script)] if script.exists() else [sys.executable, "-m", "simd"]
+
+
+def _config_in(unit_file: Path, etc: Path) -> Path | None:
+    lines = _SHIPPED_CONFIG.findall(unit_file.read_text(encoding="utf-8")) if os.access(unit_file, os.R_OK) else []
+    if not lines:
+        return None
+    path = shlex.split(lines[-1])[0].partition("SIMD_CONFIG=")[2]
+    specifiers = {"%%": "%", "%E": str(etc), "%h": str(Path.home())}
+    return Path(re.sub("%.", lambda found: specifiers.get(found[0], found[0]), path))
 
 
 def _fill_in(unit: str, config: Path) -> str:
@@ -108,7 +121,7 @@ def _obstacle(path: Path) -> str | None:
             return f"it has a {hidden} of its own, and cannot see {path}"
     for part in (*reversed(path.parents), path):
         needed = stat.S_IXOTH if part.is_dir() else stat.S_IROTH
-        if not part.stat().st_mode & needed and not _belongs_to_service(part):
+        if part.exists() and not part.stat().st_mode & needed and not _belongs_to_service(part):
             return f"its user has no access to {part}"
     return None
 

@@ -93,6 +93,17 @@ def test_a_config_that_is_bad_is_refused_and_one_out_of_reach_is_warned_of(tmp_p
     assert not (root / "etc/simd").exists()
 
 
+@pytest.mark.parametrize("scope", [[], ["--user"]])
+def test_installing_again_keeps_the_earlier_config(tmp_path, scope):
+    config, root = tmp_path / "our 100% lab.toml", tmp_path / "root"
+    config.write_text("restrict = true")
+    install("--root", root, "--config", config, *scope)
+    (unit,) = root.rglob("simd.service")
+    before = unit.read_text()
+    assert f"Kept the config {config}" in install("--root", root, *scope).stdout
+    assert unit.read_text() == before and not list(root.rglob("simd.toml"))
+
+
 def test_the_wheel_carries_the_units(tmp_path, system_unit):
     built = run(ROOT / ".venv/bin/uv", "build", "--wheel", "--out-dir", tmp_path, ROOT)
     assert built.returncode == 0, built.stderr
