@@ -11,12 +11,14 @@ from typing import Any
 
 from simd.worker import programs
 from simd_client.wire import objects
-from simd_client.wire.base64_values import to_base64
+from simd_client.wire.base64_values import from_base64, to_base64
 from simd_client.wire.encoding import encode
 from simd_client.wire.simd_pb2 import Error, Value
 
 _LONGEST_TEXT = 20_000
 _LONGEST_OBJECT = 10**6
+_SHORTEST_SECRET = 4
+_GYMNASIUMS_KWARGS = re.compile(r" with kwargs \(\{.*?(\}\)$|\Z)", re.DOTALL | re.MULTILINE)
 _GL_SYMPTOMS = re.compile(r"MUJOCO_GL|OpenGL|opengl_context|GLContext|gladLoadGL")
 _MISSING_FILE = re.compile(r"Error opening file '[^/]|File [^/]\S* does not exist")
 _TABLE_KEY = re.compile(
@@ -86,11 +88,33 @@ def for_operators(error: BaseException, spec: dict[str, Any]) -> str:
     """What a trainer's code raises may quote that code, its arguments or the trainer's variables."""
     if spec["code"]:
         return f"{type(error).__name__}. Only the program that started it is told more."
-    return summarize(error, spec)
+    return _without_kwargs(summarize(error, spec), spec)
 
 
 def log(error: BaseException, spec: dict[str, Any]) -> None:
-    print(type(error).__name__ if spec["code"] else _traceback(error), file=sys.stderr)
+    print(type(error).__name__ if spec["code"] else _without_kwargs(_traceback(error), spec), file=sys.stderr)
+
+
+def _without_kwargs(text: str, spec: dict[str, Any]) -> str:
+    """Logs and events are kept and passed around, and a kwarg may be a key. Its name stands for each text in it."""
+    names: dict[str, str] = {}
+    for part in (spec, *spec["each"]):
+        values = dict(part["kwargs"])
+        for name, packed in part["packed_kwargs"].items():
+            with contextlib.suppress(ValueError):  # Then the env never had it.
+                values[name] = from_base64(packed)
+        names.update((found, name) for name, value in values.items() for found in _texts_in(value))
+    text = _GYMNASIUMS_KWARGS.sub("", text)
+    secrets = sorted((re.escape(found) for found in names if len(found) >= _SHORTEST_SECRET), key=len, reverse=True)
+    return re.sub("|".join(secrets), lambda found: f"<{names[found[0]]}>", text) if secrets else text
+
+
+def _texts_in(value: Any) -> list[str]:
+    if isinstance(value, (dict, list, tuple, set, frozenset)):
+        return [text for item in (value.values() if isinstance(value, dict) else value) for text in _texts_in(item)]
+    if isinstance(value, str):
+        return [value, repr(value)[1:-1]]
+    return [repr(value)[2:-1]] if isinstance(value, bytes) else []
 
 
 def _types(error: BaseException) -> list[str]:
@@ -129,13 +153,15 @@ def serialize(error: Exception, spec: dict[str, Any]) -> bytes:
 
 def describe_start_failure(error: Exception, spec: dict[str, Any]) -> dict[str, Any]:
     programs.wait_if_one_has_died(spec.get("programs", ()))
+    found: dict[str, Any] = {"message": summarize(error, spec), "types": _types(error), "traceback": _traceback(error)}
     if isinstance(error, Unbuildable):
-        return {"message": _message(error, spec), "types": _types(error.__cause__ or error), "traceback": ""}
-    found = {"message": summarize(error, spec), "types": _types(error), "traceback": _traceback(error)}
-    if not spec["code"]:
-        return found
+        found = {"message": _message(error, spec), "types": _types(error.__cause__ or error), "traceback": ""}
+    public = {**found, **{key: _without_kwargs(found[key], spec) for key in ("message", "traceback")}}
+    is_censored = public != found
+    found["message"] += f"\n\nIn the worker:\n{found['traceback']}" if found["traceback"] else ""
+    if isinstance(error, Unbuildable) or not spec["code"]:
+        return {**public, "for_the_trainer": found} if is_censored else public
     # A traceback quotes the callable, and a message may quote its arguments.
-    found["message"] += f"\n\nIn the worker:\n{found['traceback']}"  # type: ignore[operator]
     if isinstance(arguments := _arguments(error, permission := objects.permission_in(spec)), dict):
         with contextlib.suppress(ValueError):
             found["whole"] = to_base64(arguments, True, permission)

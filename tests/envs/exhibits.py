@@ -18,7 +18,7 @@ class Talker(Counter):
         print(greeting)
         time.sleep(start_seconds)
         if refuse:
-            raise ValueError(refuse)
+            raise ValueError("".join(refuse))
 
     def say(self, text):
         print(text)

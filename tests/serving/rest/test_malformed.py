@@ -92,7 +92,8 @@ def test_an_error_is_short_however_much_text_caused_it(daemon):
 
 def test_terminal_escapes_reach_neither_the_log_nor_an_answer(daemon):
     with pytest.raises(simd_client.SpawnFailed, match="red alert") as caught:
-        daemon.admin.spawn("talker", refuse="\x1b[31mred\x1b[0m \x9b\u202ealert\x1b]0;title\x07")
+        # In pieces, since the log leaves out a kwarg's text.
+        daemon.admin.spawn("talker", refuse=list("\x1b[31mred\x1b[0m \x9b\u202ealert\x1b]0;title\x07"))
     shown = [daemon.log(), *traceback.format_exception(caught.value)]
     shown.append(daemon.admin.instances(all=True)[-1]["last_exit"]["message"])
     shown.append(daemon.http("GET", "/%1b%5b2J").json()["detail"])
