@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium
 import numpy as np
+import psutil
 import pytest
 from gymnasium.vector import SyncVectorEnv
 
@@ -33,6 +34,21 @@ def test_instances_are_spread_by_room_and_fill_every_host(fleet):
     with simd_client.make_vec("counter", 6, **fleet.keywords) as envs:
         assert spread_of(envs, fleet) == [1, 2, 3]
     assert not any(daemon.admin.instances() for daemon in fleet)
+
+
+def test_a_slow_host_does_not_hold_up_the_calls_to_the_others(fleet):
+    with simd_client.make_vec("counter", 6, **fleet.keywords) as envs:
+        envs.reset(seed=0)
+        first = psutil.Process(fleet[0].pid)
+        first.suspend()
+        try:
+            # The signal takes a moment to reach the gateway's threads.
+            wait_until(lambda: all(psutil.Process(one.id).status() == "stopped" for one in first.threads()))
+            envs.send(np.ones(6, int))
+            assert sorted(envs.recv(5)[-1]) == [1, 2, 3, 4, 5]
+        finally:
+            first.resume()
+        assert envs.recv()[-1].tolist() == [0]
 
 
 def test_the_sb3_vector_env_spans_the_hosts_and_equals_dummy_vec_env(fleet):

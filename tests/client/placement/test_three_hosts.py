@@ -52,20 +52,6 @@ def test_one_vector_env_spans_the_hosts_and_equals_sync_vector_env(fleet):
 
 
 @isolated
-def test_a_slow_host_does_not_hold_up_the_calls_to_the_others(fleet):
-    with simd_client.make_vec(COUNTER, 6, **fleet.keywords) as envs:
-        envs.reset(seed=0)
-        first = psutil.Process(fleet[0].pid)
-        first.suspend()
-        try:
-            envs.send(np.ones(6, int))
-            assert sorted(envs.recv(5)[-1]) == [1, 2, 3, 4, 5]
-        finally:
-            first.resume()
-        assert envs.recv()[-1].tolist() == [0]
-
-
-@isolated
 def test_a_killed_hosts_envs_fail_and_come_back_on_the_others(fleet, machines):
     with simd_client.make_vec(COUNTER, 6, length=100, **fleet.keywords) as envs:
         envs.reset(seed=0)
