@@ -50,8 +50,8 @@ WORKDIR /var/lib/simd/home
 VOLUME /var/lib/simd
 EXPOSE 7463 7464
 
-# The second try is for a daemon with TLS, whose certificate will not name this address.
+# The second try is for a daemon with `tls = false`.
 HEALTHCHECK --interval=15s --timeout=10s --start-period=60s CMD ["sh", "-c", \
-    "for scheme in http https; do curl -fsk -m 4 --noproxy '*' $scheme://127.0.0.1:7463/healthz && exit 0; done; exit 1"]
+    "for scheme in https http; do curl -fsk -m 4 --noproxy '*' $scheme://127.0.0.1:7463/healthz && exit 0; done; exit 1"]
 ENTRYPOINT ["tini", "-s", "--", "simd"]
 CMD ["serve", "--host=0.0.0.0", "--port=7463", "--grpc-port=7464"]

@@ -14,6 +14,7 @@ services:
     hostname: simd # a container with another name would leave this one's part of the state folder alone
     restart: unless-stopped
     # Loopback only: Docker's port rules bypass the host's firewall. If you move these ports, keep them adjacent.
+    # Before you publish them further, turn TLS on in config/simd.toml.
     ports:
       - 127.0.0.1:7463:7463
       - 127.0.0.1:7464:7464

@@ -15,8 +15,7 @@ from simd_client.core.journal import Entry
 from simd_client.core.session import Session, delivers
 from simd_client.errors import DaemonUnavailable, NotFound, SpawnFailed
 from simd_client.making.recipe import Member, Recipe
-from simd_client.placement.lease import other_version
-from simd_client.wire import link, ops
+from simd_client.wire import ops
 from simd_client.wire.base64_values import from_base64
 from simd_client.wire.columns import Block
 from simd_client.wire.encoding import encode
@@ -47,14 +46,12 @@ def attach(instance_id: str, **keywords: Any) -> RemoteEnv:
     for address in recipe.addresses:
         host = recipe.host(address)
         try:
-            answer = host.request("GET", instance_path(instance_id, f"/description?link={link.VERSION}"))
+            answer = host.request("GET", instance_path(instance_id, "/description"))
             break
         except (NotFound, DaemonUnavailable):
             if address == recipe.addresses[-1]:
                 raise
     host.daemon = answer["daemon"]
-    if host.daemon.get("link") != link.VERSION:
-        raise other_version(host)
     kwargs = {**answer["kwargs"], **{name: from_base64(text) for name, text in answer["packed_kwargs"].items()}}
     recipe.env, recipe.addresses, recipe.members = answer["env"], (address,), (Member(answer["env"], kwargs),)
     session = Session(recipe, 1)

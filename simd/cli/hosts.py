@@ -18,11 +18,6 @@ _Answer = TypeVar("_Answer")
 ENDED = ("stopped", "failed")
 
 
-def trainer_of(instance: Json) -> Json:
-    """An older daemon names none."""
-    return instance.get("trainer") or {"id": "unknown"}
-
-
 class Hosts:
     def __init__(self, address: str | None, with_private: bool = True) -> None:
         """With no address: the default daemon, and those that this user's programs have started for themselves."""
@@ -72,7 +67,7 @@ class Hosts:
         if not self.several:
             return self.admins
         lists = self.ask(Admin.instances)
-        holders = [admin for admin, live in lists.items() if trainer_id in (trainer_of(one)["id"] for one in live)]
+        holders = [admin for admin, live in lists.items() if trainer_id in (one["trainer"]["id"] for one in live)]
         if not holders:
             raise NotFound(f"no live instance has the trainer {trainer_id[:80]!r}; `simd ps` lists them")
         return holders

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import os
 import signal
+import ssl
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,7 +15,7 @@ import typer
 from simd.errors import SetupError
 from simd.worker.bootstrap.startup import importing
 from simd_client.daemons import programs
-from simd_client.daemons.address import Address, is_unset, list_addresses
+from simd_client.daemons.address import is_unset, list_addresses
 from simd_client.daemons.host import Host
 from simd_client.daemons.private import ADDRESS_FILE
 from simd_client.errors import SimdError
@@ -51,6 +52,9 @@ def serve(
     host: Annotated[str | None, typer.Option(help="The address to bind. By default loopback.")] = None,
     port: Annotated[int | None, typer.Option(min=0, max=65535, help="For REST. By default 7463.")] = None,
     grpc_port: Annotated[int | None, typer.Option(min=0, max=65535, help="By default the next port.")] = None,
+    tls: Annotated[
+        bool | None, typer.Option(help="By default on beyond loopback. --no-tls lets the token travel in plain text.")
+    ] = None,
     state_dir: StateDirOption = None,
     group_access: Annotated[
         bool, typer.Option("--group-access", help="Let the daemon's group read the token and use its socket.")
@@ -67,6 +71,7 @@ def serve(
         host=host,
         port=port,
         grpc_port=grpc_port,
+        tls=tls,
         state_dir=state_dir,
         runtime_dir=state_dir / "run" if private_to and state_dir else None,
         group_access=group_access or None,
@@ -90,7 +95,7 @@ def serve(
 
     def on_ready(identity: "Identity") -> None:
         if private_to and state_dir:
-            address = str(Address(identity.host, identity.port, identity.tls))
+            address = str(identity.address)
             (state_dir / "draft").write_text(address)
             (state_dir / "draft").rename(state_dir / ADDRESS_FILE)
             with contextlib.suppress(BrokenPipeError):  # The process that started it need not be its owner.
@@ -101,8 +106,17 @@ def serve(
         remove_tree(state_dir)
 
 
-def token(config: ConfigOption = None, state_dir: StateDirOption = None) -> None:
+def token(
+    config: ConfigOption = None,
+    state_dir: StateDirOption = None,
+    certificate: Annotated[
+        bool, typer.Option("--certificate", help="Print the TLS certificate, for curl and other clients.")
+    ] = False,
+) -> None:
     """Print the token, for clients on other machines."""
+    if certificate:
+        print(ssl.DER_cert_to_PEM_cert(_certificate(config, state_dir)), end="")
+        return
     if not (config or state_dir):
         try:
             host = Host(list_addresses(None)[0])
@@ -119,3 +133,24 @@ def token(config: ConfigOption = None, state_dir: StateDirOption = None) -> None
     if not path.exists():
         raise SetupError(f"there is no token in {path}; `simd serve` makes one, unless SIMD_TOKEN is set for it")
     print(path.read_text().strip())
+
+
+def _certificate(config: Path | None, state_dir: Path | None) -> bytes:
+    from simd.serving.tls import first_certificate, own_certificate_file
+
+    if not (config or state_dir):
+        try:
+            host = Host(list_addresses(None)[0])
+            host.connect().close()
+        except SimdError:
+            if not is_unset(None):  # It may name another host's daemon, whose certificate is not here.
+                raise
+        else:
+            if not host.certificate:
+                raise SetupError(f"the daemon at {host.address} has no TLS, and so no certificate")
+            return host.certificate
+    settings = load_config(config, state_dir=state_dir).server
+    path = settings.tls_certificate or own_certificate_file(settings)
+    if not path.exists():
+        raise SetupError(f"there is no certificate in {path}; `simd serve` makes one when it listens beyond loopback")
+    return first_certificate(path)

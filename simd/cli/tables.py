@@ -9,7 +9,7 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from simd.cli.hosts import ENDED, Json, trainer_of
+from simd.cli.hosts import ENDED, Json
 from simd.host.logs import one_line
 from simd_client.text import printable
 from simd_client.text.units import format_size
@@ -100,7 +100,7 @@ def instances_by_trainer(instances: Sequence[Json], most_of_each: int | None) ->
         return _NONE
     groups: dict[str, list[Json]] = {}
     for instance in instances:
-        groups.setdefault(trainer_of(instance)["id"], []).append(instance)
+        groups.setdefault(instance["trainer"]["id"], []).append(instance)
     shown = [
         sorted(group, key=lambda one: not one.get("last_fault"))[:most_of_each]
         if most_of_each and len(group) > most_of_each
@@ -110,7 +110,7 @@ def instances_by_trainer(instances: Sequence[Json], most_of_each: int | None) ->
     rows = iter(_lines([instance for some in shown for instance in some]))
     lines = [next(rows)]
     for group, some in zip(groups.values(), shown, strict=True):
-        lines += [Text.assemble((trainer_name(trainer_of(group[0])), "bold"), f": {_totals(group)}")]
+        lines += [Text.assemble((trainer_name(group[0]["trainer"]), "bold"), f": {_totals(group)}")]
         lines += itertools.islice(rows, len(some))
         if len(some) < len(group):
             lines.append(Text(f"and {len(group) - len(some):,} more; `simd ps --full` lists them", "dim"))

@@ -58,6 +58,8 @@ class Server(Section):
     state_dir: FilePath = Field(default_factory=default_state_dir)
     runtime_dir: FilePath | None = None
     group_access: bool = False
+    tls: bool | None = None
+    """By default on beyond loopback. False is the operator's consent to plain text there."""
     tls_certificate: FilePath | None = None
     tls_key: FilePath | None = None
     max_message_size: Annotated[Size, Field(ge=10**5, le=2**30)] = DEFAULT_MESSAGE_BYTES

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import importlib
-import ipaddress
 import logging
 import os
 import signal
@@ -21,12 +20,14 @@ from simd.host.notify import Notifier
 from simd.serving.identity import Identity
 from simd.serving.local_socket import serve_switchboard
 from simd.serving.systemd import Heartbeat
+from simd.serving.tls import set_up_tls
 from simd.supervision.manager import Manager
 from simd.supervision.monitor import keep_deadlines, monitor
 from simd.supervision.services import Services
 from simd.supervision.warm_up import warm_up
 from simd.worker.bootstrap.startup import importing
-from simd_client.daemons.address import Address, join_host_port
+from simd_client.daemons.address import is_loopback, join_host_port
+from simd_client.daemons.challenge import fingerprint
 from simd_client.wire import job_signals, linux
 
 logger = logging.getLogger(__name__)
@@ -63,7 +64,7 @@ async def serve(
         grpc_port = _grpc_port(settings)
         token, token_file = (token, None) if token else folders.load_token()
         host, port = listener.getsockname()[:2]
-        identity = Identity(token, token_file, folders.socket, host, settings.tls_certificate is not None, port)
+        identity = Identity(token, token_file, folders.socket, host, set_up_tls(settings, host), port)
         start_slots = asyncio.Semaphore(config.resources.max_starting)
         manager = Manager(config, Services(folders, settings.max_message_size, start_slots, cgroups))
         stack.enter_context(manager.services.history.kept_in(folders.events))
@@ -74,14 +75,14 @@ async def serve(
             from simd.serving.gateway.server import serve_gateway
             from simd.serving.rest.app import create_app
             from simd.serving.rest.server import serve_api
-        await stack.enter_async_context(serve_api(create_app(manager, identity), listener, settings, identity))
+        await stack.enter_async_context(serve_api(create_app(manager, identity), listener, identity))
         stack.enter_context(serve_gateway(identity, settings, grpc_port, manager.live))
         await stack.enter_async_context(serve_switchboard(manager, identity))
         # Instances go first, while their clients can still be told why.
         stack.push_async_callback(manager.close)
         for duty in (monitor, keep_deadlines):
             stack.callback(asyncio.create_task(duty(manager)).cancel)
-        heartbeat = Heartbeat(notifier, manager, Address(identity.host, identity.port, identity.tls))
+        heartbeat = Heartbeat(notifier, manager, identity.address)
         loop.add_signal_handler(signal.SIGHUP, heartbeat.reload, read_config)
         stack.callback(loop.add_signal_handler, signal.SIGHUP, lambda: None)
         if signal.SIGHUP in job_signals.blocked():
@@ -135,11 +136,12 @@ def _grpc_port(settings: Server) -> int:
 
 
 def _announce(identity: Identity) -> None:
-    address = Address(identity.host, identity.port, identity.tls)
-    logger.info("listening on %s, and for gRPC on port %d", address, identity.grpc_port)
-    logger.info("the token is %s", f"in {identity.token_file}" if identity.token_file else "the one in SIMD_TOKEN")
-    if not identity.tls and not ipaddress.ip_address(identity.host).is_loopback:
+    logger.info("listening on %s, and for gRPC on port %d", identity.address, identity.grpc_port)
+    if identity.tls and identity.tls.own_certificate:
+        logger.info("its certificate has the SHA-256 fingerprint %s", fingerprint(identity.tls.own_certificate))
+    elif not (identity.tls or is_loopback(identity.host)):
         logger.warning(
-            "listening beyond loopback without TLS: anyone on the network path can read the token, and with it "
-            "run code as this user. Set server.tls_certificate, or use an SSH tunnel."
+            "listening beyond loopback without TLS, as `tls = false` or --no-tls asks: anyone on the network path can "
+            "read the token, and with it run code as this user"
         )
+    logger.info("the token is %s", f"in {identity.token_file}" if identity.token_file else "the one in SIMD_TOKEN")

@@ -5,6 +5,9 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from simd.serving.tls import Tls
+from simd_client.daemons.address import Address
+
 
 @dataclass
 class Identity:
@@ -13,7 +16,7 @@ class Identity:
     """None if the token was given rather than made."""
     socket: Path
     host: str
-    tls: bool
+    tls: Tls | None
     port: int
     grpc_port: int = 0
     id: str = field(default_factory=lambda: secrets.token_hex(16))
@@ -21,3 +24,7 @@ class Identity:
     connections: set[tuple[str, str]] = field(default_factory=set)
     """The two ends of each open REST connection, the client's first."""
     started: float = field(default_factory=time.time)
+
+    @property
+    def address(self) -> Address:
+        return Address(self.host, self.port, self.tls is not None)

@@ -13,6 +13,7 @@ from simd.supervision.losses import loss_event
 from simd.supervision.manager import Manager
 from simd.supervision.worker_group import WorkerGroup
 from simd_client.daemons import tokens
+from simd_client.daemons.host import other_release
 from simd_client.wire import control, link
 from simd_client.wire.reasons import Reason
 
@@ -23,7 +24,7 @@ _HANDOVER_SECONDS = 1.0
 
 class _Caller:
     def __init__(self, sock: socket.socket, visitor: Pass, board: "_Switchboard") -> None:
-        self.owner = ""
+        self.owner, self._link = "", None
         self._board, self._visitor, self._trusted = board, visitor, False
         self._groups: dict[str, WorkerGroup] = {}
         self._rows: dict[str, list[int]] = {}
@@ -58,9 +59,9 @@ class _Caller:
             ends = tuple(message.get("connection", ()))
             held = ends if ends in identity.connections else ()
             proof = tokens.proof(identity.token, identity.id, message["nonce"], *held)
-            self.send({"proof": proof, "link": link.VERSION})
+            self.send({"proof": proof})
         elif tokens.matches(message["token"], identity.token):
-            self.owner = str(message["owner"])
+            self.owner, self._link = str(message["owner"]), message.get("link")
             self._timer.cancel()
             self._trusted = True
             self._visitor.hand_in()
@@ -69,6 +70,9 @@ class _Caller:
 
     def _attach(self, instance_id: str, rows: list[int], generation: int, give_up: float) -> None:
         if self._control.closed:
+            return
+        if self._link != link.VERSION:
+            self.send(loss_event(instance_id, Reason.BUSY, other_release("This client")))
             return
         manager = self._board.manager
         instance = manager.live.get(instance_id) or manager.ended.get(instance_id)

@@ -54,15 +54,16 @@ class Losses:
     def add_final(self, ending: Exit, reason: Reason, kills_all: bool) -> None:
         control.close_all(self._partial_reply)
         self._final, self._partial_reply = self._event(ending, reason.fate.told_as or reason, FOR_GOOD), []
-        self._final["more"]["kills_all"] = kills_all
+        self._final["loss"]["kills_all"] = kills_all
 
     def _event(self, ending: Exit, reason: Reason, generation: int, ram: str = "", advice: str = "") -> control.Message:
         cause = f"{self.subject(ending.running)} {ending.summary}{ram}."
-        event = loss_event(
+        return loss_event(
             self._ids[0],
             reason,
             cause + advice,
             ending.request,
+            cause=cause,
             generation=generation,
             running=ending.running,
             signal=ending.signal,
@@ -70,7 +71,6 @@ class Losses:
             ram_bytes=ending.ram_bytes,
             log_tail=ending.log_tail,
         )
-        return {**event, "more": {"cause": cause}}  # A released client refuses a loss with fields that it lacks.
 
     def tell(self, client: Client, since: int) -> None:
         """`since` is the generation that the client takes to be running, or 0 if it knows none."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 import os
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -19,6 +20,10 @@ def socket_name(address: Sequence[object]) -> str:
     return f"{str(address[0]).rpartition('::ffff:')[2]} {address[1]}"
 
 
+def is_loopback(ip: object) -> bool:
+    return ipaddress.ip_address(str(ip).rpartition("::ffff:")[2].partition("%")[0]).is_loopback
+
+
 def names_ray(address: str) -> bool:
     return address == "ray" or address.startswith("ray://")
 
@@ -27,6 +32,7 @@ class Address(NamedTuple):
     host: str
     port: int
     tls: bool
+    """Only TLS will do. Otherwise the daemon says which it speaks."""
 
     @classmethod
     def parse(cls, text: str) -> Address:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import secrets
 import ssl
@@ -9,16 +10,19 @@ import stat
 from pathlib import Path
 from typing import Any
 
-from simd_client.daemons import tokens
-from simd_client.daemons.address import Address, join_host_port, socket_name
-from simd_client.daemons.rest import TIMEOUT_SECONDS, Connection
-from simd_client.errors import DaemonUnavailable, Unauthorized
+from simd_client.daemons import challenge, tokens
+from simd_client.daemons.address import Address, is_loopback, join_host_port, socket_name
+from simd_client.daemons.rest import TIMEOUT_SECONDS, Connection, TlsRequired
+from simd_client.errors import DaemonUnavailable, SimdError, Unauthorized
+from simd_client.wire import link
 
 
 class Host:
     """It holds tokens only sealed, so it is safe to pickle."""
 
-    _found_token = ""
+    _found_token = claim = ""
+    certificate: bytes | None = None
+    """That of the latest connection, of which the daemon proved `claim`. None for plain text."""
 
     def __init__(
         self,
@@ -47,14 +51,17 @@ class Host:
         return _token_from_environ() if token is None else token.strip()
 
     def connect(self, timeout: float = TIMEOUT_SECONDS) -> Connection:
-        connection = Connection(self.address, self.ca_file, timeout)
-        try:
-            if not self._given():
-                self._found_token = tokens.seal(self._find_token(connection))
-            connection.token = self.token
-        except BaseException:
-            connection.close()
-            raise
+        """A connection that will send the token, since the daemon has proved that it may."""
+        nonce = secrets.token_hex(16)
+        path = f"/healthz?challenge={nonce}"
+        with contextlib.ExitStack() as unproved:
+            connection, answer = self._greet(path, timeout, unproved)
+            if connection.certificate and answer.get("claim") != challenge.claim_for(connection.certificate):
+                connection.close()
+                connection, answer = self._greet(path, timeout, unproved, self._checking_tls())
+            connection.token = self._proved_token(connection, answer, nonce)
+            self.certificate, self.claim = connection.certificate, answer["claim"]
+            unproved.pop_all()
         return connection
 
     def request(self, method: str, path: str, body: Any = None, patient: bool = False) -> Any:
@@ -62,9 +69,10 @@ class Host:
         with self.connect() as connection:
             return connection.request(method, path, body, self.health if patient else None)
 
-    def health(self) -> Any:
-        with Connection(self.address, self.ca_file) as connection:
-            return connection.request("GET", "/healthz")
+    def health(self, timeout: float = TIMEOUT_SECONDS) -> dict[str, Any]:
+        """Nothing vouches for this answer."""
+        with contextlib.ExitStack() as stack:
+            return self._greet("/healthz", timeout, stack)[1]
 
     def grpc_targets(self) -> list[str]:
         """Where the gateway may be. A tunnel that moved the REST port has likely moved this one as far."""
@@ -81,29 +89,77 @@ class Host:
         port = connection.request("GET", "/v1/status")["daemon"]["grpc_port"]
         return self._grpc_address == join_host_port(self.address.host, port)
 
-    def trusted_certificates(self) -> bytes | None:
+    def trusted_certificates(self) -> tuple[bytes | None, str | None]:
+        """What the gateway's certificate must come from, and the name on it if that is not the host's."""
+        if self.certificate and self.claim == challenge.claim_for(self.certificate):
+            return ssl.DER_cert_to_PEM_cert(self.certificate).encode(), challenge.CERTIFICATE_NAME
         path = self.ca_file or ssl.get_default_verify_paths().cafile
-        return Path(path).read_bytes() if path else None
+        return Path(path).read_bytes() if path else None, None
 
-    def _find_token(self, connection: Connection) -> str:
-        """Reads the token from the daemon's own file, if the server proves that it holds it too.
-
-        Anyone can bind the port while the daemon is down. The proof covers the address that was dialled,
-        so such a server cannot get it from a real daemon elsewhere either.
-        """
-        nonce = secrets.token_hex(16)
-        answer = connection.request("GET", f"/healthz?challenge={nonce}")
+    def _greet(
+        self, path: str, timeout: float, stack: contextlib.ExitStack, tls: ssl.SSLContext | None = None
+    ) -> tuple[Connection, dict[str, Any]]:
+        tls = tls or (_unchecked_tls() if self.address.tls else None)
+        connection = stack.enter_context(Connection(self.address, tls, timeout))
+        try:
+            answer = connection.request("GET", path)
+        except TlsRequired:
+            if tls:
+                raise
+            connection.close()
+            return self._greet(path, timeout, stack, _unchecked_tls())
         if not isinstance(answer, dict) or "id" not in answer:
             raise DaemonUnavailable(f"{self.address} is not a simd daemon")
-        token = _read_token(answer.get("token_file"))
-        if token:
-            expected = tokens.proof(token, socket_name(connection.socket.getpeername()), nonce)
-            if tokens.matches(answer.get("proof"), expected):
-                return token
-        raise Unauthorized(
-            f"the daemon at {self.address} needs a token, and this user has none that it could prove its own. "
-            "Run `simd token` on its host, then set SIMD_TOKEN or pass token=."
-        )
+        return connection, answer
+
+    def _checking_tls(self) -> ssl.SSLContext:
+        try:
+            return ssl.create_default_context(cafile=self.ca_file)
+        except OSError as error:
+            raise SimdError(f"cannot read the CA file {self.ca_file}: {error}") from None
+
+    def _proved_token(self, connection: Connection, answer: dict[str, Any], nonce: str) -> str:
+        """Anyone can bind the port while the daemon is down, or stand in the way and pass the challenge on."""
+        if answer.get("link") != link.VERSION:
+            raise DaemonUnavailable(other_release(f"the daemon at {self.address}"))
+        given, claim, peer = self._given(), str(answer.get("claim")), connection.socket.getpeername()
+        token = given or _read_token(answer.get("token_file"))
+        is_proved = token and claim.isascii() and tokens.matches(answer.get("proof"), tokens.proof(token, claim, nonce))
+        # Without the daemon's own certificate a relay looks like a tunnel, for which the user gives the token.
+        is_pinned = connection.certificate and claim == challenge.claim_for(connection.certificate)
+        is_relayed = not (is_pinned or claim.split()[-2:] == socket_name(peer).split())
+        if not given and (is_relayed or not is_proved):
+            raise Unauthorized(
+                f"the daemon at {self.address} needs a token, and this user has none that it could prove its own. "
+                "Run `simd token` on its host, then set SIMD_TOKEN or pass token=."
+            )
+        if not (token and is_proved):
+            raise Unauthorized(
+                f"the token is wrong, or the server at {self.address} is not its daemon, so it was not sent. "
+                "Run `simd token` on the daemon's host to get it."
+            )
+        if not (connection.certificate or challenge.allows_plain_text(claim, is_loopback(peer[0]))):
+            raise Unauthorized(
+                f"the token was not sent: the connection to {self.address} is in plain text, to which its daemon has "
+                "not agreed. If you forward its port beyond loopback, start it with --tls, or with --no-tls to agree."
+            )
+        if not given:
+            self._found_token = tokens.seal(token)
+        return token
+
+
+def other_release(who: str) -> str:
+    return (
+        f"{who} runs another release of simd. Upgrade the older of client and daemon, and restart the daemon if it "
+        "was upgraded while it ran."
+    )
+
+
+def _unchecked_tls() -> ssl.SSLContext:
+    """For a certificate that the token is to vouch for."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
 
 
 def _token_from_environ() -> str:

@@ -28,6 +28,6 @@ def presence(host: Host) -> Finding:
         # A tunnel that is down refuses too, but the daemon's own port does so only once the daemon has ended.
         refused = isinstance(error.__context__, ConnectionRefusedError) and host.daemon.get("is_direct", True)
         return Finding(Presence.GONE if refused else Presence.UNREACHABLE, str(error))
-    if isinstance(answer, dict) and answer.get("id") == host.daemon["id"]:
+    if answer["id"] == host.daemon["id"]:
         return Finding(Presence.HERE)
     return Finding(Presence.GONE, f"the daemon at {host.address} has restarted")

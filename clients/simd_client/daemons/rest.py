@@ -21,12 +21,19 @@ from simd_client.daemons.terminal import debuggers
 TIMEOUT_SECONDS = 10.0
 _TICK_SECONDS = 0.25
 _HTTP2_GREETING = "\0\0"  # The start of its first frame's length.
+
+
+class TlsRequired(errors.DaemonUnavailable):
+    """A daemon's answer to plain text."""
+
+
 _ERRORS: dict[str, type[errors.SimdError]] = {
     "unauthorized": errors.Unauthorized,
     "not_found": errors.NotFound,
     "no_capacity": errors.NoCapacity,
     "too_large": errors.MessageTooLarge,
     "spawn_failed": errors.SpawnFailed,
+    "tls_required": TlsRequired,
     "unavailable": errors.DaemonUnavailable,
 }
 
@@ -34,25 +41,21 @@ _open: weakref.WeakSet[Connection] = weakref.WeakSet()
 
 
 class Connection:
-    def __init__(self, address: Address, ca_file: str | None, timeout: float = TIMEOUT_SECONDS) -> None:
+    def __init__(self, address: Address, tls: ssl.SSLContext | None, timeout: float = TIMEOUT_SECONDS) -> None:
         self.address = address
         self.token: str | None = None
-        try:
-            if address.tls:
-                context = ssl.create_default_context(cafile=ca_file)
-                self._http: http.client.HTTPConnection = http.client.HTTPSConnection(
-                    address.host, address.port, timeout=timeout, context=context
-                )
-            else:
-                self._http = http.client.HTTPConnection(address.host, address.port, timeout=timeout)
-        except OSError as error:
-            raise errors.SimdError(f"cannot read the CA file {ca_file}: {error}") from None
+        self._http = (
+            http.client.HTTPSConnection(address.host, address.port, timeout=timeout, context=tls)
+            if tls
+            else http.client.HTTPConnection(address.host, address.port, timeout=timeout)
+        )
         try:
             self._http.connect()
         except ssl.SSLError as error:
             raise errors.DaemonUnavailable(
                 f"TLS to {address} failed: {error}. For a private CA, pass ca_file or set SIMD_CA_FILE; "
-                "for a daemon without TLS, use http://."
+                "for a daemon without TLS, use http://. If the daemon made its own certificate, something on the "
+                "way has presented another."
             ) from None
         except OSError as error:
             raise errors.DaemonUnavailable(
@@ -61,6 +64,7 @@ class Connection:
             ) from None
         self._http.auto_open = 0  # What was proved, and what is leased, holds for this connection alone.
         self.socket: socket.socket = self._http.sock
+        self.certificate = self.socket.getpeercert(True) if isinstance(self.socket, ssl.SSLSocket) else None
         _open.add(self)
 
     def request(
@@ -91,7 +95,7 @@ class Connection:
     def _explain_silence(self, error: Exception) -> str:
         if isinstance(error, http.client.BadStatusLine) and str(error).startswith(_HTTP2_GREETING):
             return f"{self.address} is a gRPC port. Give the daemon's REST port, which by default is one lower."
-        hint = "" if self.address.tls else " If it uses TLS, write https://."
+        hint = "" if self.certificate else " If it is behind a proxy with TLS, write https://."
         cause = str(error) if str(error).isprintable() else "what came was not HTTP"
         return f"the daemon at {self.address} did not answer: {cause or type(error).__name__}.{hint}"
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
-import re
 import threading
 import time
 import warnings
@@ -27,7 +26,6 @@ from simd_client.wire.base64_values import from_base64, to_base64
 
 _RETRY_SECONDS = 0.2
 _GOODBYE_SECONDS = 0.5
-_UNKNOWN_FIELD = re.compile(r"\b(link|terminal|code|settings|table|batch|each|optional_kwargs): unknown field")
 
 # A daemon takes a hang-up on these for a cut, so they must be given up in so many words.
 _resumable: weakref.WeakKeyDictionary[Lease, int] = weakref.WeakKeyDictionary()
@@ -79,8 +77,6 @@ class Lease:
                 self._accept(answer)
             except BaseException as error:
                 connection.close()
-                if isinstance(error, SimdError) and _UNKNOWN_FIELD.search(str(error)):
-                    raise other_version(self.host) from None
                 if self.is_whole and isinstance(error, SpawnFailed):
                     raise _with_own_class(error) from None
                 raise
@@ -106,8 +102,6 @@ class Lease:
 
     def _accept(self, answer: dict[str, Any]) -> None:
         instances = answer["instances"]
-        if answer["daemon"].get("link") != link.VERSION:
-            raise other_version(self.host)
         self.host.daemon = {**answer["daemon"], "is_direct": not answer["lease"]["heartbeat"]}
         self.descriptions = [answer["descriptions"][index] for index in answer["description_indices"]]
         self.timeout = answer["lease"]["timeout"]
@@ -179,14 +173,11 @@ class Lease:
             self._lock.release()
 
     def _say_goodbye(self, connection: Connection, wait: float) -> bool:
-        def check_daemon() -> None:
-            with Connection(self.host.address, self.host.ca_file, wait / 2) as other:
-                other.request("GET", "/healthz")
-
         with contextlib.suppress(SimdError, OSError):
             connection.socket.settimeout(wait / 2 or _GOODBYE_SECONDS)
             answer = connection.request(
-                "DELETE", *(("/v1/lease", None, check_daemon) if wait else ("/v1/lease?wait=false",))
+                "DELETE",
+                *(("/v1/lease", None, lambda: self.host.health(wait / 2)) if wait else ("/v1/lease?wait=false",)),
             )
             self.close_faults = answer["warnings"] if answer else []
             return True
@@ -198,13 +189,6 @@ def _give_up_leases() -> None:
     for lease, pid in list(_resumable.items()):
         if pid == os.getpid():
             lease.close()
-
-
-def other_version(host: Host) -> SpawnFailed:
-    return SpawnFailed(
-        f"the daemon at {host.address} runs another release of simd than this client, whose link has version "
-        f"{link.VERSION}. Upgrade the older of the two, and restart the daemon if it was upgraded while it ran."
-    )
 
 
 def open_all(leases: Sequence[Lease], tolerate: tuple[type[SimdError], ...] = ()) -> dict[Lease, SimdError]:

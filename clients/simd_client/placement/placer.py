@@ -12,7 +12,6 @@ import gymnasium
 from simd_client.daemons import autostart
 from simd_client.daemons.host import Host
 from simd_client.daemons.programs import Found
-from simd_client.daemons.rest import Connection
 from simd_client.daemons.survey import ANSWER_SECONDS
 from simd_client.errors import DaemonUnavailable
 from simd_client.making import callables
@@ -99,8 +98,7 @@ def _await_any(hosts: list[Host], seconds: float) -> float:
 
 def _answers(host: Host) -> bool:
     try:
-        with Connection(host.address, host.ca_file, ANSWER_SECONDS) as connection:
-            connection.request("GET", "/healthz")
+        host.health(ANSWER_SECONDS)
     except DaemonUnavailable:
         return False
     return True

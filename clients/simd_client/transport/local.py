@@ -188,7 +188,7 @@ class LocalTransport:
         channel = self._channels.get(message.get("instance", ""))
         try:
             if channel and message["event"] == "lost":
-                loss = Loss(**message["loss"], **message.get("more", {}))
+                loss = Loss(**message["loss"])
                 self._lose(channel, _Ending(loss, message["request"], *map(Memory, fds)))
             elif channel:
                 memory = Memory(fds[1])
@@ -247,9 +247,7 @@ def _connect(path: str, daemon_id: str, token: str, owner: str) -> socket.socket
         greeting = control.receive(sock)[0]
         if not tokens.matches(greeting.get("proof"), tokens.proof(token, daemon_id, nonce)):
             raise ConnectionRefusedError("it belongs to another daemon")
-        if greeting.get("link") != link.VERSION:
-            raise ConnectionRefusedError(f"its link has version {greeting.get('link', 1)}, not {link.VERSION}")
-        control.send(sock, {"token": token, "owner": owner})
+        control.send(sock, {"token": token, "owner": owner, "link": link.VERSION})
     except OSError as error:
         sock.close()
         raise DaemonUnavailable(f"cannot use the daemon's local socket {path}: {error}") from None

@@ -16,7 +16,7 @@ from simd_client.wire.columns import REQUEST
 from simd_client.wire.encoding import Buffer
 from simd_client.wire.memory import BEGUN, PARTIAL_REPLY_OFFSET, Memory
 
-VERSION = 2
+VERSION = 3
 """Of the link, the memory and the blocks. Client and daemon must agree on it."""
 
 PACKET_BYTES = 32768

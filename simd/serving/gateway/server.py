@@ -13,7 +13,7 @@ from simd.serving.gateway.calls import Calls
 from simd.serving.gateway.instance import DrivenInstance
 from simd.serving.gateway.relay import Dialect, Parcels, StreamFault, relay
 from simd.serving.identity import Identity
-from simd_client.daemons import tokens
+from simd_client.daemons import challenge, tokens
 from simd_client.daemons.address import join_host_port
 from simd_client.errors import DaemonUnavailable
 from simd_client.transport.local import LocalTransport
@@ -30,7 +30,10 @@ class _Service:
         self._driven: dict[str, DrivenInstance] = {}
 
     def identify(self, requests: object, context: Any) -> bytes:
-        return bytes(pb.Identity(daemon_id=self._identity.id).SerializeToString())
+        identity, nonce = self._identity, dict(context.invocation_metadata()).get("simd-challenge", "")
+        proof = tokens.proof(identity.token, challenge.GATEWAY + identity.id, nonce)
+        context.set_trailing_metadata([("simd-proof", proof)])
+        return bytes(pb.Identity(daemon_id=identity.id).SerializeToString())
 
     def drive(self, requests: Iterator[bytes], context: Any) -> Iterator[bytes]:
         for instance in list(self._driven):
@@ -95,9 +98,8 @@ def serve_gateway(identity: Identity, settings: Server, port: int, live: Contain
     )
     address = join_host_port(identity.host, port)
     try:
-        if settings.tls_certificate:
-            key = (settings.tls_key or settings.tls_certificate).read_bytes()
-            credentials = grpc.ssl_server_credentials([(key, settings.tls_certificate.read_bytes())])
+        if identity.tls:
+            credentials = grpc.ssl_server_credentials([(identity.tls.key, identity.tls.chain)])
             identity.grpc_port = server.add_secure_port(address, credentials)
         else:
             identity.grpc_port = server.add_insecure_port(address)

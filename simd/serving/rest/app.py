@@ -31,7 +31,7 @@ def create_app(manager: Manager, identity: Identity) -> ASGIApp:
         app.include_router(router)
     handle_errors(app)
     _declare_token(app)
-    return Guard(app, identity.token, PUBLIC_PATHS, manager.refusals)
+    return Guard(app, identity, PUBLIC_PATHS, manager.refusals)
 
 
 def _declare_token(app: FastAPI) -> None:

@@ -40,12 +40,6 @@ class _Context:
     def daemon(self) -> models.DaemonInfo:
         return views.daemon_info(self.identity, self.manager)
 
-    def daemon_for(self, link_version: int | None) -> models.DaemonInfo:
-        """A client of link 1 checks no version. It falls back to gRPC if it finds no socket, or else shows the path."""
-        advice = '(not for this client: upgrade simd-client to use transport="local")'
-        daemon = self.daemon
-        return daemon if link_version else daemon.model_copy(update={"socket": f"{daemon.socket} {advice}"})
-
 
 async def _context(request: Request) -> _Context:
     daemon, connection = request.app.state, request.state.connection

@@ -8,6 +8,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from simd.errors import Refusal
+from simd.serving.identity import Identity
 from simd.serving.rest.bodies import Stalled, read_json_body
 from simd.serving.rest.pages import content_policy
 from simd.serving.rest.problems import error_response
@@ -21,8 +22,8 @@ _HEADERS = {
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: str, public: Collection[str], refusals: Counter[str]) -> None:
-        self._app, self._token, self._public, self._refusals = app, token, public, refusals
+    def __init__(self, app: ASGIApp, identity: Identity, public: Collection[str], refusals: Counter[str]) -> None:
+        self._app, self._identity, self._public, self._refusals = app, identity, public, refusals
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -31,7 +32,12 @@ class Guard:
             scope = {**scope, "method": "GET"}  # Uvicorn still knows to leave the body out.
         send = _with_headers(send, {**_HEADERS, "Content-Security-Policy": content_policy(scope["path"])})
         scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and tokens.matches(given.strip(), self._token):
+        if self._identity.tls and scope["scheme"] != "https":
+            detail = "this daemon speaks only TLS. Write https://, or upgrade simd-client, which needs no scheme"
+            response = error_response(426, "tls_required", detail)
+            response.headers["Connection"] = "close"
+            await response(scope, receive, send)
+        elif scheme.lower() == "bearer" and tokens.matches(given.strip(), self._identity.token):
             scope["state"]["connection"].trust()
             await self._serve(scope, receive, send)
         elif scope["path"] in self._public and scope["method"] == "GET":

@@ -1,6 +1,5 @@
 """Routes about the daemon and its host."""
 
-import ipaddress
 import sys
 from typing import Annotated
 
@@ -10,21 +9,28 @@ from simd.serving.rest import metrics, models, views
 from simd.serving.rest.context import Context
 from simd.serving.rest.problems import problems
 from simd_client.daemons import tokens
-from simd_client.daemons.address import socket_name
+from simd_client.daemons.address import is_loopback, socket_name
+from simd_client.daemons.challenge import OPERATORS_CERTIFICATE, PLAIN_TEXT, claim_for
+from simd_client.wire import link
 
 router = APIRouter(tags=["host"])
 
 
 @router.get("/healthz", response_model_exclude_none=True, openapi_extra={"security": []}, responses=problems(422))
 async def health(context: Context, challenge: Annotated[str, Query(max_length=64)] = "") -> models.HealthInfo:
-    """Needs no token. Given a `challenge` from this host, it proves that it holds the token in `token_file`."""
+    """Needs no token. Given a `challenge`, it proves that it holds the token, and what it claims of the connection."""
     identity, client, server = context.identity, context.connection.client, context.connection.server
-    answer = models.HealthInfo(id=identity.id)
-    if challenge and identity.token_file and client and server:
-        peer = ipaddress.ip_address(client[0].removeprefix("::ffff:"))
-        if client[0] == server[0] or peer.is_loopback:
+    answer = models.HealthInfo(id=identity.id, link=link.VERSION)
+    if challenge and client and server:
+        if identity.tls and identity.tls.own_certificate:
+            answer.claim = claim_for(identity.tls.own_certificate)
+        elif identity.tls:
+            answer.claim = OPERATORS_CERTIFICATE + socket_name(server)
+        else:
+            answer.claim = (PLAIN_TEXT if context.manager.config.server.tls is False else "") + socket_name(server)
+        answer.proof = tokens.proof(identity.token, answer.claim, challenge)
+        if identity.token_file and (client[0] == server[0] or is_loopback(client[0])):
             answer.token_file = str(identity.token_file)
-            answer.proof = tokens.proof(identity.token, socket_name(server), challenge)
     return answer
 
 

@@ -4,7 +4,7 @@ import asyncio
 import io
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import JSONResponse
 from PIL import Image
 
@@ -18,6 +18,8 @@ from simd.supervision.spawn_request import SpawnRequest
 from simd.supervision.trainers import identify
 from simd.supervision.worker_group import WorkerGroup
 from simd_client.daemons.address import socket_name
+from simd_client.daemons.host import other_release
+from simd_client.wire import link
 from simd_client.wire.base64_values import from_base64
 from simd_client.wire.reasons import Reason
 
@@ -30,7 +32,19 @@ _WARNINGS: dict[int | str, dict[str, Any]] = {
 _PICTURE = {200: {"content": {"image/png": {}, "image/jpeg": {}}}, **_BY_ID}
 
 
-@router.post("/instances", status_code=201, responses=problems(400, 403, 413, 422, 429, 503))
+async def _same_release(http: Request) -> None:
+    """Ahead of the check of the fields, which another release's client would fail for no clear reason."""
+    body = await http.json() if await http.body() else None
+    if isinstance(body, dict) and body.get("link") not in (None, link.VERSION):
+        raise SpawnFailed(other_release("this client"))
+
+
+@router.post(
+    "/instances",
+    status_code=201,
+    responses=problems(400, 403, 413, 422, 429, 503),
+    dependencies=[Depends(_same_release)],
+)
 async def spawn(request: SpawnRequest, context: Context) -> models.Spawned:
     """Starts `count` instances, all or none, and answers once they are ready. Hanging up cancels it."""
     manager, connection = context.manager, context.connection
@@ -54,7 +68,7 @@ async def spawn(request: SpawnRequest, context: Context) -> models.Spawned:
         lease = _hold(groups, request, context)
     return models.Spawned(
         instances=context.show_all(groups),
-        daemon=context.daemon_for(request.link) if request.owner else context.daemon,
+        daemon=context.daemon,
         warnings=groups[0].blueprint.warnings,
         lease=models.LeaseInfo(timeout=timeout, heartbeat=not lease.is_direct) if lease else None,
         lease_id=lease.id if lease else None,
@@ -160,8 +174,8 @@ async def logs(id: str, context: Context, offset: Annotated[int, Query(ge=0)] = 
 
 
 @router.get("/instances/{id}/description", responses=_BY_ID)
-async def description(id: str, context: Context, link: int | None = None) -> models.DescriptionInfo:
-    """What a client needs in order to attach. `link` is as in a spawn."""
+async def description(id: str, context: Context) -> models.DescriptionInfo:
+    """What a client needs in order to attach."""
     instance = context.manager.find(id)
     group = instance.group
     if group.state in ENDED or not group.descriptions:
@@ -175,7 +189,7 @@ async def description(id: str, context: Context, link: int | None = None) -> mod
         kwargs=request.kwargs,
         packed_kwargs=request.packed_kwargs,
         description=group.descriptions[instance.place],
-        daemon=context.daemon_for(link),
+        daemon=context.daemon,
     )
 
 

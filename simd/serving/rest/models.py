@@ -20,7 +20,9 @@ class Problem(BaseModel):
 class HealthInfo(BaseModel):
     status: str = "ok"
     id: str
+    link: int = Field(description="The version of the link that simd's own client uses.")
     token_file: str | None = None
+    claim: str | None = None
     proof: str | None = None
 
 

@@ -4,20 +4,17 @@ import asyncio
 import contextlib
 import logging
 import socket
-import ssl
 from collections.abc import AsyncIterator, Iterator
-from typing import NoReturn
 
 import uvicorn
 from starlette.types import ASGIApp
 
-from simd.config.models import Server
-from simd.errors import SetupError
 from simd.serving.identity import Identity
 from simd.serving.rest.connections import ClientConnection
 from simd.serving.strangers import Pass, accept_strangers
 
 _HANDSHAKE_SECONDS = 10.0
+_TLS_HANDSHAKE = b"\x16"
 
 
 class _Uvicorn(uvicorn.Server):
@@ -29,8 +26,8 @@ class _Uvicorn(uvicorn.Server):
 class _Door:
     """Accepts for uvicorn, which would hear of a connection only after its TLS handshake."""
 
-    def __init__(self, server: uvicorn.Server, tls: ssl.SSLContext | None, identity: Identity) -> None:
-        self._server, self._tls, self._identity = server, tls, identity
+    def __init__(self, server: uvicorn.Server, identity: Identity) -> None:
+        self._server, self._identity = server, identity
         self._greetings: set[asyncio.Task[None]] = set()
 
     async def accept(self, listener: socket.socket) -> None:
@@ -46,47 +43,35 @@ class _Door:
         greeting.add_done_callback(self._greetings.discard)
 
     async def _greet(self, sock: socket.socket, visitor: Pass) -> None:
-        server = self._server
+        server, tls = self._server, self._identity.tls
         try:
+            context = tls.context if tls and await _begins_tls(sock) else None
             await asyncio.get_running_loop().connect_accepted_socket(
                 lambda: ClientConnection(
                     visitor, self._identity, config=server.config, server_state=server.server_state, app_state={}
                 ),
                 sock,
-                ssl=self._tls,
-                ssl_handshake_timeout=_HANDSHAKE_SECONDS if self._tls else None,
+                ssl=context,
+                ssl_handshake_timeout=_HANDSHAKE_SECONDS if context else None,
             )
-        except OSError:  # The handshake failed, or took too long.
+        except (OSError, asyncio.TimeoutError):  # The handshake failed, or took too long.
             visitor.hand_in()
+            sock.close()
 
 
-def _tls_context(settings: Server) -> ssl.SSLContext | None:
-    certificate, key = settings.tls_certificate, settings.tls_key
-    if certificate is None:
-        if key:
-            raise SetupError("server.tls_key is set, but server.tls_certificate is not")
-        return None
-
-    def no_passphrase() -> NoReturn:
-        raise SetupError(f"the TLS key in {key or certificate} has a passphrase; remove it with `openssl pkey`")
-
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+async def _begins_tls(sock: socket.socket) -> bool:
+    """Plain text is let in, only to be told to use TLS."""
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(sock, readable.set)
     try:
-        for path in filter(None, (certificate, key)):
-            path.read_bytes()  # OpenSSL would not say which file it cannot read.
-        context.load_cert_chain(certificate, key, no_passphrase)
-    except ssl.SSLError as error:
-        cause = "the key is another certificate's" if "MISMATCH" in (error.reason or "") else "both must be in PEM form"
-        where = f"server.tls_key {key}" if key else "the key in that file (server.tls_key is not set)"
-        raise SetupError(f"cannot use server.tls_certificate {certificate} with {where}: {cause}") from None
-    except OSError as error:
-        raise SetupError(f"cannot read the TLS file {error.filename}: {error.strerror}") from None
-    return context
+        await asyncio.wait_for(readable.wait(), _HANDSHAKE_SECONDS)
+    finally:
+        loop.remove_reader(sock)
+    return sock.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE
 
 
 @contextlib.asynccontextmanager
-async def serve_api(app: ASGIApp, listener: socket.socket, settings: Server, identity: Identity) -> AsyncIterator[None]:
-    tls = _tls_context(settings)
+async def serve_api(app: ASGIApp, listener: socket.socket, identity: Identity) -> AsyncIterator[None]:
     logging.getLogger("uvicorn.error").setLevel(logging.ERROR)  # It warns of every bad request, from anyone.
     config = uvicorn.Config(
         app,
@@ -103,7 +88,7 @@ async def serve_api(app: ASGIApp, listener: socket.socket, settings: Server, ide
     serving = asyncio.create_task(server.serve([]))
     while not (server.started or serving.done()):
         await asyncio.sleep(0.005)
-    accepting = asyncio.create_task(_Door(server, tls, identity).accept(listener))
+    accepting = asyncio.create_task(_Door(server, identity).accept(listener))
     try:
         yield
     finally:

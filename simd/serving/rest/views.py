@@ -27,7 +27,7 @@ def daemon_info(identity: Identity, manager: Manager) -> models.DaemonInfo:
         pid=os.getpid(),
         port=identity.port,
         grpc_port=identity.grpc_port,
-        tls=identity.tls,
+        tls=identity.tls is not None,
         socket=str(identity.socket),
         link=link.VERSION,
         max_message_bytes=manager.services.message_limit,

@@ -3,6 +3,7 @@ import io
 import pytest
 from PIL import Image
 
+from simd_client.wire import link
 from simd_client.wire.base64_values import from_base64
 from tests.serving.rest import wire
 from tests.support.daemon import wait_until_gone
@@ -28,6 +29,7 @@ def listed(daemon, query=""):
 
 def test_health_needs_no_token_and_tells_a_stranger_only_the_id(daemon):
     assert daemon.http("GET", "/healthz", headers={}).json() == {
+        "link": link.VERSION,
         "status": "ok",
         "id": daemon.admin.status()["daemon"]["id"],
     }

@@ -6,6 +6,7 @@ import json
 import select
 import socket
 import socketserver
+import ssl
 import threading
 
 # Another loopback address than the daemon's, so that the daemon's own port numbers lead nowhere on it.
@@ -31,11 +32,12 @@ class _Server(socketserver.ThreadingTCPServer):
 class Forwarder(_Server):
     """Does what `ssh -L` and a container's mapped port do."""
 
-    def __init__(self, target_port, port=0):
-        self.target = ("127.0.0.1", target_port)
+    def __init__(self, target_port, port=0, host=FAR_HOST, target_host="127.0.0.1", tls=None, strips_tls=False):
+        """With `tls`, a server's context, it reads what it passes on."""
+        self.target, self.tls, self.strips_tls = (target_host, target_port), tls, strips_tls
         self.flowing = threading.Event()
         self.flowing.set()
-        super().__init__((FAR_HOST, port), _Forward)
+        super().__init__((host, port), _Forward)
 
     def server_close(self):
         self.flowing.set()
@@ -44,7 +46,15 @@ class Forwarder(_Server):
 
 class _Forward(socketserver.BaseRequestHandler):
     def handle(self):
-        with contextlib.suppress(OSError), socket.create_connection(self.server.target) as daemon:
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            daemon = stack.enter_context(socket.create_connection(self.server.target))
+            intercepts = self.server.tls and self.request.recv(1, socket.MSG_PEEK) == b"\x16"
+            if intercepts:
+                self.request = self.server.tls.wrap_socket(self.request, server_side=True)
+            if intercepts or self.server.strips_tls:
+                context = ssl._create_unverified_context()
+                context.maximum_version = ssl.TLSVersion.TLSv1_2  # A later one's tickets would wake the select.
+                daemon = stack.enter_context(context.wrap_socket(daemon))
             other = {self.request: daemon, daemon: self.request}
             while True:
                 source = select.select(list(other), [], [])[0][0]

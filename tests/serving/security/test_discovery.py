@@ -1,12 +1,18 @@
-"""A client finds the token unaided, but sends it only to a server that proves it has it too."""
+"""A client finds the token unaided. Found or given, it sends it only to a server that proves it has it too."""
 
+import os
 import stat
+import subprocess
+import sys
 
 import pytest
 
 import simd_client
 from simd_client.daemons import tokens
+from simd_client.wire import link
 from tests.serving.security.servers import Forwarder, Impostor
+
+HEALTH = {"id": "x", "link": link.VERSION}
 
 
 def assert_refused_without_the_token(server):
@@ -25,7 +31,7 @@ def test_the_same_user_needs_no_token_and_others_cannot_read_it(daemon, transpor
 
 @pytest.mark.parametrize("proof", [None, "", "0" * 64, ["x"], "\ud800"])
 def test_a_server_that_names_the_token_file_without_proof_never_gets_the_token(daemon, proof):
-    with Impostor(lambda _: {"id": "x", "token_file": str(daemon.state_dir / "token"), "proof": proof}) as impostor:
+    with Impostor(lambda _: {**HEALTH, "token_file": str(daemon.state_dir / "token"), "proof": proof}) as impostor:
         assert_refused_without_the_token(impostor)
 
 
@@ -53,13 +59,29 @@ def test_a_server_cannot_pass_for_a_daemon_with_a_token_file_that_anyone_could_h
     planted.chmod(0o644)
 
     def answer(path):
-        proof = tokens.proof("planted", f"127.0.0.1 {impostor.port}", path.partition("=")[2])
-        return {"id": "x", "token_file": str(planted), "proof": proof}
+        claim = f"127.0.0.1 {impostor.port}"
+        proof = tokens.proof("planted", claim, path.partition("=")[2])
+        return {**HEALTH, "token_file": str(planted), "claim": claim, "proof": proof}
 
     with Impostor(answer) as impostor:
         assert_refused_without_the_token(impostor)
         planted.chmod(0o600)
         assert simd_client.Admin(impostor.address).status()["id"] == "x"
+
+
+@pytest.mark.parametrize("health", [{"id": "x"}, HEALTH, {**HEALTH, "claim": "plain \ud800", "proof": "0" * 64}])
+def test_a_given_token_goes_to_no_server_that_merely_listens(health):
+    with Impostor(lambda _: health) as impostor:
+        with pytest.raises(simd_client.SimdError, match="was not sent" if "link" in health else "another release"):
+            simd_client.make("probes:Counter-v0", address=impostor.address, token="given-token")
+        assert b"given-token" not in impostor.heard
+
+
+def test_importing_the_client_sends_no_token_to_such_a_server():
+    with Impostor(lambda _: HEALTH) as impostor:
+        environ = {**os.environ, "SIMD_ADDRESS": impostor.address, "SIMD_TOKEN": "given-token", "SIMD_REGISTER": "1"}
+        subprocess.run([sys.executable, "-c", "import simd_client"], env=environ, check=True)
+        assert b"/healthz" in impostor.heard and b"given-token" not in impostor.heard
 
 
 def test_some_other_web_server_is_named_as_such():

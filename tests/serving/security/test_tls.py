@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import grpc
+import httpx
 import pytest
 import tomli_w
 from cryptography.hazmat.primitives import serialization
@@ -11,7 +12,7 @@ from cryptography.hazmat.primitives import serialization
 import simd_client
 from simd.config.models import Server
 from simd.errors import SetupError
-from simd.serving.rest.server import _tls_context
+from simd.serving.tls import set_up_tls
 from simd_client.daemons.host import Host
 from tests.serving.security.servers import Forwarder
 from tests.support.daemon import SIMD, Daemon
@@ -46,8 +47,12 @@ def test_both_ports_present_the_certificate(daemon, certificates):
 
 
 def test_neither_port_speaks_in_the_clear(daemon):
-    with pytest.raises(simd_client.DaemonUnavailable, match="write https://"):
-        simd_client.Admin(f"http://127.0.0.1:{daemon.port}", daemon.token).status()
+    answer = httpx.get(
+        f"http://127.0.0.1:{daemon.port}/v1/status",
+        headers={"Authorization": f"Bearer {daemon.token}"},
+        trust_env=False,
+    )
+    assert (answer.status_code, answer.json()["error"]) == (426, "tls_required")
     channel = grpc.insecure_channel(f"127.0.0.1:{daemon.grpc_port}", [("grpc.enable_http_proxy", 0)])
     with channel, pytest.raises(grpc.RpcError, match="UNAVAILABLE"):
         channel.unary_unary("/simd.v1.Gateway/Identify")(b"", timeout=30)
@@ -120,7 +125,7 @@ def test_bad_tls_files_are_refused_with_the_cause(tmp_path, certificates, certif
     names = {"tls_certificate": certificate, "tls_key": key}
     files = {setting: getattr(certificates, name, tmp_path / f"{name}.pem") for setting, name in names.items() if name}
     with pytest.raises(SetupError, match=cause):
-        _tls_context(Server(**files))
+        set_up_tls(Server(**files), "127.0.0.1")
 
 
 def test_a_bad_tls_file_stops_the_daemon_with_one_line(tmp_path):
@@ -132,9 +137,17 @@ def test_a_bad_tls_file_stops_the_daemon_with_one_line(tmp_path):
     assert "missing.pem: No such file" in line
 
 
-@pytest.mark.parametrize("tls", [False, True])
-def test_binding_beyond_loopback_warns_unless_there_is_tls(start_daemon, certificates, tls):
-    server = {"host": "0.0.0.0", **({"tls_certificate": certificates.both} if tls else {})}
-    daemon = start_daemon({"server": server}, prefix=["unshare", "--net", "--map-root-user"])
-    daemon.stop()
-    assert ("beyond loopback without TLS" in daemon.log()) != tls
+def test_a_certificate_and_no_tls_contradict_each_other(certificates):
+    with pytest.raises(SetupError, match="turns TLS off"):
+        set_up_tls(Server(tls=False, tls_certificate=certificates.both), "127.0.0.1")
+
+
+def test_the_daemons_own_certificate_is_private_and_kept_and_damage_is_named(tmp_path):
+    settings = Server(state_dir=tmp_path)
+    assert set_up_tls(settings, "127.0.0.1") is None
+    assert set_up_tls(settings, "0.0.0.0").own_certificate == set_up_tls(settings, "::").own_certificate
+    (file,) = tmp_path.glob("tls/*")
+    assert file.stat().st_mode & 0o777 == 0o600
+    file.write_text(file.read_text()[:-100])
+    with pytest.raises(SetupError, match="is damaged"):
+        set_up_tls(settings, "0.0.0.0")

@@ -12,7 +12,7 @@ import pytest
 import simd_client
 from simd_client.daemons import tokens
 from simd_client.daemons.host import Host
-from simd_client.wire import control
+from simd_client.wire import control, link
 from simd_client.wire import simd_pb2 as pb
 from tests.support.daemon import Daemon
 
@@ -59,7 +59,9 @@ def test_a_stream_needs_the_token(daemon, token):
         assert replies.code() == (grpc.StatusCode.OK if token == TOKEN else grpc.StatusCode.UNAUTHENTICATED)
 
 
-@pytest.mark.parametrize("greeting", [{}, *({"token": token, "owner": ""} for token in [*WRONG, None, [TOKEN], TOKEN])])
+@pytest.mark.parametrize(
+    "greeting", [{}, *({"token": token, "owner": "", "link": link.VERSION} for token in [*WRONG, None, [TOKEN], TOKEN])]
+)
 def test_the_unix_socket_hands_out_descriptors_only_for_the_token(daemon, greeting):
     (instance,) = daemon.admin.spawn(COUNTER)
     fds = []
@@ -158,3 +160,18 @@ def test_a_host_and_a_spec_that_the_first_release_saved_take_the_token_from_the_
     monkeypatch.setenv("SIMD_TOKEN", TOKEN)
     assert pickle.loads(pickle.dumps(host)).request("GET", "/v1/instances") == {"instances": []}
     assert simd_client.Admin(daemon.address, sealed).instances() == []
+
+
+@pytest.mark.parametrize(
+    ("env", "kwargs"),
+    [
+        ("CartPole-v1", {"api_key": "hunter-two", "pin": 90210777, "nested": ({"key": b"hunter-bytes"},)}),
+        ("HalfCheetah-v5", {"xml_file": "/hunter-two/model.xml"}),
+    ],
+)
+def test_a_failed_start_tells_its_kwargs_to_its_client_alone(daemon, env, kwargs):
+    with pytest.raises(simd_client.SpawnFailed, match="hunter-two"):
+        daemon.make(env, **kwargs)
+    logs = [daemon.admin.logs(one["id"]) for one in daemon.admin.instances(all=True)]
+    kept = str([daemon.admin.events(), daemon.log(), (daemon.state_dir / "events.jsonl").read_text(), logs])
+    assert next(iter(kwargs)) in kept and "hunter" not in kept and "90210777" not in kept
