@@ -20,6 +20,7 @@ from simd.worker.bootstrap.startup import importing  # noqa: E402
 from tests.support.daemon import ENVS, TRANSPORTS, Daemon  # noqa: E402
 from tests.support.node import closed_port, node  # noqa: E402, F401
 from tests.support.waiting import wait_until  # noqa: E402
+from tests.test_conformance import CONFORMANCE, WHOLE_FILES  # noqa: E402
 
 sys.path.insert(0, str(ENVS))
 
@@ -79,6 +80,18 @@ def reconfigure(request, daemon):
     daemon.configure(getattr(request.module, "CONFIG", {}))
 
 
-@pytest.fixture(params=TRANSPORTS)
+@pytest.fixture
 def transport(request):
-    return request.param
+    return getattr(request, "param", "local")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-transports", action="store_true", help="Run over gRPC beyond the conformance set.")
+
+
+def pytest_generate_tests(metafunc):
+    test = metafunc.definition
+    is_in_the_set = test.name in CONFORMANCE or test.path.name in WHOLE_FILES or metafunc.config.option.all_transports
+    chooses_its_own = any("transport" in str(mark.args[0]) for mark in test.iter_markers("parametrize"))
+    if "transport" in metafunc.fixturenames and is_in_the_set and not chooses_its_own:
+        metafunc.parametrize("transport", TRANSPORTS, indirect=True)
