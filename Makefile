@@ -70,7 +70,7 @@ $(UV):
 	$(BIN)/pip install --quiet uv
 
 .venv/installed: pyproject.toml | $(UV)
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --editable '.[mujoco]'
 	touch $@
 
 .venv/dev-installed: pyproject.toml | $(UV)
@@ -93,9 +93,9 @@ $(UV):
 .venvs/installed: Makefile pyproject.toml | .venvs/protoc/installed
 	scripts/make-venv 3.8 .venvs/old gymnasium==0.29.1 protobuf==3.20.0 grpcio cloudpickle==3.0.0 tqdm
 	scripts/make-venv 3.8 .venvs/gym gym==0.26.2 protobuf
-	scripts/make-venv 3.10 .venvs/lowest --resolution lowest-direct -r pyproject.toml
+	scripts/make-venv 3.10 .venvs/lowest --resolution lowest-direct -r pyproject.toml --extra mujoco --extra classic-control
 	$(UV) pip install --quiet --python $(BIN)/python --target .venvs/lowest-sb3 --no-deps stable-baselines3==2.4.0
-	scripts/make-conda-env 3.14 .venvs/conda -r pyproject.toml
+	scripts/make-conda-env 3.14 .venvs/conda -r pyproject.toml --extra mujoco --extra classic-control
 	scripts/make-venv $(BIN)/python .venvs/fetch gymnasium-robotics==1.4.2 mujoco==3.11.0 protobuf
 	touch $@
 
@@ -103,7 +103,7 @@ $(UV):
 .venvs/trainers-installed: Makefile pyproject.toml | $(UV)
 	scripts/make-venv $(BIN)/python .venvs/metaworld --editable . metaworld==3.1.2
 	scripts/make-venv $(BIN)/python .venvs/robosuite --editable . robosuite==1.5.2 mujoco==3.9.0 h5py
-	scripts/make-venv $(BIN)/python .venvs/torch --editable . pip gymnasium-robotics==1.4.2 mujoco==3.11.0
+	scripts/make-venv $(BIN)/python .venvs/torch --editable '.[classic-control]' pip gymnasium-robotics==1.4.2 mujoco==3.11.0
 	.venvs/torch/bin/pip install --quiet $(TORCH)
 	$(UV) pip install --quiet --python .venvs/torch/bin/python rl-zoo3==2.9.2 torchrl==0.15.0
 	touch $@

@@ -12,7 +12,7 @@ RUN apt-get update \
 
 FROM python AS build
 COPY . /source
-RUN python3 -m venv /opt/simd && /opt/simd/bin/pip install --no-cache-dir /source
+RUN python3 -m venv /opt/simd && /opt/simd/bin/pip install --no-cache-dir '/source[mujoco,classic-control]'
 
 FROM python
 ARG DEBIAN_FRONTEND=noninteractive

@@ -1,6 +1,7 @@
 """`simd demo`."""
 
 import contextlib
+import importlib.util
 import tempfile
 import threading
 import time
@@ -14,6 +15,7 @@ from rich.progress import Progress
 import simd_client
 from simd.cli.common import console
 from simd.cli.tables import instance_table
+from simd.errors import SetupError
 
 _ROBOTS = {"cheetah": "HalfCheetah-v5", "ant": "Ant-v5", "humanoid": "Humanoid-v5", "pusher": "Pusher-v5"}
 _SIDE = 256
@@ -26,6 +28,8 @@ def demo(
     """Run four MuJoCo robots with cameras on a private daemon, and save a picture of them."""
     from simd.private import local
 
+    if not importlib.util.find_spec("mujoco"):
+        raise SetupError("the demo needs MuJoCo, which is simd's `mujoco` extra: pip install 'gymnasium[mujoco]'")
     given_up = threading.Event()
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())  # MuJoCo writes a log file where it works.
