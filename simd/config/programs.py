@@ -1,5 +1,6 @@
 """An entry of an env's `processes`."""
 
+import math
 import os
 import re
 from typing import Annotated, Any
@@ -8,6 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, fie
 
 from simd.config import placeholders
 from simd.config.types import Section, Variables, as_text, locate
+
+_MOST_REPEATS = 10**5
 
 
 def _checked(value: Any) -> Any:
@@ -45,8 +48,11 @@ class Ready(Section):
     def _is_a_pattern(cls, output: str) -> str:
         try:
             re.compile(placeholders.fill_text(output, lambda _: 0))
-        except re.error as error:
-            raise ValueError(f"{output!r} is not a regular expression: {error}") from None
+        except (re.error, OverflowError, RecursionError) as error:
+            raise ValueError(f"{output[:200]!r} is not a regular expression: {error}") from None
+        of_groups, of_any = ([int(n) or 1 for n in re.findall(sign + r"\{(\d+)", output)] for sign in (r"\)", r"[^)]"))
+        if math.prod(of_groups) * max(of_any, default=1) > _MOST_REPEATS:
+            raise ValueError(f"{output[:200]!r} has over {_MOST_REPEATS:,} repeats, which take too long to compile")
         return output
 
 

@@ -68,6 +68,12 @@ def _envs_per_process(value: object) -> object:
     raise ValueError(f'{value!r} is not a number of envs; write a whole number from 1 up, or "auto"')
 
 
+def _no_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError(f"it takes a whole number, not {str(value).lower()}")
+    return value
+
+
 def as_text(value: object) -> object:
     """Lets a number stand for its digits."""
     return str(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
@@ -86,7 +92,8 @@ Size = Annotated[int, BeforeValidator(parse_size), _number_or_text("2GB")]
 Limit = Annotated[Size, Field(gt=0), _number_or_text("2GB")]
 Duration = Annotated[float, BeforeValidator(parse_duration), _number_or_text("30s")]
 Timeout = Annotated[Duration, Field(gt=0), _number_or_text("30s")]
-Count = Annotated[int, Interval(ge=1, le=10**9)]  # In an old pydantic, a Field here keeps other keys' defaults.
+Integer = Annotated[int, BeforeValidator(_no_flag)]
+Count = Annotated[Integer, Interval(ge=1, le=10**9)]  # In an old pydantic, a Field here keeps other keys' defaults.
 FilePath = Annotated[Path, BeforeValidator(locate)]
 """With `~` expanded, and relative to the config file."""
 Program = Annotated[str, BeforeValidator(_program)]

@@ -37,6 +37,8 @@ class Command:
     """What wins even over the instance's own variables."""
     follows_worker: bool = False
     """It may exit because the worker has, as a server does when its one client goes."""
+    gets_signals: bool = False
+    """Even those that a private daemon blocks. Its children would inherit the block, and outlive a terminate()."""
 
 
 def signal_as_a_shell_reports(code: int, output: str) -> int | None:
@@ -107,7 +109,9 @@ class Process:
     def execute(self, fds: Sequence[int] = ()) -> None:
         """Starts the command afresh. It inherits `fds` under their present numbers."""
         settings = {**self._settings, "argv": list(self.command.argv), "environ": dict(self.command.environ)}
-        self._socket.send(json.dumps({**settings, "fds": list(fds)}).encode())
+        self._socket.send(
+            json.dumps({**settings, "fds": list(fds), "gets_signals": self.command.gets_signals}).encode()
+        )
         to_daemon = self._keeper_socket.fileno()
         self._popen = children.spawn(
             [sys.executable, "-I", "-S", str(lending.keeper_script), str(to_daemon)],
@@ -187,7 +191,8 @@ class Process:
             return
         self._hand_over()
         if grace_seconds and self.command.gets_grace and not self.exited.done():
-            self.send_signal(signal.SIGINT if signal.SIGTERM in job_signals.blocked() else signal.SIGTERM)
+            is_blocked = signal.SIGTERM in job_signals.blocked() and not self.command.gets_signals
+            self.send_signal(signal.SIGINT if is_blocked else signal.SIGTERM)
             await self.wait(grace_seconds)
         self.send_signal(signal.SIGKILL)
         await asyncio.wait([self._keeper_ended], timeout=_KEEPER_PATIENCE_SECONDS)

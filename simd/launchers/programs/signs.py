@@ -1,9 +1,10 @@
 """Signs that a program is ready. Whoever waits for one keeps the deadline, and notices if the program dies."""
 
 import asyncio
-import re
 from collections.abc import Callable
 from typing import TypeVar
+
+import regex
 
 from simd.host.process import Process
 from simd.launchers.site import Site
@@ -12,6 +13,7 @@ from simd_client.text import printable
 _T = TypeVar("_T")
 _POLL_SECONDS = 0.02
 _REMEMBERED_BYTES = 8192
+_SEARCH_SECONDS = 0.1
 
 
 async def until(site: Site, what: str, find: Callable[[], _T | None]) -> _T:
@@ -30,8 +32,12 @@ def printed(process: Process, pattern: str) -> Callable[[], bool]:
     def read(chunk: bytes) -> None:
         nonlocal recent, seen
         if not seen:
-            seen = bool(re.search(pattern, printable((recent + chunk).decode(errors="replace")), re.MULTILINE))
-            recent = (recent + chunk)[-_REMEMBERED_BYTES:]
+            text, recent = printable((recent + chunk).decode(errors="replace")), (recent + chunk)[-_REMEMBERED_BYTES:]
+            try:  # `re` has no timeout, and the whole daemon would wait for it.
+                seen = bool(regex.search(pattern, text, regex.MULTILINE, timeout=_SEARCH_SECONDS))
+            except TimeoutError:
+                process.output.readers.remove(read)
+                process.condemn(f"printed text that takes too long to search for {pattern!r}; simplify ready.output")
 
     process.output.readers.append(read)
     return lambda: seen

@@ -85,7 +85,7 @@ class Programs:
         # C holds back what it prints to a pipe, which would be the very line that is awaited.
         prefix = [*(self._env.prefix if program.display else ()), *(("stdbuf", "-oL") if ready.output else ())]
         command = Command(name, [*prefix, *argv], site.environ, cwd, signal_as_a_shell_reports)
-        process = site.start(dataclasses.replace(command, own_environ=own, follows_worker=True))
+        process = site.start(dataclasses.replace(command, own_environ=own, follows_worker=True, gets_signals=True))
         self._started.append(process)
         awaited: dict[str, Any] = {}
         if ready.output:

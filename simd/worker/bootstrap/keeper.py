@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _TRACKER_SECONDS = 1.0
+_NEWUSER, _NEWNET = 0x10000000, 0x40000000
 _CAPABILITY_VERSION = 0x20080522
 
 
@@ -39,8 +40,9 @@ def prctl(option: int, value: int) -> None:
 
 
 def _enter(namespaces: list[str]) -> None:
-    for fd in [os.open(path, os.O_RDONLY) for path in namespaces]:  # From inside, the paths would be out of reach.
-        _call("setns", fd, 0)
+    fds = [os.open(path, os.O_RDONLY) for path in namespaces]  # From inside, the paths would be out of reach.
+    for fd in fds:
+        _call("setns", fd, _NEWNET if fd == fds[-1] else _NEWUSER)  # systemd's RestrictNamespaces= forbids flags of 0.
         os.close(fd)
     if len(namespaces) > 1:  # A user namespace gives every capability, and a forked worker has no exec to drop them.
         _call("capset", (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)())
@@ -171,7 +173,9 @@ def main() -> None:
     fork_and_keep(daemon, settings["fds"], settings)
     for number in (signal.SIGPIPE, signal.SIGXFSZ, *_ENDING_SIGNALS):  # Ignored signals survive an exec.
         signal.signal(number, signal.SIG_DFL)
-    if not settings["fds"]:  # Under a private daemon, this is the one way to ask a program to end in order.
+    if settings["gets_signals"]:
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    elif not settings["fds"]:  # Under a private daemon, this is the one way to ask a program to end in order.
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
     argv = settings["argv"]
     try:
