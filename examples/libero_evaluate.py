@@ -57,7 +57,6 @@ if __name__ == "__main__":
     table = {
         "factory": "libero_evaluate:Libero",
         "python": args.python,
-        "private_home": False,  # LIBERO keeps its paths in ~/.libero.
         "path": [os.path.dirname(os.path.abspath(__file__))],
     }
     tasks = {

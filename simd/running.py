@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
-import importlib.abc
 import importlib.machinery
 import inspect
 import json
@@ -16,6 +15,8 @@ import sys
 import warnings
 from types import ModuleType
 from typing import Any
+
+from simd.worker.building.import_hooks import after_import
 
 # The module that defines a class: its name, and the module that has simd's subclass of it.
 _SUBPROCESS = {
@@ -30,7 +31,8 @@ _SYNC = {
 
 def main() -> None:
     settings, program = json.loads(sys.argv[1]), sys.argv[2:]
-    sys.meta_path.insert(0, _Replacer({**_SUBPROCESS, **(_SYNC if settings["sync"] else {})}, settings["keywords"]))
+    for module, (name, home) in {**_SUBPROCESS, **(_SYNC if settings["sync"] else {})}.items():
+        after_import(module, functools.partial(_replace, name, home, settings["keywords"]))
     run_module = runpy._run_module_as_main  # type: ignore[attr-defined]  # The public ones leave __main__ empty after.
     if program[0] == "-m":
         sys.argv[:], sys.path[:0] = ["-m", *program[2:]], [os.getcwd()]
@@ -47,37 +49,22 @@ def main() -> None:
     exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), namespace)
 
 
-class _Replacer(importlib.abc.MetaPathFinder):
-    """Has each class make simd's subclass of it, so that no name need be rebound, and isinstance() still holds."""
+def _replace(name: str, home: str, keywords: dict[str, Any], module: ModuleType) -> None:
+    """Has the class make simd's subclass of it, so that no name need be rebound, and isinstance() still holds."""
+    original, is_sync = getattr(module, name), module.__name__ in _SYNC
+    names = list(inspect.signature(original.__init__).parameters)
 
-    def __init__(self, classes: dict[str, tuple[str, str]], keywords: dict[str, Any]) -> None:
-        self._classes, self._keywords = classes, keywords
+    def new(cls: type, env_fns: Any = (), *args: Any, **kwargs: Any) -> Any:
+        if cls is not original or (is_sync and isinstance(env_fns, (list, tuple)) and any(map(_holds_env, env_fns))):
+            return object.__new__(cls)
+        if {**dict(zip(names[2:], args)), **kwargs}.get("worker"):
+            warnings.warn("an AsyncVectorEnv with a custom worker is not served by simd", stacklevel=2)
+            return object.__new__(cls)
+        served = getattr(importlib.import_module(home), name)
+        begin = functools.partialmethod(served.__init__, **keywords)
+        return object.__new__(type(name, (served,), {"__init__": begin, "__module__": home}) if env_fns else cls)
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
-        spec = importlib.machinery.PathFinder.find_spec(name, path) if name in self._classes else None
-        if spec and spec.loader:
-            spec.loader.exec_module = functools.partial(self._execute, spec.loader.exec_module)  # type: ignore[method-assign]
-        return spec
-
-    def _execute(self, execute: Any, module: ModuleType) -> None:
-        execute(module)
-        name, home = self._classes[module.__name__]
-        original, is_sync = getattr(module, name), module.__name__ in _SYNC
-        names = list(inspect.signature(original.__init__).parameters)
-
-        def new(cls: type, env_fns: Any = (), *args: Any, **kwargs: Any) -> Any:
-            if cls is not original or (
-                is_sync and isinstance(env_fns, (list, tuple)) and any(map(_holds_env, env_fns))
-            ):
-                return object.__new__(cls)
-            if {**dict(zip(names[2:], args)), **kwargs}.get("worker"):
-                warnings.warn("an AsyncVectorEnv with a custom worker is not served by simd", stacklevel=2)
-                return object.__new__(cls)
-            served = getattr(importlib.import_module(home), name)
-            begin = functools.partialmethod(served.__init__, **self._keywords)
-            return object.__new__(type(name, (served,), {"__init__": begin, "__module__": home}) if env_fns else cls)
-
-        original.__new__ = staticmethod(new)
+    original.__new__ = staticmethod(new)
 
 
 def _holds_env(factory: Any) -> bool:

@@ -19,7 +19,8 @@ from simd_client.core.description import Description
 from simd_client.core.first_ready import FirstReady
 from simd_client.core.old_gymnasium import IS_029, OWN_MODE, in_029_form
 from simd_client.core.session import Session, delivers
-from simd_client.making.options import is_observation_mode
+from simd_client.errors import reporting_env_errors
+from simd_client.making.options import is_observation_mode, refuse_unknown
 from simd_client.vector import AutoresetMode, RemoteVectorEnv, Results, parse_mode, start
 from simd_client.wire.columns import Block
 
@@ -27,12 +28,13 @@ _NOT_BY_CALL = ("reset", "step", "close", "_setattr", "_check_spaces")
 
 
 def _start(
-    env_fns: Sequence[Callable[[], Any]], observation_mode: Any, keywords: dict[str, Any], context: str | None = None
+    env_fns: Sequence[Callable[[], Any]], observation_mode: Any, keywords: dict[str, Any]
 ) -> tuple[Session, Description]:
+    refuse_unknown(keywords)
     if not is_observation_mode(observation_mode):
         kind = TypeError if isinstance(observation_mode, tuple) and len(observation_mode) == 2 else ValueError
         raise kind(f"`observation_mode` is 'same', 'different' or a tuple of two Spaces, not {observation_mode!r}")
-    return start(list(env_fns), None, {**keywords, "observation_mode": observation_mode}, context != "fork")
+    return start(list(env_fns), None, {**keywords, "observation_mode": observation_mode})
 
 
 class AsyncVectorEnv(RemoteVectorEnv, gymnasium.vector.AsyncVectorEnv):
@@ -65,7 +67,7 @@ class AsyncVectorEnv(RemoteVectorEnv, gymnasium.vector.AsyncVectorEnv):
         self.env_fns, self.shared_memory, self.copy, self.context = env_fns, shared_memory, copy, context
         self.daemon, self.worker, self.max_concurrency = daemon, worker, max_concurrency
         mode = parse_mode(autoreset_mode)
-        RemoteVectorEnv.__init__(self, *_start(env_fns, observation_mode, keywords, context), mode)
+        RemoteVectorEnv.__init__(self, *_start(env_fns, observation_mode, keywords), mode)
         self.closed = False
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -134,7 +136,8 @@ class AsyncVectorEnv(RemoteVectorEnv, gymnasium.vector.AsyncVectorEnv):
         except multiprocessing.TimeoutError:
             terminate = True
         finally:
-            session.close(wait=not terminate)
+            with reporting_env_errors():
+                session.close(wait=not terminate)
 
     def __del__(self) -> None:
         """The session ends the instances when it goes."""
@@ -181,8 +184,7 @@ class SyncVectorEnv(RemoteVectorEnv, gymnasium.vector.SyncVectorEnv):
         **keywords: Any,
     ) -> None:
         self.env_fns, self.copy, mode = env_fns, copy, parse_mode(autoreset_mode)
-        # Its envs would have seen this process as it is now, as a fork's do.
-        RemoteVectorEnv.__init__(self, *_start(env_fns, observation_mode, keywords, "fork"), mode)
+        RemoteVectorEnv.__init__(self, *_start(env_fns, observation_mode, keywords), mode)
         self.envs = attributes.handles(self._simd_session)
 
     def __del__(self) -> None:

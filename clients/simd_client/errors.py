@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 
@@ -110,6 +112,15 @@ class ReplayFailed(SimdError):
 
 class SimdWarning(UserWarning):
     """simd carried on, but the run is not quite what was asked for."""
+
+
+@contextlib.contextmanager
+def reporting_env_errors() -> Iterator[None]:
+    """For the close() of a class whose subprocesses would only have printed them."""
+    try:
+        yield
+    except RemoteError as error:
+        warnings.warn(str(error), SimdWarning, stacklevel=4)
 
 
 _E = TypeVar("_E", bound=_FromException)

@@ -61,12 +61,10 @@ def _count(env: Any, keywords: dict[str, Any]) -> int:
     return next((len(given) for given in (env, keywords.get("kwargs") or None) if isinstance(given, (list, tuple))), 1)
 
 
-def start(
-    env: Any, count: int | None, keywords: dict[str, Any], may_run_script: bool = False
-) -> tuple[Session, Description]:
+def start(env: Any, count: int | None, keywords: dict[str, Any]) -> tuple[Session, Description]:
     """An instance for each env, which a batched simulator refuses."""
     count = _count(env, keywords) if count is None else count
-    session = Session(Recipe.from_keywords(env, keywords, count, may_run_script), count)
+    session = Session(Recipe.from_keywords(env, keywords, count), count)
     return session, session.lease()
 
 

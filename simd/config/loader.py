@@ -60,7 +60,7 @@ def load(path: Path, env_types: EnvTypes) -> Config:
     except (ValueError, RecursionError) as error:
         raise SetupError(f"{path}: {error}{_quote_line(text, str(error))}") from None
     if path.suffix == ".json":
-        return parse(data, env_types, "the config", Path.cwd())
+        return parse(data, env_types, "the config", None)
     return parse(data, env_types, str(path), path.absolute().parent)
 
 
@@ -72,7 +72,9 @@ def _quote_line(text: str, message: str) -> str:
     return f': {lines[int(match[1]) - 1].strip()!r}. Text, sizes and times go in straight quotes, as in "2GB".'
 
 
-def parse(data: Any, env_types: EnvTypes, source: str, folder: Path) -> Config:
+def parse(data: Any, env_types: EnvTypes, source: str, home: Path | None) -> Config:
+    """`home` is the config file's folder, if there is a file."""
+    folder = home or Path.cwd()
     if not isinstance(data, dict):
         raise SetupError(f"{source}: the config must be a table")
     if data.get("version", FORMAT_VERSION) != FORMAT_VERSION:
@@ -83,7 +85,7 @@ def parse(data: Any, env_types: EnvTypes, source: str, folder: Path) -> Config:
     if not isinstance(entries, dict):
         problems.append("envs: write each env as a table of its own, such as [envs.my-env]")
     elif config:
-        shared = {"cwd": folder, **config.defaults.model_dump(exclude_unset=True)}
+        shared = {"cwd": home, **config.defaults.model_dump(exclude_unset=True)}
         for name, entry in entries.items():
             if not re.fullmatch(r"\w[\w.-]{0,99}", name):
                 problems.append(f"envs.{name}: a name holds only letters, digits, '-', '_' and '.'")

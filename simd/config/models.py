@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from annotated_types import Interval
 from pydantic import BeforeValidator, Field, JsonValue, SecretStr, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
@@ -16,6 +17,7 @@ from simd.config.types import (
     FilePath,
     GpuChoice,
     ImportName,
+    Integer,
     Limit,
     Program,
     Section,
@@ -31,7 +33,7 @@ from simd_client.wire.limits import DEFAULT_MESSAGE_BYTES
 FORMAT_VERSION = 1
 _FOR_SINGLE_ENVS = ("pixels", "action_repeat", "action_chunk", "skip_unseen_frames", "draw_last", "render_quality")
 
-Port = Annotated[int, Field(ge=0, le=65535)]
+Port = Annotated[Integer, Interval(ge=0, le=65535)]
 Names = Annotated[list[str], BeforeValidator(listed)]
 
 
@@ -95,11 +97,11 @@ class Defaults(Limits):
     """What `[defaults]` can set for every env, Gymnasium ids included."""
 
     stop_timeout: Timeout = 60.0
-    max_restarts: Annotated[int, Field(ge=0)] = 10
+    max_restarts: Annotated[Integer, Interval(ge=0)] = 10
     envs_per_process: EnvsPerProcess = 1
     threads: Count = 1
     template: bool = True
-    private_home: bool = True
+    private_home: bool = False
     gl: Annotated[Literal["auto", "egl", "osmesa", "none"], BeforeValidator(folded)] = "auto"
     path: Annotated[list[FilePath], BeforeValidator(listed)] = []
     environment: Variables = {}

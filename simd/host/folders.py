@@ -45,7 +45,7 @@ def _writing_in(folder: Path, setting: str) -> Iterator[None]:
 
 
 class Scratch:
-    """One process's private folder. Its name is short, because simulators put Unix sockets in it."""
+    """One process's private folder."""
 
     def __init__(self, path: Path, spare: Path | None = None) -> None:
         """It moves to `spare` if the disk cannot take it, so that a run still gets its next process."""
@@ -78,6 +78,16 @@ class Scratch:
             with contextlib.suppress(OSError):
                 for entry in os.scandir(os.path.expanduser("~")):
                     (self.home / entry.name).symlink_to(entry.path)
+
+    @functools.cached_property
+    def short_tmp(self) -> Path:
+        """Another name for `tmp`, since a socket's whole path must fit in 108 bytes."""
+        link = Path("/tmp", f"simd-{secrets.token_hex(4)}")
+        try:
+            self.link_from(link, self.tmp)
+        except OSError:  # A container's may be read-only.
+            return self.tmp
+        return link
 
     def link_from(self, link: Path, target: Path) -> None:
         """Makes a link elsewhere that goes with this folder, even if the daemon is killed first.

@@ -36,6 +36,7 @@ _INSTALL_ADVICE = (
 
 class RLBenchConfig(display.DisplayConfig):
     simulator: str = "rlbench"
+    private_home: bool = True
     home: FilePath | None = None
     dataset_root: FilePath | None = None
     """RLBench unpickles what is there, so no request can name it."""

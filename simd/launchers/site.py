@@ -89,15 +89,23 @@ def find_python(env: EnvConfig) -> str:
     return found
 
 
-def shared_environ(env: EnvConfig, python: str, gpu: Gpu | None) -> dict[str, str]:
+def shared_environ(
+    env: EnvConfig, python: str, gpu: Gpu | None, trainers: Mapping[str, str] = {}, is_owner: bool = False
+) -> dict[str, str]:
+    """With `is_owner`, the daemon's variables are an old copy of the `trainers`, who may have removed some since."""
     environ = {name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)}
+    if is_owner:
+        environ = {name: value for name, value in environ.items() if name in trainers or _NOT_THE_TRAINERS.match(name)}
     environ.pop("PYTHONSAFEPATH", None)  # boot.py replaces the first entry of sys.path.
     if python != sys.executable:
         for name in _OF_THIS_INTERPRETER:
             environ.pop(name, None)
     elif environ.get("PYTHONPATH"):
         environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, environ["PYTHONPATH"].split(os.pathsep)))
-    environ.update(dict.fromkeys(_THREAD_VARIABLES, str(env.threads)), SIMD_REGISTER="0", PYTHONUNBUFFERED="1")
+    given = {} if "threads" in env.model_fields_set else {**environ, **trainers, **env.environment}
+    threads = given.get("OMP_NUM_THREADS") or str(env.threads)  # The other libraries follow OpenMP's by themselves.
+    environ.update({name: given.get(name) or threads for name in _THREAD_VARIABLES})
+    environ.update(SIMD_REGISTER="0", PYTHONUNBUFFERED="1")
     # These follow HOME, and should stay shared when that is private.
     environ.setdefault("PYTHONUSERBASE", site.getuserbase())
     environ.setdefault("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))
@@ -122,7 +130,7 @@ def split_variables(env: EnvConfig, variables: Mapping[str, str]) -> tuple[dict[
 
 
 def own_environ(env: EnvConfig, instance_id: str, scratch: Scratch) -> dict[str, str]:
-    environ = {"SIMD_INSTANCE_ID": instance_id, "TMPDIR": str(scratch.tmp)}
+    environ = {"SIMD_INSTANCE_ID": instance_id, "SIMD_INSTANCE_FOLDER": str(scratch.tmp)}
     if env.private_home:
-        environ["HOME"] = str(scratch.home)
+        environ.update(HOME=str(scratch.home), TMPDIR=str(scratch.short_tmp))
     return {name: value for name, value in environ.items() if name not in env.environment}

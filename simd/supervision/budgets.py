@@ -67,20 +67,8 @@ class Ledger:
         declared = env.memory is not None and (env.vram is not None or not self.candidates(env))
         return declared or blueprint.kind in self._learned
 
-    def must_see_a_reset(
-        self, blueprint: Blueprint, others: Collection[WorkerGroup], scouts: Collection[WorkerGroup]
-    ) -> bool:
-        """Whether the request is to be let in only once a reset of its kind has been measured."""
-        learned = self._learned.get(blueprint.kind, _SMALLEST_NEED)
-        if blueprint.env.memory is not None or learned.covers_reset:
-            return False
-        # The tasks of a benchmark differ in their kwargs, and may well be asked for one by one.
-        asked = blueprint.request.env
-        alike = [group for group in others if group.blueprint.request.env == asked and not group.counts.resets]
-        return learned.could_overfill(len(blueprint.group_sizes) + len(alike), self.room(others, credit=scouts).ram)
-
-    def note_reset_tried(self, kind: str) -> None:
-        self._learned[kind] = replace(self._learned.get(kind, _SMALLEST_NEED), covers_reset=True)
+    def has_seen_a_reset(self, kind: str) -> bool:
+        return self._learned.get(kind, _SMALLEST_NEED).covers_reset
 
     def need(self, env: EnvConfig, kind: str, envs: int) -> Need:
         """Of a process that holds so many envs."""

@@ -39,9 +39,18 @@ logger = logging.getLogger(__name__)
 _FORK_SECONDS = 10.0
 _TERM_SECONDS = 0.5
 _EXIT_SECONDS = 2.5
-"""For a worker to begin closing its envs, and again to exit once it has."""
+"""For a worker to exit once its sockets have closed, and to leave a call when an operator ends it."""
 # How long to look for a better explanation: a helper that died first, or a hung worker's stack.
 _EXIT_CAUSE_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class CloseFault:
+    summary: str
+    detail: str
+    """Only the lease's holder is told this."""
+    types: tuple[str, ...] = ()
+    """Of the exception, if close() raised one."""
 
 
 @dataclass(frozen=True)
@@ -58,8 +67,7 @@ class Exit:
     ram_bytes: int | None = None
     log_tail: str = ""
     exception: dict[str, Any] | None = None
-    close_fault: str | None = None
-    """What went wrong in the env's close(), if anything did. Only the lease's holder is told."""
+    close_fault: CloseFault | None = None
     time: float = 0.0
 
 
@@ -72,9 +80,10 @@ class Launch:
         log: Log,
         services: Services,
         on_replay: Callable[[], None],
+        admit_first_reset: Callable[["Launch"], Coroutine[Any, Any, None]],
     ) -> None:
         self._ids, self._blueprint, self._gpu, self._log, self._services = ids, blueprint, gpu, log, services
-        self._on_replay = on_replay
+        self._on_replay, self._admit_first_reset = on_replay, admit_first_reset
         self._loop = asyncio.get_running_loop()
         self.verdict: asyncio.Future[Exit] = self._loop.create_future()
         """Why this life is over. The first cause stands."""
@@ -91,8 +100,8 @@ class Launch:
         """The versions and files that the worker runs."""
         self._debugged_until = 0.0
         """By the loop's clock. Deadlines wait while a person is at the debugger's prompt, and then begin anew."""
-        self._close_fault: str | None = None
-        self._whole_close_fault: str | None = None
+        self._waits_for_room = self._has_closed = False
+        self._close_fault: CloseFault | None = None
         self._cgroup: Cgroup | None = None
         self._helpers = Helpers()
         self._site: Site | None = None
@@ -129,7 +138,8 @@ class Launch:
 
     def keep_deadline(self, now: int) -> None:
         env = self._blueprint.env
-        if self._debugged_until < math.inf and (late := self.channel.overdue(now, env.step_timeout, env.reset_timeout)):
+        is_paused = self._debugged_until == math.inf or self._waits_for_room
+        if not is_paused and (late := self.channel.overdue(now, env.step_timeout, env.reset_timeout)):
             call = self._call_name(late.op)
             summary = f"did not finish {call} within its {late.setting} of {late.seconds:g} s, and was killed"
             self.condemn(Reason.TIMEOUT, summary, request=self.channel.board.asked)
@@ -168,14 +178,17 @@ class Launch:
         blueprint, env = self._blueprint, self._blueprint.env
         self._scratch.create(env.private_home)
         self._cgroup = self._services.cgroups.create(f"{self._ids[0]}-{self._scratch.path.name}", env.memory_limit)
-        code = blueprint.request.code
-        at_start, later = split_variables(env, code.variables if code else {})
+        program = blueprint.request.program
+        at_start, later = split_variables(env, program.variables)
         if env.private_network:
             self._namespaces = await network.create(self._defer)
         site = self._site = Site(
             python=blueprint.python,
             lent=self._services.folders.lent,
-            environ={**shared_environ(env, blueprint.python, self._gpu), **at_start},
+            environ={
+                **shared_environ(env, blueprint.python, self._gpu, program.variables, program.is_owner),
+                **at_start,
+            },
             own_environ={**later, **own_environ(env, self._ids[0], self._scratch)},
             cwd=blueprint.cwd,
             scratch=self._scratch,
@@ -245,10 +258,11 @@ class Launch:
     def _watch(self, process: Process) -> None:
         process.exited.add_done_callback(lambda _: self._spawn(self._explain_exit(process)))
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        return task
 
     async def _explain_exit(self, process: Process) -> None:
         self.channel.read()  # The worker may have said why.
@@ -276,9 +290,11 @@ class Launch:
             self._built.set_result(message)
         elif op == "code":
             self.code = message["code"]
+        elif op == "closed":
+            self._has_closed = True
         elif op == "close_raised":
-            self._close_fault = f"its close() raised {printable(message['summary'])}"
-            self._whole_close_fault = f"its close() raised {printable(message['whole'])}"
+            texts = (f"its close() raised {printable(message[name])}" for name in ("summary", "detail"))
+            self._close_fault = CloseFault(next(texts), next(texts), tuple(message["types"]))
         elif op == "failed":
             details = f"\n\nIn the worker:\n{message['traceback']}" if message["traceback"] else ""
             self.condemn(
@@ -288,6 +304,9 @@ class Launch:
             self._check_renderer(message)
         elif op == "resetting":
             self._spawn(self._consider_recycling(message["resets"]))
+        elif op == "first_reset":
+            self._waits_for_room = True
+            self._spawn(self._admit_first_reset(self))
         elif op == "retiring":
             self.condemn(Reason.RECYCLED, message["cause"])
         elif op == "debugging":
@@ -297,6 +316,16 @@ class Launch:
         elif op == "replayed":
             self.has_replayed = True
             self._on_replay()
+
+    def allow_first_reset(self) -> asyncio.Task[None]:
+        """The task ends once that reset has."""
+
+        async def allow() -> None:
+            self.channel.restart_deadline()
+            self._waits_for_room = False
+            await self.channel.ask({"op": "verdict"})
+
+        return self._spawn(allow())
 
     def _check_renderer(self, found: Message) -> None:
         self.renderer, self.expected_growth = found["renderer"], 0
@@ -333,7 +362,7 @@ class Launch:
         ending, worker = self.verdict.result(), self.worker
         orderly = ending.reason.fate.orderly and self._built.done()
         if worker and orderly:
-            await self._close_envs(worker, _TERM_SECONDS / 2 if ending.running else _EXIT_SECONDS)
+            await self._close_envs(worker, is_forced=ending.reason in (Reason.KILLED, Reason.RESTARTED))
         elif worker and ending.reason is Reason.TIMEOUT:
             worker.send_signal(job_signals.own_signal())
             await worker.wait(_EXIT_CAUSE_SECONDS)
@@ -348,28 +377,35 @@ class Launch:
                 ending = replace(ending, signal=status.signal, code=status.code)
         await self._helpers.stop(grace)
         if self._close_fault:
-            summary = f"{ending.summary}, and {self._close_fault}"
-            ending = replace(ending, summary=summary, close_fault=self._whole_close_fault or self._close_fault)
+            summary = f"{ending.summary}, and {self._close_fault.summary}"
+            ending = replace(ending, summary=summary, close_fault=self._close_fault)
         tail = self._helpers.with_last_output(self._log.tail(self._log_start))
         return replace(ending, request=ending.request or self.channel.board.begun, log_tail=tail)
 
-    async def _close_envs(self, worker: Process, seconds_to_begin: float) -> None:
-        patience, asked = self._blueprint.env.stop_timeout, time.monotonic_ns()
+    async def _close_envs(self, worker: Process, is_forced: bool) -> None:
+        """As it would end locally: a call that is under way finishes, then close() runs, and then its threads end."""
+        env, asked = self._blueprint.env, time.monotonic_ns()
         self.channel.tell({"op": "close"})
-        began = False
-        while not await worker.wait(_EXIT_CAUSE_SECONDS):
+        limit = f"its stop_timeout of {env.stop_timeout:g} s"
+        while not await worker.wait(_EXIT_CAUSE_SECONDS) and clock.seconds_since(asked) < env.stop_timeout:
             board = self.channel.board
-            began |= board.op == CLOSE or (not board.op and board.started > asked)
-            # After close(), `started` says when that ended.
-            since, seconds = (board.started, _EXIT_SECONDS) if began else (asked, seconds_to_begin)
-            if clock.seconds_since(asked) > patience or (board.op != CLOSE and clock.seconds_since(since) > seconds):
-                break
+            if board.op != CLOSE and not self._has_closed:
+                setting = "step_timeout" if board.op in STEPPING else "reset_timeout"
+                if is_forced and clock.seconds_since(asked) > _EXIT_SECONDS:
+                    return
+                if board.op and clock.seconds_since(board.started) > getattr(env, setting):
+                    limit = f"its {setting} of {getattr(env, setting):g} s"
+                    break
         self.channel.read()
-        if self.channel.board.op == CLOSE:
-            how = (
-                worker.exited.result() if worker.exited.done() else f"was killed at its stop_timeout of {patience:g} s"
-            )
-            self._close_fault = f"its process {how} in close(), so what that writes may be incomplete"
+        how = worker.exited.result() if worker.exited.done() else f"was killed at {limit}"
+        if self.channel.board.op == CLOSE and not self._has_closed:
+            where = "in close()"
+        elif worker.exited.done():
+            return
+        else:
+            where = "with a thread still running" if self._has_closed else f"{self.activity()}, before its close()"
+        summary = f"its process {how} {where}, so what it writes may be incomplete"
+        self._close_fault = CloseFault(summary, summary)
 
     async def clean_up(self) -> None:
         """Also ends what `stop` has not. Each step is taken even if one before it fails."""

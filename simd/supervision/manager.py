@@ -13,11 +13,13 @@ from simd.host.gpu import Gpu
 from simd.supervision.budgets import Ledger
 from simd.supervision.ended import EndedInstances
 from simd.supervision.instance import Instance
+from simd.supervision.launch import Launch
 from simd.supervision.policy.admission import Shortfall, place
 from simd.supervision.services import Services
 from simd.supervision.spawn_request import Blueprint, SpawnRequest, resolve
 from simd.supervision.trainers import OPERATOR, Trainer
 from simd.supervision.worker_group import WorkerGroup
+from simd_client.text.units import format_size
 from simd_client.wire.reasons import Reason
 
 _RECHECK_SECONDS = 0.1
@@ -32,8 +34,9 @@ class Manager:
         """Of the live instances."""
         self.ended = EndedInstances()
         self.refusals: Counter[str] = Counter()
-        self._scouting: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
-        self._trying_a_reset = asyncio.Lock()
+        self._learning: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+        self._first_resets: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+        """By the env's name, since the tasks of a benchmark differ in their kwargs."""
         self._closing = False
 
     def find(self, prefix: str) -> Instance:
@@ -59,9 +62,9 @@ class Manager:
             blueprint = resolve(request, self.config)
             blueprint.trainer = trainer
             deadline = time.monotonic() + request.wait
-            if not self.ledger.knows(blueprint) or self._must_see_a_reset(blueprint, batch):
-                async with self._scouting.setdefault(blueprint.kind, asyncio.Lock()):
-                    await self._scout(blueprint, batch, deadline)
+            blueprint.may_reset = blueprint.env.memory is not None or self.ledger.has_seen_a_reset(blueprint.kind)
+            if not self.ledger.knows(blueprint):
+                await self._start_first(blueprint, batch, deadline)
             batch += await self._admit(blueprint, batch, deadline)
             await self._until_measured(batch)
         except BaseException as error:
@@ -75,44 +78,52 @@ class Manager:
             raise
         return batch
 
-    async def _scout(self, blueprint: Blueprint, scouts: list[WorkerGroup], deadline: float) -> None:
-        """Learns what one process needs. It stays in `scouts`, unless it had to be reset for that."""
-        await self._learn_from([group for group in self.groups if group.kind == blueprint.kind and group.counts.resets])
-        if not self.ledger.knows(blueprint) or self._must_see_a_reset(blueprint, scouts):
-            scouts += await self._admit(blueprint, [], deadline, only_one=True)
-            await self._until_measured(scouts)
-        if scouts and self._must_see_a_reset(blueprint, scouts):
-            async with self._trying_a_reset:  # One at a time, since nobody knows yet what each will take.
-                if launch := scouts[0].current:
-                    await launch.channel.ask({"op": "try_reset"}, blueprint.env.reset_timeout)
-                await self._learn_from(scouts)
-                self.ledger.note_reset_tried(blueprint.kind)
-                # An env's resets are its client's alone.
-                await self.stop(scouts, Reason.RELEASED, "was ended, having shown what memory a reset takes")
-                scouts.clear()
+    async def _start_first(self, blueprint: Blueprint, started: list[WorkerGroup], deadline: float) -> None:
+        """Learns what one process needs, and leaves it in `started`."""
+        async with self._learning.setdefault(blueprint.kind, asyncio.Lock()):
+            if not self.ledger.knows(blueprint):
+                started += await self._admit(blueprint, [], deadline, only_one=True)
+                await self._until_measured(started)
 
-    def _must_see_a_reset(self, blueprint: Blueprint, scouts: list[WorkerGroup]) -> bool:
-        return self.ledger.must_see_a_reset(blueprint, [group for group in self.groups if group not in scouts], scouts)
+    async def _admit_first_reset(self, group: WorkerGroup, launch: Launch) -> None:
+        """Where many could overfill the host, one resets alone and is measured, and the others follow if they fit."""
+        blueprint = group.blueprint
+        async with self._first_resets.setdefault(blueprint.request.env, asyncio.Lock()):
+            waiting = [one for one in self.groups if one.blueprint.request.env == blueprint.request.env]
+            waiting = [one for one in waiting if not one.blueprint.may_reset]
+            others = [one for one in self.groups if one not in waiting]
+            need, room = self.ledger.reserved(group), self.ledger.room(others, credit=[group])
+            if self.ledger.has_seen_a_reset(group.kind) and need.ram > room.ram:
+                advice = "Ask for fewer, or declare `memory` to learn this at the start"
+                sizes = f"it needs {format_size(need.ram)} of RAM, and {format_size(max(room.ram, 0))} is free"
+                launch.condemn(
+                    Reason.NO_ROOM, f"has no room to reset: {sizes}. {self.ledger.holders(others, 'ram')} {advice}"
+                )
+                return
+            blueprint.may_reset, was_reset = True, launch.allow_first_reset()
+            if not self.ledger.has_seen_a_reset(group.kind) and need.could_overfill(len(waiting), room.ram):
+                await was_reset
+                await self._learn_from([group])
 
     async def _admit(
-        self, blueprint: Blueprint, scouts: list[WorkerGroup], deadline: float, only_one: bool = False
+        self, blueprint: Blueprint, started: list[WorkerGroup], deadline: float, only_one: bool = False
     ) -> list[WorkerGroup]:
-        """Starts the request's processes, less its `scouts`, once there is room for all of them."""
+        """Starts the request's processes, less those `started`, once there is room for all of them."""
         count, sizes = blueprint.request.count, blueprint.group_sizes
         while True:
             if self._closing:
                 raise ShuttingDown("the daemon is shutting down")
             gpus = {gpu.index: gpu for gpu in self.ledger.candidates(blueprint.env)}
             need = self.ledger.need(blueprint.env, blueprint.kind, sizes[0])
-            others = [group for group in self.groups if group not in scouts]
-            found = place(need, len(sizes), self.ledger.room(others, credit=scouts), list(gpus), count)
+            others = [group for group in self.groups if group not in started]
+            found = place(need, len(sizes), self.ledger.room(others, credit=started), list(gpus), count)
             if not isinstance(found, Shortfall):
-                for scout in scouts:
-                    found.remove(scout.gpu.index if scout.gpu and scout.gpu.index in found else found[-1])
+                for group in started:
+                    found.remove(group.gpu.index if group.gpu and group.gpu.index in found else found[-1])
                 firsts = [0, *itertools.accumulate(sizes)]
                 return [
                     self._add(blueprint, firsts[number], sizes[number], gpus.get(i) if i is not None else None)
-                    for number, i in enumerate(found[: 1 if only_one else None], len(scouts))
+                    for number, i in enumerate(found[: 1 if only_one else None], len(started))
                 ]
             empty_host = self.ledger.room([], only_budgets=True)
             never = isinstance(place(need, len(sizes), empty_host, list(gpus), count), Shortfall)
@@ -125,7 +136,7 @@ class Manager:
             await asyncio.sleep(_RECHECK_SECONDS)
 
     def _add(self, blueprint: Blueprint, first: int, size: int, gpu: Gpu | None) -> WorkerGroup:
-        group = WorkerGroup(blueprint, size, gpu, self.services)
+        group = WorkerGroup(blueprint, size, gpu, self.services, self._admit_first_reset)
         group.blueprint.first = first
         self.groups[group] = None
         self.live.update((id_, Instance(group, place)) for place, id_ in enumerate(group.ids))

@@ -4,6 +4,7 @@ import difflib
 import functools
 import hashlib
 import json
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +25,7 @@ from simd.launchers.site import find_python
 from simd.supervision import batch_request
 from simd.supervision.batch_request import BatchRequest
 from simd.supervision.policy import bounds, grouping
-from simd.supervision.trainer_code import TrainerCode, Variant
+from simd.supervision.trainer_code import TrainerCode, TrainerProgram, Variant
 from simd.supervision.trainer_table import TrainerTable
 from simd.supervision.trainers import OPERATOR, Trainer, TrainerReport
 from simd_client.making import callables
@@ -56,6 +57,7 @@ class SpawnRequest(Limits):
     each: list[Variant] = Field([], fail_fast=True, description="One for each instance, if they differ.")
     optional_kwargs: list[str] = Field([], description="Those to leave out if the env does not take them.")
     code: TrainerCode | None = Field(None, repr=False, description="Callables, which only the workers load.")
+    program: TrainerProgram = Field(TrainerProgram(), repr=False)
     earlier_files: Literal["overwrite", "keep", "leave"] = Field(
         "overwrite", description="Whether the env may overwrite logs that exist, adds to them, or leaves them alone."
     )
@@ -74,6 +76,8 @@ class SpawnRequest(Limits):
             raise ValueError("`batch` needs a `link`, a `lease`, and a share for each of `count`")
         if any(variant.factory >= max(len(self.code.factories) if self.code else 0, 1) for variant in self.each):
             raise ValueError("`each` names a factory that `code.factories` lacks")
+        if self.program.rows and len(self.program.rows) != self.count:
+            raise ValueError(f"`program.rows` has {len(self.program.rows)} entries, and `count` is {self.count}")
         if self.code and not (self.lease and self.owner):
             raise ValueError("`code` needs a `lease` and an `owner`, so that no other client can use the instances")
         return self
@@ -97,6 +101,8 @@ class Blueprint:
     """In a worker group's copy: how many of the request's instances come before its own."""
     was_built: bool = False
     """In that copy: an earlier process has built its envs, and may have written logs."""
+    may_reset: bool = False
+    """Its reservation covers what a reset builds, or the daemon has let its first one run."""
     batch: BatchRequest | None = None
     _names: Sequence[str] = ()
 
@@ -140,6 +146,7 @@ class Blueprint:
         asked = {name: value for name, value in request.kwargs.items() if name not in refused}
         allowed = {"attributes": env.allowed_attributes, "methods": env.allowed_methods}
         may_render = not self.restricted or "render_mode" in env.allowed_kwargs
+        is_rebuilt = self.was_built or request.earlier_files != "overwrite"
         batch = self.batch and {
             **self.batch.model_dump(exclude={"shares"}),
             **self.batch.shares[self.first].model_dump(),
@@ -148,17 +155,22 @@ class Blueprint:
         return {
             **env.model_dump(mode="json", include=_FOR_THE_WORKER),
             "batch": batch,
+            "seeds": request.program.seeds,
+            "rows": (request.program.rows or list(range(request.count)))[self.first : self.first + size],
+            "settings": request.program.settings,
+            "is_rebuilt": is_rebuilt,
             "kwargs": {**fill(env.kwargs), **asked},
             **env.model_dump(include={"observation_space", "action_space"}),
             "cwd": env.cwd and str(env.cwd),
             "optional_kwargs": request.optional_kwargs,
             "each": [variant.model_dump() for variant in variants],
-            "code": request.code and request.code.model_dump(exclude={"factories", "variables"}),
+            "code": request.code and request.code.model_dump(exclude={"factories"}),
             "factories": [text if index in used else None for index, text in enumerate(factories)],
             "packed_kwargs": self.request.packed_kwargs,
             "prefer_rgb_array": self.request.prefer_rgb_array and may_render,
             "allowed": allowed if self.restricted else None,
             "terminal": "" if self.restricted else request.terminal,
+            "asks_before_first_reset": not self.may_reset,
             "recycles": bounds.recycles(env),
             "earlier_files": "keep" if self.was_built and request.earlier_files != "leave" else request.earlier_files,
         }
@@ -170,6 +182,9 @@ def resolve(request: SpawnRequest, config: Config) -> Blueprint:
             "the daemon has `restrict = true`, so it runs no callable, no wrappers and no table from a client. "
             "Ask its operator to name the env, with its wrappers, in the config."
         )
+    if config.restrict:
+        seeds_alone = TrainerProgram(seeds=request.program.seeds, rows=request.program.rows)
+        request = request.model_copy(update={"program": seeds_alone})
     env, asked = _find_env(request, config)
     given = {*request.kwargs.keys() - set(request.optional_kwargs), *request.packed_kwargs}
     given.update(name for variant in request.each for name in (*variant.kwargs, *variant.packed_kwargs))
@@ -179,7 +194,8 @@ def resolve(request: SpawnRequest, config: Config) -> Blueprint:
     asked.update(request.model_dump(include=set(Limits.model_fields), exclude_unset=True, exclude_none=True))
     envs_per_process = asked.pop("envs_per_process", None)
     granted, warnings = bounds.tighten(env, asked)
-    env = env.model_copy(update=granted)
+    path = dict.fromkeys([*env.path, *map(Path, request.program.path)])
+    env = env.model_copy(update={**granted, "path": list(path)})
     launcher = LAUNCHERS[env.simulator]
     health = check(env)
     if health.state != "healthy":
@@ -188,7 +204,7 @@ def resolve(request: SpawnRequest, config: Config) -> Blueprint:
         name := next(filter(placeholders.is_known, placeholders.names_in(env.kwargs)), "")
     ):
         warnings.append(f"{{{name}}} in the kwargs stays as it is. To have it filled in, add `processes = []`")
-    cwd = env.cwd or _own_folder()
+    cwd = env.cwd or _own_folder(request.program.cwd)
     names = list(config.envs)
     envs_per_process, batch = request.envs_per_process or envs_per_process, request.batch
     if env.batched:
@@ -233,13 +249,10 @@ def _why_alone(env: EnvConfig) -> str | None:
 
 def _find_env(request: SpawnRequest, config: Config) -> tuple[EnvConfig, dict[str, Any]]:
     """With the limits that the request's table asks for."""
-    for_callable: dict[str, Any] | None = None
-    if request.code and request.is_callable:  # It may keep data under the trainer's home, as a subprocess could.
-        for_callable = {"private_home": "HOME" not in request.code.variables}
     if request.table:
-        return request.table.resolve(config, for_callable)
-    if for_callable:
-        return GymConfig(id=callables.NAME, **{**for_callable, **config.defaults.model_dump(exclude_unset=True)}), {}
+        return request.table.resolve(config, request.is_callable)
+    if request.is_callable:
+        return GymConfig(id=callables.NAME, **config.defaults.model_dump(exclude_unset=True)), {}
     return config.envs.get(request.env) or _unlisted(request.env, config), {}
 
 
@@ -254,8 +267,8 @@ def _unlisted(name: str, config: Config) -> EnvConfig:
     return GymConfig(id=name, **config.defaults.model_dump(exclude_unset=True))
 
 
-def _own_folder() -> Path:
+def _own_folder(trainers: str) -> Path:
     try:
-        return Path.cwd()
+        return Path(trainers) if os.path.isdir(trainers) else Path.cwd()
     except OSError:  # It was deleted under the daemon.
         return Path("/")

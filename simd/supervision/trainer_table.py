@@ -21,15 +21,15 @@ class TrainerTable(Section):
     folder: _Path = Field("", description="What its paths are relative to, and where the env works.")
     path: Annotated[list[_Path], Field(fail_fast=True)] = Field([], description="The trainer's own import folders.")
 
-    def resolve(self, config: Config, for_callable: dict[str, Any] | None) -> tuple[EnvConfig, dict[str, Any]]:
+    def resolve(self, config: Config, is_callable: bool) -> tuple[EnvConfig, dict[str, Any]]:
         """The env under the operator's limits, and the limits that the table asks for.
 
-        `for_callable` is given where the request's `code` holds the factory, and has the defaults of such an env.
+        With `is_callable`, the request's `code` holds the factory.
         """
         # Another host may lack the trainer's folders.
         shared = {"cwd": self.folder} if os.access(self.folder, os.X_OK) else {}
-        shared.update(for_callable or {}, **config.defaults.model_dump(exclude_unset=True))
-        entry = self.entry if for_callable is None else {**self.entry, "factory": "trainer:callable"}
+        shared.update(config.defaults.model_dump(exclude_unset=True))
+        entry = {**self.entry, "factory": "trainer:callable"} if is_callable else self.entry
         if named := _named_env(entry.get("id"), config):
             shared.update(named.model_dump(mode="json", exclude_unset=True))
             entry = {"simulator": named.simulator, **{key: value for key, value in entry.items() if key != "id"}}

@@ -5,6 +5,8 @@ import contextlib
 import itertools
 import os
 import socket
+import struct
+import time
 from collections.abc import Callable, Sequence
 
 from simd.host.clock import clock
@@ -16,7 +18,7 @@ from simd_client.wire.control import Message
 
 
 class WorkerChannel:
-    def __init__(self, envs: int, hear: Callable[[Message], None], on_hang_up: Callable[[], None]) -> None:
+    def __init__(self, envs: int, hear: Callable[[Message], None], on_hang_up: Callable[[], object]) -> None:
         self._envs, self._hear, self._on_hang_up = envs, hear, on_hang_up
         self._control: ControlSocket | None = None
         self._memory: int | None = None
@@ -32,8 +34,12 @@ class WorkerChannel:
         """Returns the worker's end of the control socket."""
         self._memory = memory.create_memory(message_limit, self._envs)
         ours, theirs = socket_pair()
-        self._control = ControlSocket(ours, self._on_message, lambda: None if self._severed else self._on_hang_up())
+        self._control = ControlSocket(ours, self._on_message, self._hang_up)
         return theirs
+
+    def _hang_up(self) -> None:
+        if not self._severed:
+            self._on_hang_up()
 
     def send_spec(self, spec: Message) -> None:
         assert self._control and self._memory is not None
@@ -117,6 +123,11 @@ class WorkerChannel:
         if self._stopwatch.is_slow_to_wake(board):
             link.wake_worker(self._clients_end)  # If the client only meant to send, the worker says so.
         return self._stopwatch.overdue(board, now, step_timeout, reset_timeout)
+
+    def restart_deadline(self) -> None:
+        """Of the call that the worker is in."""
+        if self._memory is not None:
+            os.pwrite(self._memory, struct.pack("q", time.monotonic_ns()), 8 * memory.STARTED)
 
     def partial_reply(self, request: int) -> list[int]:
         """The memory, if the worker left part of its reply to that request there."""

@@ -3,10 +3,11 @@
 import asyncio
 import contextlib
 import copy
+import functools
 import logging
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from typing import Any
 
@@ -32,7 +33,15 @@ _SUMMARY_CHARACTERS = 20_000
 
 
 class WorkerGroup:
-    def __init__(self, blueprint: Blueprint, size: int, gpu: Gpu | None, services: Services) -> None:
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        size: int,
+        gpu: Gpu | None,
+        services: Services,
+        admit_first_reset: Callable[["WorkerGroup", Launch], Coroutine[Any, Any, None]],
+    ) -> None:
+        self._admit_first_reset = admit_first_reset
         self.ids = [secrets.token_hex(4) for _ in range(size)]
         """Of its instances. Clients name the process by the first."""
         self.blueprint, self.gpu, self._services = copy.copy(blueprint), gpu, services
@@ -236,7 +245,9 @@ class WorkerGroup:
         return launch, time.monotonic() - ready_at
 
     async def _start(self, tries: int = _PORT_TRIES) -> Launch:
-        launch = self.current = Launch(self.ids, self.blueprint, self.gpu, self.log, self._services, self.on_replay)
+        admit = functools.partial(self._admit_first_reset, self)
+        launch = Launch(self.ids, self.blueprint, self.gpu, self.log, self._services, self.on_replay, admit)
+        self.current = launch
         if self._stop:  # It came while the last try was being cleaned up.
             launch.condemn(self._stop.reason, self._stop.summary)
         if await launch.start() or tries == 1 or not (lost := launch.lost_port()):
@@ -299,7 +310,8 @@ class WorkerGroup:
             peak = max(self.usage.process_peak.ram or 0, self.current.worker.peak_rss if self.current.worker else 0)
             self._losses.add_process(ending, peak, self.generation, partial_reply, is_last=bool(final))
         if final:
-            self._losses.add_final(ending, self._stop.reason if self._stop else Reason.FAILED, self._kills_all)
+            reason = self._stop.reason if self._stop else ending.reason if fate.is_final else Reason.FAILED
+            self._losses.add_final(ending, reason, self._kills_all)
         if self.client:
             self._losses.tell(self.client, since=self.generation)
         return final

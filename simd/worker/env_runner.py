@@ -18,7 +18,6 @@ from simd.worker.building.action_chunk import ActionChunk
 from simd.worker.carrying.carrier import Carrier
 from simd.worker.carrying.records import Records
 from simd.worker.counters import EPISODES, FIRST_BUCKET, LATENCY_BOUNDS, RESETS, STEP_NANOSECONDS
-from simd.worker.gl_contexts import GlSwitch
 from simd.worker.inbox import IncomingRequest
 from simd.worker.notices import pending
 from simd.worker.preview.frames import Frames
@@ -51,7 +50,8 @@ _UNCOUNTED = memoryview(bytearray(8 * counters.CELLS)).cast("q")
 class Process(Protocol):
     """What the runner needs of the worker that it runs in."""
 
-    switch_gl: GlSwitch | None
+    turn_to: Callable[[int], None] | None
+    """What to call with an env's place before each call to it, where several share the process."""
 
     def save_partial_reply(self) -> None:
         """Keeps the rows so far from dying with the process."""
@@ -135,7 +135,6 @@ class EnvRunner:
         self._pid = getpid()
         self._forked: list[bool] = []  # A hook that held the runner would keep the envs alive past the exit.
         os.register_at_fork(after_in_child=functools.partial(self._forked.append, True))
-        self._may_draw = any(getattr(env, "render_mode", None) for env in envs)
 
     def name_rows(self, rows: Sequence[int]) -> None:
         """Takes the indices by which a new client knows the envs."""
@@ -210,8 +209,7 @@ class EnvRunner:
     def _step(self, op: int, calls: Iterable[tuple[int, Any]], fresh: Callable[[Any], Any], flags: int) -> None:
         cells, reply, envs = self._cells, self._reply, self._by_row
         resets, replaying = [], flags & REPLAYING
-        gl = self._process.switch_gl
-        switch_gl = gl if gl and gl.watches_steps(self._may_draw) else None
+        turn_to = self._process.turn_to
         cells[STARTED] = started = monotonic_ns()
         cells[OP] = STEP
         for row, action in calls:
@@ -220,8 +218,8 @@ class EnvRunner:
                 resets.append((row, None))
                 continue
             cells[PLACE] = hosted.place
-            if switch_gl:
-                switch_gl(hosted.place)
+            if turn_to:
+                turn_to(hosted.place)
             try:
                 result = hosted.env.step(fresh(action))
                 hosted.frames.observation, _, terminated, truncated, _ = result
@@ -243,8 +241,6 @@ class EnvRunner:
                 counts[EPISODES] += 1
                 if op == STEP_AND_RESET:
                     resets.append((row, None))
-        if gl and not switch_gl:
-            gl.check_unwatched_steps()
         if resets:
             if op == STEP_AND_RESET:
                 self._process.save_partial_reply()
@@ -279,8 +275,8 @@ class EnvRunner:
         for row, argument in calls:
             hosted = self._by_row[row]
             cells[STARTED], cells[PLACE], cells[OP] = monotonic_ns(), hosted.place, op
-            if self._process.switch_gl:
-                self._process.switch_gl(hosted.place)
+            if self._process.turn_to:
+                self._process.turn_to(hosted.place)
             try:
                 result = method(hosted, argument)
                 if self._forked:

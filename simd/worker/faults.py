@@ -117,7 +117,7 @@ def _texts_in(value: Any) -> list[str]:
     return [repr(value)[2:-1]] if isinstance(value, bytes) else []
 
 
-def _types(error: BaseException) -> list[str]:
+def type_names(error: BaseException) -> list[str]:
     return [f"{base.__module__}.{base.__name__}" for base in type(error).__mro__[:-2]]
 
 
@@ -147,15 +147,19 @@ def serialize(error: Exception, spec: dict[str, Any]) -> bytes:
         layout = data = b""
     longest = _LONGEST_OBJECT if isinstance(arguments, dict) else _LONGEST_TEXT
     args = Value(layout=layout, data=data) if len(layout) + len(data) < longest else None
-    message = Error(types=_types(error), message=_message(error, spec), traceback=_traceback(error), args=args)
+    message = Error(types=type_names(error), message=_message(error, spec), traceback=_traceback(error), args=args)
     return bytes(message.SerializeToString())
 
 
 def describe_start_failure(error: Exception, spec: dict[str, Any]) -> dict[str, Any]:
     programs.wait_if_one_has_died(spec.get("programs", ()))
-    found: dict[str, Any] = {"message": summarize(error, spec), "types": _types(error), "traceback": _traceback(error)}
+    found: dict[str, Any] = {
+        "message": summarize(error, spec),
+        "types": type_names(error),
+        "traceback": _traceback(error),
+    }
     if isinstance(error, Unbuildable):
-        found = {"message": _message(error, spec), "types": _types(error.__cause__ or error), "traceback": ""}
+        found = {"message": _message(error, spec), "types": type_names(error.__cause__ or error), "traceback": ""}
     public = {**found, **{key: _without_kwargs(found[key], spec) for key in ("message", "traceback")}}
     is_censored = public != found
     found["message"] += f"\n\nIn the worker:\n{found['traceback']}" if found["traceback"] else ""
@@ -165,4 +169,9 @@ def describe_start_failure(error: Exception, spec: dict[str, Any]) -> dict[str, 
     if isinstance(arguments := _arguments(error, permission := objects.permission_in(spec)), dict):
         with contextlib.suppress(ValueError):
             found["whole"] = to_base64(arguments, True, permission)
-    return {"message": for_operators(error, spec), "types": _types(error), "traceback": "", "for_the_trainer": found}
+    return {
+        "message": for_operators(error, spec),
+        "types": type_names(error),
+        "traceback": "",
+        "for_the_trainer": found,
+    }

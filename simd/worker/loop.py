@@ -13,9 +13,9 @@ import signal
 import socket
 import sys
 import time
-from typing import Any, NoReturn
+from typing import Any, Callable, NoReturn
 
-from simd.worker import faults, gl_contexts, notices, randomness
+from simd.worker import faults, notices
 from simd.worker.attributes import layers, outermost
 from simd.worker.batched.runner import BatchRunner
 from simd.worker.building import graphics, naming, specs
@@ -23,8 +23,10 @@ from simd.worker.building.build import build, describe
 from simd.worker.carrying.records import Records
 from simd.worker.counters import RESETS
 from simd.worker.env_runner import EnvRunner, HostedEnv, end_forked_child
-from simd.worker.inbox import Inbox
+from simd.worker.gl_contexts import GlContexts
+from simd.worker.inbox import Inbox, IncomingRequest
 from simd.worker.provenance import Provenance
+from simd.worker.sharing import SharedProcess
 from simd.worker.terminal import Terminal
 from simd_client.errors import MessageTooLarge
 from simd_client.wire import control, job_signals, link, memory, objects, ops
@@ -67,23 +69,24 @@ def _work(daemon: socket.socket, spec: control.Message, memory_fd: int) -> NoRet
     job_warnings = job_signals.blocked()
     job_signals.disregard(job_warnings)
     job_signals.heed_in_forked_children()
-    randomness.reseed()
     code = Provenance()
-    pid, envs, switch_gl = os.getpid(), [], gl_contexts.switcher(spec["envs"])
+    pid, envs, gl = os.getpid(), [], GlContexts()
+    gl.hide_from_finalizers()
     cells = memory.map_cells(memory_fd)
     terminal = Terminal(spec["terminal"], lambda: cells[PLACE], functools.partial(_pause_deadlines, daemon, cells))
     terminal.take_over_streams()
     records = Records(spec["earlier_files"], lambda: cells[PLACE], lambda: (cells[OP], cells[STARTED]))
     records.watch()
     try:
+        turn_to = SharedProcess(spec["envs"], gl).turn_to if spec["envs"] > 1 else None
         for place in range(spec["envs"]):
             cells[PLACE] = place
-            if switch_gl:
-                switch_gl(place)
+            if turn_to:
+                turn_to(place)
             envs.append(build(spec, place))
             if os.getpid() != pid:
                 end_forked_child()
-        worker = WorkerLoop(daemon, envs, spec, memory_fd, switch_gl, code, terminal, records)
+        worker = WorkerLoop(daemon, envs, spec, memory_fd, turn_to, code, terminal, records)
         code.update(envs)
         descriptions = [to_base64(_describe(env, spec, code), True, objects.permission_in(spec)) for env in envs]
         names = [naming.name_of(env.simulator if spec["batch"] else env) for env in envs if spec["factories"]]
@@ -142,13 +145,13 @@ class WorkerLoop:
         envs: list[Any],
         spec: control.Message,
         memory_fd: int,
-        switch_gl: gl_contexts.GlSwitch | None,
+        turn_to: Callable[[int], None] | None,
         code: Provenance,
         terminal: Terminal,
         records: Records,
     ) -> None:
         self._terminal, self._spec = terminal, spec
-        self._daemon, self._pid, self.switch_gl = daemon, os.getpid(), switch_gl
+        self._daemon, self._pid, self.turn_to = daemon, os.getpid(), turn_to
         self._memory, self._cells = memory.Memory(memory_fd), memory.map_cells(memory_fd)
         self._region = 1
         self._code, self._modules = code, len(sys.modules)
@@ -156,6 +159,7 @@ class WorkerLoop:
             lambda: self._memory.region(self._region), spec["message_limit"], objects.permission_in(spec)
         )
         self.runner = (BatchRunner if spec["batch"] else EnvRunner)(envs, spec, self._cells, self._reply, self, records)
+        self._run = self._run_once_admitted if spec["asks_before_first_reset"] else self.runner.run
         self._link: link.Link | None = None
         self._inbox, self._last_reply = Inbox(), b""
         watch = select.poll()
@@ -179,7 +183,7 @@ class WorkerLoop:
 
     def _answer_requests(self, client: link.Link) -> None:
         """Until the daemon wants attention."""
-        cells, reply, terminal, runner, inbox = self._cells, self._reply, self._terminal, self.runner, self._inbox
+        cells, reply, terminal, inbox = self._cells, self._reply, self._terminal, self._inbox
         while True:  # Python 3.11 optimizes no other kind of `while`.
             request = inbox.receive(client)
             if request is None:
@@ -190,7 +194,7 @@ class WorkerLoop:
                 cells[BEGUN] = number
                 if flags != reply.flags:
                     self._note_flags(flags)
-                runner.run(request)
+                self._run(request)
                 if terminal.has_news:
                     self._pass_on_output(flags)
                 head, bulk_size = reply.finish()
@@ -204,6 +208,23 @@ class WorkerLoop:
                 return
             if flags & LINGER:
                 client.linger()
+
+    def _run_once_admitted(self, request: IncomingRequest) -> None:
+        """An env may build its scene in its first reset, so the daemon decides when there is room for that."""
+        if not any(block.code in (ops.RESET, ops.RESTORE) for block in request.blocks):
+            self.runner.run(request)
+            return
+        self._run = self.runner.run
+        self._cells[STARTED], self._cells[OP] = time.monotonic_ns(), ops.RESET
+        verdict = self._ask_daemon({"op": "first_reset"})
+        self._run(request)
+        control.send(self._daemon, {"op": "answer", "number": verdict["number"]})
+
+    def _ask_daemon(self, question: control.Message) -> control.Message:
+        control.send(self._daemon, question)
+        while (heard := self._hear_daemon())[0]["op"] != "verdict":
+            self._deferred.append(heard)
+        return heard[0]
 
     def _pass_on_output(self, flags: int) -> None:
         news = self._terminal.take_news()
@@ -228,10 +249,7 @@ class WorkerLoop:
         resets = max(hosted.counts[RESETS] for hosted in self.runner.envs)
         if not resets:
             return None
-        control.send(self._daemon, {"op": "resetting", "resets": resets})
-        while (heard := self._hear_daemon())[0]["op"] != "verdict":
-            self._deferred.append(heard)
-        return heard[0]["cause"]  # type: ignore[no-any-return]
+        return self._ask_daemon({"op": "resetting", "resets": resets})["cause"]  # type: ignore[no-any-return]
 
     def retire(self, cause: str) -> NoReturn:
         """Leaves the rest of the request to the next process."""
@@ -267,15 +285,13 @@ class WorkerLoop:
         self._cells[OP] = ops.CLOSE
         for hosted in self.runner.envs:
             try:
-                self._turn_to(hosted.place).env.close()
+                self._hosted(hosted.place).env.close()
             except Exception as error:
                 faults.log(error, self._spec)
-                told = {
-                    "summary": faults.for_operators(error, self._spec),
-                    "whole": faults.summarize(error, self._spec),
-                }
-                control.send(self._daemon, {"op": "close_raised", **{name: text[:500] for name, text in told.items()}})
-        self._cells[STARTED], self._cells[OP] = time.monotonic_ns(), 0
+                summary, detail = faults.for_operators(error, self._spec), faults.summarize(error, self._spec)
+                told = {"summary": summary[:500], "detail": detail[:500], "types": faults.type_names(error)}
+                control.send(self._daemon, {"op": "close_raised", **told})
+        control.send(self._daemon, {"op": "closed"})
         raise _Closed([hosted.env for hosted in self.runner.envs])
 
     def _obey(self, message: control.Message, fds: list[int]) -> None:
@@ -290,27 +306,21 @@ class WorkerLoop:
             self._drop_link()
             altered = any(hosted.attributes.altered for hosted in self.runner.envs)
             control.send(self._daemon, {**answer, "altered": altered})
-        elif op == "try_reset":
-            for hosted in self.runner.envs:
-                with contextlib.suppress(Exception):  # It may need options. What it took until then still counts.
-                    self._turn_to(hosted.place).reset({"seed": 0})
-            self.report()
-            control.send(self._daemon, answer)
         elif op == "debugger_socket":
             self._terminal.spare = socket.socket(fileno=fds[0])
         elif op == "warn":
             notices.warn_trainer(message["text"])
         elif op == "frame":
-            frames = self._turn_to(message["place"]).frames
+            frames = self._hosted(message["place"]).frames
             frames.answer(message, lambda found: control.send(self._daemon, {**answer, **found}))
             if os.getpid() != self._pid:
                 end_forked_child()
             self.report()
 
-    def _turn_to(self, place: int) -> HostedEnv:
+    def _hosted(self, place: int) -> HostedEnv:
         self._cells[PLACE] = place
-        if self.switch_gl:
-            self.switch_gl(place)
+        if self.turn_to:
+            self.turn_to(place)
         return self.runner.envs[place]
 
     def _drop_link(self) -> None:

@@ -8,12 +8,6 @@ from typing import Any
 import numpy as np
 
 
-def reseed() -> None:
-    """Workers forked from one template would otherwise share its streams."""
-    random.seed()
-    np.random.seed()
-
-
 def save(env: Any) -> dict[str, Any]:
     own = {name: vars(_core(env)).get(name) for name in ("_np_random", "np_random")}
     version, words, gaussian = random.getstate()

@@ -2,17 +2,24 @@
 
 import copy
 import importlib
+import multiprocessing
+import os
 import signal
 import sys
+import tempfile
+import threading
+from pathlib import Path
 
 import gymnasium
 import numpy as np
+import probes
 import pytest
 from gymnasium import spaces
 
 import simd_client
 from simd_client import SimdWarning
 from tests.support.equality import assert_same
+from tests.support.waiting import wait_until
 
 SHAPESHIFTER, UNUSUAL = "stateful:Shapeshifter-v0", "stateful:Unusual-v0"
 CONFIG = {
@@ -67,9 +74,37 @@ def test_a_space_that_skips_the_base_constructor_spawns_and_steps(daemon):
         assert (envs.reset()[0], envs.step(("a", "b"))[0]) == (("start", "start"), ("a", "b"))
 
 
-def test_close_waits_for_a_slow_close(daemon, tmp_path):
-    daemon.make(UNUSUAL, close_seconds=4.5, farewell=tmp_path / "video").close()
-    assert (tmp_path / "video").read_text() == "written in close()"
+class Recorder(probes.Counter):
+    """Writes to its home and to a temporary folder, the second from a thread that outlasts close()."""
+
+    def __init__(self, seconds):
+        super().__init__(step_seconds=seconds)
+        self.folder, self.manager = Path(tempfile.mkdtemp()), multiprocessing.Manager()
+
+    def close(self):
+        self.manager.shutdown()
+        (Path.home() / "video").write_text(str(self.steps))
+        threading.Timer(3, (self.folder / "late").write_text, ["written"]).start()
+
+
+def test_files_stay_and_an_env_ends_as_it_would_locally_also_after_ctrl_c(daemon, tmp_path_factory, monkeypatch):
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("TMPDIR", str(home))
+    env = daemon.make(Recorder, seconds=3)
+    env.reset()
+    threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        env.step(0)
+    env.close()
+    assert [path.read_text() for path in (home / "video", *home.glob("*/late"))] == ["1", "written"]
+
+
+def test_a_private_temporary_folder_is_short_enough_for_sockets_and_goes(daemon):
+    with daemon.make({"factory": Recorder, "private_home": True, "stop_timeout": 9}, seconds=0) as env:
+        folder = Path(env.environ()["TMPDIR"])
+        assert folder.exists() and env.environ()["HOME"] != os.environ["HOME"]
+    wait_until(lambda: not os.path.lexists(folder))
 
 
 UNTIDY = """
@@ -127,17 +162,16 @@ def test_a_workers_exit_writes_all_that_a_programs_exit_would(daemon, tmp_path, 
         ({"farewell": "/no/such"}, "raised File"),
     ],
 )
-def test_a_close_that_does_not_finish_is_reported(daemon, kwargs, fault):
+def test_a_close_that_does_not_finish_is_an_error(daemon, kwargs, fault):
     env = daemon.make("hasty", **kwargs)
-    with pytest.warns(SimdWarning, match=fault):
+    with pytest.raises(simd_client.SimdError, match=fault):
         env.close()
     assert fault in daemon.admin.instance(env.instance_id)["last_exit"]["message"]
 
 
-def test_a_stopped_worker_does_not_get_the_time_of_one_that_is_closing(daemon):
-    with daemon.make(UNUSUAL) as env:
+def test_a_worker_that_never_gets_to_its_close_is_an_error(daemon):
+    with pytest.raises(simd_client.InstanceLost, match="before its close"), daemon.make("hasty") as env:
         daemon.signal_worker(env.instance_id, signal.SIGSTOP)
-    assert daemon.admin.instance(env.instance_id)["last_exit"]["message"] == "was closed by its client"
 
 
 @pytest.mark.parametrize(("how", "cause"), [("exit", "code 3"), ("interrupt", "code 1"), ("exec", "replaced its own")])

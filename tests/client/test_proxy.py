@@ -1,5 +1,6 @@
 """Attributes, exceptions, specs and attaching: what trainers ask of a single env."""
 
+import os
 import pickle
 import sys
 
@@ -201,10 +202,10 @@ def test_workers_have_one_maths_thread_unless_the_config_says_otherwise(daemon):
         assert env.blas_threads() == min(2, daemon.admin.status()["cpus"])
 
 
-def test_each_worker_has_private_folders(daemon):
-    with daemon.make_vec("counter", 2) as envs:
-        folders = [environ[name] for environ in envs.call("environ") for name in ("TMPDIR", "HOME")]
-    assert len(set(folders)) == 4 and all(folder.startswith(str(daemon.state_dir)) for folder in folders)
+def test_a_worker_has_the_real_home_unless_it_asks_for_its_own(daemon):
+    with daemon.make("counter") as env, daemon.make_vec({"id": "counter", "private_home": True}, 2) as envs:
+        assert [env.environ().get(name) for name in ("TMPDIR", "HOME")] == [os.getenv("TMPDIR"), os.getenv("HOME")]
+        assert len({environ[name] for environ in envs.call("environ") for name in ("TMPDIR", "HOME")}) == 4
 
 
 def test_an_operators_instance_takes_one_client_at_a_time_and_outlives_each(daemon, transport):

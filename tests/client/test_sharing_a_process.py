@@ -1,8 +1,15 @@
 """Several envs in one process."""
 
+import functools
+import gc
+import random
+
 import gymnasium
+import mujoco
 import numpy as np
+import probes
 import pytest
+import scenes
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from misbehaving import FINE, HOLD_GIL, SEGFAULT
 
@@ -112,6 +119,58 @@ def test_frames_equal_those_of_envs_that_are_alone_also_after_a_neighbour_closes
     shared = run(3)
     assert_same(shared, run(1))
     assert [frame.mean((0, 1)).argmax() for frame in shared[-1]] == [1, 0, 1]
+
+
+class Restless(gymnasium.Wrapper):
+    """As robosuite does, it drops its renderer at each reset for the collector to find. It may first draw late."""
+
+    def __init__(self, colour, first_drawn):
+        super().__init__(scenes.Ball(colour, render_mode="rgb_array"))
+        self.first_drawn, self.steps = first_drawn, 0
+
+    def reset(self, **arguments):
+        self.unwrapped.mujoco_renderer = Collected(self.unwrapped)
+        return self.env.reset(**arguments)
+
+    def step(self, action):
+        self.steps += 1
+        frame = self.env.render() if self.steps >= self.first_drawn else 0
+        gc.collect()
+        return *self.env.step(action)[:3], self.steps % 9 == 0, {"colour": np.mean(frame, dtype=float)}
+
+
+class Collected:
+    def __init__(self, env):
+        self.itself, self.data, self.renderer = self, env.data, None
+
+    def render(self, _):
+        if self.renderer is None:
+            self.renderer = mujoco.Renderer(self.data.model, 32, 32)
+        self.renderer.update_scene(self.data, "track")
+        return self.renderer.render()
+
+    def close(self):
+        pass
+
+
+def test_a_context_that_is_collected_or_made_late_spoils_no_neighbours_frames(daemon):
+    makers = [functools.partial(Restless, (1, 0, 0), 1), functools.partial(Restless, (0, 1, 0.5), 22)]
+    with daemon.make_vec(makers, 2, envs_per_process=2) as shared, daemon.make_vec(makers, 2) as apart:
+        assert_same(rollout(shared, 30), rollout(apart, 30))
+
+
+def test_an_env_that_draws_on_the_global_generators_gets_what_it_would_alone(daemon):
+    class Global(probes.Counter):
+        def reset(self, *, seed=None, options=None):
+            if seed is not None:
+                np.random.seed(seed), random.seed(seed)
+            return super().reset(seed=seed)
+
+        def observe(self):
+            return np.array([np.random.normal(), random.gauss(0, 1)])
+
+    with daemon.make_vec(Global, 3, envs_per_process=3) as shared, daemon.make_vec(Global, 3) as apart:
+        assert_same(rollout(shared, 20), rollout(apart, 20))
 
 
 def test_group_sizes():

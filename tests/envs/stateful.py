@@ -157,7 +157,7 @@ class Unusual(gymnasium.Env):
         return "start", {}
 
     def step(self, action):
-        threading.Thread(target=time.sleep, args=(600,)).start()
+        threading.Thread(target=time.sleep, args=(600,), daemon=action in ("a", "b")).start()
         if action == "exec":
             os.execvp("sleep", ["sleep", "600"])
         if action in ("exit", "interrupt"):

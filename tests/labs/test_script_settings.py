@@ -1,17 +1,21 @@
-"""What a script has set up in its own process. The oracle is Gymnasium's AsyncVectorEnv with context="spawn"."""
+"""What a script has set up in its own process. The oracle is Gymnasium's AsyncVectorEnv, which forks."""
 
 import ast
 import ctypes
 import multiprocessing
+import os
+import random
 import subprocess
 import sys
 import textwrap
 from multiprocessing import shared_memory
 
+import numpy as np
 import probes
 import pytest
 
-from tests.support.daemon import SIMD
+import simd_client
+from tests.support.daemon import ENVS, SIMD
 from tests.support.waiting import wait_until
 
 TOYSIM = """
@@ -53,7 +57,7 @@ logging.basicConfig(filename="log", level=logging.INFO, format="%(name)s: %(mess
 """
 SET = (1.6, 2.0, 3.0, {"legs": 6}, {}, 0.1, "red", "raise")
 GUARD = 'if __name__ == "__main__":\n'
-VECTOR = 'print(gymnasium.vector.AsyncVectorEnv([Toy], context="spawn").call("facts")[0])'
+VECTOR = 'print(gymnasium.vector.AsyncVectorEnv([Toy]).call("facts")[0])'
 
 
 @pytest.fixture
@@ -74,28 +78,67 @@ def run(daemon, tmp_path):
     return run
 
 
-def test_a_guarded_script_gives_what_spawn_gives(run, tmp_path):
-    top = SETTINGS + "assert sys.argv[1] == '--seed=3'\n(lambda kind: setattr(kind, 'friction', 0.2))(Toy)\n"
+def test_a_guarded_script_gives_what_a_fork_gives(run, tmp_path):
+    top = SETTINGS + "(lambda kind: setattr(kind, 'friction', 0.2))(Toy)\n"
     script = top + GUARD + "    toysim.G = 3.7\n    " + VECTOR
     expected = run(script, sys.executable)
-    assert expected == ((*SET[:5], 0.2, *SET[6:]), [], ["__main__", "__mp_main__"])
+    assert expected == ((3.7, *SET[1:5], 0.2, *SET[6:]), [], ["__main__"])
     assert run(script) == expected and (tmp_path / "log").read_text() == "toysim: asked\n"
 
 
-@pytest.mark.parametrize(
-    "job",
-    [
-        VECTOR,
-        f"{VECTOR}\n{GUARD}    pass",
-        f"{GUARD}    {VECTOR.replace('spawn', 'fork')}",
-        f"import simd_client\n{GUARD}    print(simd_client.make(Toy).facts())",
-        f"import simd_client\nsimd_client.make('CartPole-v1')\n{GUARD}    {VECTOR}",
-    ],
-    ids=["no guard", "outside the guard", "fork", "make", "another env outside the guard"],
-)
-def test_any_other_script_runs_once_and_its_settings_are_carried(run, tmp_path, job):
+@pytest.mark.parametrize("job", [VECTOR, "import simd_client\nprint(simd_client.make(Toy).facts())"])
+def test_a_script_with_no_guard_runs_once(run, job):
     assert run(SETTINGS + job) == (SET, [], ["__main__"])
-    assert (tmp_path / "log").read_text() == "toysim: asked\n"
+
+
+def test_a_replacement_does_not_run_the_top_level_again(run, tmp_path):
+    script = f"""{SETTINGS}
+import os, shutil, simd_client
+shutil.rmtree("run", ignore_errors=True)
+Toy.reset, Toy.pid = lambda *_, **__: (0, {{}}), lambda _: os.getpid()
+{GUARD}
+    envs = simd_client.AsyncVectorEnv([Toy], context="spawn", on_crash="replay")
+    envs.reset()
+    os.makedirs("run/checkpoint")
+    os.kill(envs.call("pid")[0], 9)
+    print(envs.call("facts")[0])
+"""
+    assert run(script)[::2] == (SET, ["__main__"]) and (tmp_path / "run/checkpoint").exists()
+
+
+def test_a_seeded_trainer_repeats_and_each_env_has_a_stream_of_its_own(daemon):
+    def draws(seed, **keywords):
+        np.random.seed(seed)
+        random.seed(seed)
+        with simd_client.AsyncVectorEnv([probes.Counter] * 3, **daemon.keywords, **keywords) as envs:
+            return [own[:2] for _ in range(2) for own in envs.call("draw_globals")], np.random.random()
+
+    first = draws(0)
+    assert len({number for pair in first[0] for number in pair}) == 12
+    assert first[1] == np.random.RandomState(0).random()
+    assert draws(0) == first == draws(0, envs_per_process=3) != draws(1)
+
+
+def test_a_named_env_on_the_programs_own_daemon_sees_the_program_as_it_is_now(tmp_path):
+    (tmp_path / "lab.py").write_text(
+        "import os, sys, gymnasium, probes\nG = 9.8\nclass Env(probes.Counter):\n"
+        "    def facts(self):\n"
+        "        return G, os.environ.get('LEVEL'), os.environ['OMP_NUM_THREADS'], os.getcwd(), sys.argv[1:]\n"
+        "gymnasium.register('Env-v0', Env)\n"
+    )
+    (tmp_path / "sweep.py").write_text("""
+import os, gymnasium, lab, simd_client
+for level in "12":
+    os.environ["LEVEL"], os.environ["OMP_NUM_THREADS"], lab.G = level, level + "0", float(level)
+    os.mkdir(level), os.chdir(level)
+    with simd_client.make("lab:Env-v0") as env:
+        assert env.facts() == gymnasium.make("lab:Env-v0").unwrapped.facts(), env.facts()
+    if level == "2":
+        del os.environ["LEVEL"]
+        assert simd_client.make("lab:Env-v0").facts()[1] is None
+""")
+    environ = {**os.environ, "PYTHONPATH": str(ENVS), "SIMD_AUTOSTART": "1", "XDG_STATE_HOME": str(tmp_path)}
+    subprocess.run([*SIMD, "run", "sweep.py", "--seed=3"], cwd=tmp_path, env=environ, check=True)
 
 
 def test_settings_in_objects_that_the_script_imports_by_name_are_carried(run, tmp_path):
@@ -106,39 +149,15 @@ def test_settings_in_objects_that_the_script_imports_by_name_are_carried(run, tm
     assert run(script) == ((1.6, {"legs": 6}, 9.8), [], [])
 
 
-def test_what_is_not_carried_is_named(run):
+def test_a_setting_that_cannot_travel_is_an_error_where_the_env_uses_it(run):
     more = """
-    import logging.handlers, threading
+    import threading, pytest
     toysim.LOCK = threading.Lock()
-    toysim.open_window()
-    logging.root.addHandler(logging.handlers.BufferingHandler(9))
+    Toy.lock = lambda self: toysim.LOCK.acquire()
+    with pytest.raises(RuntimeError, match="set toysim.LOCK to a value that cannot reach"):
+        gymnasium.vector.AsyncVectorEnv([Toy]).call("lock")
     """
-    facts, warnings, _ = run(SETTINGS + textwrap.dedent(more) + VECTOR)
-    assert facts == SET and len(warnings) == 2
-    assert "toysim.LOCK, which cannot be pickled; the log handler BufferingHandler" in warnings[0]
-    assert "toysim.WINDOW_IS_OPEN is True in this program, and False in the env's process" in warnings[1]
-
-
-def test_a_top_level_that_cannot_run_again_still_gives_its_settings(run):
-    facts, (warning,), _ = run(f"import os; os.mkdir('results')\n{SETTINGS}{GUARD}    {VECTOR}")
-    assert facts == SET and "raised FileExistsError" in warning
-
-
-def test_a_top_level_that_only_imports_libraries_and_defines_things_is_not_run(run):
-    script = """
-import dataclasses, sys, wave, gymnasium
-LIMIT = 3
-
-@dataclasses.dataclass
-class Args:
-    seed: int = int("1")
-
-class Toy(gymnasium.Env):
-    observation_space = action_space = gymnasium.spaces.Discrete(2)
-    def facts(self):
-        return "wave" in sys.modules
-"""
-    assert run(f"{script}{GUARD}    {VECTOR}")[0] is False
+    assert run(SETTINGS + textwrap.dedent(more) + VECTOR)[0] == SET
 
 
 @pytest.mark.slow

@@ -28,11 +28,13 @@ def scenic(megabytes):
     return Scenic
 
 
-def test_more_than_fit_after_a_reset_are_refused_and_those_that_fit_are_fresh(daemon):
-    with pytest.raises(simd_client.NoCapacity, match=r"4 x 2\d\d MB"):
-        daemon.make_vec(scenic(200), 4)
+def test_more_than_fit_are_refused_at_their_first_reset_and_no_other_reset_is_run(daemon):
+    with daemon.make_vec(scenic(200), 4) as envs, pytest.raises(simd_client.NoCapacity, match=r"needs 2\d\d MB"):
+        envs.reset()
     with daemon.make_vec(scenic(190), 2) as envs:
         assert envs.get_attr("resets") == (0, 0)
+        envs.reset()
+        assert envs.get_attr("resets") == (1, 1)
 
 
 def test_an_evaluation_runs_as_many_as_fit(daemon):

@@ -10,7 +10,6 @@ import os
 import secrets
 import sys
 import time
-import warnings
 import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -20,7 +19,7 @@ from simd_client.core.env_state import Envs, EnvState
 from simd_client.core.workers import Worker, Workers
 from simd_client.daemons.host import Host
 from simd_client.daemons.presence import Presence, presence
-from simd_client.errors import DaemonUnavailable, SimdError, SimdWarning, SpawnFailed
+from simd_client.errors import DaemonUnavailable, InstanceLost, RemoteError, SimdError, SpawnFailed, from_exception
 from simd_client.making.recipe import Recipe
 from simd_client.placement.lease import Lease, close_all
 from simd_client.placement.placer import Placer, placer_for
@@ -212,8 +211,12 @@ class Instances(Workers):
         close_all(leases, patience)
         while self._placers:
             self._placers.popitem()[1].close(patience)
-        for fault in (fault for lease in leases for fault in lease.close_faults):
-            warnings.warn(fault, SimdWarning, stacklevel=2)
+        if faults := [lease.close_faults for lease in leases if lease.close_faults]:
+            message, types = (
+                "\n".join(text for one in faults for text in one["warnings"]),
+                min(f["types"] for f in faults),
+            )
+            raise from_exception(RemoteError, types, message, "") if types else InstanceLost(message)
 
     def abandon(self) -> None:
         """In a forked child: lets go of everything, and ends nothing."""

@@ -143,7 +143,8 @@ class Results:
                 batch[group.at] = column
             else:
                 for place, value in group.values(group.members[member]):
-                    batch[place] = value
+                    # A tensor of shape (1,) came as an array, which unlike the tensor is no scalar to NumPy.
+                    batch[place] = value[0] if isinstance(value, np.ndarray) and value.shape == (1,) else value
         return batch
 
     def each(self, groups: list[Group], member: int, absent: Any = None) -> list[Any]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from simd_client.daemons import programs
 from simd_client.daemons.address import DEFAULT_HOST, DEFAULT_PORT
 from simd_client.daemons.import_path import own_folders
-from simd_client.daemons.private import OwnedDaemon
+from simd_client.daemons.private import OwnedDaemon, tokens_of_own_daemons
 from simd_client.daemons.programs import Found
 from simd_client.errors import DaemonUnavailable
 
@@ -42,6 +42,7 @@ def current() -> Found | None:
     found = programs.daemon_in(folder)
     if not found:
         raise DaemonUnavailable(LOST)
+    tokens_of_own_daemons.add(found.token)
     return found
 
 
@@ -82,6 +83,7 @@ def _start() -> Found:
             fcntl.flock(lock, fcntl.LOCK_UN)  # Closing would not do, if another thread has forked meanwhile.
         os.close(lock)
     os.environ[_CHOICE] = f"{pid} {folder.name}"
+    tokens_of_own_daemons.add(found.token)
     return found
 
 

@@ -21,6 +21,9 @@ from simd_client.wire import job_signals
 ADDRESS_FILE = "address"
 """In its folder, once it is ready."""
 
+tokens_of_own_daemons: set[str] = set()
+"""Of those that this program has started, or has found as its own."""
+
 _START_SECONDS = 120.0
 _STOP_SECONDS = 75.0  # An env that was left open has a minute for its close().
 
@@ -77,6 +80,7 @@ class OwnedDaemon:
         try:
             self.address = self._read_address()
             self.token = (self._folder / "token").read_text().strip()
+            tokens_of_own_daemons.add(self.token)
         except BaseException:
             self.close()
             raise

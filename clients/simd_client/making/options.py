@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from typing import Any, Callable
 
 from simd_client.making.ray_options import RAY_KEYWORDS
@@ -30,6 +31,13 @@ FOR_THE_DAEMON: dict[str, Callable[[Any], Any]] = {
 CONNECTION = ("address", "token", "ca_file", "grpc_address")
 FOR_CALLABLES = ("trust_daemon", "send_variables")
 ALL = frozenset({*CHOICES, *FOR_THE_DAEMON, *CONNECTION, *FOR_CALLABLES, *RAY_KEYWORDS, "kwargs"})
+
+
+def refuse_unknown(keywords: dict[str, Any]) -> None:
+    """For a drop-in class, whose original passes no keyword on to the envs."""
+    for name in keywords.keys() - ALL - {"wrappers"}:
+        near = "".join(f"; did you mean {one!r}?" for one in difflib.get_close_matches(name, ALL, n=1))
+        raise TypeError(f"got an unexpected keyword argument {name!r}{near}")
 
 
 def parse_choice(name: str, value: Any) -> str:

@@ -15,8 +15,7 @@ from simd_client.making import arguments, callables, options, tables
 from simd_client.making.batch_plan import BatchPlan
 from simd_client.making.callables import Code, Context
 from simd_client.making.ray_options import RAY_KEYWORDS, parse_ray_options
-from simd_client.making.settings import script
-from simd_client.making.settings.collect import collect
+from simd_client.making.settings.snapshot import Snapshot
 from simd_client.making.tables import Table
 from simd_client.wire.objects import Permission
 
@@ -60,8 +59,7 @@ class Recipe:
     env_output: str = "auto"
     earlier_files: str = "overwrite"
     """Instances that go on with a run "keep" its logs, and one that only tries a replay must "leave" them alone."""
-    settings: dict[str, Any] | None = field(default=None, repr=False)
-    """What this program had set up in its own process, for the workers of its callables."""
+    snapshot: Snapshot = field(default_factory=Snapshot, repr=False, compare=False)
     is_beside_named_envs: bool = False
     """It is a part of a vector env that also has named envs, so no objects cross whole."""
     batch: BatchPlan | None = None
@@ -71,16 +69,14 @@ class Recipe:
         self.members = self.members or (Member(self.env, {}),)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update({"snapshot": Snapshot(state.pop("settings", None)), **state})
         if "members" not in state:  # As releases pickled it.
             kwargs, factory, each = (vars(self).pop(name, None) for name in ("kwargs", "factory", "each"))
             self.members = tuple(each or [Member(self.env, {}, factory)])
             self.add_kwargs(kwargs, as_defaults=True)
 
     @classmethod
-    def from_keywords(
-        cls, env: Any, keywords: dict[str, Any], count: int | None = None, may_run_script: bool = False
-    ) -> Recipe:
+    def from_keywords(cls, env: Any, keywords: dict[str, Any], count: int | None = None) -> Recipe:
         """Takes simd's own keywords out; the rest are the env's. A vector env gives its `count`."""
         rest = dict(keywords)
         token, ca_file = rest.pop("token", None), rest.pop("ca_file", None)
@@ -103,9 +99,6 @@ class Recipe:
         recipe.trust_daemon = options.parse_trust(rest.pop("trust_daemon", False))
         recipe.send_variables = options.parse_variables(rest.pop("send_variables", ()))
         recipe._take_envs(env, rest, count)
-        script.note_env()
-        if any(member.factory for member in recipe.members):
-            recipe.settings = collect(may_run_script)
         return recipe
 
     def _take_envs(self, env: Any, rest: dict[str, Any], count: int | None) -> None:

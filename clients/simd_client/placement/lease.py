@@ -16,11 +16,11 @@ from typing import Any, Callable
 from simd_client.daemons import ownership, trainer
 from simd_client.daemons.address import socket_name
 from simd_client.daemons.host import Host
+from simd_client.daemons.private import tokens_of_own_daemons
 from simd_client.daemons.rest import Connection
 from simd_client.daemons.terminal import debuggers
 from simd_client.errors import Batched, DaemonUnavailable, SimdError, SimdWarning, SpawnFailed, from_exception
 from simd_client.making.recipe import Recipe
-from simd_client.making.settings.collect import collect
 from simd_client.wire import link, objects
 from simd_client.wire.base64_values import from_base64, to_base64
 
@@ -46,7 +46,8 @@ class Lease:
         """What the daemon set aside for each instance."""
         self.timeout = 0.0
         """How long the daemon keeps the instances for a client that is cut off."""
-        self.close_faults: list[str] = []
+        self.close_faults: dict[str, list[str]] | None = None
+        """The daemon's `warnings` about envs that did not close in order, and the `types` of one's exception."""
         self.on_cut: Callable[[], None] = lambda: None
         """Called, on another thread, if the lease has lapsed."""
         self._request = {
@@ -57,6 +58,7 @@ class Lease:
             "link": link.VERSION,
             "terminal": debuggers.invitation(),
         }
+        self._seeds = recipe.snapshot.seeds(rows)
         self._connection: Connection | None = None
         self._path = ""
         """Where another connection can take it up."""
@@ -71,8 +73,9 @@ class Lease:
                 if self._closed.is_set():
                     raise SimdError("the request was cancelled")
                 request = {**self._request, "client_socket": socket_name(connection.socket.getsockname())}
+                request["program"] = {**self._seeds, **self._confide(connection)}
                 if "code" in request:
-                    request["code"] = {**request["code"], **self._confide(connection)}
+                    request["code"] = {**request["code"], "whole": self.is_whole}
                 answer = connection.request("POST", "/v1/instances", request, self.host.health)
                 self._accept(answer)
             except BaseException as error:
@@ -88,17 +91,20 @@ class Lease:
         return self
 
     def _confide(self, connection: Connection) -> dict[str, Any]:
-        """What depends on whose daemon this is. Variables and scripts can hold secrets, and pickles run any code."""
-        recipe = self._recipe
-        is_own = bool(self._request["code"]["factories"]) and ownership.is_own(connection)
+        """What depends on whose daemon this is. Variables and settings can hold secrets, and pickles run any code."""
+        recipe, code = self._recipe, self._request.get("code")
+        has_factories, is_programs_own = bool(code and code["factories"]), self.host.token in tokens_of_own_daemons
+        is_own = is_programs_own or (has_factories and ownership.is_own(connection))
         is_only_host = len(recipe.addresses) == 1 and not recipe.uses_ray
-        is_trusted = recipe.trust_daemon or (is_own and is_only_host and self.host.has_own_gateway(connection))
-        self.is_whole = recipe.is_callable and is_trusted
-        told = {"whole": self.is_whole, "variables": trainer.variables(None if is_own else recipe.send_variables)}
-        if self._request["code"]["factories"]:
-            settings = recipe.settings or collect(may_run_script=False)  # A loaded env has this program's.
-            told["settings"] = to_base64(settings if is_own or recipe.trust_daemon else {**settings, "script": None})
-        return told
+        self.is_whole = recipe.is_callable and (
+            recipe.trust_daemon or (is_own and is_only_host and self.host.has_own_gateway(connection))
+        )
+        told: dict[str, Any] = {}
+        if code:
+            told["variables"] = trainer.variables(None if is_own else recipe.send_variables)
+        if has_factories or is_programs_own:
+            told["settings"] = to_base64(recipe.snapshot.settings(is_own))
+        return {**told, **(recipe.snapshot.surroundings() if is_programs_own else {})}
 
     def _accept(self, answer: dict[str, Any]) -> None:
         instances = answer["instances"]
@@ -179,7 +185,7 @@ class Lease:
                 "DELETE",
                 *(("/v1/lease", None, lambda: self.host.health(wait / 2)) if wait else ("/v1/lease?wait=false",)),
             )
-            self.close_faults = answer["warnings"] if answer else []
+            self.close_faults = answer
             return True
         return False
 

@@ -15,6 +15,8 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 from simd_client.core import attributes, results
 from simd_client.core.description import Description
 from simd_client.core.session import Session
+from simd_client.errors import reporting_env_errors
+from simd_client.making.options import refuse_unknown
 from simd_client.making.recipe import Recipe
 from simd_client.sb3.remote import RemoteVecEnv
 from simd_client.wire import decoding
@@ -27,10 +29,9 @@ def check_start_method(start_method: str | None) -> None:
         multiprocessing.get_context(start_method)
 
 
-def _start(
-    env_fns: Sequence[Callable[[], Any]], keywords: dict[str, Any], may_run_script: bool = False
-) -> tuple[Session, Description]:
-    recipe = Recipe.from_keywords(list(env_fns), keywords, len(env_fns), may_run_script)
+def _start(env_fns: Sequence[Callable[[], Any]], keywords: dict[str, Any]) -> tuple[Session, Description]:
+    refuse_unknown(keywords)
+    recipe = Recipe.from_keywords(list(env_fns), keywords, len(env_fns))
     recipe.observation_mode = None
     session = Session(recipe, len(env_fns))
     return session, session.lease()
@@ -51,7 +52,7 @@ class SubprocVecEnv(RemoteVecEnv, vec_env.SubprocVecEnv):
 
     def __init__(self, env_fns: Sequence[Callable[[], Any]], start_method: str | None = None, **keywords: Any) -> None:
         check_start_method(start_method)
-        self._begin(*_start(env_fns, keywords, may_run_script=start_method != "fork"))
+        self._begin(*_start(env_fns, keywords))
 
     @property
     def waiting(self) -> bool:  # type: ignore[override]
@@ -60,6 +61,10 @@ class SubprocVecEnv(RemoteVecEnv, vec_env.SubprocVecEnv):
     @property
     def closed(self) -> bool:  # type: ignore[override]
         return self._simd_session.closed
+
+    def close(self) -> None:
+        with reporting_env_errors():
+            super().close()
 
     def _observations(self, batch: results.Results) -> Any:
         groups, space = batch.steps + batch.resets, self.observation_space

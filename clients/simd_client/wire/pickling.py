@@ -40,7 +40,7 @@ def dump_code(code: Any, **roots: Any) -> bytes:
     """`roots` are its parts, by the names that an error is to give them."""
     file = io.BytesIO()
     try:
-        _CodePickler(file, _PROTOCOL).dump(code)
+        CodePickler(file, _PROTOCOL).dump(code)
         return file.getvalue()
     except Exception as error:
         path, culprit = _culprit(roots)
@@ -64,7 +64,7 @@ def _with_key(key: bytes, rebuild: Callable[..., Any], function: Any, token: Any
     return rebuild(function, token, serializer, {**options, "authkey": key})
 
 
-class _CodePickler(cloudpickle.CloudPickler):  # type: ignore[misc]
+class CodePickler(cloudpickle.CloudPickler):  # type: ignore[misc]
     """cloudpickle drops a function's file name, without which tracebacks and pdb show no source."""
 
     def reducer_override(self, value: Any) -> Any:

@@ -43,6 +43,7 @@ class Reason(str, Enum):
     RELEASED = "released"
     SHUTDOWN = "shutdown"
     WRONG_GPU = "wrong_gpu"
+    NO_ROOM = "no_room"
     # Only clients are told these.
     DAEMON_LOST = "daemon_lost"
     UNKNOWN = "unknown"
@@ -86,6 +87,7 @@ _FATES = {
     Reason.RELEASED: Fate(Sequel.ANOTHER_INSTANCE, Episode.LOST, _LOST, True, Reason.KILLED),
     Reason.SHUTDOWN: Fate(Sequel.ANOTHER_INSTANCE, Episode.REPLAYABLE, errors.DaemonLost, True, Reason.DAEMON_LOST),
     Reason.WRONG_GPU: Fate(Sequel.NOTHING, Episode.LOST, errors.SpawnFailed, False, Reason.FAILED),
+    Reason.NO_ROOM: Fate(Sequel.NOTHING, Episode.LOST, errors.NoCapacity, True),
     Reason.DAEMON_LOST: Fate(Sequel.ANOTHER_INSTANCE, Episode.REPLAYABLE, errors.DaemonLost),
     Reason.UNKNOWN: Fate(Sequel.ANOTHER_INSTANCE, Episode.REPLAYABLE, _LOST),
     Reason.FAILED: Fate(Sequel.NOTHING, Episode.LOST, errors.SpawnFailed),

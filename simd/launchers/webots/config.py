@@ -18,6 +18,7 @@ _OWN_FLAGS = {
 
 
 class WebotsConfig(GymConfig):
+    private_home: bool = True
     home: FilePath | None = None
     world: FilePath
     robot: str | None = None

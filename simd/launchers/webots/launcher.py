@@ -71,7 +71,7 @@ class WebotsLauncher(Launcher):
             site.defer(lambda: leftovers.remove(site.scratch))
             leftovers.move_tmp_if_too_long(site.scratch)
         _warn_of_blind_spots(env, install, site)
-        tmp, user = rendezvous.short_tmp(site), _user(site)
+        tmp, user = site.scratch.short_tmp, _user(site)
         site.own_environ.update(TMPDIR=str(tmp), WEBOTS_TMPDIR=str(tmp), USER=user)
         environ = {name: value for name, value in site.environ.items() if name not in _MISLEADING}
         environ.update(await display.provide(env, site), WEBOTS_HOME=str(install.home))

@@ -9,7 +9,6 @@ import contextlib
 import hashlib
 import os
 import re
-import secrets
 import stat
 from collections.abc import Callable
 from pathlib import Path
@@ -26,13 +25,6 @@ _T = TypeVar("_T")
 _SHARED_TMP = Path("/tmp")
 _PLAIN_NAME = "simd-robot"
 _URL = re.compile(r"^ipc://(\d+)/(\S+)\n", re.MULTILINE)
-
-
-def short_tmp(site: Site) -> Path:
-    """A short name for the private temp folder, since a socket's whole path must fit in 108 bytes."""
-    link = _SHARED_TMP / f"simd-{secrets.token_hex(4)}"
-    site.scratch.link_from(link, site.scratch.tmp)
-    return link
 
 
 def choose_port(bounds: tuple[int, int], user: str, site: Site) -> int:

@@ -120,10 +120,11 @@ async def release(context: Context, wait: bool = True) -> Response:
     groups = lease.end("was closed by its client") if lease else []
     if groups and wait:
         await asyncio.wait([group.task for group in groups])
-    faults = [
-        f"{group}: {group.last_exit.close_fault}" for group in groups if group.last_exit and group.last_exit.close_fault
-    ]
-    return JSONResponse({"warnings": faults}) if faults else Response(status_code=204)
+    faults = {group: group.last_exit.close_fault for group in groups if group.last_exit and group.last_exit.close_fault}
+    if not faults:
+        return Response(status_code=204)
+    types = min(fault.types for fault in faults.values())  # Empty if any process had to be killed.
+    return JSONResponse({"warnings": [f"{group}: {fault.detail}" for group, fault in faults.items()], "types": types})
 
 
 @router.get("/instances", responses=problems(422))

@@ -10,7 +10,7 @@ from typing import Any, Callable
 import numpy as np
 
 from simd.worker.attributes import layers
-from simd.worker.building import graphics, missing_spaces, script_settings, shared_blocks, wrappers
+from simd.worker.building import graphics, missing_spaces, settings, shared_blocks, wrappers
 from simd.worker.building.action_chunk import ActionChunk
 from simd.worker.building.callables import TrainersCode
 from simd.worker.building.from_dm_env import FromDmEnv
@@ -88,16 +88,17 @@ def build(spec: dict[str, Any], place: int = 0) -> Any:
     """
     sys.path[1:1] = [folder for folder in spec["path"] if folder not in sys.path[1 : 1 + len(spec["path"])]]
     code, own = spec["code"] and TrainersCode(spec), spec["each"][place]
+    settings.seed_generators(spec["seeds"], spec["rows"][place])
+    if place == 0:
+        shared_blocks.spare_those_of_others()
+        if spec["settings"]:
+            settings.apply(from_base64(spec["settings"]))
     kwargs = {**_arguments(spec, spec), **_arguments(own, spec)}
     spaces = {name: spec[name] for name in ("observation_space", "action_space")}
     adapter, options = importlib.import_module(spec["adapter"]), {**spec["options"], "spaces": spaces}
     options["batch"] = spec["batch"]
     if hasattr(adapter, "prepare"):
         adapter.prepare(options)
-    if place == 0:
-        shared_blocks.spare_those_of_others()
-        if code and spec["code"]["settings"]:
-            script_settings.apply(from_base64(spec["code"]["settings"]))
     if spec["factories"]:
         factory, given = code.load(spec["factories"][own["factory"]])
         code.register_specs()
@@ -124,7 +125,8 @@ def build(spec: dict[str, Any], place: int = 0) -> Any:
         env.hold(_wrap(env.simulator, spec, code))
     else:
         env = _wrap(env, spec, code)
-    script_settings.warn_of_differences()
+    if spec["is_rebuilt"]:  # It is built as the first was, but must not repeat that one's episodes.
+        settings.seed_generators()
     return ActionChunk(env, spec["action_chunk"], _skipper(env, spec)) if spec["action_chunk"] else env
 
 

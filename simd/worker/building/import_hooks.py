@@ -1,4 +1,4 @@
-"""Acts on a module once the env has imported it, so that a worker imports nothing that its env does not need."""
+"""Acts on a module once other code has imported it, so that simd imports nothing that is not needed."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from types import ModuleType
 from typing import Any, Callable, cast
 
 _waiting: dict[str, list[Callable[[ModuleType], object]]] = {}
+running: set[str] = set()
+"""Those of them whose import is under way."""
 
 
 def after_import(name: str, act: Callable[[ModuleType], object]) -> None:
@@ -45,7 +47,11 @@ class _Loader:
     def exec_module(self, module: Any) -> None:
         name = module.__spec__.name
         module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
+        running.add(name)
+        try:
+            self._loader.exec_module(module)
+        finally:
+            running.discard(name)
         for act in _waiting.pop(name, ()):
             act(sys.modules.get(name, module))
 

@@ -41,7 +41,7 @@ def speaks_of_a_handle(flag: object) -> bool:
 
 class Ownership:
     def __init__(self) -> None:
-        self._folder = os.path.dirname(os.environ.get("TMPDIR", "")) if "SIMD_INSTANCE_ID" in os.environ else ""
+        self._folder = os.path.dirname(os.environ.get("SIMD_INSTANCE_FOLDER", ""))
         self._ordinary: set[object] = set()
         """Names that have held another number. A count that passes the pid on its way up is still a count."""
         self._own: set[tuple[object, int | str]] = set()

@@ -52,7 +52,7 @@ class Actor(gymnasium.Env):
 class Process:
     """A worker, as far as its envs and its reply go."""
 
-    switch_gl = None
+    turn_to = None
     save_partial_reply = report = staticmethod(lambda: None)
 
     def __init__(self, envs, rows):

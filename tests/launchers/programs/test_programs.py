@@ -46,7 +46,7 @@ def test_placeholders_are_filled_in_commands_variables_and_kwargs(daemon):
         a, (_, b), environ = env.given["a"], env.given["b"], env.environ()
         assert dict(env.given) == {"a": a, "b": ["x", b], "url": f"é:{a}", "gpu": None, "file": "{episode}.mp4"}
         assert a != b and env.ask(a) == environ["SHARED"] == env.instance_id
-        with open(f"{environ['TMPDIR']}/seen") as seen:
+        with open(f"{environ['SIMD_INSTANCE_FOLDER']}/seen") as seen:
             assert wait_until(seen.read) == f"{b} {env.instance_id} {{port.a}}\n"
 
 
@@ -77,6 +77,20 @@ def test_each_starts_once_the_one_before_is_ready_and_the_worker_last(daemon, tm
 def test_a_folder_that_is_missing_fails_the_start(daemon):
     with pytest.raises(simd_client.SpawnFailed, match=r"the cwd of sh, .*nowhere, is no folder"):
         daemon.make(table(shell("sleep 99", cwd="nowhere")))
+
+
+def test_a_program_can_end_its_own_child(daemon):
+    code = "import subprocess as s; p = s.Popen(['sleep', '99']); p.terminate(); print(p.wait()); s.run(p.args)"
+    daemon.make(
+        table({"command": [sys.executable, "-uc", code], "ready": {"output": "^-15"}}), start_timeout=20
+    ).close()
+
+
+@pytest.mark.parametrize("pattern", [".*READY", "(x+x+)+READY"])
+def test_nothing_that_a_program_prints_stalls_the_daemon(daemon, pattern):
+    long_line = shell("head -c 300000 /dev/zero | tr '\\0' x; echo; sleep 99", ready={"output": pattern})
+    with pytest.raises(simd_client.SpawnFailed, match="READY"):
+        daemon.make(table(long_line), start_timeout=1)
 
 
 def test_a_line_that_c_would_hold_back_is_seen(daemon):

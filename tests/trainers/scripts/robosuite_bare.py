@@ -1,6 +1,7 @@
 """A robosuite env with no wrapper, and so with no spaces."""
 
 import gc
+import os
 import pickle
 import sys
 
@@ -11,7 +12,8 @@ import simd_client
 
 
 def lift():
-    gc.disable()  # Collecting the GL context that a reset has dropped spoils robosuite's frames, locally too.
+    if not os.getenv("SIMD_INSTANCE_FOLDER"):
+        gc.disable()  # Collecting the GL context that a reset has dropped spoils a local robosuite's frames.
     cameras = {"camera_names": "agentview", "camera_heights": 64, "camera_widths": 64}
     return robosuite.make("Lift", robots="Panda", seed=1, horizon=3, **cameras)
 

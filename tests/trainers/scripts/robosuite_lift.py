@@ -1,6 +1,7 @@
 """robosuite's Lift, with a camera, across the end of an episode."""
 
 import gc
+import os
 import pickle
 import sys
 from pathlib import Path
@@ -12,7 +13,8 @@ import simd_client
 
 
 def make():
-    gc.disable()  # Collecting the GL context that a reset has dropped spoils robosuite's frames, locally too.
+    if not os.getenv("SIMD_INSTANCE_FOLDER"):
+        gc.disable()  # Collecting the GL context that a reset has dropped spoils a local robosuite's frames.
     env = robosuite.make("Lift", robots="Panda", camera_heights=64, camera_widths=64, horizon=5, seed=1)
     return GymWrapper(env, keys=["robot0_proprio-state", "object-state", "agentview_image"], flatten_obs=False)
 
