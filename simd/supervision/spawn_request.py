@@ -56,6 +56,7 @@ class SpawnRequest(Limits):
     )
     each: list[Variant] = Field([], fail_fast=True, description="One for each instance, if they differ.")
     optional_kwargs: list[str] = Field([], description="Those to leave out if the env does not take them.")
+    taken: list[str] = Field([], description="Keywords that the client took as simd's. The env must not have them.")
     code: TrainerCode | None = Field(None, repr=False, description="Callables, which only the workers load.")
     program: TrainerProgram = Field(TrainerProgram(), repr=False)
     earlier_files: Literal["overwrite", "keep", "leave"] = Field(
@@ -155,6 +156,7 @@ class Blueprint:
         return {
             **env.model_dump(mode="json", include=_FOR_THE_WORKER),
             "batch": batch,
+            "taken": request.taken,
             "seeds": request.program.seeds,
             "rows": (request.program.rows or list(range(request.count)))[self.first : self.first + size],
             "settings": request.program.settings,

@@ -9,6 +9,9 @@ import numpy as np
 
 from simd_client.wire import objects, space_watch
 from simd_client.wire.encoding import encode_parts, type_name
+from simd_client.wire.item_paths import key_in
+
+_OF_THE_CORE = ("np_random", "_np_random", "np_random_seed", "_np_random_seed")
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -29,6 +32,10 @@ def _owner_of_space(env: Any, name: str) -> Any:
     return next((layer for layer in stack if vars(layer).get(f"_{name}", vars(layer).get(name)) is not None), stack[-1])
 
 
+def _part(owner: Any, name: str) -> Any:
+    return owner[key_in(name)] if name.startswith("[") else getattr(owner, name)
+
+
 class Attributes:
     def __init__(self, env: Any, allowed: dict[str, list[str]] | None, permission: objects.Permission) -> None:
         self._env, self._allowed, self.permission = env, allowed, permission
@@ -37,7 +44,7 @@ class Attributes:
         """A client may have changed the env in a way that no reset undoes."""
 
     def get(self, path: str) -> tuple[str, Any]:
-        value = getattr(*self._find(path, "attributes", "methods"))
+        value = _part(*self._find(path, "attributes", "methods"))
         if callable(value):
             return "callable", type_name(value)
         self._permit(path, "attributes")
@@ -62,11 +69,14 @@ class Attributes:
             self._permit(path, "attributes")
             owner, name = _owner_of_space(self._env, path), path
         self.altered = True  # First, since a setter may raise halfway.
-        setattr(owner, name, value)
+        if name.startswith("["):
+            owner[key_in(name)] = value
+        else:
+            setattr(owner, name, value)
 
     def call(self, path: str, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, dict[Any, Any]]:
         """The result, and by position or name the array arguments that the method wrote into."""
-        value = getattr(*self._find(path, "attributes", "methods"))
+        value = _part(*self._find(path, "attributes", "methods"))
         self._permit(path, "methods" if callable(value) else "attributes")
         if not callable(value):
             return value, {}
@@ -91,9 +101,9 @@ class Attributes:
         # Not hasattr: wrappers before Gymnasium 1.0 forward reads, but not writes.
         owners = (layer for layer in layers(self._env) if names[0] in vars(layer) or hasattr(type(layer), names[0]))
         core = getattr(self._env, "unwrapped", self._env)  # A batched simulator need not have Gymnasium's base.
-        owner = core if "np_random" in names[0] else next(owners, core)
+        owner = core if names[0] in _OF_THE_CORE else next(owners, core)
         if names[0] == "_np_random" and len(names) > 1:
             names[0] = "np_random"  # Which makes one, in a process that has not been reset yet.
         for name in names[:-1]:
-            owner = getattr(owner, name)
+            owner = _part(owner, name)
         return owner, names[-1]

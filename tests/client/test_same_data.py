@@ -8,6 +8,7 @@ from functools import partial
 
 import gymnasium
 import numpy as np
+import probes
 import pytest
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
@@ -183,7 +184,10 @@ def test_odd_info_values_keep_their_types_and_a_lock_becomes_a_placeholder(daemo
             info = [env.step(0)[4] for _ in range(3)][-1]
     assert len(caught) == 1
     values = {"f32": np.float32(1.5), "none": None, "raw": b"\0", "pair": (1, [2]), 7: "int key", "inf": float("inf")}
-    assert_same(info, {**values, "zero_d": np.array(3), "phase": 1, "lock": simd_client.Placeholder("_thread.lock")})
+    assert_same(
+        info,
+        {**values, "zero_d": np.array(3), "phase": probes.Phase.MID, "lock": simd_client.Placeholder("_thread.lock")},
+    )
 
 
 def test_huge_messages_arrive_intact_and_one_over_the_cap_names_the_setting(daemon, transport):

@@ -1,5 +1,6 @@
 """Small envs that show what simd did to them. Their ids are "probes:Name-v0"."""
 
+import collections
 import copy
 import enum
 import os
@@ -99,6 +100,32 @@ class Scripted(gymnasium.Env):
 
 class Phase(enum.IntEnum):
     MID = 1
+
+
+class Mode(enum.Enum):
+    EASY, HARD = 1, 2
+
+
+Pose = collections.namedtuple("Pose", "x y")
+
+
+class Moded(Counter):
+    """It writes each reward into one array."""
+
+    def __init__(self, mode=Mode.EASY, folder=None, wait=0):
+        super().__init__(length=99)
+        self.mode, self.folder, self.wait, self.reward = mode, folder, wait, np.zeros(())
+
+    def reset(self, **arguments):
+        info = {"is_hard": self.mode is Mode.HARD, "mode": self.mode, "pose": Pose(1, 2.0)}
+        return super().reset(**arguments)[0], {**info, "file": self.folder and self.folder / "b"}
+
+    def step(self, action):
+        self.reward += 1
+        return self.observe(), self.reward, False, False, {}
+
+
+gymnasium.register("Moded-v0", Moded, disable_env_checker=True)
 
 
 def _reuse(step, array=np.zeros(1)):  # noqa: B008

@@ -5,7 +5,7 @@ import numpy as np
 
 def assert_same(got, expected, path="value"):
     """Bit for bit: types, dtypes, key order, and the sign of zero."""
-    assert type(got) is type(expected), f"{path}: {type(got)} is not {type(expected)}"
+    assert got.__class__ is expected.__class__, f"{path}: {type(got)} is not {type(expected)}"
     if isinstance(expected, dict):
         assert_same(list(got), list(expected), f"the keys of {path}")
         for key in expected:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Sequence
 from typing import Any, Callable
-
-import numpy as np
 
 from simd_client.core.calls import Call
 from simd_client.core.description import Description
 from simd_client.core.session import Session
 from simd_client.core.spec import spec_for
+from simd_client.core.write_through import bind
 from simd_client.making.recipe import Recipe
 from simd_client.wire.columns import Block
 from simd_client.wire.decoding import decode
@@ -24,14 +24,16 @@ def _run(session: Session, op: int, rows: Sequence[int], arguments: Sequence[tup
     if len(set(rows)) < len(rows):
         return [_run(session, op, [row], [argument])[0] for row, argument in zip(rows, arguments)]
     with session.lock:
-        return _values(session, rows, session.run([Block(op, (row,), *one) for row, one in zip(rows, arguments)]))
+        answered = session.run([Block(op, (row,), *one) for row, one in zip(rows, arguments)])
+        return _values(session, rows, answered, warns=op != GET)  # A read has handles for what cannot travel.
 
 
-def _values(session: Session, rows: Sequence[int], call: Call) -> list[Any]:
+def _values(session: Session, rows: Sequence[int], call: Call, warns: bool = True) -> list[Any]:
     call.raise_first_error()
     values: dict[int, Any] = {}
     for block in call.results:
-        session.warn_of_placeholders(block.layout)
+        if warns:
+            session.warn_of_placeholders(block.layout)
         values.update((row, decode(block.layout, block.data_of(row), session.permission)) for row in block.rows)
     return [values[row] for row in rows]
 
@@ -48,7 +50,7 @@ def read(session: Session, rows: Sequence[int], path: str) -> list[Any]:
     if path == "spec" and session.instances.description:
         return [spec_of(session.recipe.of(row), session.description_of(row)) for row in rows]
     return [
-        _freeze(value) if kind == "value" else _HANDLES[kind](session, row, path, value)
+        bind(value, _Source(session, row), path) if kind == "value" else _HANDLES[kind](session, row, path, value)
         for row, (kind, value) in zip(rows, _run(session, GET, rows, [encode(path)] * len(rows)))
     ]
 
@@ -100,14 +102,28 @@ def render(session: Session, rows: Sequence[int]) -> list[Any]:
     return _run(session, RENDER, rows, [(b"", b"")] * len(rows))
 
 
-def _freeze(value: Any) -> Any:
-    """Makes `env.model.body_mass[:] = 0` fail: it would change only this copy."""
-    if isinstance(value, np.ndarray):
-        value.flags.writeable = False
-    elif isinstance(value, (dict, list, tuple)):
-        for item in value.values() if isinstance(value, dict) else value:
-            _freeze(item)
-    return value
+class _Source:
+    """A copy that the trainer keeps must not keep the env alive."""
+
+    def __init__(self, session: Session, row: int) -> None:
+        self._session: Any = weakref.ref(session)
+        self._row = row
+
+    @property
+    def is_open(self) -> bool:
+        return not getattr(self._session(), "closed", True)
+
+    def read(self, path: str) -> Any:
+        return read(self._session(), [self._row], path)[0]
+
+    def write(self, path: str, value: Any) -> None:
+        write(self._session(), [self._row], path, [value])
+
+    def call(self, path: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        return call(self._session(), [self._row], path, args, kwargs)[0]
+
+    def handle(self, path: str, type_name: str) -> Any:
+        return RemoteCallable(self._session(), self._row, path, type_name)
 
 
 def is_dunder(name: str) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import pathlib
 from typing import Any
 
 from simd_client.wire.base64_values import to_base64
@@ -13,7 +14,7 @@ from simd_client.wire.objects import PLAIN, Permission
 def for_request(kwargs: dict[str, Any], permission: Permission = PLAIN) -> dict[str, Any]:
     plain, packed = {}, {}
     for name, value in kwargs.items():
-        if isinstance(value, os.PathLike):
+        if isinstance(value, os.PathLike) and not isinstance(value, pathlib.PurePath):
             value = os.fspath(value)
         if survives_json(value):
             plain[name] = value

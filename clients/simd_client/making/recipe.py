@@ -41,6 +41,8 @@ class Recipe:
     prefer_rgb_array: bool = False
     """The render mode, unless the kwargs or the config name one, or the env takes none."""
     limits: dict[str, Any] = field(default_factory=dict)
+    taken: tuple[str, ...] = ()
+    """The limits that the user gave as keywords. An env that has an argument of such a name refuses them."""
     sealed_token: str | None = field(default=None, repr=False)
     ca_file: str | None = None
     grpc_address: str | None = None
@@ -94,6 +96,7 @@ class Recipe:
             value = rest.pop(name, None)
             if value is not None:
                 recipe.limits[name] = options.parse_for_the_daemon(name, value)
+        recipe.taken = tuple(recipe.limits)
         # Without Ray they do nothing, so that SIMD_ADDRESS alone can move a trainer on and off a cluster.
         recipe.ray_options = parse_ray_options({name: rest.pop(name, None) for name in RAY_KEYWORDS})
         recipe.trust_daemon = options.parse_trust(rest.pop("trust_daemon", False))
@@ -246,6 +249,8 @@ class Recipe:
             request["table"] = self.table.request()
         if self.batch:
             request["batch"] = self.batch.request(rows or range(count))
+        if self.taken and self.earlier_files == "overwrite":
+            request["taken"] = list(self.taken)
         if self.prefer_rgb_array:
             request["prefer_rgb_array"] = True
         if self.earlier_files != "overwrite":

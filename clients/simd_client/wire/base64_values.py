@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import base64
 import binascii
-from typing import Any
+from typing import Any, Callable
 
 from google.protobuf.message import DecodeError
 
-from simd_client.wire.decoding import Malformed, decode
+from simd_client.wire.decoding import Malformed, decode, plan_for
 from simd_client.wire.encoding import encode
 from simd_client.wire.objects import PLAIN, Permission
 from simd_client.wire.simd_pb2 import Value
@@ -19,12 +19,12 @@ def to_base64(value: Any, lenient: bool = False, permission: Permission = PLAIN)
     return base64.b64encode(Value(layout=layout, data=data).SerializeToString()).decode()
 
 
-def from_base64(text: str, permission: Permission = PLAIN) -> Any:
+def from_base64(text: str, permission: Permission = PLAIN, need: Callable[[str], object] = str) -> Any:
+    """`need` is first told the module of each class that the value names."""
     try:
         value = Value.FromString(base64.b64decode(text, validate=True))
     except (binascii.Error, DecodeError) as error:
         raise Malformed(f"not a base64 Value: {error}") from None
+    for module in plan_for(value.layout, permission).modules:
+        need(module)
     return decode(value.layout, value.data, permission)
-
-
-pack, unpack = to_base64, from_base64  # Their released names.

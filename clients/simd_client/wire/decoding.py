@@ -5,6 +5,7 @@ A layout is checked once and becomes a plan, in which every leaf knows its offse
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 import struct
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from simd_client.wire import objects
+from simd_client.wire import classes, objects
 from simd_client.wire.cache import LayoutCache
 from simd_client.wire.encoding import Buffer
 from simd_client.wire.limits import MAX_DEPTH, MAX_FILLED_BYTES, MAX_LAYOUT_BYTES, MAX_NODES
@@ -219,6 +220,8 @@ class Plan:
             raise Malformed(f"the layout does not parse: {error}") from None
         self.size, self.holds_pickles, self._may_load = 0, False, may_load
         self.placeholders: set[str] = set()
+        self.modules: set[str] = set()
+        """Those of the classes that it names."""
         self._nodes = self._filled_bytes = 0
         self.root = self._node(message, 1, ())
 
@@ -255,6 +258,9 @@ class Plan:
             if _doublings(within) > _MOST_DOUBLINGS:
                 raise Malformed(f"Sequence and Graph spaces are nested more than {_MOST_DOUBLINGS} deep")
         items = [self._node(item, depth + 1, within) for item in layout.items]
+        if kind == Layout.RECORD and layout.name in classes.BUILDERS:
+            self.modules.update(layout.keys[:1])
+            return Record(layout.name, items, "", functools.partial(classes.BUILDERS[layout.name], *layout.keys))
         if kind == Layout.RECORD:
             is_pickle = layout.name == objects.RECORD
             self.holds_pickles |= is_pickle

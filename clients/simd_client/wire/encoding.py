@@ -6,15 +6,16 @@ step to step, so protobuf runs only for a new one.
 
 from __future__ import annotations
 
-import enum
+import copy
 import math
 import struct
+from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, List, Union
 
 import numpy as np
 
-from simd_client.wire import objects
+from simd_client.wire import classes, objects
 from simd_client.wire.cache import LayoutCache
 from simd_client.wire.limits import MAX_DEPTH, MAX_LAYOUT_BYTES
 from simd_client.wire.objects import PLAIN, Permission
@@ -32,6 +33,7 @@ _FLOAT64 = -1
 _pack_int, _pack_float = struct.Struct("<q").pack, struct.Struct("<d").pack
 _ndarray, _float64 = np.ndarray, np.float64
 _PLAIN_TYPES: tuple[type, ...] = (int, float, str, bytes, tuple, list)
+_COPIED = (dict, list, set, bytearray, OrderedDict, deque)
 _PLAIN_DTYPES = "biufcSUMm"
 _COPY_BELOW_BYTES = 8192
 _ONLY_TEXT = {str}.issuperset
@@ -109,7 +111,9 @@ def _walk(
 
 def _walk_rare(value: Any, signature: Signature, parts: list[Buffer], depth: int, lenient: bool, dump: bool) -> None:
     kind = type(value)
-    if isinstance(value, np.generic) and value.dtype.kind in "biufcMm":
+    if kind is not value.__class__ and value.__class__ in _COPIED:  # It was read from an env, and writes through.
+        _walk((copy.copy(value),), signature, parts, depth, lenient, dump)
+    elif isinstance(value, np.generic) and value.dtype.kind in "biufcMm":
         signature.append((Layout.SCALAR, value.dtype, ()))
         parts.append(value.tobytes())
     elif kind is str or kind is bytes:
@@ -124,6 +128,9 @@ def _walk_rare(value: Any, signature: Signature, parts: list[Buffer], depth: int
     elif record := _whole_record(value, lenient) if dump else split_record(value):
         signature.append((Layout.RECORD, len(record[1]), record[0], space_details(value, record[0])))
         _walk(record[1], signature, parts, depth + 1, lenient, dump)
+    elif named := classes.split(value):
+        signature.append((Layout.RECORD, 1, named[0], *named[1]))
+        _walk(named[2:], signature, parts, depth + 1, True if named[0] == "enum" else lenient, dump)
     elif (plain := _plainer(value)) is not value:
         _walk((plain,), signature, parts, depth, lenient, dump)
     elif lenient:
@@ -149,8 +156,6 @@ def _whole_record(value: Any, lenient: bool) -> tuple[str, tuple[Any, ...]] | No
 
 def _plainer(value: Any) -> Any:
     """The nearest value of a type that travels, or `value` itself if there is none."""
-    if isinstance(value, enum.Enum):
-        return value.value
     for base in _PLAIN_TYPES:
         if isinstance(value, base):
             return base(value)
@@ -211,8 +216,8 @@ def _describe(tokens: Iterator[Any], node: Layout) -> None:
     elif kind == Layout.OPAQUE:
         node.name = details[0]
     elif kind == Layout.RECORD:
-        items, node.name, state = details
-        node.keys.extend([state] if state else [])
+        items, node.name, *keys = details
+        node.keys.extend(keys if any(keys) else [])
     elif kind == _DICT:
         items = len(details)
         node.keys.extend(details)

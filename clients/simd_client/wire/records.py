@@ -8,7 +8,7 @@ from typing import Any, Callable
 
 import numpy as np
 
-from simd_client.wire import objects
+from simd_client.wire import classes, objects
 from simd_client.wire.space_state import new_generator
 from simd_client.wire.spaces import SPACE_BUILDERS, split_space
 
@@ -113,6 +113,7 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "Generator": new_generator,
     "RandomState": _random_state,
     objects.RECORD: objects.refuse,
+    **classes.BUILDERS,
     **SPACE_BUILDERS,
 }
 

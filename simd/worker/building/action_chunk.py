@@ -59,7 +59,7 @@ class ActionChunk(Forwarding):
         def step(one: Any) -> Any:
             self.board[STARTED] = monotonic_ns()
             result = self.env.step(one)
-            rewards.append(result[1])
+            rewards.append(copy.deepcopy(result[1]))
             successes.append(reported_success(result[4]))
             if self.chunk_keeps_steps:
                 kept.append(copy.deepcopy(without_blanks(tuple(result)) if self._skipper else tuple(result)))

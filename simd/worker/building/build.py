@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
+import inspect
 import sys
 from typing import Any, Callable
 
@@ -93,12 +95,12 @@ def build(spec: dict[str, Any], place: int = 0) -> Any:
         shared_blocks.spare_those_of_others()
         if spec["settings"]:
             settings.apply(from_base64(spec["settings"]))
-    kwargs = {**_arguments(spec, spec), **_arguments(own, spec)}
     spaces = {name: spec[name] for name in ("observation_space", "action_space")}
     adapter, options = importlib.import_module(spec["adapter"]), {**spec["options"], "spaces": spaces}
     options["batch"] = spec["batch"]
     if hasattr(adapter, "prepare"):
         adapter.prepare(options)
+    kwargs = {**_arguments(spec, spec), **_arguments(own, spec)}
     if spec["factories"]:
         factory, given = code.load(spec["factories"][own["factory"]])
         code.register_specs()
@@ -115,6 +117,7 @@ def build(spec: dict[str, Any], place: int = 0) -> Any:
                 raise
     if env is None:
         env = make(kwargs)
+    _refuse_shared_names(env, options.get("factory"), set(spec["taken"]) - kwargs.keys())
     if spec["render_quality"] == "fast":
         graphics.drop_shadows_and_reflections(env)
     if spec["action_repeat"] > 1:
@@ -130,6 +133,20 @@ def build(spec: dict[str, Any], place: int = 0) -> Any:
     return ActionChunk(env, spec["action_chunk"], _skipper(env, spec)) if spec["action_chunk"] else env
 
 
+def _refuse_shared_names(env: Any, factory: Any, taken: set[str]) -> None:
+    core = getattr(env, "unwrapped", env)
+    try:
+        maker = taken and load(factory or getattr(getattr(core, "spec", None), "entry_point", None) or type(core))
+        shared = taken.intersection(inspect.signature(maker).parameters)  # type: ignore[arg-type]
+    except (TypeError, ValueError):  # It has no signature.
+        return
+    for name in shared:
+        raise Unbuildable(
+            f"both simd and the env take `{name}`. Give the env its own with kwargs={{{name!r}: ...}}; "
+            "the keyword is then simd's."
+        )
+
+
 def _wrap(env: Any, spec: dict[str, Any], code: TrainersCode | None) -> Any:
     for wrapper in spec["wrappers"]:
         env = load(wrapper["name"])(env, **wrapper["kwargs"])
@@ -141,8 +158,15 @@ def _skipper(env: Any, spec: dict[str, Any]) -> Skipper | None:
 
 
 def _arguments(part: dict[str, Any], spec: dict[str, Any]) -> dict[str, Any]:
-    permission = permission_in(spec)
-    return {**part["kwargs"], **{name: from_base64(text, permission) for name, text in part["packed_kwargs"].items()}}
+    def need(module: str) -> None:
+        """An enum must be the very one that the env will compare it with."""
+        if spec["allowed"] is not None and module not in sys.modules:
+            raise Unbuildable(f"the daemon is restricted, so it does not import {module} for an argument")
+        with contextlib.suppress(ImportError):  # Then the env does not have it either.
+            importlib.import_module(module)
+
+    packed = {name: from_base64(text, permission_in(spec), need) for name, text in part["packed_kwargs"].items()}
+    return {**part["kwargs"], **packed}
 
 
 def _make_without_refused(make: Callable[[dict[str, Any]], Any], optional: list[str], kwargs: dict[str, Any]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -53,8 +54,8 @@ class ActionRepeat(Forwarding):
         rewards: list[Any] = []
 
         def step(action: Any) -> Any:
-            result = self.env.step(action)
-            rewards.append(result[1])
+            result = self.env.step(copy.deepcopy(action))
+            rewards.append(copy.deepcopy(result[1]))
             return result
 
         observation, _, terminated, truncated, info = self._run(step, [action] * self.action_repeat)

@@ -1,0 +1,120 @@
+"""A change to what was read from an env reaches it, or raises. The oracle is the same env, run locally."""
+
+import collections
+import copy
+import dataclasses
+import json
+import pickle
+import sys
+import threading
+import types
+from pathlib import Path
+
+import numpy as np
+import probes
+import pytest
+from probes import Mode, Pose
+
+import simd_client
+from simd_client.wire.decoding import decode
+from simd_client.wire.encoding import encode
+from tests.support.equality import assert_same
+
+
+@dataclasses.dataclass
+class Physics:
+    gravity: float = 9.8
+    winds: list = dataclasses.field(default_factory=list)
+
+
+def configurable():
+    env = probes.Counter()
+    env.config = {"speed": 1, "a.b": {"lanes": [1, 2]}, 3: ({"deep": 0},), "tags": {"x"}, "sizes": np.ones(2)}
+    env.goals, env.queue, env.rng = [{"at": 2}, {"at": 1}], collections.deque([1], 2), np.random.default_rng(0)
+    env.physics, env.parts = Physics(), {"arm": types.SimpleNamespace(mass=1), "lock": threading.Lock()}
+    env.facts = lambda: repr((env.config, env.goals, env.queue, env.physics, env.parts["arm"], env.rng.random()))
+    return env
+
+
+def change(env):
+    config = env.config
+    config["speed"] = 5
+    config.setdefault("new", {})["x"] = 1
+    config["a.b"]["lanes"] += [3]
+    config["a.b"]["lanes"][:1] = (lane * 7 for lane in (1, 2))
+    config[3][0]["deep"] = Mode.HARD
+    config["tags"] -= {"x"}
+    config.update(late=True)
+    del config["speed"]
+    for _ in range(2):
+        env.goals.append({"at": 0})
+        env.queue.append(2)
+    for goal in env.goals:
+        goal["at"] += 1
+    env.physics.gravity = 1.6
+    env.physics.winds.extend([1, 2])
+    env.parts["arm"].mass = 4
+    return env.goals.pop(0), env.rng.integers(99), env.parts["lock"].locked(), repr(config), env.facts()
+
+
+@pytest.mark.parametrize(
+    "made", [configurable, {"factory": f"{__name__}:configurable", "path": str(Path(__file__).parents[2])}]
+)
+def test_changes_reach_the_env(daemon, made):
+    with daemon.make(made) as env:
+        assert_same(change(env.unwrapped), change(configurable()))
+
+
+def test_what_cannot_reach_the_env_raises_and_copies_are_plain(daemon):
+    with daemon.make(configurable) as env:
+        with pytest.raises(ValueError, match="read-only"):
+            env.config["sizes"][0] = 2
+        goal = env.goals[0]
+        env.goals.reverse()
+        with pytest.raises(RuntimeError, match=r"goals.\[0\] has changed since"):
+            goal["at"] = 9
+        goals, physics = env.goals, env.physics
+        for plain in (copy.deepcopy(goals), pickle.loads(pickle.dumps(goals)), json.loads(json.dumps(goals))):
+            assert_same(plain, [{"at": 1}, {"at": 2}])
+            plain[0].clear()
+        assert physics == Physics() and type(copy.copy(physics)) is Physics and env.goals == goals
+        assert_same(env.echo(goals, physics)[0], ([{"at": 1}, {"at": 2}], Physics()))
+    goals.clear()
+    assert goals == []
+
+
+def test_enums_named_tuples_and_paths_cross_whole_for_a_named_env(daemon, transport):
+    with daemon.make("probes:Moded-v0", mode=Mode.HARD, folder=Path("a"), transport=transport) as env:
+        assert_same(env.reset()[1], {"is_hard": True, "mode": Mode.HARD, "pose": Pose(1, 2.0), "file": Path("a/b")})
+
+
+@pytest.mark.parametrize("value", [Mode.HARD, probes.Phase.MID, Pose(1, Mode.EASY)])
+def test_a_reader_that_lacks_the_class_gets_one_that_compares_equal(monkeypatch, value):
+    with monkeypatch.context() as patch:
+        patch.delitem(sys.modules, "probes")
+        found = decode(*encode(value))
+        found = pickle.loads(pickle.dumps(found))
+    assert type(found) is not type(value) and found == value == found and repr(found) == repr(value)
+    assert hash(found) == hash(value)
+    assert_same(decode(*encode(found)), value)
+
+
+def test_a_keyword_that_both_simd_and_the_env_take_is_an_error(daemon):
+    with pytest.raises(simd_client.SpawnFailed, match=r"both simd and the env take `wait`.*kwargs="):
+        daemon.make("probes:Moded-v0", wait=3)
+    with daemon.make("probes:Moded-v0", wait=3, kwargs={"wait": 4}) as env:
+        assert env.wait == 4
+
+
+def test_the_drop_in_refuses_a_keyword_that_it_does_not_know(daemon):
+    with pytest.raises(TypeError, match="'on_crsh'; did you mean 'on_crash'"):
+        simd_client.AsyncVectorEnv([lambda **_: probes.Counter()], on_crsh="replay", **daemon.keywords)
+
+
+@pytest.mark.parametrize("key", ["action_chunk", "action_repeat"])
+def test_a_reward_that_is_written_into_one_array_sums_as_in_single_steps(daemon, key):
+    with daemon.make({"id": "probes:Moded-v0", key: 4}) as env:
+        env.reset()
+        assert sum(env.step([0] * 4 if key == "action_chunk" else 0)[1] for _ in range(2)) == 36
+    with pytest.raises(simd_client.SpawnFailed, match=f"{key}.*whole number, not true"):
+        daemon.make({"id": "probes:Moded-v0", key: True})
