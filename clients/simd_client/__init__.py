@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from simd_client.checkpoints import load, save
     from simd_client.drop_in import AsyncVectorEnv
     from simd_client.env import RemoteEnv, attach, make
-    from simd_client.evaluation import Task, evaluate
+    from simd_client.evaluation import Evaluator, Task, compare, evaluate, load_report, per_episode
     from simd_client.registry import register
     from simd_client.vector import RemoteVectorEnv, make_vec
     from simd_client.wire.records import Placeholder
@@ -42,6 +42,7 @@ __all__ = [
     "AsyncVectorEnv",
     "DaemonLost",
     "DaemonUnavailable",
+    "Evaluator",
     "InstanceLost",
     "MemoryLimitExceeded",
     "MessageTooLarge",
@@ -61,10 +62,13 @@ __all__ = [
     "Unauthorized",
     "__version__",
     "attach",
+    "compare",
     "evaluate",
     "load",
+    "load_report",
     "make",
     "make_vec",
+    "per_episode",
     "register",
     "save",
 ]
@@ -76,19 +80,18 @@ _MODULE_OF = {
     "Placeholder": "wire.records",
     "RemoteEnv": "env",
     "RemoteVectorEnv": "vector",
-    "Task": "evaluation",
     "attach": "env",
-    "evaluate": "evaluation",
     "load": "checkpoints",
     "make": "env",
     "make_vec": "vector",
     "register": "registry",
     "save": "checkpoints",
+    **dict.fromkeys(("Evaluator", "Task", "compare", "evaluate", "load_report", "per_episode"), "evaluation"),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("dm", "dreamer", "evaluation", "pettingzoo", "sb3"):
+    if name in ("dm", "dreamer", "evaluation", "lerobot", "pettingzoo", "sb3"):
         return importlib.import_module(f"simd_client.{name}")
     if name in _MODULE_OF:
         return getattr(importlib.import_module(f"simd_client.{_MODULE_OF[name]}"), name)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from simd.cli import check, demo, demos, doctor, events, instances, replay, run, serve, service, status
+from simd.cli import check, compare, demo, demos, doctor, events, instances, replay, run, serve, service, status
 from simd.cli.common import reports_errors
 from simd_client import __version__
 
@@ -30,6 +30,7 @@ for _command in (
     doctor.doctor,
     check.check,
     replay.replay,
+    compare.compare,
     serve.token,
     instances.spawn,
     status.ps,

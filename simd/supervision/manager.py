@@ -75,6 +75,8 @@ class Manager:
                         kind="refused", fault=True, env=request.env, trainer=trainer, message=str(error)
                     )
             await self.stop(batch, Reason.RELEASED, "was ended, because the request that started it failed")
+            if self._closing and isinstance(error, SpawnFailed):
+                raise ShuttingDown("the daemon is shutting down") from None
             raise
         return batch
 

@@ -6,8 +6,8 @@ import contextlib
 import numbers
 import os
 import queue
-import threading
-from collections.abc import Iterator
+from collections import deque
+from concurrent.futures import wait
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Callable, Literal, overload
@@ -15,14 +15,13 @@ from typing import Any, Callable, Literal, overload
 from simd_client.demos import writer
 from simd_client.demos.layouts import ArchiveLayout, Dataset, RLBenchLayout
 from simd_client.demos.reader import Demos
-from simd_client.env import RemoteEnv, make
-from simd_client.episodes.waiting import Attempt, EpisodeQueue
+from simd_client.env import RemoteEnv
 from simd_client.errors import DaemonLost, InstanceLost, MessageTooLarge, RemoteError, SimdError
+from simd_client.pool import Pool, Stopped, in_background
 
 # A task that has no demos at all should not be tried for every episode.
 _HOPELESS_FAILURES = 30
-_STOP_SECONDS = 10.0
-_TASK = "demos"
+_STOP_SECONDS = 2.0
 
 
 class DemosIncomplete(SimdError):
@@ -75,92 +74,53 @@ def collect(
     if layout not in ("simd", "rlbench"):
         raise ValueError(f'layout must be "simd" or "rlbench", not {layout!r}')
     folder, report = Path(out).expanduser().absolute(), progress or (lambda _: None)
-    with contextlib.ExitStack() as stack:
-        envs: list[RemoteEnv] = []
-        store: ArchiveLayout | RLBenchLayout = ArchiveLayout(folder, all_variations)
-        if layout == "rlbench":  # Only an instance knows the task's folder, and which RLBench it is.
-            keywords.pop("observation_mode", None)
-            keywords["kwargs"] = {**(keywords.get("kwargs") or {}), "observation_mode": "dataset"}
-            envs += stack.enter_context(_instances(env, 1, keywords))
-            store = RLBenchLayout(folder, all_variations, envs[0])
-        stack.enter_context(writer.claim(store.folder, store.format))
-        missing = [index for index in range(episodes) if not store.path(index).exists()]
-        begun = Progress(episodes, episodes - len(missing))
-        report(begun)
-        envs += stack.enter_context(_instances(env, max(min(parallel, len(missing)), 1) - len(envs), keywords))
-        settings = store.settings(envs[0])
-        seed = writer.begin_or_resume(store.folder, store.format, settings, None if seed is None else int(seed))
-        _Collection(store, missing, seed, attempts).run(envs, begun, report)
-    return store.result(seed)
-
-
-@contextlib.contextmanager
-def _instances(env: str, count: int, keywords: dict[str, Any]) -> Iterator[list[RemoteEnv]]:
-    """Starts them side by side: all, or none."""
-    made: queue.SimpleQueue[RemoteEnv | Exception] = queue.SimpleQueue()
-
-    def start() -> None:
-        try:
-            made.put(make(env, **keywords))
-        except Exception as error:
-            made.put(error)
-
-    for _ in range(count):
-        _thread(start)
-    results = [made.get() for _ in range(count)]
-    envs = [result for result in results if isinstance(result, RemoteEnv)]
-    try:
-        for result in results:
-            if isinstance(result, Exception):
-                raise result
-        if envs and "rlbench" not in envs[0].metadata:
+    if layout == "rlbench":
+        keywords.pop("observation_mode", None)
+        keywords["kwargs"] = {**(keywords.get("kwargs") or {}), "observation_mode": "dataset"}
+    with contextlib.closing(Pool(keywords)) as pool:
+        first = pool.acquire(env)  # Only an instance knows the task's settings and folder, and which RLBench it is.
+        if "rlbench" not in first.env.metadata:
             raise SimdError(f"{env} is not an RLBench env, and only those can record demos")
-        yield envs
-    finally:
-        _close(envs)
-
-
-def _close(envs: list[RemoteEnv]) -> None:
-    for thread in [_thread(env.close) for env in envs]:
-        thread.join()
-
-
-def _thread(work: Callable[..., object], *args: Any) -> threading.Thread:
-    """A daemon thread, so that Ctrl-C never waits for a simulator."""
-    thread = threading.Thread(target=work, args=args, name="simd-demos", daemon=True)
-    thread.start()
-    return thread
+        is_own = layout == "simd"
+        store = ArchiveLayout(folder, all_variations) if is_own else RLBenchLayout(folder, all_variations, first.env)
+        with writer.claim(store.folder, store.format):
+            settings = store.settings(first.env)
+            seed = writer.begin_or_resume(store.folder, store.format, settings, None if seed is None else int(seed))
+            pool.release(first)
+            missing = [index for index in range(episodes) if not store.path(index).exists()]
+            report(begun := Progress(episodes, episodes - len(missing)))
+            _Collection(store, missing, seed, attempts).run(pool, env, parallel, begun, report)
+    return store.result(seed)
 
 
 class _Collection:
     def __init__(self, layout: ArchiveLayout | RLBenchLayout, missing: list[int], seed: int, attempts: int) -> None:
-        self._layout, self._seed, self._attempts = layout, seed, attempts
+        self._layout, self._seed, self._attempts, self._waiting = layout, seed, attempts, deque(missing)
+        self._outcomes: queue.SimpleQueue[tuple[int, int, Exception | None]] = queue.SimpleQueue()
+        """Of each attempt: the episode, how many attempts it has now had, and the error."""
         self._stopping = False
-        self._waiting = EpisodeQueue({_TASK: missing}, attempts)
-        self._outcomes: queue.SimpleQueue[tuple[Attempt, Exception | None]] = queue.SimpleQueue()
 
-    def run(self, envs: list[RemoteEnv], progress: Progress, report: Callable[[Progress], None]) -> None:
-        threads = [_thread(self._work, env) for env in envs]
+    def run(self, pool: Pool, env: str, parallel: int, progress: Progress, report: Callable[[Progress], None]) -> None:
+        threads = [in_background(self._work, pool, env) for _ in range(min(parallel, len(self._waiting)))]
         try:
             self._follow(progress, report)
         finally:
             self._stopping = True
-            _close(envs)  # This ends the calls under way, and their threads then drop their partial files.
-            for thread in threads:
-                thread.join(_STOP_SECONDS)
+            pool.close()  # This ends the calls under way, and their threads then drop their partial files.
+            wait(threads, _STOP_SECONDS)
 
     def _follow(self, progress: Progress, report: Callable[[Progress], None]) -> None:
         given_up: dict[int, Exception] = {}
         while progress.done + len(given_up) < progress.total:
-            attempt, error = self._outcomes.get()
+            episode, attempts, error = self._outcomes.get()
             if error is None:
                 progress = replace(progress, done=progress.done + 1, problem=None)
             elif _worth_retrying(error):
                 cause = str(error).partition("\n")[0]
-                problem = f"episode {attempt.episode}, attempt {attempt.number + 1} of {self._attempts}: {cause}"
+                problem = f"episode {episode}, attempt {attempts} of {self._attempts}: {cause}"
                 progress = replace(progress, failures=progress.failures + 1, problem=problem)
-                if attempt.number + 1 == self._attempts:
-                    given_up[attempt.episode] = error
+                if attempts == self._attempts:
+                    given_up[episode] = error
             else:
                 raise error
             report(progress)
@@ -174,17 +134,31 @@ class _Collection:
                 f"The last failure: {last}"
             ) from last
 
-    def _work(self, env: RemoteEnv) -> None:
-        while not self._stopping and (attempt := self._waiting.take(_TASK)):
+    def _work(self, pool: Pool, env: str) -> None:
+        try:
+            instance = pool.acquire(env, is_needed=lambda: bool(self._waiting))
+            while not self._stopping and (episode := self._take()) is not None:
+                self._record(instance.env, episode)
+        except Stopped:
+            pass
+        except Exception as error:
+            self._outcomes.put((-1, 0, error))
+
+    def _take(self) -> int | None:
+        with contextlib.suppress(IndexError):
+            return self._waiting.popleft()
+        return None
+
+    def _record(self, env: RemoteEnv, episode: int) -> None:
+        for attempt in range(self._attempts):
             try:
-                self._layout.record(env, attempt.episode, self._seed, attempt.number)
+                self._layout.record(env, episode, self._seed, attempt)
             except Exception as error:
-                self._outcomes.put((attempt, error))
-                if not _worth_retrying(error):
-                    return
-                self._waiting.retry(attempt)
+                if self._stopping or not _worth_retrying(error):
+                    raise
+                self._outcomes.put((episode, attempt + 1, error))
             else:
-                self._outcomes.put((attempt, None))
+                return self._outcomes.put((episode, attempt + 1, None))
 
 
 def _worth_retrying(error: Exception) -> bool:

@@ -61,16 +61,16 @@ def atomically(folder: Path, path: Path) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def synced(path: Path) -> Iterator[BinaryIO]:
+def synced(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with open(path, "wb") as file:
+    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
         yield file
         file.flush()
         os.fsync(file.fileno())
 
 
-def write(folder: Path, path: Path, data: bytes) -> None:
-    with atomically(folder, path) as partial, synced(partial) as file:
+def write(folder: Path, path: Path, data: bytes, mode: int = 0o666) -> None:
+    with atomically(folder, path) as partial, synced(partial, mode) as file:
         file.write(data)
 
 

@@ -12,12 +12,14 @@ def reported_success(info: Mapping[str, Any]) -> bool | None:
     """None if the info does not say."""
     if "success" not in info and "is_success" not in info:
         return None
-    verdicts = {_holds(info[key]) for key in ("success", "is_success") if info.get(key) is not None} - {None}
+    verdicts = {verdict_of(info[key]) for key in ("success", "is_success") if info.get(key) is not None} - {None}
     return any(verdicts) if verdicts else None
 
 
-def _holds(value: Any) -> bool | None:
-    """A verdict in several parts, such as robomimic's, needs them all. None for what is no verdict, such as text."""
+def verdict_of(value: Any) -> bool | None:
+    """Of a verdict in several parts "task" decides, as in robomimic, or else all must hold. None for text."""
+    if isinstance(value, Mapping) and "task" in value:
+        value = value["task"]
     try:
         parts = np.asarray(list(value.values()) if isinstance(value, Mapping) else value, float)
     except (TypeError, ValueError):

@@ -7,29 +7,33 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable, ContextManager, Dict
 
 from simd_client.episodes import files
 from simd_client.errors import SimdError
-from simd_client.evaluation.settings import differences
+from simd_client.evaluation.settings import differences, from_format_1
 
-FORMAT, VERSION = "simd-evaluation", 1
+Packages = Dict[str, Dict[str, str]]
+"""For each task, the versions that its env ran."""
+
+FORMAT, VERSION = "simd-evaluation", 2
 MANIFEST, PAGE = "evaluation.json", "report.html"
-_FIELDS: dict[str, Any] = {
-    "task": str,
-    "index": int,
-    "seed": int,
+_FIELDS: dict[str, tuple[type, ...]] = {
+    "task": (str,),
+    "index": (int,),
+    "seed": (int,),
     "success": (bool, type(None)),
     "reward": (int, float, str),
-    "steps": int,
+    "steps": (int,),
     "error": (str, type(None)),
+    "attempts": (int,),
+    "metrics": (dict,),
 }
 
 
 class BadEvaluationFolder(SimdError, ValueError):
-    """The folder holds something else, is in use, or was begun with other settings."""
+    """The folder holds something else, is in use, or was begun with another env or policy."""
 
 
 def episode_file(task: str, index: int, suffix: str) -> str:
@@ -43,61 +47,108 @@ def episode_file(task: str, index: int, suffix: str) -> str:
 class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.settings: dict[str, Any] = {}
+        self.packages: Packages = {}
+        self._version = VERSION
 
-    @contextlib.contextmanager
-    def claim(self, settings: dict[str, Any]) -> Iterator[None]:
-        """Begins an evaluation here, or checks that it is the one that was begun."""
-        with files.claim(self.path, MANIFEST, BadEvaluationFolder, "evaluation"):
-            if not (self.path / MANIFEST).exists():
-                self._write_json(MANIFEST, {"format": FORMAT, "version": VERSION, "settings": settings})
-            if changes := list(differences(self._read_settings(), settings)):
-                listed = "\n  ".join(change[:300] for change in changes[:20])
-                raise BadEvaluationFolder(
-                    f"{self.path} was begun with\n  {listed}\nAsk for the same, or use another `out`."
-                )
-            yield
+    def claim(self) -> ContextManager[None]:
+        return files.claim(self.path, MANIFEST, BadEvaluationFolder, "evaluation")
 
-    def _read_settings(self) -> Any:
-        manifest = self._read_json(self.path / MANIFEST)
-        if manifest.get("format") != FORMAT or not isinstance(manifest.get("settings"), dict):
-            raise BadEvaluationFolder(f"{self.path / MANIFEST} is not the manifest of an evaluation by simd")
-        if manifest.get("version") != VERSION:
+    def read(self) -> list[dict[str, Any]]:
+        """Takes in the manifest, and returns the episodes."""
+        path = self.path / MANIFEST
+        if not path.is_file():
+            raise BadEvaluationFolder(f"{self.path} is not an evaluation's folder: it has no {MANIFEST}")
+        manifest = self._read_json(path)
+        if manifest.get("format") != FORMAT:
+            raise BadEvaluationFolder(f"{path} is not the manifest of an evaluation by simd")
+        self._version = manifest.get("version", 0)
+        if self._version not in (1, VERSION):
             raise BadEvaluationFolder(
-                f"{self.path} has version {manifest.get('version')!r} of the format, and this simd reads {VERSION}"
+                f"{self.path} has version {self._version!r} of the format, and this simd reads up to {VERSION}"
             )
-        return manifest["settings"]
+        try:
+            settings = from_format_1(manifest["settings"]) if self._version == 1 else manifest["settings"]
+            self.settings, self.packages = (
+                settings,
+                {task: {**own} for task, own in manifest.get("packages", {}).items()},
+            )
+            wanted = [(task, index) for task in settings["tasks"].keys() for index in range(settings["episodes"])]  # noqa: SIM118
+            records = [self._read_episode(task, index, settings["seed"] + index) for task, index in wanted]
+        except (LookupError, TypeError, AttributeError) as error:
+            raise BadEvaluationFolder(f"{path} is damaged: {error!r}. Restore it, or use another `out`.") from None
+        return list(filter(None, records))
 
-    def read_episode(self, task: str, index: int) -> dict[str, Any] | None:
+    def resume(self, describe: Callable[[int], dict[str, Any]], episodes: int) -> list[dict[str, Any]]:
+        """The episodes that stand. `describe(n)` gives the settings that are asked for, were there n episodes."""
+        if not (self.path / MANIFEST).exists():
+            return []
+        records, stored = self.read(), self.settings
+        asked = describe(min(episodes, stored["episodes"]))
+        asked["tasks"] = {name: task for name, task in asked["tasks"].items() if name in stored["tasks"]}
+        asked["policy_id"] = stored.get("policy_id") and asked["policy_id"]
+        if changes := list(differences(stored, asked, with_functions=self._version > 1)):
+            listed = "\n  ".join(change[:300] for change in changes[:20])
+            raise BadEvaluationFolder(
+                f"{self.path} was begun with\n  {listed}\nAsk for the same, with more episodes or tasks if you like, "
+                "or use another `out`."
+            )
+        # An episode that failed before its first action has told nothing of the policy.
+        return [record for record in records if record["steps"] or not record["error"]]
+
+    def begin(self, settings: dict[str, Any], packages: Packages) -> None:
+        self.settings, self.packages = settings, {task: dict(own) for task, own in packages.items()}
+        self._write_json(MANIFEST, {"format": FORMAT, "version": VERSION, "settings": settings, "packages": packages})
+
+    def _read_episode(self, task: str, index: int, seed: int) -> dict[str, Any] | None:
         path = self.path / episode_file(task, index, ".json")
         if not path.exists():
             return None
-        record = self._read_json(path)
-        with contextlib.suppress(KeyError, ValueError):
-            is_whole = all(isinstance(record[name], kinds) for name, kinds in _FIELDS.items())
-            if is_whole and (record["task"], record["index"]) == (task, index):
-                return {**{name: record[name] for name in _FIELDS}, "reward": float(record["reward"])}
+        stored = {"attempts": 1, "metrics": {}, **self._read_json(path)}
+        with contextlib.suppress(KeyError, TypeError, ValueError):
+            record = {name: stored[name] for name in _FIELDS if type(stored[name]) in _FIELDS[name]}
+            metrics = {name: None if value is None else float(value) for name, value in record["metrics"].items()}
+            start = {"start": list(map(float, stored["start"]))} if "start" in stored else {}
+            is_possible = record["steps"] >= (not record["error"]) and not (record["error"] and record["success"])
+            is_it = (record["task"], record["index"], record["seed"]) == (task, index, seed)
+            if len(record) == len(_FIELDS) and is_possible and is_it and record["attempts"] >= 0:
+                return {**record, "reward": float(record["reward"]), "metrics": metrics, **start}
         raise BadEvaluationFolder(f"{path} is not that episode's record. Delete it to have the episode run again.")
 
-    def write_episode(self, record: dict[str, Any], journal: bytes | None, video: Path | None) -> None:
+    def read_journal(self, task: str, index: int) -> bytes | None:
+        path = self.path / episode_file(task, index, ".journal")
+        return path.read_bytes() if path.exists() else None
+
+    def write_episode(
+        self, record: dict[str, Any], journal: bytes | None, video: Path | None, packages: Packages
+    ) -> None:
         """The record comes last, since it is what says that the episode is finished."""
         journal_file, video_file, name = (
             episode_file(record["task"], record["index"], suffix) for suffix in (".journal", ".mp4", ".json")
         )
+        self.require_manifest()
+        if packages != self.packages:
+            self.begin(self.settings, packages)
         for stale in (journal_file, video_file):
             (self.path / stale).unlink(missing_ok=True)
-        if journal:
-            self.write(journal_file, journal)
+        if journal:  # It holds the env's kwargs, or a pickle of its callable.
+            files.write(self.path, self.path / journal_file, journal, mode=0o600)
         if video:
             (self.path / video_file).parent.mkdir(parents=True, exist_ok=True)
             video.replace(self.path / video_file)
-        reward = record["reward"]
-        self._write_json(name, {**record, "reward": reward if math.isfinite(reward) else repr(reward)})
+        metrics = {key: _storable(value) for key, value in record["metrics"].items()}
+        self._write_json(name, {**record, "reward": _storable(record["reward"]), "metrics": metrics})
 
-    def write(self, name: str, data: bytes) -> None:
-        files.write(self.path, self.path / name, data)
+    def write_page(self, page: bytes) -> None:
+        self.require_manifest()
+        files.write(self.path, self.path / PAGE, page)
+
+    def require_manifest(self) -> None:
+        if not (self.path / MANIFEST).exists():
+            raise BadEvaluationFolder(f"{self.path} was deleted or moved during the run")
 
     def _write_json(self, name: str, value: dict[str, Any]) -> None:
-        self.write(name, json.dumps(value, indent=2).encode() + b"\n")
+        files.write(self.path, self.path / name, json.dumps(value, indent=2).encode() + b"\n")
 
     def _read_json(self, path: Path) -> dict[str, Any]:
         try:
@@ -105,3 +156,7 @@ class Folder:
         except (ValueError, TypeError) as error:
             remedy = "Restore it, or use another `out`." if path.name == MANIFEST else "Delete it to run it again."
             raise BadEvaluationFolder(f"{path} is damaged: {error}. {remedy}") from None
+
+
+def _storable(number: float | None) -> float | str | None:
+    return number if number is None or math.isfinite(number) else repr(number)

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from simd_client.errors import SimdError
+from simd_client.evaluation.folder import PAGE, Folder, Packages
+from simd_client.evaluation.rollouts import Rollout, regenerate
+from simd_client.evaluation.tasks import SCORE_NAMES
 from simd_client.text import printable
 
 _Z = 1.959964
 _LISTED_ERRORS = 10
-HEADINGS = ("Task", "Successes", "Rate", "95% interval", "Errors", "Reward", "Steps")
 
 
 def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
@@ -28,21 +32,23 @@ class Score:
     """Those that ended in an error too: they count as failures."""
     errors: int
     successes: int | None
-    """None, as are the rate and its interval, if no episode said whether it succeeded."""
+    """None, as are the rate and its interval, if success was not measured."""
     rate: float | None
     interval: tuple[float, float] | None
     reward: float | None
-    """The mean, as is `steps`, of the episodes with no error."""
+    """The mean, as are `steps` and `metrics`, of the episodes with no error."""
     steps: float | None
+    metrics: dict[str, float | None]
 
     @classmethod
-    def of(cls, episodes: Sequence[dict[str, Any]]) -> Score:
+    def of(cls, episodes: Sequence[dict[str, Any]], metrics: Iterable[str], is_rated: bool) -> Score:
         ran, count = [episode for episode in episodes if not episode["error"]], len(episodes)
-        reward, steps = (sum(one[key] for one in ran) / len(ran) if ran else None for key in ("reward", "steps"))
-        if all(episode["success"] is None for episode in episodes):
-            return cls(count, count - len(ran), None, None, None, reward, steps)
+        reward, steps = (_mean([one[key] for one in ran]) for key in ("reward", "steps"))
+        means = {name: _mean([one["metrics"].get(name) for one in ran]) for name in metrics}
+        if not (is_rated and count):
+            return cls(count, count - len(ran), None, None, None, reward, steps, means)
         won = sum(bool(episode["success"]) for episode in episodes)
-        return cls(count, count - len(ran), won, won / count, wilson_interval(won, count), reward, steps)
+        return cls(count, count - len(ran), won, won / count, wilson_interval(won, count), reward, steps, means)
 
     def cells(self) -> list[str]:
         """For the columns after the first."""
@@ -53,7 +59,23 @@ class Score:
             *rated,
             str(self.errors),
             *("-" if mean is None else f"{mean:.1f}" for mean in (self.reward, self.steps)),
+            *("-" if mean is None else f"{mean:.3g}" for mean in self.metrics.values()),
         ]
+
+
+def _mean(values: list[Any]) -> float | None:
+    """Of all or none, since a mean of only some episodes would pass for that of all."""
+    return sum(values) / len(values) if values and None not in values else None
+
+
+def _why_no_rate(episodes: list[dict[str, Any]]) -> str | None:
+    if not all(episode["attempts"] for episode in episodes):
+        return "could not start"
+    if episodes and all(episode["error"] for episode in episodes):
+        return "ended every episode in an error"
+    if episodes and all(episode["success"] is None for episode in episodes):
+        return "never reported success or is_success"
+    return None
 
 
 @dataclasses.dataclass
@@ -70,7 +92,10 @@ class Timing:
     simulating_seconds: float = 0.0
     """Summed over instances: resets, steps, and starts after the first batch."""
     waiting_seconds: float = 0.0
-    """Summed over instances: the policy's time between a result and the next action."""
+    """Summed over instances: the time between a result and the next action."""
+
+    def add_batch(self, rows: int, seconds: float) -> None:
+        self.batches, self.rows, self.policy_seconds = self.batches + 1, self.rows + rows, self.policy_seconds + seconds
 
     @property
     def held_up_by(self) -> str | None:
@@ -79,8 +104,8 @@ class Timing:
         return "policy" if self.waiting_seconds > self.simulating_seconds else "simulators"
 
     def __str__(self) -> str:
-        if not self.batches:
-            return "The policy was not called in this run."
+        if not (self.batches and self.episodes and self.simulating_seconds):
+            return ""
         share = self.waiting_seconds / (self.waiting_seconds + self.simulating_seconds)
         verdict = f"The simulators held the run up: they worked {1 - share:.0%} of their time."
         if self.held_up_by == "policy":
@@ -94,48 +119,104 @@ class Timing:
 
 class Report:
     def __init__(
-        self, tasks: Iterable[str], episodes: Iterable[dict[str, Any]], timing: Timing, page: Path | None = None
+        self,
+        settings: dict[str, Any],
+        records: Iterable[dict[str, Any]],
+        timing: Timing,
+        packages: Packages | None = None,
+        folder: Folder | None = None,
+        keywords: dict[str, Any] | None = None,
     ) -> None:
-        by_task: dict[str, list[dict[str, Any]]] = {task: [] for task in tasks}
-        for episode in sorted(episodes, key=lambda episode: episode["index"]):
-            by_task[episode["task"]].append(episode)
+        """`keywords` are the evaluator's, if this program made the folder's journals."""
+        by_task: dict[str, list[dict[str, Any]]] = {task: [] for task in settings["tasks"]}
+        self.starts: dict[tuple[str, int], list[float]] = {}
+        for record in sorted(records, key=lambda record: record["index"]):
+            by_task[record["task"]].append(episode := dict(record))
+            if "start" in episode:
+                self.starts[record["task"], record["index"]] = episode.pop("start")
         self.episodes = [episode for own in by_task.values() for episode in own]
-        """A dict for each, in the order of the tasks: task, index, seed, success, reward, steps and error."""
-        self.tasks = {task: Score.of(own) for task, own in by_task.items()}
-        # A task that failed outright might have had a rate, so it stays in.
-        self._unrated = [task for task, score in self.tasks.items() if score.rate is None and score.steps is not None]
-        rated = [episode for episode in self.episodes if episode["task"] not in self._unrated]
-        self.overall = Score.of(
-            rated if any(score.rate is not None for score in self.tasks.values()) else self.episodes
-        )
-        """Of all episodes, but for those of tasks that report no success while others do."""
-        self.timing, self.page = timing, page
+        """A dict for each, in the order of the tasks."""
+        self.unrated = {task: why for task, own in by_task.items() if (why := _why_no_rate(own))}
+        metrics = settings.get("metrics", ())
+        self.tasks = {task: Score.of(own, metrics, task not in self.unrated) for task, own in by_task.items()}
+        self.overall = Score.of(self.episodes, metrics, not self.unrated)
+        self.settings, self.timing, self.packages = settings, timing, packages or {}
+        self.planned: int = len(by_task) * settings["episodes"]
+        self.page = folder.path / PAGE if folder else None
+        self.folder, self._keywords = folder, keywords
+
+    def to_dict(self, prefix: str = "") -> dict[str, float]:
+        """Flat, for wandb or TensorBoard. What is not a finite number is left out."""
+        flat = {}
+        for path, score in [*((f"{task}/", score) for task, score in self.tasks.items()), ("", self.overall)]:
+            own = {**vars(score), **dict(zip(("rate_low", "rate_high"), score.interval or ()))}
+            figures = {**{name: own.get(name) for name in SCORE_NAMES}, **score.metrics}
+            flat.update({prefix + path + name: one for name, one in figures.items() if one is not None})
+        return {name: number for name, number in flat.items() if math.isfinite(number)}
+
+    def rollouts(
+        self, *, success: bool | None = None, task: str | None = None, parallel: int | None = None, **keywords: Any
+    ) -> Iterator[Rollout]:
+        """Plays the stored actions again, with every frame drawn. Keywords are as for `load`."""
+        if not self.folder:
+            raise SimdError("rollouts come from the journals in an evaluation's folder; run it with `out`")
+        if task not in (None, *self.tasks):
+            raise KeyError(f"there is no task {task!r}, only {', '.join(self.tasks)}")
+        chosen = (one for one in self.episodes if task in (None, one["task"]) and not one["error"])
+        wanted = [one for one in chosen if success in (None, bool(one["success"]))]
+        return regenerate(self.folder, wanted, parallel, self._keywords, keywords)
 
     def rows(self) -> list[tuple[str, Score]]:
         return [*self.tasks.items(), *([("All", self.overall)] if len(self.tasks) > 1 else [])]
 
     def notes(self) -> list[str]:
         notes = []
-        if self._unrated:
-            left_out = ', and no part in "All"' if self.overall.rate is not None else ""
-            notes.append(f"No rate{left_out}: {', '.join(self._unrated)} never reported success or is_success.")
-        if errors := sum(score.errors for score in self.tasks.values()):
+        if len(self.episodes) < self.planned:
+            notes.append(
+                f"Unfinished: {len(self.episodes)} of {self.planned} episodes. The same call goes on from here."
+            )
+        for why in dict.fromkeys(self.unrated.values()):
+            names = ", ".join(task for task, own in self.unrated.items() if own == why)
+            notes.append(f"No {'overall ' * (len(self.tasks) > 1)}rate: {names} {why}.")
+        if errors := sum(score.errors for score in self.tasks.values() if score.rate is not None):
             notes.append(f"Episodes that ended in an error count as failures. There are {errors}.")
+        if lacking := [name for name, mean in self.overall.metrics.items() if mean is None and self.overall.steps]:
+            notes.append(f"Some episodes have no {' or '.join(lacking)} in their infos.")
         return [*notes, *str(self.timing).splitlines()]
 
+    def table(self) -> list[list[str]]:
+        """With its headings. It has a column of attempts if any episode took more than one."""
+        headings = ["Task", "Successes", "Rate", "95% interval", "Errors", "Reward", "Steps", *self.overall.metrics]
+        table = [headings, *([name, *score.cells()] for name, score in self.rows())]
+        if any(episode["attempts"] > 1 for episode in self.episodes):
+            counts = [sum(one["attempts"] for one in self.episodes if one["task"] == task) for task in self.tasks]
+            for row, count in zip(table, ["Attempts", *counts, sum(counts)]):
+                row.insert(5, str(count))
+        return table
+
     def __str__(self) -> str:
-        table = [HEADINGS, *((_one_line(name), *score.cells()) for name, score in self.rows())]
-        first, *widths = (max(map(len, column)) for column in zip(*table))
-        lines = ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in table]
         errors = [f"{one['task']}, episode {one['index']}: {one['error']}" for one in self.episodes if one["error"]]
         if len(errors) > _LISTED_ERRORS:
             errors[_LISTED_ERRORS:] = [f"... and {len(errors) - _LISTED_ERRORS} more, in report.episodes."]
         page = [f"The report is in {self.page}"] if self.page else []
-        rest = [*(error.partition("\n")[0] for error in errors), *self.notes(), *page]
-        return "\n".join([*lines, "", *map(_one_line, rest)])
+        return as_text(self.table(), [*(error.partition("\n")[0] for error in errors), *self.notes(), *page])
 
     __repr__ = __str__
 
 
-def _one_line(text: str) -> str:
+def load_report(path: str | os.PathLike[str]) -> Report:
+    """Of an evaluation's folder. It needs no daemon, and runs no code."""
+    folder = Folder(Path(path).expanduser().absolute())
+    records = folder.read()
+    return Report(folder.settings, records, Timing(), folder.packages, folder)
+
+
+def as_text(table: list[list[str]], notes: list[str]) -> str:
+    table = [list(map(one_line, row)) for row in table]
+    first, *widths = (max(map(len, column)) for column in zip(*table))
+    lines = ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in table]
+    return "\n".join([*lines, "", *map(one_line, notes)]).rstrip()
+
+
+def one_line(text: str) -> str:
     return " ".join(printable(text).split())

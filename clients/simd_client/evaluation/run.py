@@ -1,155 +1,177 @@
-"""The loop of an evaluation: take the results that are ready, ask the policy, send its actions."""
+"""The threads of a run, and which task each works on."""
 
 from __future__ import annotations
 
 import contextlib
-import time
+import math
+import threading
 import warnings
-from collections.abc import Hashable
-from typing import Any, Callable
+from concurrent.futures import Future, wait
+from typing import Callable
 
-from simd_client.episodes.waiting import Attempt, EpisodeQueue
-from simd_client.errors import InstanceLost, RemoteError, SimdWarning, SpawnFailed
-from simd_client.evaluation import batches
-from simd_client.evaluation.instance import Instance
-from simd_client.evaluation.pool import Pool
-from simd_client.evaluation.report import Timing
-from simd_client.evaluation.results import Results
-from simd_client.evaluation.rollout import Rollout
-from simd_client.evaluation.tasks import Episode
+from simd_client.errors import SimdWarning, SpawnFailed
+from simd_client.evaluation.order import Order
+from simd_client.evaluation.player import Job, Player
+from simd_client.pool import Stopped, in_background
 
-Policy = Callable[[Any, "list[Episode]"], Any]
-
-_SHORTEST_WAIT, _LONGEST_WAIT = 0.001, 0.01
-_FIRST_BATCH_SECONDS, _FINISHING_SECONDS = 1.0, 2.0
-_EPISODE_FAILURES = (InstanceLost, RemoteError, SpawnFailed)
+_FINISHING_SECONDS = 2.0
+_CHEAP_SECONDS = 1.0
 
 
 class Run:
-    def __init__(
-        self,
-        policy: Policy,
-        queue: EpisodeQueue,
-        pool: Pool,
-        results: Results,
-        timing: Timing,
-        rollout_of: Callable[[Attempt], Rollout],
-    ) -> None:
-        self._policy, self._queue, self._pool, self._results = policy, queue, pool, results
-        self._timing, self._rollout_of = timing, rollout_of
-        self._policy_seconds = 0.0
-        """Of its latest call."""
+    def __init__(self, job: Job, orders: list[Order], parallel: int, stays_warm: bool) -> None:
+        self._job, self._orders, self._parallel, self._stays_warm = job, orders, parallel, stays_warm
+        self._lock = threading.Lock()
+        self._working: set[Player] = set()
+        """Those that hold an instance, or an episode. The run does not wait for one that is still starting."""
         self._start_errors: dict[str, SpawnFailed] = {}
 
-    def run(self) -> None:
-        while ready := self._gather():
-            alike: dict[Hashable, list[Instance]] = {}
-            for instance in ready:
-                alike.setdefault(batches.form_of(instance.rollout.observation), []).append(instance)
-            try:
-                for batch in alike.values():
-                    self._act(batch)
-            except Exception:
-                self._keep_what_is_finishing()
-                raise
-        if self._start_errors and not self._timing.instances:
+    def check(self, check: Callable[[Player], None], orders: list[Order]) -> None:
+        """Calls `check` for each of those tasks."""
+        waiting = list(orders)
+
+        def work(player: Player) -> None:
+            while True:
+                with self._lock:
+                    if not waiting:
+                        return
+                    player.order = waiting.pop(0)
+                check(player)
+                self._let_go(player)
+
+        self._serve(work, min(self._parallel, len(waiting)), lambda: False)
+
+    def play(self) -> None:
+        def is_over() -> bool:
+            with self._lock:
+                return not (self._working or any(order.waiting for order in self._orders))
+
+        self._serve(self._play_tasks, self._parallel, is_over)
+        if self._start_errors and not self._job.results.has_started:
             raise next(iter(self._start_errors.values()))
+        for instance in self._job.pool.idle() if self._stays_warm else ():
+            if not any(order.can_play(instance, 0) for order in self._orders):
+                self._job.pool.renew(instance)
 
-    def _keep_what_is_finishing(self) -> None:
-        """The steps under way may be their episodes' last."""
-        give_up = time.monotonic() + _FINISHING_SECONDS
-        for instance in self._pool.instances:
-            with contextlib.suppress(Exception):  # The policy's error is the one to raise.
-                if instance.is_busy and instance.rollout.has_begun:
-                    self._take(instance, max(give_up - time.monotonic(), 0.0))
+    def _serve(self, work: Callable[[Player], None], count: int, is_over: Callable[[], bool]) -> None:
+        """Runs the policy on this thread, until the others are done."""
+        job, threads = self._job, []
 
-    def _gather(self) -> list[Instance]:
-        """Those that wait for an action; none once every episode is over."""
-        pool, began, first_ready, patience = self._pool, time.monotonic(), None, 0.0
-        while True:
-            for attempt, outcome in pool.arrivals():
-                self._welcome(attempt, outcome)
-            busy = sorted((instance for instance in pool.instances if instance.is_busy), key=lambda one: one.due)
-            if not busy:
-                time.sleep(patience)
-            for instance in busy:
-                self._hear(instance, patience if instance is busy[0] else 0.0)
-            pool.fill()
-            now, ready = time.monotonic(), [instance for instance in pool.instances if not instance.is_busy]
-            if ready:
-                first_ready = first_ready or now
-                if not self._is_worth_waiting(first_ready, now):
-                    return ready
-            elif not (pool.instances or pool.starting or len(self._queue)):
-                return []
-            patience = min(max((now - (first_ready or began)) / 10, _SHORTEST_WAIT), _LONGEST_WAIT)
+        def thread(player: Player) -> None:
+            try:
+                with contextlib.suppress(Stopped):
+                    work(player)
+            finally:
+                self._let_go(player)
 
-    def _is_worth_waiting(self, first_ready: float, now: float) -> bool:
-        """Taken as they come, instances would split into groups that take turns, and a slow policy do half as much."""
-        busy = [instance for instance in self._pool.instances if instance.is_busy]
-        if not self._timing.batches:
-            return bool(busy or self._pool.starting) and now < first_ready + _FIRST_BATCH_SECONDS
-        give_up = first_ready + self._policy_seconds / 2
-        return now < give_up and any(instance.due < give_up for instance in busy)
+        def ended(_: Future[None]) -> None:
+            job.policy.wake()
 
-    def _act(self, batch: list[Instance]) -> None:
-        observations = batches.stack([instance.rollout.observation for instance in batch])
-        began = time.monotonic()
-        actions = self._policy(observations, [instance.rollout.episode for instance in batch])
-        rows = batches.rows_of(actions, len(batch), batch[0].envs.single_action_space)
-        self._policy_seconds = time.monotonic() - began
-        self._timing.policy_seconds += self._policy_seconds
-        self._timing.batches += 1
-        self._timing.rows += len(batch)
-        for instance, action in zip(batch, rows):
-            instance.send(action)
-
-    def _hear(self, instance: Instance, seconds: float) -> None:
         try:
-            self._take(instance, seconds)
-        except _EPISODE_FAILURES as error:
-            self._fail(instance, error)
-        else:
-            if instance.rollout.is_over:
-                self._go_on(instance)
+            for _ in range(count):
+                threads.append(in_background(thread, Player(job)))
+                threads[-1].add_done_callback(ended)
+            while threads and not is_over():
+                job.policy.serve()
+                job.results.show_progress()
+                for done in [one for one in threads if one.done()]:
+                    threads.remove(done)
+                    done.result()
+        except BaseException as error:
+            job.policy.is_stopped = True
+            if isinstance(error, Exception):  # The steps under way may be their episodes' last.
+                wait(threads, _FINISHING_SECONDS)
+            raise
 
-    def _take(self, instance: Instance, seconds: float) -> None:
-        if result := instance.receive(seconds, self._results.needs_render):
-            instance.rollout.take(result, is_chunk=instance.chunk is not None)
-            self._results.film(instance)
-            if instance.rollout.is_over:
-                self._results.add(instance.rollout, instance)
-                self._timing.episodes += 1
+    def _play_tasks(self, player: Player) -> None:
+        while order := self._join_a_task(player):
+            try:
+                self._take_instance(player, order)
+                self._play_task(player, order)
+            except SpawnFailed as error:
+                if not self._give_up(order, error):
+                    return
+            except Stopped:
+                if self._job.policy.is_stopped:
+                    raise
+            finally:
+                with self._lock:
+                    order.threads -= 1
+            self._let_go(player)
 
-    def _go_on(self, instance: Instance) -> None:
-        if attempt := self._queue.take(instance.rollout.attempt.task, *instance.tasks):
-            instance.begin(self._rollout_of(attempt))
-        else:
-            self._pool.retire(instance)
+    def _join_a_task(self, player: Player) -> Order | None:
+        """One that an idle instance can play, or else that with the most episodes waiting for each thread."""
 
-    def _fail(self, instance: Instance, error: Exception) -> None:
-        if isinstance(error, InstanceLost) and error.kills_all:
-            raise error
-        attempt = instance.rollout.attempt
-        if self._queue.retry(attempt):
-            cause = str(error).partition("\n")[0]
-            warnings.warn(
-                f"{attempt.task}, episode {attempt.episode}, is run again: {cause}", SimdWarning, stacklevel=1
-            )
-            self._results.discard(instance.rollout)
-        else:
-            self._results.add(instance.rollout, instance, error)
-        if isinstance(error, RemoteError) and instance.rollout.has_begun:
-            self._go_on(instance)
-        else:  # A reset that failed may have left it half built.
-            self._pool.retire(instance)
+        def need(order: Order) -> tuple[bool, float]:
+            is_ready = any(map(order.has_work_for, idle))
+            return is_ready, len(order.waiting) / order.threads if order.threads else math.inf
 
-    def _welcome(self, attempt: Attempt, outcome: Instance | SpawnFailed) -> None:
-        if isinstance(outcome, Instance):
-            outcome.begin(self._rollout_of(attempt))
-        else:
-            if attempt.task not in self._start_errors:  # The table, which also tells, may be hours away.
-                cause = str(outcome).partition("\n")[0]
-                warnings.warn(f"the episodes of {attempt.task} are errors: {cause}", SimdWarning, stacklevel=1)
-            self._start_errors.setdefault(attempt.task, outcome)
-            self._results.add(self._rollout_of(attempt), error=outcome)
+        with self._lock:
+            idle = self._job.pool.idle()
+            wanted = (one for one in self._orders if len(one.waiting) > (0 if need(one)[0] else one.starting))
+            order = max(wanted, key=need, default=None)
+            if order:
+                player.order, order.threads, order.starting = order, order.threads + 1, order.starting + 1
+            return order
+
+    def _take_instance(self, player: Player, order: Order) -> None:
+        try:
+            player.take_instance(order.has_work_for, lambda: bool(order.waiting))
+        finally:
+            with self._lock:
+                order.starting -= 1
+
+    def _play_task(self, player: Player, order: Order) -> None:
+        while player.instance:
+            with self._lock:
+                index = order.take(player.instance)
+                if index is None:
+                    break
+                self._working.add(player)
+            try:
+                player.play(index)
+            except SpawnFailed:
+                with self._lock:
+                    order.waiting[:] = sorted([*order.waiting, index])
+                raise
+            finally:
+                order.playing.discard(index)
+            if order.waiting and order.passing_seconds > max(order.episode_seconds, _CHEAP_SECONDS):
+                self._test_the_seed(player)
+        if self._stays_warm or any(other.waiting for other in self._orders if other.evidence is order.evidence):
+            self._test_the_seed(player)
+
+    def _test_the_seed(self, player: Player) -> None:
+        """It costs an episode's steps, and the instance if the answer is no. So it waits until that is worth it."""
+        evidence = player.order.evidence
+        with self._lock:
+            if evidence.seed_decides is not None or evidence.is_being_tested:
+                return
+            if not (player.instance and player.order.sample):
+                return
+            evidence.is_being_tested = True
+        try:
+            evidence.seed_decides = player.seed_decides()
+        finally:
+            evidence.is_being_tested = False
+
+    def _give_up(self, order: Order, error: SpawnFailed) -> bool:
+        """On a task whose env does not start, unless another thread is left to play it."""
+        with self._lock:
+            if order.threads > 1:
+                return False
+            waiting, order.waiting = order.waiting, []
+            self._start_errors[order.name] = error
+            cause = str(error).partition("\n")[0]  # The table, which also tells, may be hours away.
+            warnings.warn(f"the episodes of {order.name} are errors: {cause}", SimdWarning, stacklevel=1)
+            for index in waiting:
+                self._job.results.add(order, index, {"error": error})
+        return True
+
+    def _let_go(self, player: Player) -> None:
+        instance, player.instance = player.instance, None
+        if instance:
+            self._job.pool.release(instance)
+        with self._lock:
+            self._working.discard(player)
+        self._job.policy.wake()

@@ -1,13 +1,11 @@
-"""An evaluation's settings as JSON that is the same in every run of a script, so that a resume can be checked."""
+"""An evaluation's settings as JSON that is the same in every run of a script. No code is read."""
 
 from __future__ import annotations
 
 import dataclasses
-import dis
 import enum
 import functools
 import hashlib
-import inspect
 import json
 import os
 import types
@@ -16,33 +14,92 @@ from typing import Any
 
 import numpy as np
 
-from simd_client.evaluation.tasks import Task
+from simd_client.evaluation.tasks import Rules, Task
 from simd_client.making import options
 
 _DEEPEST = 8
-_SCALARS = (str, int, float, os.PathLike, enum.Enum)
 # Where and how an env runs changes no result.
 _NO_EFFECT = (options.ALL - {"kwargs"}) | {"stop_timeout", "max_restarts"}
+_FUNCTION = "function name"
 
 
-def describe_job(tasks: Mapping[str, Task], episodes: int, keywords: dict[str, Any], **rest: Any) -> dict[str, Any]:
+def describe_run(
+    tasks: Mapping[str, Task], rules: Rules, keywords: dict[str, Any], seed: int, policy_id: str | None, episodes: int
+) -> dict[str, Any]:
     described = {
         name: {
-            "env": _describe(_effective(task.env) if isinstance(task.env, Mapping) else task.env),
+            "env": _without_texts(_describe(_effective(task.env))),
             "options": task.options and _digest([_describe(task.options_for(index)) for index in range(episodes)]),
             "max_steps": _describe(task.max_steps),
-            "success": _describe(task.success),
+            "success": _rule(task.success),
+            "run_to_limit": task.run_to_limit,
         }
         for name, task in tasks.items()
     }
-    return {"episodes": episodes, **rest, "keywords": _describe(_effective(keywords)), "tasks": described}
+    return {
+        "episodes": episodes,
+        "seed": seed,
+        "policy_id": policy_id,
+        "stop_on_success": bool(rules.stop_on_success),
+        "metrics": {name: _rule(how) for name, how in (rules.metrics or {}).items()},
+        "keywords": _hashed(_describe(_effective(keywords))),
+        "tasks": described,
+    }
 
 
-def _effective(keys: Mapping[str, Any]) -> dict[str, Any]:
+def from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
+    tasks = {
+        name: {
+            **task,
+            "env": _without_texts(task["env"]),
+            "success": _hashed(task["success"]) or "any",
+            "run_to_limit": False,
+        }
+        for name, task in stored["tasks"].items()
+    }
+    return {**stored, "policy_id": None, "metrics": {}, "keywords": _hashed(stored["keywords"]), "tasks": tasks}
+
+
+def differences(stored: Any, asked: Any, path: str = "", with_functions: bool = True) -> Iterator[str]:
+    """Format 1 described functions by their bytecode, so there they cannot be compared."""
+    if not with_functions and _FUNCTION in (asked if isinstance(asked, dict) else json.dumps(asked)):
+        return
+    if not (isinstance(stored, dict) and isinstance(asked, dict)):
+        if stored != asked:
+            yield f"another {path}" if "sha256:" in str(stored) else f"{path} = {stored!r}, not {asked!r}"
+        return
+    for key in {**stored, **asked}:
+        own = f"{path}.{key}" if path else key
+        if key in stored and key in asked:
+            yield from differences(stored[key], asked[key], own, with_functions)
+        else:
+            yield f"{own}, which is now missing" if key in stored else f"no {own}"
+
+
+def _rule(given: Any) -> Any:
+    return given if isinstance(given, str) else _hashed(_describe(given))
+
+
+def _effective(keys: Any) -> Any:
+    if not isinstance(keys, Mapping):
+        return keys
     kept = {name: value for name, value in keys.items() if name not in _NO_EFFECT}
-    if "environment" in kept:  # It may hold secrets, and folders get shared.
-        kept["environment"] = _digest(_describe(kept["environment"]))
-    return kept
+    return {**kept, "environment": _digest(_describe(kept["environment"]))} if "environment" in kept else kept
+
+
+def _without_texts(env: Any) -> Any:
+    """Any text may be a secret, and folders get shared. Only the env's name stays readable."""
+    if not isinstance(env, dict):
+        return env
+    return {key: one if key in ("id", "factory") and isinstance(one, str) else _hashed(one) for key, one in env.items()}
+
+
+def _hashed(described: Any) -> Any:
+    if isinstance(described, dict):
+        return {key: _hashed(value) for key, value in described.items()}
+    if isinstance(described, list):
+        return list(map(_hashed, described))
+    return _digest(described) if isinstance(described, str) else described
 
 
 def _digest(described: Any) -> str:
@@ -54,7 +111,7 @@ def _hash(data: bytes) -> str:
 
 
 def _describe(value: Any, depth: int = 0) -> Any:
-    """Data by its content, a function by its name and what is bound to it, and any other object by its type."""
+    """Data by its content, a function by its name and the plain values bound to it, and anything else by its type."""
     inner = functools.partial(_describe, depth=depth + 1)
     if isinstance(value, enum.Enum):
         return str(value)
@@ -84,49 +141,9 @@ def _describe(value: Any, depth: int = 0) -> Any:
     if isinstance(value, types.MethodType):
         return {"function": inner(value.__func__), "of": inner(value.__self__)}
     if isinstance(value, types.FunctionType):
-        return _describe_function(value, inner)
+        bound = [*(value.__defaults__ or ()), *(cell.cell_contents for cell in value.__closure__ or ())]
+        # A list or a dict may be a log. What such a value changes, the replay of an episode shows.
+        return {_FUNCTION: value.__name__, "values": inner([one for one in bound if np.isscalar(one)])}
     if dataclasses.is_dataclass(value):
         return {field.name: inner(getattr(value, field.name, None)) for field in dataclasses.fields(value)}
     return type(value).__qualname__
-
-
-def _describe_function(function: types.FunctionType, inner: Any) -> Any:
-    code, parameters = function.__code__, inspect.signature(function).parameters.values()
-    bound = {one.name: one.default for one in parameters if one.default is not one.empty}
-    captured = inspect.getclosurevars(function)
-    # A list or a set that it captures is more likely a log than a setting.
-    bound.update((name, value) for name, value in captured.nonlocals.items() if not isinstance(value, (list, set)))
-    steps = list(dis.get_instructions(code))
-    if code.co_name == "<lambda>":  # Its name says nothing.
-        constants = [constant for constant in code.co_consts if not isinstance(constant, (types.CodeType, type(None)))]
-        bound["lambda"] = [*code.co_names, *constants, *(step.argval for step in steps if step.opname == "COMPARE_OP")]
-    if code.co_name == "<lambda>" or function.__module__ == "__main__":
-        written = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_ATTR")}
-        read = _scalars_named({**captured.globals, **captured.nonlocals}, set(code.co_names) - written)
-        bound.update((name, value) for name, value in read if name not in written)
-    return {"function": code.co_name, **inner(bound)} if bound else code.co_name
-
-
-def _scalars_named(variables: Mapping[str, Any], attributes: set[str]) -> Iterator[tuple[str, Any]]:
-    """A script's settings, as in `lambda: Env(SIZE, args.level)`."""
-    for name, value in variables.items():
-        if isinstance(value, _SCALARS):
-            yield name, value
-        elif not isinstance(value, types.ModuleType):
-            fields = getattr(value, "__dict__", {}).items()
-            yield from (
-                (f"{name}.{key}", one) for key, one in fields if key in attributes and isinstance(one, _SCALARS)
-            )
-
-
-def differences(stored: Any, asked: Any, path: str = "") -> Iterator[str]:
-    if not (isinstance(stored, dict) and isinstance(asked, dict)):
-        if stored != asked:
-            yield f"{path} = {stored!r}, not {asked!r}"
-        return
-    for key in {**stored, **asked}:
-        own = f"{path}.{key}" if path else key
-        if key in stored and key in asked:
-            yield from differences(stored[key], asked[key], own)
-        else:
-            yield f"{own} = {stored[key]!r}, which is now missing" if key in stored else f"no {own}, not {asked[key]!r}"

@@ -31,6 +31,9 @@ class VideoWriter:
         self._pipe: Any = None
 
     def add(self, frame: Any, fps: float | None) -> None:
+        frame = np.pad(
+            frame, ((0, len(frame) % 2), (0, frame.shape[1] % 2), (0, 0)), "edge"
+        )  # The codecs need even sides.
         if self._pipe is None:
             codec, pixels = FORMATS[self.path.suffix.lower()]
             options = {"codec": codec, "pix_fmt_out": pixels, "macro_block_size": 2, "ffmpeg_log_level": "error"}

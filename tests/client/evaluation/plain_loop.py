@@ -4,6 +4,8 @@ import types
 
 import numpy as np
 
+FIRST_TRY = {"attempts": 1, "metrics": {}}
+
 
 def batch_of_one(observation):
     if isinstance(observation, dict):
@@ -29,6 +31,6 @@ def plain_loop(policy, makers, episodes, seed=0, chunked=False, max_steps=None, 
                         break
             won = None if verdicts[-1] is None else any(verdicts)
             facts = {"task": task, "index": index, "seed": episode.seed, "success": won}
-            records.append({**facts, "reward": total, "steps": episode.step, "error": None})
+            records.append({**facts, "reward": total, "steps": episode.step, "error": None, **FIRST_TRY})
         env.close()
     return records

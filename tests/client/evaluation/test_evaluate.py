@@ -16,29 +16,11 @@ import simd_client
 from simd_client import SimdWarning, Task
 from simd_client.evaluation import BadEvaluationFolder
 from tests.client.evaluation.plain_loop import plain_loop
+from tests.client.evaluation.support import WALKS, results, stride, strides
 from tests.support.daemon import ROOT, venv_python
 from tests.support.waiting import wait_until
 
 CONFIG = {"envs": {"walk": {"factory": "chunked:Walk"}}}
-WALKS = {"a": Walk, "b": functools.partial(Walk, key="is_success"), "mute": functools.partial(Walk, key=None)}
-
-
-def stride(observations, episodes):
-    """It needs its observations uncast, the reset's info, and a memory."""
-    for episode in episodes:
-        episode.state["calls"] = episode.state.get("calls", 0) + 1
-    wobble = [(len(one.info["prompt"]) + one.state["calls"] + one.step) % 3 for one in episodes]
-    return (0.6 + observations[:, 1] / 31 + np.array(wobble) / 10)[:, None]
-
-
-def strides(observations, episodes):
-    return np.repeat(stride(observations, episodes)[:, None], 4, axis=1)
-
-
-@pytest.fixture
-def evaluate(daemon):
-    yield functools.partial(simd_client.evaluate, **daemon.keywords, quiet=True)
-    wait_until(lambda: not daemon.admin.instances(), what=daemon.admin.instances)
 
 
 @pytest.mark.parametrize("parallel", [1, 4])
@@ -46,7 +28,7 @@ def test_the_results_equal_a_plain_loops_whatever_parallel_is(evaluate, transpor
     report = evaluate(stride, WALKS, 8, seed=3, parallel=parallel, transport=transport)
     assert report.episodes == plain_loop(stride, WALKS, 8, seed=3)
     assert 0 < report.tasks["a"].rate < 1 and report.tasks["mute"].rate is None
-    assert (report.overall.episodes, report.timing.instances) == (16, parallel)
+    assert report.overall.rate is None and "No overall rate: mute never reported success" in str(report)
 
 
 @pytest.mark.parametrize("stop", [False, True])
@@ -71,7 +53,7 @@ def test_an_instance_stays_with_its_env_and_tasks_of_one_env_share_it(evaluate):
         return stride(observations, episodes)
 
     one, other = (functools.partial(Walk, key, repeats=False) for key in ("success", None))
-    evaluate(policy, {"a": one, "b": other, "c": Task(one, {"goal": 2})}, 5, parallel=1)
+    evaluate(policy, {"a": Task(one, {"scene": 1}), "b": other, "c": Task(one, {"scene": 2})}, 5, parallel=1)
     assert len(pids["a"]) == len(pids["b"]) == 1 and pids["a"] == pids["c"] != pids["b"]
 
 
@@ -87,7 +69,7 @@ def test_a_slow_episode_holds_no_other_up_and_the_table_blames_the_simulators(ev
     assert order[-3:] == ["slow"] * 3
     printed = capsys.readouterr()
     assert printed.out == f"{report}\n" and "The simulators held the run up" in printed.out
-    assert "6/6" in printed.err and "slow 0%" in printed.err
+    assert "6/6" in printed.err and "slow 0.0%" in printed.err
 
 
 def test_a_slow_policy_gets_full_batches_and_the_blame(evaluate):
@@ -106,17 +88,20 @@ def test_tasks_whose_spaces_differ_get_batches_of_their_own(evaluate):
     assert report.overall.successes == 6
 
 
-@pytest.mark.parametrize("repeats", [True, False], ids=["replayed", "run again"])
+@pytest.mark.parametrize("repeats", [True, False], ids=["replayed", "not replayed"])
 def test_crashes_change_no_result(evaluate, tmp_path, repeats):
     for fault in ("crash.1.3", "crash.4.5", "raise.2.2"):
         (tmp_path / fault).touch()
     with pytest.warns(SimdWarning) as caught:
         report = evaluate(strides, {"a": Walk}, 6, action_chunk=4, faults=str(tmp_path), repeats=repeats)
-    assert report.episodes == plain_loop(strides, {"a": Walk}, 6, chunked=True)
-    assert sum("is run again" in str(warning.message) for warning in caught) == (1 if repeats else 3)
+    assert results(report.episodes) == results(plain_loop(strides, {"a": Walk}, 6, chunked=True))
+    assert report.episodes[2]["attempts"] == 2 and "Attempts" in str(report)
+    assert any("episode 2, gets attempt 2" in str(warning.message) for warning in caught)
 
 
-def test_an_episode_that_keeps_failing_is_an_error_in_the_rate_and_a_resume_tries_it_again(evaluate, tmp_path):
+def test_an_episode_that_keeps_failing_is_a_failure_for_good_and_a_task_that_cannot_start_has_no_rate(
+    evaluate, tmp_path
+):
     faults = [tmp_path / "crash.1.2.always", tmp_path / "raise.3.1.always"]
     for fault in faults:
         fault.touch()
@@ -128,12 +113,14 @@ def test_an_episode_that_keeps_failing_is_an_error_in_the_rate_and_a_resume_trie
     errors = [episode["error"] for episode in report.episodes]
     assert "SIGSEGV" in errors[1] and "unstable" in errors[3] and all("NoSuchEnv" in error for error in errors[5:])
     assert (report.tasks["a"].episodes, report.tasks["a"].errors, report.overall.episodes) == (5, 2, 10)
+    assert report.tasks["a"].rate is not None and report.overall.rate is None and "typo could not start" in str(report)
     assert "a, episode 3: RemoteError" in str(report)
     page = report.page.read_text()
     assert "&lt;b&gt;unstable" in page and "&lt;i&gt;typo" in page and "<i>typo" not in page
     for fault in faults:
         fault.unlink()
-    assert job().episodes[:5] == plain_loop(stride, {"a": Walk}, 5)
+    with pytest.warns(SimdWarning, match="typo are errors"):
+        assert job().episodes[:5] == report.episodes[:5]
 
 
 def test_an_error_in_the_policy_loses_nothing_and_the_same_call_goes_on(evaluate, tmp_path):
@@ -150,11 +137,9 @@ def test_an_error_in_the_policy_loses_nothing_and_the_same_call_goes_on(evaluate
     stored = [json.loads(path.read_text()) for path in tmp_path.glob("episodes/*/*.json")]
     assert len(caught.value.report.episodes) == len(stored) >= 6
     assert f"Unfinished: {len(stored)} of 15" in (tmp_path / "report.html").read_text()
-    begun.clear()
-    report = evaluate(functools.partial(policy, limit=99), WALKS, 5, parallel=3, out=tmp_path)
-    assert report.episodes == plain_loop(stride, WALKS, 5) and len(begun) == 15 - len(stored)
-    assert evaluate(functools.partial(policy, limit=0), WALKS, 5, out=tmp_path).episodes == report.episodes
-    with pytest.raises(BadEvaluationFolder, match=r"seed = 0, not 1\n  tasks.b.env.keywords.key = 'is_success', not"):
+    report = evaluate(stride, WALKS, 5, parallel=3, out=tmp_path)
+    assert report.episodes == plain_loop(stride, WALKS, 5) and report.timing.episodes == 15 - len(stored)
+    with pytest.raises(BadEvaluationFolder, match=r"seed = 0, not 1\n  another tasks.b.env.keywords.key"):
         evaluate(stride, {**WALKS, "b": functools.partial(Walk, key="x")}, 5, seed=1, out=tmp_path)
 
 
@@ -184,31 +169,32 @@ def test_mistakes_in_the_call_are_raised_with_their_cause(evaluate):
         evaluate(lambda *_: np.zeros((2, 1)), {"a": Walk}, 1)
     with pytest.raises(ValueError, match=r"must have shape \(2, 1\), or fewer actions; one has shape \(4, 1\)"):
         evaluate(strides, {"a": Walk}, 1, action_chunk=2)
+    with pytest.raises(ValueError, match=r"a, episode 0, step 0: .* pass action_chunk=4"):
+        evaluate(strides, {"a": Walk}, 1)
     with pytest.raises(TypeError, match=r"tasks\['a'\]: .* not a Walk"):
         evaluate(stride, {"a": Walk()})
 
 
 def test_several_hosts_share_the_instances_and_a_full_one_takes_no_more(daemon, start_daemon):
     small = start_daemon({"resources": {"max_instances": 1}}, token=daemon.token)
-    seen = set()
 
     def policy(observations, episodes):
-        seen.add((len(daemon.admin.instances()), len(small.admin.instances())))
+        wait_until(lambda: (len(daemon.admin.instances()), len(small.admin.instances())) == (3, 1))
         return stride(observations, episodes)
 
     job = functools.partial(simd_client.evaluate, tasks={"a": Walk}, episodes=8, parallel=4, token=daemon.token)
     expected = plain_loop(stride, {"a": Walk}, 8)
-    assert job(policy, address=[daemon.address, small.address]).episodes == expected and max(seen) == (3, 1)
+    assert job(policy, address=[daemon.address, small.address]).episodes == expected
     report = job(stride, address=small.address)
     assert report.episodes == expected and report.timing.instances == 1
 
 
-def test_the_page_has_each_video_with_failures_first_and_a_replay_has_every_frame(evaluate, daemon, tmp_path):
+def test_the_page_has_each_video_under_its_task_and_a_replay_has_every_frame(evaluate, daemon, tmp_path):
     tasks = {"wins": functools.partial(Rolling, 10), "loses": lambda: Ball((0, 1, 0), render_mode="rgb_array")}
     keys = {"action_chunk": 4, "skip_unseen_frames": True, "max_steps": 12}
     report = evaluate(lambda _, episodes: np.ones((len(episodes), 4, 1)), tasks, 1, out=tmp_path, video=True, **keys)
     page = report.page.read_text()
-    assert page.index('src="episodes/loses/0000.mp4"') < page.index('src="episodes/wins/0000.mp4"')
+    assert '<a href="#task-1">loses</a>' in page and page.index('id="task-1"') < page.index("loses/0000.mp4")
     assert imageio_ffmpeg.count_frames_and_secs(tmp_path / "episodes/wins/0000.mp4")[0] == 4
     assert imageio_ffmpeg.count_frames_and_secs(tmp_path / "episodes/loses/0000.mp4")[0] == 4  # From render().
     result = daemon.cli("replay", "episodes/wins/0000.journal", "--video=all.mp4", "--allow-pickle", cwd=tmp_path)

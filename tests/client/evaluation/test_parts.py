@@ -1,28 +1,44 @@
 """What an evaluation works out with no process."""
 
-import argparse
 import functools
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from gymnasium import spaces
 from scipy.stats import binomtest
 
 import simd_client
 from simd_client import Task
 from simd_client.episodes.success import reported_success
-from simd_client.episodes.waiting import Attempt, EpisodeQueue
-from simd_client.evaluation import BadEvaluationFolder, Report, Timing
+from simd_client.evaluation import BadEvaluationFolder, NotPaired, Report, Timing, actions
 from simd_client.evaluation.folder import episode_file
+from simd_client.evaluation.order import Evidence, History, Order, is_same_start, start_of
 from simd_client.evaluation.report import wilson_interval
-from simd_client.evaluation.settings import describe_job, differences
+from simd_client.evaluation.settings import describe_run, differences, from_format_1
+from simd_client.evaluation.tasks import Rules
+from simd_client.pool import Instance
 
 FORMAT_1 = Path(__file__).with_name("format1")
 
 
-def record(task, index, success, error=None):
-    return {"task": task, "index": index, "seed": index, "success": success, "reward": 1.0, "steps": 2, "error": error}
+def describe(task, seed=0, **keywords):
+    return describe_run({"t": Rules().apply(task)}, Rules(), keywords, seed, None, 3)
+
+
+def report_of(outcomes, seed=0):
+    """For each task, each episode's success, or else the text of its error."""
+    records = [
+        {"task": task, "index": index, "seed": seed + index, "reward": 1.0, "steps": 2, "metrics": {}}
+        | ({"success": None, "error": one} if isinstance(one, str) else {"success": one, "error": None})
+        | {"attempts": int(one != "no start")}
+        for task, own in outcomes.items()
+        for index, one in enumerate(own)
+    ]
+    return Report({"tasks": {task: {} for task in outcomes}, "episodes": 0, "seed": seed}, records, Timing())
 
 
 @pytest.mark.parametrize(("successes", "trials"), [(0, 1), (0, 50), (17, 50), (49, 50), (500, 500)])
@@ -31,33 +47,104 @@ def test_the_interval_is_wilsons(successes, trials):
     assert wilson_interval(successes, trials) == pytest.approx(tuple(expected), abs=1e-6)
 
 
-def test_errors_count_as_failures_and_a_silent_env_gets_no_rate():
-    episodes = [
-        record("a", 0, True),
-        record("a", 1, None),
-        record("a", 2, None, "lost\nlog"),
-        record("\x1b[2Jb", 0, None),
-    ]
-    assert [line.split() for line in str(Report(["a", "\x1b[2Jb"], episodes, Timing())).splitlines()[1:6]] == [
+def compared(both, gained, lost, neither):
+    pairs = [(True, True)] * both + [(False, True)] * gained + [(True, False)] * lost + [(False, False)] * neither
+    return simd_client.compare(*(report_of({"t": own}) for own in zip(*pairs)))
+
+
+@pytest.mark.parametrize("counts", [(36, 12, 2, 0), (3, 0, 9, 40), (5, 4, 4, 5), (100, 700, 640, 60)])
+def test_the_comparison_is_mcnemars_exact_test(counts):
+    result, (_, gained, lost, _) = compared(*counts), counts
+    assert result.p == pytest.approx(binomtest(gained, gained + lost).pvalue)
+    assert (
+        result.interval[0] < result.difference == pytest.approx((gained - lost) / sum(counts))
+        and result.difference < result.interval[1]
+    )
+    assert (len(result.gained), len(result.tasks["t"].lost)) == (gained, lost)
+
+
+def test_the_differences_interval_covers_the_truth_95_times_in_100():
+    draws = np.random.default_rng(0).multinomial(60, [0.4, 0.2, 0.08, 0.32], 1500)
+    covered = [low <= 0.12 <= high for low, high in (compared(*counts).interval for counts in draws)]
+    assert 0.93 < np.mean(covered) < 0.98 and compared(9, 0, 0, 0).p == 1
+
+
+@pytest.mark.parametrize(
+    ("other", "cause"),
+    [
+        (report_of({"t": [True]}), "only one has episode 1 of t"),
+        (report_of({"t": [True, True]}, seed=1), "seeds 0 and 1"),
+        (report_of({"t": [None, None]}), "never reported"),
+    ],
+)
+def test_runs_that_are_not_paired_are_refused(other, cause):
+    with pytest.raises(NotPaired, match=cause):
+        simd_client.compare(report_of({"t": [True, False]}), other)
+
+
+def test_errors_count_as_failures_and_what_was_not_measured_leaves_no_overall_rate():
+    report = report_of({"a": [True, None, "lost\nlog"], "\x1b[2Jb": [None]})
+    assert [line.split() for line in str(report).splitlines()[1:6]] == [
         ["a", "1/3", "33.3%", "6.1%", "-", "79.2%", "1", "1.0", "2.0"],
         ["b", "-/1", "-", "-", "0", "1.0", "2.0"],
-        ["All", "1/3", "33.3%", "6.1%", "-", "79.2%", "1", "1.0", "2.0"],
+        ["All", "-/4", "-", "-", "1", "1.0", "2.0"],
         [],
         ["a,", "episode", "2:", "lost"],
     ]
+    report = report_of({"a": [True], "b": [True, "no start"]})
+    assert "No overall rate: b could not start." in str(report)
+    assert {"a/rate", "rate", "b/rate"} & json.loads(json.dumps(report.to_dict())).keys() == {"a/rate"}
 
 
 def test_success_is_read_as_envs_report_it():
     infos = [{}, {"success": None}, {"success": 0.0}, {"is_success": np.ones(1)}, {"is_success": {"task": False}}]
     assert list(map(reported_success, infos)) == [None, None, False, True, False]
     assert reported_success({"success": "not yet"}) is None
+    assert reported_success({"is_success": {"task": True, "holding": False}})
 
 
-def test_a_failed_episode_is_its_tasks_next_until_its_attempts_are_spent():
-    queue = EpisodeQueue({"a": [0, 1], "b": [0]}, attempts=2)
-    assert queue.retry(queue.take("a", "b")) and queue.take("a") == Attempt("a", 0, 1)
-    assert not queue.retry(Attempt("a", 0, 1))
-    assert [queue.take("a", "b") for _ in range(3)] == [Attempt("a", 1), Attempt("b", 0), None]
+@pytest.mark.parametrize(
+    ("action", "chunk", "cause"),
+    [
+        (np.ones(1), None, r"shape \(2,\), and one has shape \(1,\)"),
+        (np.ones((3, 2)), None, "pass action_chunk=3"),
+        (np.ones(2), 3, "with action_chunk = 3"),
+        ([0.0, np.nan], None, "NaN"),
+        (None, None, "must be numbers"),
+    ],
+)
+def test_a_policys_mistakes_are_named(action, chunk, cause):
+    space = spaces.Box(-1, 1, (chunk, 2) if chunk else (2,))
+    with pytest.raises(ValueError, match=cause):
+        actions.checked(action, space, chunk)
+    with pytest.raises(ValueError, match=r"action\['arm'\]"):
+        actions.checked({"arm": action}, spaces.Dict(arm=space), chunk)
+
+
+def test_a_tensor_is_copied_and_bfloat16_keeps_its_values():
+    tensor = torch.ones(1, 2)
+    (row,) = actions.rows_of(tensor, 1, None)
+    tensor += 0.5
+    assert row.tolist() == [1, 1] and actions.rows_of(tensor.bfloat16(), 1, None)[0].tolist() == [1.5, 1.5]
+
+
+def test_starts_are_told_apart_but_not_by_rounding():
+    frame = np.full((480, 640, 3), 90, np.uint8)
+    noisy, moved = frame.copy(), frame.copy()
+    noisy[::40, ::40] += 1
+    moved[100:110, 100:110] = 255
+    same, other = (is_same_start(start_of({"top": frame}), start_of({"top": one})) for one in (noisy, moved))
+    assert same and not other
+
+
+def test_instances_of_an_env_that_counts_take_blocks_and_never_go_back():
+    order = Order("t", Task("A-v0"), 0, Evidence(seed_decides=False), list(range(12)))
+    first, second, third = (Instance(order.task.env, False) for _ in range(3))
+    assert [order.take(one) for one in (first, second, third)] == [0, 6, 3]
+    second.history = History("t", 0, 7)
+    assert order.take(second) == 7
+    second.history = History("t", 0, 12)
+    assert order.take(second) is None
 
 
 def test_no_tasks_name_leaves_the_folder_or_shares_a_file():
@@ -68,59 +155,46 @@ def test_no_tasks_name_leaves_the_folder_or_shares_a_file():
 
 
 def test_settings_are_told_apart_by_what_changes_results():
-    def describe(task, **keywords):
-        return describe_job({"t": task}, 3, keywords)
-
     def closure(level):
         return lambda: dict(level=level)  # noqa: C408
 
     tasks = [
-        *(Task(env) for env in ("A-v0", {"id": "A-v0", "action_chunk": 2}, closure(1), closure(2))),
-        *(Task(env) for env in (lambda: str("A"), lambda: str("B"), functools.partial(dict, x=np.ones(2)))),  # noqa: UP018
+        *(Task(env) for env in ("A-v0", {"id": "A-v0", "action_chunk": 2}, closure(1), closure("a"), closure("b"))),
+        Task(functools.partial(dict, x=np.ones(2))),
         *(Task("A-v0", options) for options in ({"x": 1}, lambda index: {"x": index}, {"x": np.ones(2)})),
         Task("A-v0", max_steps=5),
+        Task("A-v0", success="last"),
     ]
     for one in tasks:
         assert [other for other in tasks if not any(differences(describe(one), describe(other)))] == [one]
     assert describe(Task(closure(1)), token="secret", step_timeout=3) == describe(Task(closure(1)))
-    assert list(differences(describe(tasks[0]), describe(tasks[0], size=3))) == ["no keywords.size, not 3"]
+    assert list(differences(describe(tasks[0]), describe(tasks[0], size=3))) == ["no keywords.size"]
 
 
-@pytest.mark.parametrize(
-    "source", ["make = lambda: print(args.level > LEAST)", "def make(): print(args.level > LEAST)"]
-)
-def test_the_scripts_values_that_a_function_reads_are_settings(source):
-    def describe(source=source, least=1, level=1, out="a"):
-        script = {"__name__": "__main__", "LEAST": least, "args": argparse.Namespace(level=level, out=out)}
-        exec(source, script)
-        return describe_job({"t": Task(script["make"])}, 3, {})
-
-    assert describe(least=2) != describe() == describe(out="b") != describe(level=2)
-    assert (describe(source.replace(">", "<")) != describe()) == ("lambda" in source)
-
-
-@pytest.fixture
-def resume(tmp_path):
-    shutil.copytree(FORMAT_1, tmp_path, dirs_exist_ok=True)
-    tasks = {"pole": Task("CartPole-v1", {"low": -0.1}, max_steps=9)}
-    return functools.partial(simd_client.evaluate, print, tasks, 1, action_chunk=2, out=tmp_path)
-
-
-def test_a_folder_of_format_1_opens(resume):
-    assert resume().episodes == [{**record("pole", 0, None), "reward": 9.0, "steps": 9}]
+def test_of_format_1s_settings_all_but_the_functions_are_compared():
+    env = {"function": {"function": "<lambda>", "lambda": ["Env"]}, "arguments": [], "keywords": {"name": "a"}}
+    task = {"env": env, "options": None, "max_steps": None, "success": "lifted"}
+    stored = from_format_1({"episodes": 3, "seed": 0, "stop_on_success": False, "keywords": {}, "tasks": {"t": task}})
+    for name, expected in {"a": [], "b": ["another tasks.t.env.keywords.name"]}.items():
+        asked = describe(Task(functools.partial(lambda name: None, name=name), success=lambda *_: True))
+        assert list(differences(stored, asked, with_functions=False)) == expected
 
 
 @pytest.mark.parametrize(
     ("name", "change", "cause"),
     [
-        ("evaluation.json", lambda text: text.replace('"version": 1', '"version": 2'), "version 2 of the format"),
+        ("evaluation.json", lambda text: text.replace('"version": 1', '"version": 3'), "version 3 of the format"),
         ("evaluation.json", lambda text: text[:20], "evaluation.json is damaged"),
+        ("evaluation.json", lambda text: text.replace("tasks", "t"), "evaluation.json is damaged"),
         ("episodes/pole/0000.json", lambda text: "[1]", "0000.json is damaged"),
         ("episodes/pole/0000.json", lambda text: text.replace("steps", "s"), "Delete it"),
+        ("episodes/pole/0000.json", lambda text: text.replace('"seed": 0', '"seed": 4'), "Delete it"),
+        ("episodes/pole/0000.json", lambda text: text.replace('"steps": 9', '"steps": -9'), "Delete it"),
     ],
 )
-def test_a_folder_that_cannot_be_read_is_refused_and_left_as_it_is(resume, tmp_path, name, change, cause):
+def test_a_folder_that_cannot_be_read_is_refused_and_left_as_it_is(tmp_path, name, change, cause):
+    shutil.copytree(FORMAT_1, tmp_path, dirs_exist_ok=True)
     (tmp_path / name).write_text(changed := change((tmp_path / name).read_text()))
     with pytest.raises(BadEvaluationFolder, match=cause):
-        resume()
+        simd_client.evaluate(print, {"pole": "CartPole-v1"}, 1, out=tmp_path)
     assert (tmp_path / name).read_text() == changed

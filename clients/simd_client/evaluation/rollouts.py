@@ -1,0 +1,136 @@
+"""Whole trajectories, made again from the journals of an evaluation's folder."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future
+from typing import Any
+
+import numpy as np
+
+from simd_client.checkpoints import session_for
+from simd_client.core.journal import Entry
+from simd_client.core.saving import Saved
+from simd_client.env import RemoteEnv
+from simd_client.errors import ReplayFailed
+from simd_client.evaluation import actions, journals
+from simd_client.evaluation.folder import Folder
+from simd_client.evaluation.tasks import check_count
+from simd_client.making import options
+from simd_client.pool import Instance, Pool, in_background
+
+
+@dataclasses.dataclass(repr=False)
+class Rollout:
+    """Lists with an entry for each step. `observations` and `infos` begin with the reset's, and so have one more."""
+
+    task: str
+    index: int
+    seed: int
+    success: bool | None
+    observation_space: Any
+    observations: list[Any]
+    infos: list[dict[str, Any]]
+    actions: list[Any] = dataclasses.field(default_factory=list)
+    rewards: list[Any] = dataclasses.field(default_factory=list)
+    terminations: list[bool] = dataclasses.field(default_factory=list)
+    truncations: list[bool] = dataclasses.field(default_factory=list)
+    """The last is true also where the evaluation ended the episode."""
+
+
+def regenerate(
+    folder: Folder,
+    wanted: list[dict[str, Any]],
+    parallel: int | None,
+    own: dict[str, Any] | None,
+    given: dict[str, Any],
+) -> Iterator[Rollout]:
+    """In order, with no more in memory than there are instances. `own` are the keywords of this program's run."""
+    keywords = {**{name: value for name, value in (own or {}).items() if name in options.ALL - {"kwargs"}}, **given}
+    allow_pickle, environment = keywords.pop("allow_pickle", own is not None), keywords.pop("environment", None)
+
+    def make(saved: Saved, **keywords: Any) -> RemoteEnv:
+        session = session_for(saved, keywords, allow_pickle, environment)
+        return RemoteEnv(session, session.lease())
+
+    with contextlib.closing(Pool(keywords, make)) as pool:
+        pool.size = count = pool.cores if parallel is None else check_count("parallel", parallel)
+        under_way: deque[Future[Rollout]] = deque()
+        for task, group in itertools.groupby(wanted, lambda episode: episode["task"]):
+            episodes = list(group)
+            saved = Saved.from_bytes(_journal(folder, task, episodes[0]["index"]))
+            for episode in episodes:
+                if len(under_way) == count:
+                    yield under_way.popleft().result()
+                under_way.append(in_background(_regenerate, pool, saved, folder, episode))
+        while under_way:
+            yield under_way.popleft().result()
+
+
+def _journal(folder: Folder, task: str, index: int) -> bytes:
+    if journal := folder.read_journal(task, index):
+        return journal
+    raise ReplayFailed(f"{folder.path} has no journal of episode {index} of {task}")
+
+
+def _regenerate(pool: Pool, saved: Saved, folder: Folder, episode: dict[str, Any]) -> Rollout:
+    task, index = episode["task"], episode["index"]
+    instance = pool.acquire(saved, functools.partial(_is_not_past, index))
+    for passed in range(instance.history or 0, index):  # The env may count its resets.
+        calls = journals.calls_in(folder.read_journal(task, passed))
+        instance.env.reset(**(journals.argument_of(calls[0]) if calls else {"seed": episode["seed"] - index + passed}))
+    rollout = _play(instance.env, episode, journals.calls_in(_journal(folder, task, index)))
+    instance.history = index + 1
+    pool.release(instance)
+    return rollout
+
+
+def _is_not_past(index: int, instance: Instance) -> bool:
+    return bool((instance.history or 0) <= index)
+
+
+def _play(env: RemoteEnv, episode: dict[str, Any], calls: list[Entry]) -> Rollout:
+    """A chunk's actions go one by one, so that each frame is drawn."""
+    is_chunked, (observation, info) = env.metadata.get("action_chunk"), env.reset(**journals.argument_of(calls[0]))
+    facts = {name: episode[name] for name in ("task", "index", "seed", "success")}
+    played = Rollout(**facts, observation_space=env.observation_space, observations=[observation], infos=[info])
+    ends = [0]
+    for sent in map(journals.argument_of, calls[1:]):
+        sent = actions.checked(sent, env.action_space, is_chunked)
+        for place in range(actions.length_of(sent) if is_chunked else 1)[: episode["steps"] - len(played.actions)]:
+            step = env.step(actions.part_of(sent, place, place + 1) if is_chunked else sent)
+            values = (
+                actions.one_of(sent, place) if is_chunked else sent,
+                *step[:4],
+                actions.without_chunk_keys(step[4]),
+            )
+            lists = (
+                played.actions,
+                played.observations,
+                played.rewards,
+                played.terminations,
+                played.truncations,
+                played.infos,
+            )
+            for own, value in zip(lists, values):
+                own.append(value)  # type: ignore[attr-defined]
+            if step[2] or step[3]:
+                break
+        ends.append(len(played.actions))
+    played.truncations[-1] |= not played.terminations[-1]
+    # A last chunk may have run on past the episode's end, and its frame may not have been drawn.
+    again = journals.calls_in(journals.journal_of(env))
+    paths = (journals.difference(call, again[end]) for call, end in zip(calls[:-1], ends) if again)
+    reward = sum(float(np.sum(one)) for one in played.rewards)
+    if any(path and path.startswith("observation") for path in paths) or not np.isclose(
+        reward, episode["reward"], equal_nan=True
+    ):
+        raise ReplayFailed(
+            f"episode {episode['index']} of {episode['task']} did not repeat: its results are not the stored ones"
+        )
+    return played

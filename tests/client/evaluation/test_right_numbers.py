@@ -1,0 +1,195 @@
+"""An evaluation's numbers are the benchmark's own, whatever the env's habits and whatever fails."""
+
+import argparse
+import errno
+import functools
+import shutil
+import stat
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+from benchmark_rules import Brittle, Counting, Slipping, slow_to_reset
+from chunked import Walk
+
+import simd_client
+from simd_client import SimdWarning, Task
+from simd_client.episodes import files
+from simd_client.evaluation import BadEvaluationFolder, player, run
+from tests.client.evaluation.plain_loop import plain_loop
+from tests.client.evaluation.support import results, stride, strides
+from tests.support.waiting import wait_until
+
+
+def stopping_at(index):
+    def policy(observations, episodes):
+        if any(episode.index >= index for episode in episodes):
+            raise KeyboardInterrupt
+        return stride(observations, episodes)
+
+    return policy
+
+
+@pytest.mark.parametrize("hides", [False, True])
+def test_an_env_that_counts_its_resets_gets_the_plain_loops_episodes_through_a_raise_and_a_resume(
+    evaluate, tmp_path, monkeypatch, hides
+):
+    monkeypatch.setattr(run, "_CHEAP_SECONDS", 0)
+    (tmp_path / "raise.14.2").touch()
+    make = functools.partial(slow_to_reset(Counting, tmp_path / "resets"), hides, faults=str(tmp_path))
+    tasks = {"a": make, "b": make}
+    with pytest.raises(KeyboardInterrupt):
+        evaluate(stopping_at(6), tasks, 16, parallel=3, out=tmp_path / "run")
+    with pytest.warns(SimdWarning, match="attempt 2"):
+        report = evaluate(stride, tasks, 16, parallel=4, out=tmp_path / "run")
+    assert results(report.episodes) == results(plain_loop(stride, tasks, 16))
+
+
+def test_resets_are_left_out_once_the_seed_is_shown_to_decide(evaluate, tmp_path, monkeypatch):
+    monkeypatch.setattr(run, "_CHEAP_SECONDS", 0)
+    report = evaluate(stride, {"a": slow_to_reset(Walk, tmp_path / "resets")}, 100, parallel=3)
+    assert report.episodes == plain_loop(stride, {"a": Walk}, 100)
+    assert len((tmp_path / "resets").read_text()) < 180
+
+
+def test_an_env_whose_start_depends_on_earlier_play_is_refused_unless_one_instance_plays_all(evaluate):
+    tasks = {"a": functools.partial(Counting, step=1, seconds=0.01)}
+    with pytest.raises(ValueError, match="Pass parallel=1"):
+        evaluate(stride, tasks, 500, parallel=2)
+    assert evaluate(stride, tasks, 3, parallel=1).episodes == plain_loop(stride, tasks, 3)
+
+
+def test_a_folder_refuses_another_policy_env_or_rule_and_takes_more_episodes_and_tasks(evaluate, tmp_path):
+    args, least = argparse.Namespace(key="success", goal=None), [0.3]
+
+    def make():
+        return Walk(args.key) if args.goal is None else Counting()
+
+    def success(observation, *_):
+        return abs(observation[0] - observation[1]) < least[0]
+
+    job = functools.partial(evaluate, out=tmp_path, success=success, parallel=2)
+    first = job(stride, {"a": make}, 6)
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*") if path.is_file()}
+    with pytest.raises(BadEvaluationFolder, match="It is another policy"):
+        job(lambda *given: stride(*given) * 1.2, {"a": make}, 6, policy_id="new")
+    args.goal = 2
+    with pytest.raises(BadEvaluationFolder, match="observation of the reset is not as stored"):
+        job(stride, {"a": make}, 6)
+    args.goal, least[0] = None, 9
+    with pytest.raises(BadEvaluationFolder, match="success is not as stored"):
+        job(stride, {"a": make}, 6)
+    assert before == {path: path.read_bytes() for path in before}
+    least[0] = 0.3
+    more = job(lambda *given: stride(*given) + 1e-9, {"a": make, "b": Walk}, 7)
+    assert more.episodes[:6] == first.episodes and more.timing.episodes == 8
+    assert simd_client.load_report(tmp_path).episodes == more.episodes
+    assert simd_client.load_report(tmp_path).packages["b"]["numpy"] == np.__version__
+
+
+def test_a_sampling_policy_gets_no_second_chance_and_resumes_only_with_its_id(evaluate, tmp_path):
+    drawn, generator = {}, np.random.default_rng(0)
+
+    def policy(_, episodes):
+        return [drawn.setdefault(object(), generator.normal(size=1)) for _ in episodes]
+
+    job = functools.partial(evaluate, policy, {"a": Brittle}, 6, out=tmp_path)
+    with pytest.warns(SimdWarning):
+        report = job()
+    wins = sum(action[0] >= 0 for action in drawn.values())
+    assert len(drawn) == 6 and 0 < report.overall.successes == wins < 6
+    assert [one["attempts"] for one in report.episodes] == [2 - bool(one["success"]) for one in report.episodes]
+    with pytest.raises(BadEvaluationFolder, match=r"the policy samples.*policy_id="):
+        job()
+    assert job(policy_id="a").episodes == report.episodes
+    with pytest.raises(BadEvaluationFolder, match="policy_id = 'a', not 'b'"):
+        job(policy_id="b")
+
+
+@pytest.mark.parametrize("chunk", [None, 4])
+def test_a_benchmarks_rule_can_be_said_and_its_stated_limit_is_kept(evaluate, chunk):
+    tasks = {
+        "any": Slipping,
+        "last": Task(Slipping, success="last", run_to_limit=True),
+        "stated": functools.partial(Slipping, terminates=False),
+        "at the limit": Task(Slipping, success=lambda *step: step[3], max_steps=2),
+    }
+    metrics = {"coverage": "max", "count": len}
+    report = evaluate(strides if chunk else stride, tasks, 1, action_chunk=chunk, metrics=metrics, parallel=2)
+    assert [(one["success"], one["steps"], *one["metrics"].values()) for one in report.episodes] == [
+        (True, 3, 0.3, 3),
+        (False, 10, 0.6, 10),
+        (True, 10, 0.6, 10),
+        (True, 2, 0.2, 2),
+    ]
+    flat = report.to_dict(prefix="eval/")
+    assert (flat["eval/last/coverage"], flat["eval/rate"]) == (0.6, 0.75) and "coverage" in str(report)
+
+
+def test_an_episode_that_may_be_endless_is_told_of(evaluate, monkeypatch):
+    monkeypatch.setattr(player, "_ENDLESS_SECONDS", 0)
+    with pytest.warns(SimdWarning, match="a states no time limit.*max_steps"):
+        evaluate(stride, {"a": Walk}, 1)
+
+
+def test_a_folder_holds_no_text_of_the_env_in_the_clear(evaluate, tmp_path):
+    secret = "hunter2"
+    tasks = {"a": lambda: secret and Walk(), "b": functools.partial(Walk, faults=secret)}
+    evaluate(stride, tasks, 1, out=tmp_path)
+    assert {stat.S_IMODE(path.stat().st_mode) for path in tmp_path.rglob("*.journal")} == {0o600}
+    assert not any(secret in path.read_text() for path in [*tmp_path.rglob("*.json"), tmp_path / "report.html"])
+    assert "--allow-pickle" in (tmp_path / "report.html").read_text()
+
+
+def test_a_full_disk_hides_neither_the_cause_nor_the_report(evaluate, tmp_path, monkeypatch):
+    def write(folder, path, *rest, write=files.write, **options):
+        if path.suffix == ".html":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(folder, path, *rest, **options)
+
+    monkeypatch.setattr(files, "write", write)
+    for policy, raised, count in ((stopping_at(2), KeyboardInterrupt, 2), (stride, OSError, 3)):
+        with pytest.raises(raised) as caught:
+            evaluate(policy, {"a": Walk}, 3, parallel=1, out=tmp_path)
+        assert len(caught.value.report.episodes) == count
+
+
+def test_a_folder_that_is_deleted_in_a_run_stays_deleted(evaluate, tmp_path):
+    def policy(observations, episodes):
+        shutil.rmtree(tmp_path / "run", ignore_errors=True)
+        return stride(observations, episodes)
+
+    with pytest.raises(BadEvaluationFolder, match="was deleted") as caught:
+        evaluate(policy, {"a": Walk}, 3, parallel=1, out=tmp_path / "run")
+    assert len(caught.value.report.episodes) == 1 and not (tmp_path / "run").exists()
+
+
+def test_a_folder_of_format_1_opens_and_goes_on(evaluate, tmp_path):
+    shutil.copytree(Path(__file__).with_name("format1"), tmp_path, dirs_exist_ok=True)
+    (stored,) = simd_client.load_report(tmp_path).episodes
+    tasks = {"pole": Task("CartPole-v1", {"low": -0.1}, max_steps=9)}
+    report = evaluate(lambda _, episodes: [[0, 1]] * len(episodes), tasks, 2, action_chunk=2, out=tmp_path)
+    assert report.episodes[0] == stored and (stored["reward"], report.timing.episodes) == (9.0, 1)
+
+
+@pytest.mark.parametrize("stop", ["stop", "kill"])
+def test_a_daemons_restart_during_a_start_only_pauses_the_run(start_daemon, tmp_path, stop):
+    daemon, held = start_daemon(), tmp_path / "held"
+
+    def make():
+        if not held.exists():
+            held.touch()
+            threading.Event().wait(60)
+        return Walk()
+
+    def restart():
+        wait_until(held.exists)
+        daemon.process.terminate() if stop == "stop" else daemon.process.kill()
+        daemon.process.wait()
+        daemon.start()
+
+    (thread := threading.Thread(target=restart)).start()
+    report = simd_client.evaluate(stride, {"a": make}, 2, parallel=1, attempts=1, quiet=True, **daemon.keywords)
+    thread.join()
+    assert report.episodes == plain_loop(stride, {"a": Walk}, 2)
