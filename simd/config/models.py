@@ -125,6 +125,8 @@ class EnvConfig(Defaults):
     kwargs: dict[str, JsonValue] = {}
     wrappers: Annotated[list[WrapperConfig], BeforeValidator(listed)] = []
     batched: bool = False
+    autoreset_mode: Annotated[Literal["next_step", "same_step", "disabled"] | None, BeforeValidator(folded)] = None
+    """When a batched simulator resets an env whose episode has ended, if it does not declare that itself."""
     pixels: Annotated[bool | Literal["with_state"], BeforeValidator(folded)] = False
     action_repeat: Count = 1
     action_chunk: Count | None = None
@@ -145,6 +147,8 @@ class EnvConfig(Defaults):
 
     @model_validator(mode="after")
     def _suits_a_batch(self) -> "EnvConfig":
+        if self.autoreset_mode and not self.batched:
+            raise ValueError("`autoreset_mode` declares a `batched` simulator's mode; for others, pass it to make_vec")
         if self.batched and self.simulator == "rlbench":
             raise ValueError("RLBench has one env in a simulator, so it cannot be `batched`")
         for key in _FOR_SINGLE_ENVS if self.batched else ():

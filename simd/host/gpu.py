@@ -130,11 +130,12 @@ def _read_card(index: int, reading: GpuReading) -> Gpu | None:
             if pynvml.nvmlDeviceGetMigMode(handle)[0]:
                 reading.withheld[index] = "it is in MIG mode, which has no OpenGL"
                 return card
-        # OpenGL users are in one list and CUDA users in the other, each with their whole use.
-        for process in [
-            *pynvml.nvmlDeviceGetGraphicsRunningProcesses(handle),
-            *pynvml.nvmlDeviceGetComputeRunningProcesses(handle),
-        ]:
+        # Users of OpenGL, of CUDA and of an MPS server are in a list each, with their whole use.
+        processes = pynvml.nvmlDeviceGetGraphicsRunningProcesses(handle)
+        processes += pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
+        with contextlib.suppress(pynvml.NVMLError):  # Older drivers and cards have no such list.
+            processes += pynvml.nvmlDeviceGetMPSComputeRunningProcesses(handle)
+        for process in processes:
             by_gpu = reading.usage.setdefault(process.pid, {})
             by_gpu[index] = max(process.usedGpuMemory or 0, by_gpu.get(index) or 0) or None
     except pynvml.NVMLError as error:

@@ -109,6 +109,7 @@ def shared_environ(
     # These follow HOME, and should stay shared when that is private.
     environ.setdefault("PYTHONUSERBASE", site.getuserbase())
     environ.setdefault("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))
+    environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Else JAX takes 75% of a card as it starts.
     if gpu:
         environ["CUDA_VISIBLE_DEVICES"] = gpu.uuid
     if env.gpu == "none":  # For any library, on whichever display.

@@ -11,6 +11,7 @@ from simd.host.cores import usable_cores
 from simd.supervision.policy import grouping
 
 _Envs = Annotated[int, Field(ge=1, le=2**24, strict=True)]
+_Mode = Literal["NextStep", "SameStep", "Disabled"]
 _RECYCLING = ("recycle_above", "recycle_after_episodes")
 
 
@@ -22,9 +23,8 @@ class BatchShare(Section):
 class BatchRequest(Section):
     total: _Envs = Field(description="The envs in all processes, on all hosts.")
     shares: Annotated[list[BatchShare], Field(min_length=1, fail_fast=True, description="One for each instance.")]
-    autoreset_mode: Literal["NextStep", "SameStep", "Disabled"] | None = Field(
-        None, description="For a factory that takes one."
-    )
+    autoreset_mode: _Mode | None = Field(None, description="For a factory that takes one, or that declares none.")
+    preferred_mode: _Mode | None = Field(None, description="Only for a factory that takes one.")
 
 
 def require_shares(
@@ -44,7 +44,8 @@ def require_shares(
             "simd_client.sb3.make_vec_env can drive it",
             most,
         )
-    return batch
+    declared = env.autoreset_mode and env.autoreset_mode.title().replace("_", "")
+    return batch.model_copy(update={"autoreset_mode": declared or batch.autoreset_mode})
 
 
 def settings_for(name: str, env: EnvConfig, config: Config, processes: int) -> EnvConfig:

@@ -140,6 +140,10 @@ class Launch:
         env = self._blueprint.env
         is_paused = self._debugged_until == math.inf or self._waits_for_room
         if not is_paused and (late := self.channel.overdue(now, env.step_timeout, env.reset_timeout)):
+            if env.batched and late.seconds < env.start_timeout and not self.channel.counts(range(1)).steps:
+                if not self.channel.overdue(now, env.start_timeout, env.start_timeout):
+                    return  # It may compile in its first reset and its first step.
+                late = late._replace(setting="start_timeout", seconds=env.start_timeout)
             call = self._call_name(late.op)
             summary = f"did not finish {call} within its {late.setting} of {late.seconds:g} s, and was killed"
             self.condemn(Reason.TIMEOUT, summary, request=self.channel.board.asked)

@@ -228,11 +228,11 @@ def test_make_vec_env_takes_sb3s_arguments(daemon, tmp_path, arguments):
     assert_same(ours, record(env_util.make_vec_env, tmp_path / "theirs"))
 
 
-def test_an_envs_own_monitor_is_not_doubled_and_the_released_order_still_works(daemon, tmp_path):
+def test_an_envs_own_monitor_is_not_doubled(daemon, tmp_path):
     def build(length):
         return gym.wrappers.ClipReward(Monitor(gym.make("CartPole-v1", max_episode_steps=length)), max_reward=0.5)
 
-    venv = sb3.make_vec_env(build, 1, 0, tmp_path, {"length": 3}, **daemon.keywords)
+    venv = sb3.make_vec_env(build, 1, 0, 0, tmp_path, None, {"length": 3}, **daemon.keywords)
     assert rollout(venv, 3)[-2][3][0]["episode"] == {"r": 3.0, "l": 3}
     assert list(load_results(str(tmp_path)).r) == [3.0]
 

@@ -1,5 +1,6 @@
 """Simulators that step many envs at once."""
 
+import dataclasses
 import os
 import signal
 import time
@@ -9,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
-CRASH, HANG, RAISE, GROW = 2, 3, 4, 5
+CRASH, HANG, RAISE, GROW, SLOW = 2, 3, 4, 5, 6
 
 
 def cartpoles(num_envs, autoreset_mode=AutoresetMode.NEXT_STEP):
@@ -20,10 +21,10 @@ def cartpoles(num_envs, autoreset_mode=AutoresetMode.NEXT_STEP):
 class Clocks(VectorEnv):
     """Counts steps, and fails as its actions say. Its generator starts alike in every process."""
 
-    def __init__(self, num_envs, mode="NextStep"):
-        self.num_envs, self.metadata, self.gain = num_envs, {"autoreset_mode": AutoresetMode(mode)}, 1
+    def __init__(self, num_envs, mode="NextStep", **metadata):
+        self.num_envs, self.metadata, self.gain = num_envs, {"autoreset_mode": AutoresetMode(mode), **metadata}, 1
         self.single_observation_space = spaces.Dict(time=spaces.Discrete(1000), noise=spaces.Box(0, 1, (2,), float))
-        self.single_action_space = spaces.Discrete(6)
+        self.single_action_space = spaces.Discrete(7)
         self.generator = np.random.default_rng(0)
 
     def reset(self, *, seed=None, options=None):
@@ -40,6 +41,7 @@ class Clocks(VectorEnv):
             self.hoard = np.ones(400 * 10**6, np.uint8)
         if HANG in actions or GROW in actions:
             time.sleep(600)
+        time.sleep(1.0 * (SLOW in actions))
         self.time = self.time + 1
         never = np.zeros(self.num_envs, bool)
         return self._observe(), np.full(self.num_envs, self.gain, np.float32), never, never, {"log": {"mean": 0.5}}
@@ -49,7 +51,7 @@ class Clocks(VectorEnv):
 
 
 class TorchPoints:
-    """In Isaac Lab's manner: no Gymnasium base, tensors both ways, and resets in the same step."""
+    """No Gymnasium base, tensors both ways, and resets in the same step."""
 
     metadata = {"autoreset_mode": "same_step"}
     single_observation_space = spaces.Dict(policy=spaces.Box(-np.inf, np.inf, (2,)))
@@ -73,3 +75,67 @@ class TorchPoints:
 
     def _draw(self):
         return self.torch.rand(self.num_envs, 2, generator=self.generator)
+
+
+def counted_cartpoles(num_envs):
+    """The wrapper reads a mask, and the simulator below it resets every env."""
+    return gymnasium.wrappers.vector.RecordEpisodeStatistics(gymnasium.make_vec("CartPole-v1", num_envs))
+
+
+class IsaacStandIn(gymnasium.Env):
+    """Follows the source of Isaac Lab's ManagerBasedRLEnv, which cannot be installed here.
+
+    It is a single env by its class, resets in the same step without declaring it, ignores options, and writes into the
+    same tensors and the same dict of extras at each step. Env i's episodes last `3 + i % 2` steps, with reward 1 each.
+    """
+
+    single_observation_space = spaces.Dict(policy=spaces.Box(-np.inf, np.inf, (2,)))
+    single_action_space = spaces.Box(-np.inf, np.inf, (1,))
+
+    def __init__(self, num_envs, compute_final_obs=False):
+        import torch
+
+        self.torch, self.num_envs, self.extras, self.compute_final_obs = torch, num_envs, {}, compute_final_obs
+        self.state, self.limits = torch.zeros(num_envs, 2), 3 + torch.arange(num_envs) % 2
+
+    def reset(self, seed=None, env_ids=None, options=None):
+        self.state[slice(None) if env_ids is None else env_ids] = 0
+        return {"policy": self.state}, self.extras
+
+    def step(self, action):
+        if action.max() >= 100:
+            os.kill(os.getpid(), signal.SIGKILL)
+        self.state[:, 0] += 1
+        self.state[:, 1] += action[:, 0] * 0.3  # In the action's own precision.
+        timed_out = self.state[:, 0] >= self.limits
+        if timed_out.any():
+            if self.compute_final_obs:
+                self.extras["final_obs"] = {"policy": self.state.clone()}
+            self.extras["log"] = {"Episode_Reward/alive": self.state[timed_out, 0].mean()}
+            self.state[timed_out] = 0
+        return {"policy": self.state}, self.torch.ones(self.num_envs), timed_out & False, timed_out, self.extras
+
+
+@dataclasses.dataclass
+class _Space:
+    shape: tuple = ()
+    dtype: str = "float32"
+
+
+@dataclasses.dataclass
+class _Box(_Space):
+    low: object = -np.inf
+    high: object = np.inf
+
+
+@dataclasses.dataclass
+class _Dict(_Space):
+    spaces: dict = dataclasses.field(default_factory=dict)
+
+
+class MjlabStandIn:
+    """Follows mjlab's ManagerBasedRlEnv, which steps as Isaac Lab's does. Nothing in it comes from Gymnasium."""
+
+    metadata = {"render_modes": [None, "rgb_array"]}
+    single_observation_space, single_action_space = _Dict(spaces={"policy": _Box((2,))}), _Box((1,))
+    __init__, reset, step = IsaacStandIn.__init__, IsaacStandIn.reset, IsaacStandIn.step

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import importlib.util
 import os
 import platform
 import sys
@@ -14,7 +15,7 @@ os.environ.update(MUJOCO_GL="egl", PYOPENGL_PLATFORM="egl", SIMD_REGISTER="0")
 import simd
 import simd_client
 from simd.host.gpu import Nvml
-from tests.gpu import checks
+from tests.gpu import checks, mjx
 
 
 def outcome(check):
@@ -55,8 +56,10 @@ def main():
             "`vram_limit`": lambda: checks.vram_limit_trips(make, admin),
             "Frames after a kill": lambda: checks.replays_frames(make, admin),
             "Pixels": lambda: checks.pixels_speed(make_vec, count, arguments.seconds),
+            "MJX": lambda: mjx.batch(make_vec, admin, card, arguments.seconds),
         }.items():
-            result, found = outcome(check)
+            lacks_jax = name == "MJX" and not importlib.util.find_spec("jax")
+            result, found = ("not run", "jax and mujoco-mjx are not installed") if lacks_jax else outcome(check)
             lines.append(f"| {name} | {result} | {found.replace('|', '/')} |")
             print(lines[-1], flush=True)
     arguments.report.write_text("\n".join(lines) + "\n", "utf-8")

@@ -145,6 +145,7 @@ def test_vram_is_learned_and_a_process_in_both_lists_counts_once(daemon):
     assert len(daemon.admin.instances(all=True)) == before + 1
     (instance,) = daemon.admin.spawn("renderer", start_mb=300, lists="graphics compute")
     assert instance["vram_bytes"] == 300 * MB
+    assert daemon.admin.spawn("renderer", start_mb=200, lists="mps", gpu=0)[0]["vram_bytes"] == 200 * MB
 
 
 def test_a_childs_vram_leak_is_charged_and_mended_between_episodes(daemon, transport):

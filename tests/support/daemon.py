@@ -115,14 +115,14 @@ class Daemon:
         options.setdefault("env", self.client_environ)
         return subprocess.run([*SIMD, *map(str, args)], capture_output=True, text=True, timeout=150, **options)
 
-    def python(self, code, interpreter=sys.executable, **environ):
+    def python(self, code, interpreter=sys.executable, seconds=170, **environ):
         """Runs a trainer against this daemon, and returns what it printed."""
         result = subprocess.run(
             [interpreter, "-c", code],
             env={**self.client_environ, **environ},
             capture_output=True,
             text=True,
-            timeout=170,
+            timeout=seconds,
         )
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout

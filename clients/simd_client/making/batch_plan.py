@@ -11,7 +11,9 @@ class BatchPlan(NamedTuple):
     most: int
     """In one process."""
     autoreset_mode: str | None = None
-    """For a factory that takes one."""
+    """For a factory that takes one, and a simulator that declares none."""
+    preferred_mode: str | None = None
+    """Only for a factory that takes one."""
 
     @property
     def spans(self) -> list[slice]:
@@ -21,4 +23,5 @@ class BatchPlan(NamedTuple):
     def request(self, processes: Sequence[int]) -> dict[str, Any]:
         spans = self.spans
         shares = [{"first": spans[one].start, "size": spans[one].stop - spans[one].start} for one in processes]
-        return {"total": self.total, "shares": shares, "autoreset_mode": self.autoreset_mode}
+        modes = {"autoreset_mode": self.autoreset_mode, "preferred_mode": self.preferred_mode}
+        return {"total": self.total, "shares": shares, **modes}

@@ -18,7 +18,7 @@ _PLAIN_KEYS = frozenset(
     "id kwargs pixels action_repeat action_chunk skip_unseen_frames draw_last batched render_quality gl "  # noqa: SIM905
     "threads template observation_space action_space envs_per_process max_restarts private_home private_network gpu "
     "memory memory_limit vram vram_limit recycle_above recycle_after_episodes start_timeout reset_timeout "
-    "step_timeout stop_timeout".split()
+    "step_timeout stop_timeout autoreset_mode".split()
 )
 
 

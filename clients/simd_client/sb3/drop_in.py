@@ -14,6 +14,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from simd_client.core import attributes, results
 from simd_client.core.description import Description
+from simd_client.core.rows import Rows
 from simd_client.core.session import Session
 from simd_client.errors import reporting_env_errors
 from simd_client.making.options import refuse_unknown
@@ -41,18 +42,30 @@ class DummyVecEnv(RemoteVecEnv, vec_env.DummyVecEnv):
     """What `simd run --sync` puts in the place of SB3's class."""
 
     def __init__(self, env_fns: Sequence[Callable[[], Any]], **keywords: Any) -> None:
-        self._begin(*_start(env_fns, keywords))
+        RemoteVecEnv.__init__(self, *_start(env_fns, keywords))
         self.envs = attributes.handles(self._simd_session)
+
+
+class _UncastRows(Rows):
+    def _observations(self, batch: results.Results) -> Any:
+        groups, space = batch.steps + batch.resets, self.observation_space
+        is_complete = sum([group.count for group in groups]) == self.count
+        if not is_complete or all(_has_dtypes(space, group.members[results.OBSERVATION]) for group in groups):
+            return batch.observations(space)
+        return vec_env.subproc_vec_env._stack_obs(batch.each(groups, results.OBSERVATION), space)
+
+    def _rewards(self, batch: results.Results) -> Any:
+        return np.array(batch.each(batch.steps + batch.finals, results.REWARD, 0.0))
 
 
 class SubprocVecEnv(RemoteVecEnv, vec_env.SubprocVecEnv):
     """Takes the arguments of SB3's class, and the keywords of `simd_client.make`. Like that, it casts nothing."""
 
-    _simd_kind = "subproc"
+    _simd_kind, _rows_class, _sequence = "subproc", _UncastRows, tuple
 
     def __init__(self, env_fns: Sequence[Callable[[], Any]], start_method: str | None = None, **keywords: Any) -> None:
         check_start_method(start_method)
-        self._begin(*_start(env_fns, keywords))
+        RemoteVecEnv.__init__(self, *_start(env_fns, keywords))
 
     @property
     def waiting(self) -> bool:  # type: ignore[override]
@@ -66,20 +79,10 @@ class SubprocVecEnv(RemoteVecEnv, vec_env.SubprocVecEnv):
         with reporting_env_errors():
             super().close()
 
-    def _observations(self, batch: results.Results) -> Any:
-        groups, space = batch.steps + batch.resets, self.observation_space
-        is_complete = sum([group.count for group in groups]) == self.num_envs
-        if not is_complete or all(_has_dtypes(space, group.members[results.OBSERVATION]) for group in groups):
-            return batch.observations(space)
-        return vec_env.subproc_vec_env._stack_obs(batch.each(groups, results.OBSERVATION), space)
-
-    def _outcome(self, batch: results.Results, rewards: Any, dones: Any, infos: list[Any]) -> tuple[Any, ...]:
-        return np.array(batch.each(batch.steps + batch.finals, results.REWARD, 0.0)), dones, tuple(infos)
-
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         """Copies, where the env is a callable. A method, or what cannot be pickled, comes as a handle."""
         values = super().get_attr(attr_name, indices)
-        return [self._copy(row, attr_name, value) for row, value in zip(self._rows(indices), values)]
+        return [self._copy(row, attr_name, value) for row, value in zip(self._ids(indices), values)]
 
     def _copy(self, row: int, name: str, value: Any) -> Any:
         if not isinstance(value, attributes.RemoteObject):

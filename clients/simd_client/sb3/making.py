@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from typing import Any, Callable
 
-import numpy as np
 from gymnasium.vector import VectorEnv
 from stable_baselines3.common import env_util, vec_env
 from stable_baselines3.common.monitor import Monitor
@@ -13,9 +12,9 @@ from stable_baselines3.common.monitor import Monitor
 from simd_client.batched import starting
 from simd_client.env import make
 from simd_client.making.recipe import Recipe
-from simd_client.sb3.batched import BatchedVecEnv
 from simd_client.sb3.drop_in import DummyVecEnv, SubprocVecEnv, check_start_method
 from simd_client.sb3.remote import RemoteVecEnv
+from simd_client.vector import parse_mode
 
 _KINDS: dict[Any, type[RemoteVecEnv]] = {
     **dict.fromkeys((None, DummyVecEnv, vec_env.DummyVecEnv), RemoteVecEnv),
@@ -24,10 +23,10 @@ _KINDS: dict[Any, type[RemoteVecEnv]] = {
 
 
 def make_vec_env(
-    env_id: Any = None,
+    env_id: Any,
     n_envs: int = 1,
     seed: int | None = None,
-    start_index: Any = 0,
+    start_index: int = 0,
     monitor_dir: Any = None,
     wrapper_class: Callable[..., Any] | None = None,
     env_kwargs: dict[str, Any] | None = None,
@@ -38,10 +37,6 @@ def make_vec_env(
     **keywords: Any,
 ) -> Any:
     """Stands in for SB3's function of this name. Other keywords are as for `simd_client.make`."""
-    # Release 0.1 took (env, n_envs, seed, monitor_dir, env_kwargs).
-    env_id = keywords.pop("env", None) if env_id is None else env_id
-    if not isinstance(start_index, (int, np.integer)):
-        start_index, monitor_dir, env_kwargs = 0, start_index, env_kwargs or monitor_dir
     if callable(env_id) and env_kwargs:
         env_id, env_kwargs = functools.partial(env_id, **env_kwargs), None
     if vec_env_cls not in _KINDS:  # It drives single envs in its own way.
@@ -54,17 +49,13 @@ def make_vec_env(
     if wrapper_class or monitor_kwargs:
         wrapper = _monitor_and_wrap(monitor_kwargs or {}, wrapper_class, wrapper_kwargs or {})
         keywords["wrappers"] = [*(keywords.get("wrappers") or ()), wrapper]
+    mode = keywords.pop("autoreset_mode", None)  # It declares a batched simulator's.
     recipe = Recipe.from_keywords(env_id, keywords, n_envs)
     recipe.add_kwargs(env_kwargs or {})
     recipe.prefer_rgb_array = not recipe.is_callable  # As SB3 does, so that videos work.
-    session, description = starting.lease(recipe, n_envs, "SameStep")
-    venv: BatchedVecEnv | RemoteVecEnv
-    if session.recipe.batch:
-        venv = BatchedVecEnv(session, description)
-        log = venv.log
-    else:
-        venv = _KINDS[vec_env_cls]._of(session, description)
-        log = venv._keep_log()
+    session, description = starting.lease(recipe, n_envs, mode and parse_mode(mode), preferred_mode="SameStep")
+    venv = _KINDS[vec_env_cls]._of(session, description)
+    log = venv._keep_log()
     has_code = bool(recipe.code) and not session.recipe.batch
     if monitor_dir is not None:
         name = getattr(venv.get_attr("spec", 0)[0], "id", None) if recipe.is_callable and has_code else recipe.env

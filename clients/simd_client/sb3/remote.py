@@ -3,54 +3,53 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import warnings
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from gymnasium.error import AlreadyPendingCallError
+from gymnasium.error import AlreadyPendingCallError, NoAsyncCallError
 from stable_baselines3.common import vec_env
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
-from simd_client.core import attributes, results
+from simd_client.batched.rows import BatchRows
+from simd_client.core.calls import Call
 from simd_client.core.description import Description
+from simd_client.core.old_gymnasium import AutoresetMode
+from simd_client.core.rows import Rows
 from simd_client.core.session import Session, delivers
 from simd_client.sb3.episode_log import EpisodeLog
-from simd_client.sb3.stepping import SteppingVecEnv
-from simd_client.wire import ops
 from simd_client.wire.base64_values import from_base64, to_base64
-from simd_client.wire.columns import Block, action_blocks
 
 _View = TypeVar("_View", bound="RemoteVecEnv")
 
 
-class RemoteVecEnv(SteppingVecEnv):
+class RemoteVecEnv(vec_env.VecEnv):
     """Its output is that of a DummyVecEnv over Monitors."""
 
     _simd_kind = "sb3"
+    _rows_class = Rows
+    _sequence: Any = list
+    _under_way: Call | None = None
+    _log: EpisodeLog | None = None
 
-    def __init__(
-        self, session: Session, description: Description, monitor_dir: str | os.PathLike[str] | None = None
-    ) -> None:
-        self._begin(session, description)
-        log = self._keep_log()
-        if monitor_dir is not None:
-            log.write_to(monitor_dir, session.recipe.env, 0, {})
+    def __init__(self, session: Session, description: Description) -> None:
+        self._simd_session, self._description = session, description
+        spaces = description.observation_space, description.action_space
+        if session.recipe.batch:
+            self._rows: Rows = _rows_of_batch(session, description)
+        else:
+            self._rows = self._rows_class(session, len(session.rows), AutoresetMode.SAME_STEP, spaces)
+        vec_env.VecEnv.__init__(self, self._rows.count, *spaces)
+        if not isinstance(self, vec_env.SubprocVecEnv):
+            self.metadata = description.metadata
 
     @classmethod
     def _of(cls: type[_View], session: Session, description: Description) -> _View:
-        venv = cls.__new__(cls)
-        venv._begin(session, description)
+        venv = cls.__new__(cls)  # A subclass's own constructor would start instances.
+        RemoteVecEnv.__init__(venv, session, description)
         return venv
-
-    def _begin(self, session: Session, description: Description) -> None:
-        self._simd_session, self._description = session, description
-        self._log: EpisodeLog | None = None
-        vec_env.VecEnv.__init__(self, len(session.rows), description.observation_space, description.action_space)
-        if not isinstance(self, vec_env.SubprocVecEnv):
-            self.metadata = description.metadata
 
     def _keep_log(self) -> EpisodeLog:
         self._log = EpisodeLog(self.env_is_wrapped(Monitor))
@@ -58,91 +57,85 @@ class RemoteVecEnv(SteppingVecEnv):
 
     @property
     def instance_ids(self) -> list[str | None]:
-        return [env.instance_id for env in self._simd_session.envs]
+        return self._rows.instance_ids
 
     @delivers
     def reset(self) -> Any:
-        session, self._under_way = self._simd_session, None
-        call = session.run(session.resets(session.rows, self._seeds, [options or None for options in self._options]))
-        call.raise_first_error()
+        session, rows, self._under_way = self._simd_session, self._rows, None
+        seeds = self._seeds[0] if rows.is_batched else self._seeds  # They count up, and few simulators take a list.
+        call = session.run(rows.resets(seeds, [options or None for options in self._options], session.rows))
+        rows.raise_first_error(call)
         self._reset_seeds()
         self._reset_options()
         if self._log:
             self._log.begin()
-        batch = results.Results(session, call.results)
-        self._set_reset_infos(batch.each(batch.resets, results.INFO))
-        return self._observations(batch)
+        observations, infos = rows.listed_reset(call)
+        self.reset_infos = self._sequence(infos)
+        return observations
 
-    def _set_reset_infos(self, infos: list[Any]) -> None:
-        self.reset_infos = tuple(infos) if isinstance(self, vec_env.SubprocVecEnv) else infos  # type: ignore[assignment]
+    @delivers
+    def step(self, actions: Any) -> Any:
+        self.step_async(actions)
+        return self.step_wait()
 
-    def _step_blocks(self, actions: Any) -> list[Block]:
-        session = self._simd_session
-        return action_blocks(ops.STEP_AND_RESET, session.rows, actions, session.permission)
+    @delivers
+    def step_async(self, actions: Any) -> None:
+        # Whoever started the last step never got its result.
+        self._simd_session.interrupted |= self._under_way is not None
+        self._under_way = None
+        self._under_way = self._simd_session.send(self._rows.listed_steps(actions))
 
     @delivers
     def step_wait(self) -> Any:
-        call = self._finished_step()
-        batch = results.Results(self._simd_session, call.results)
-        observations, rewards = self._observations(batch), batch.scalars(results.REWARD, np.float64)
-        steps = batch.steps + batch.finals
-        terminated, truncated = (batch.each(steps, member, False) for member in (results.TERMINATED, results.TRUNCATED))
-        dones = np.logical_or(terminated, truncated)
-        infos = batch.each(batch.resets + steps, results.INFO) if observations is not None else []
-        if log := self._log:
-            log.returns += rewards
-            for group in steps:
-                log.lengths[group.at] += 1
-            if call.invented:
-                log.lengths[list(call.invented)] -= 1
-        for index, info in enumerate(infos):
-            if log and dones[index]:
-                log.end(index, info)
-            info["TimeLimit.truncated"] = truncated[index] and not terminated[index]
-        if infos and dones.any():
-            self._note_endings(batch, dones, infos)
-        found = (observations, *self._outcome(batch, rewards, dones, infos))
-        call.raise_first_error(None if observations is None else found)
+        if self._under_way is None:
+            raise NoAsyncCallError("step_wait() was called without step_async()", "step")
+        self._simd_session.wait(call := self._under_way)
+        self._under_way = found = None
+        if step := self._rows.listed_results(call):
+            infos, dones = step.infos, np.logical_or(step.terminated, step.truncated)
+            if log := self._log:
+                log.returns += step.rewards.reshape(-1)
+                log.lengths += step.stepped
+                if call.invented:
+                    log.lengths[self._rows.envs_in(call.invented)] -= 1
+                for index in np.flatnonzero(dones).tolist():
+                    log.end(index, infos[index])
+            for info, terminated, truncated in zip(infos, step.terminated, step.truncated):
+                info["TimeLimit.truncated"] = truncated and not terminated
+            for index, observation in step.last_observations.items():
+                infos[index]["terminal_observation"] = observation
+            if firsts := step.first_infos:
+                self.reset_infos = self._sequence([firsts.get(*pair) for pair in enumerate(self.reset_infos)])
+            rewards = step.rewards if isinstance(self, vec_env.SubprocVecEnv) else step.rewards.astype(np.float32)
+            found = step.observations, rewards, dones, self._sequence(infos)
+        if call.errors:
+            self._rows.raise_first_error(call, found)
         return found
 
-    def _note_endings(self, batch: results.Results, dones: Any, infos: list[dict[str, Any]]) -> None:
-        last, first_infos = batch.each(batch.finals, results.OBSERVATION), batch.each(batch.resets, results.INFO)
-        reset_infos = list(self.reset_infos)
-        for index in np.flatnonzero(dones).tolist():
-            if first_infos[index] is None:  # It was lost, or its reset failed.
-                infos[index]["terminal_observation"] = self._simd_session.envs[index].observation()
-            else:
-                infos[index]["terminal_observation"], reset_infos[index] = last[index], first_infos[index]
-        self._set_reset_infos(reset_infos)
-
-    def _observations(self, batch: results.Results) -> Any:
-        return batch.observations(self.observation_space)
-
-    def _outcome(self, batch: results.Results, rewards: Any, dones: Any, infos: list[Any]) -> tuple[Any, ...]:
-        return rewards.astype(np.float32), dones, infos
-
-    def _rows(self, indices: VecEnvIndices) -> list[int]:
-        return [self._simd_session.rows[index] for index in self._get_indices(indices)]
+    def _ids(self, indices: VecEnvIndices) -> list[int]:
+        return [range(self.num_envs)[index] for index in self._get_indices(indices)]
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        if attr_name == "render_mode" and not self._simd_session.uses:  # Asked while the VecEnv is being built.
-            return [self._description.render_mode for _ in self._rows(indices)]
-        return attributes.read(self._simd_session, self._rows(indices), attr_name)
+        # It is asked for while the VecEnv is being built, and a batch need not have one.
+        if attr_name == "render_mode" and (self._rows.is_batched or not self._simd_session.uses):
+            return [self._description.render_mode for _ in self._ids(indices)]
+        return self._rows.read(attr_name, self._ids(indices))
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
-        rows = self._rows(indices)
-        attributes.write(self._simd_session, rows, attr_name, [value] * len(rows))
+        ids = self._ids(indices)
+        self._rows.write(attr_name, [value] * len(ids), ids)
 
     def env_method(
         self, method_name: str, *method_args: Any, indices: VecEnvIndices = None, **method_kwargs: Any
     ) -> list[Any]:
-        return attributes.call(self._simd_session, self._rows(indices), method_name, method_args, method_kwargs)
+        return self._rows.call(method_name, method_args, method_kwargs, self._ids(indices))
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
+        rows = [index // self._rows.size for index in self._ids(indices)]
         if wrapper_class is Monitor and self._log:
-            return [True for _ in self._rows(indices)]
+            return [True] * len(rows)
         session, name = self._simd_session, f"{wrapper_class.__module__}.{wrapper_class.__qualname__}"
-        alike = {session.envs[row].description: row for row in self._rows(indices)}
+        alike = {session.envs[row].description: row for row in rows}
         found = {text: session.description_of(row) or self._description for text, row in alike.items()}
         # By its bare name too: an env with its own interpreter may have another release of a library.
         is_in = {
@@ -150,7 +143,7 @@ class RemoteVecEnv(SteppingVecEnv):
             or (not session.recipe.is_callable and wrapper_class.__name__ in own.wrappers)
             for text, own in found.items()
         }
-        return [is_in[session.envs[row].description] for row in self._rows(indices)]
+        return [is_in[session.envs[row].description] for row in rows]
 
     def has_attr(self, attr_name: str) -> bool:
         with contextlib.suppress(AttributeError):
@@ -159,10 +152,10 @@ class RemoteVecEnv(SteppingVecEnv):
         return False
 
     def get_images(self) -> Sequence[Any]:
-        if self.render_mode != "rgb_array":
+        if self.render_mode != "rgb_array" and not self._rows.is_batched:
             warnings.warn(f'images need the render mode "rgb_array", not {self.render_mode!r}', stacklevel=2)
             return [None] * self.num_envs
-        return attributes.render(self._simd_session, self._simd_session.rows)
+        return self._rows.call("render", (), {}, range(self.num_envs))
 
     def _simd_saved_view(self) -> dict[str, Any]:
         if self._under_way:
@@ -188,3 +181,14 @@ class RemoteVecEnv(SteppingVecEnv):
         self._simd_session.close()
         if self._log:
             self._log.close()
+
+
+def _rows_of_batch(session: Session, description: Description) -> BatchRows:
+    rows = BatchRows(session, description)
+    if not (rows.mode is AutoresetMode.SAME_STEP or rows.has_masks):
+        session.close()
+        raise ValueError(
+            f"SB3 needs an env to be reset in the step that ends its episode. {session.recipe.env} is batched, and "
+            f'cannot do that: its autoreset mode is "{rows.mode.name.lower()}", and it has no reset_mask.'
+        )
+    return rows

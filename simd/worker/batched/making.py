@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import os
 import sys
@@ -9,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any, Callable
 
 from simd.worker.batched.batch import Batch
+from simd.worker.batched.playground import PlaygroundEnvs
 from simd.worker.batched.seeds import BuildSeeds
 from simd.worker.building.compat import gym
 from simd.worker.faults import Unbuildable
@@ -19,6 +21,8 @@ def from_factory(factory: Callable[..., Any], options: Mapping[str, Any], kwargs
 
 
 def from_id(env_id: str, options: Mapping[str, Any], kwargs: dict[str, Any]) -> Batch:
+    if options["id"].startswith("mujoco_playground:"):  # Its registry is not Gymnasium's.
+        return _make(functools.partial(PlaygroundEnvs, env_id), {}, options, kwargs)
     registration: Any = gym.envs.registration
     spec = registration._find_spec(env_id)  # The public `spec` takes no id without its version.
     entry_point = getattr(spec, "vector_entry_point", None)
@@ -31,6 +35,9 @@ def from_id(env_id: str, options: Mapping[str, Any], kwargs: dict[str, Any]) -> 
     mode = "vector_entry_point" if hasattr(gym, "VectorizeMode") else "custom"  # As 0.29 calls it.
 
     def make(**given: Any) -> Any:
+        if getattr(creator, "func", creator).__module__.startswith("mani_skill."):
+            # make_vec refuses the wrappers in its spec, which it applies itself.
+            return creator(**given)
         return gym.make_vec(spec.id, vectorization_mode=mode, **given)
 
     registered = {"seed": spec.kwargs["seed"]} if "seed" in spec.kwargs else {}
@@ -48,7 +55,7 @@ def _make(
         raise Unbuildable("a batch's kwargs cannot hold num_envs: make_vec's own says how many envs there are")
     seeds, threads = BuildSeeds(share), _count_threads()
     kwargs = {**seeds.arguments(kwargs, parameters), "num_envs": share["size"]}
-    mode, simulator = share["autoreset_mode"], None
+    mode, simulator = share["autoreset_mode"] or share["preferred_mode"], None
     if mode and "autoreset_mode" in parameters and "autoreset_mode" not in kwargs:
         try:
             simulator = make(**kwargs, autoreset_mode=getattr(gym.vector, "AutoresetMode", str)(mode))

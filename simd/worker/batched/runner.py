@@ -10,12 +10,11 @@ from typing import Any, Callable
 import numpy as np
 
 from simd.worker.attributes import Attributes
-from simd.worker.batched import arrays
-from simd.worker.batched.batch import Batch
+from simd.worker.batched.batch import Batch, converter_like
 from simd.worker.counters import EPISODES, FIRST_BUCKET, LATENCY_BOUNDS, STEP_NANOSECONDS
 from simd.worker.env_runner import EnvRunner, end_forked_child
 from simd.worker.preview.frames import Frames
-from simd_client.wire import objects
+from simd_client.wire import objects, trees
 from simd_client.wire.encoding import type_name
 from simd_client.wire.memory import OP, STARTED
 from simd_client.wire.ops import STEP, STEPPED
@@ -64,31 +63,31 @@ class _BatchAttributes(Attributes):
         if hasattr(self._core, "call") and "." not in path:
             return "value", self.call(path, [], {})[0]
         value = getattr(*self._find(path, "attributes"))
-        return ("callable", type_name(value)) if callable(value) else ("value", [arrays.to_numpy(value)])
+        return ("callable", type_name(value)) if callable(value) else ("value", [trees.to_numpy(value)])
 
     def call(self, path: str, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, dict[Any, Any]]:
         if not hasattr(self._core, "call") or "." in path:
             result, filled = super().call(path, args, kwargs)
-            return [arrays.to_numpy(result)], filled
+            return [trees.to_numpy(result)], filled
         self._find(path, "attributes", "methods")
         if self._allowed is not None:  # It cannot be told beforehand whether the name is a method's.
             self._permit(path, "methods")
-        return arrays.to_numpy(list(self._core.call(path, *args, **kwargs))), {}
+        return trees.to_numpy(list(self._core.call(path, *args, **kwargs))), {}
 
     def set(self, path: str, value: Any) -> None:
         if hasattr(self._core, "set_attr") and "." not in path:
             self._find(path, "attributes")
             self._core.set_attr(path, value * self._size if len(value) == 1 else value)
         elif len(value) == 1:
-            convert = arrays.converter_like(getattr(*self._find(path, "attributes"), None))
-            super().set(path, convert(value[0]) if convert else value[0])
+            convert = converter_like(getattr(*self._find(path, "attributes"), None))
+            super().set(path, convert(value[0]) if convert and isinstance(value[0], np.ndarray) else value[0])
         else:
             raise ValueError(f"this batch has one {path!r} for all its envs, so they cannot be given different ones")
 
 
 class _FirstEnvsFrames(Frames):
     def _look(self, in_use: bool, spare_memory: bool, spare_time: bool) -> Any:
-        self.observation = arrays.map_leaves(_first, self._env.observations)
+        self.observation = trees.map_leaves(_first, self._env.observations)
         return super()._look(True, spare_memory, spare_time)
 
 

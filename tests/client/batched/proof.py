@@ -1,9 +1,10 @@
-"""envpool and JAX, which take gigabytes. Each program runs in their virtualenv, beside the same simulator."""
+"""envpool, JAX and Playground, which take gigabytes. Each program runs in their virtualenv, beside the same one."""
 
 import pytest
 
 from tests.support.daemon import ROOT, venv_python
 
+pytestmark = pytest.mark.timeout(900)  # MJX compiles for a minute in each process.
 PRELUDE = """
 import sys, warnings
 import gymnasium, numpy as np, simd_client
@@ -17,7 +18,7 @@ POOL = {**BATCH, "factory": "envpool:make_gymnasium", "kwargs": {"task_id": "Hop
 @pytest.fixture
 def run(daemon):
     path = f"{ROOT / 'clients'}:{ROOT}"
-    return lambda code: daemon.python(PRELUDE + code, venv_python("batched"), PYTHONPATH=path)
+    return lambda code: daemon.python(PRELUDE + code, venv_python("batched"), 850, PYTHONPATH=path)
 
 
 def test_envpool_gives_its_own_data_however_it_is_divided(run, transport):
@@ -75,6 +76,47 @@ with simd_client.make_vec({**BATCH, "factory": build}, 8) as envs:
 """)
 
 
+def test_playground_gives_what_its_own_training_wrappers_do_however_it_is_divided_and_outlives_a_kill(run):
+    run("""
+import os, jax
+from mujoco_playground import registry, wrapper
+
+table = {**BATCH, "id": "mujoco_playground:CartpoleBalance", "kwargs": {"impl": "jax", "episode_length": 20}}
+local = wrapper.wrap_for_brax_training(registry.load("CartpoleBalance", None, {"impl": "jax"}), 20)
+reset, step = jax.jit(local.reset), jax.jit(local.step)
+with simd_client.make_vec(table, 8, envs_per_process=4, on_crash="truncate") as envs:
+    states = [reset(jax.vmap(jax.random.PRNGKey)(first + np.arange(4))) for first in (5, 9)]
+    joined = lambda part: np.concatenate([part(state) for state in states])
+    assert_same(envs.reset(seed=5)[0], joined(lambda state: state.obs))
+    for count, actions in enumerate(np.random.default_rng(0).uniform(-1, 1, (65, 8, 1)).astype(np.float32), 1):
+        observations, rewards, terminated, truncated, infos = envs.step(actions)
+        states = list(map(step, states, np.split(actions, 2)))
+        assert_same((observations, rewards), (joined(lambda state: state.obs), joined(lambda state: state.reward)))
+        assert not terminated.any() and truncated.tolist() == [count % 20 == 0] * 8
+        assert ("final_obs" in infos) == truncated.any() and not (infos.get("final_obs") == observations).all(1).any()
+    os.kill(simd_client.Admin().instance(envs.instance_ids[7])["pid"], 9)
+    *_, truncated, infos = envs.step(actions)
+    assert truncated.tolist() == infos["_final_obs"].tolist() == [False] * 4 + [True] * 4
+    assert_same(infos["final_obs"][4:], observations[4:])
+    assert not envs.step(actions)[3].any()
+""")
+
+
+def test_ppo_learns_on_playground(daemon):
+    from stable_baselines3 import PPO
+
+    import simd_client
+
+    table = {"id": "mujoco_playground:CartpoleBalance", "batched": True, "python": venv_python("batched")}
+    venv = simd_client.sb3.make_vec_env(table, 64, seed=0, impl="jax", episode_length=200, **daemon.keywords)
+    model, means = PPO("MlpPolicy", venv, n_steps=50, batch_size=400, learning_rate=1e-3, seed=0), []
+    for steps in (12_800, 115_200):
+        model.learn(steps, reset_num_timesteps=False)
+        means.append(sum(episode["r"] for episode in model.ep_info_buffer) / len(model.ep_info_buffer))
+    venv.close()
+    assert means[1] > 1.2 * means[0], means
+
+
 def test_ppo_learns_on_envpool(daemon):
     from stable_baselines3 import PPO
 
@@ -86,3 +128,10 @@ def test_ppo_learns_on_envpool(daemon):
     model = PPO("MlpPolicy", venv, n_steps=64, batch_size=256, learning_rate=1e-3, seed=0).learn(30_000)
     venv.close()
     assert sum(episode["r"] for episode in model.ep_info_buffer) / len(model.ep_info_buffer) > 80
+
+
+def test_the_gpu_proofs_mjx_check_passes_on_the_cpu(run):
+    run("""
+from tests.gpu import mjx
+assert "outlive a kill" in mjx.batch(simd_client.make_vec, simd_client.Admin(), None, 0.1)
+""")

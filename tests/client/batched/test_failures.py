@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from batches import CRASH, GROW, HANG, RAISE
+from batches import CRASH, GROW, HANG, RAISE, SLOW
 
 import simd_client
 from simd_client import SimdWarning, SpawnFailed
@@ -24,12 +24,13 @@ LATER_TWO = np.array([False, False, True, True])
 def test_a_lost_process_takes_only_its_own_rows(daemon, action, error, limits):
     with daemon.make_vec(table("Clocks"), 4, envs_per_process=2, **limits) as envs:
         envs.reset(seed=0)
+        envs.step([0] * 4)
         with pytest.raises(error) as caught:
             envs.step([0, 0, 0, action])
         assert caught.value.indices == [2, 3]
-        assert caught.value.results[0]["time"].tolist() == [1, 1, 0, 0]
+        assert caught.value.results[0]["time"].tolist() == [2, 2, 1, 1]
         assert_same(caught.value.results[3], LATER_TWO)
-        assert envs.step([0] * 4)[0]["time"].tolist() == [2, 2, 0, 0]
+        assert envs.step([0] * 4)[0]["time"].tolist() == [3, 3, 0, 0]
 
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
@@ -54,6 +55,41 @@ def test_truncation_follows_the_simulators_mode_and_writes_last(daemon, mode):
         assert envs.step([0] * 4)[1].tolist() == [7] * 4
 
 
+def test_only_the_first_step_may_take_as_long_as_a_start(daemon):
+    with daemon.make_vec(table("Clocks"), 1, step_timeout=0.3, start_timeout=4) as envs:
+        envs.reset()
+        envs.step([SLOW])
+        with pytest.raises(simd_client.SimulatorTimeout, match="step_timeout"):
+            envs.step([HANG])
+        envs.reset()
+        with pytest.raises(simd_client.SimulatorTimeout, match="start_timeout of 4 s"):
+            envs.step([HANG])
+
+
+def test_a_partial_reset_needs_a_declaration_and_is_checked(daemon):
+    options = {"reset_mask": np.array([True, False, False, False])}
+    for env, error, reason in (
+        (table("counted_cartpoles"), ValueError, "cannot reset only some"),
+        (table("Clocks", kwargs={"mode": "Disabled"}), ValueError, "cannot reset only some"),
+        (table("Clocks", kwargs={"reset_mask": True}), RuntimeError, "changed the observations of 3 others"),
+    ):
+        with daemon.make_vec(env, 4) as envs:
+            envs.reset(seed=0)
+            envs.step(np.zeros(4, int))
+            with pytest.raises(error, match=reason):
+                envs.reset(options=options)
+
+
+def test_options_that_index_envs_do_not_go_to_every_process(daemon):
+    with daemon.make_vec(table("Clocks"), 4, envs_per_process=2) as envs:
+        for options in ({"env_idx": [1]}, {"states": {"pose": np.zeros((4, 7))}}):
+            with pytest.raises(ValueError, match="seems to index envs"):
+                envs.reset(options=options)
+        envs.reset(options={"goal": [0, 1, 2]})
+        envs.async_reset(options={"states": np.zeros((2, 7))}, ids=[2, 3])
+        assert envs.recv()[-1].tolist() == [2, 3]
+
+
 def test_an_exception_or_a_mistake_costs_no_episode(daemon):
     with daemon.make_vec(table("Clocks"), 2) as envs:
         envs.reset(seed=0)
@@ -76,6 +112,7 @@ def test_an_exception_or_a_mistake_costs_no_episode(daemon):
     [
         ("poles", {"on_crash": "replay"}, ValueError, "cannot replay one"),
         ("poles", {"autoreset_mode": "same_step"}, ValueError, 'mode is "next_step"'),
+        ({"id": "CartPole-v1", "autoreset_mode": "same_step"}, {}, SpawnFailed, "declares a `batched`"),
         ("poles", {"recycle_after_episodes": 3}, SpawnFailed, "never all end at once"),
         ("poles", {"kwargs": [{}, {}]}, ValueError, "no list"),
         (table("Clocks", action_chunk=4), {}, SpawnFailed, "`action_chunk` works on one env"),

@@ -1,6 +1,7 @@
 """A batched simulator in simd against the same one in this process."""
 
 import copy
+import os
 
 import batches
 import gymnasium
@@ -43,6 +44,18 @@ def test_ales_vector_env_in_each_of_its_modes(daemon, mode):
         assert assert_same_run(envs, local, 40, without=("final_obs",) * (mode == "SameStep"))
         options = {"reset_mask": np.array([False, True])}
         assert_same(envs.reset(seed=1, options=options), local.reset(seed=1, options=options))
+
+
+def test_joined_infos_mark_only_the_envs_that_ended(daemon):
+    breakout = {"id": "ale_py:ALE/Breakout-v5", "batched": True, "kwargs": {"episodic_life": True}}
+    with daemon.make_vec(breakout, 4, autoreset_mode="same_step", envs_per_process=2) as envs:
+        envs.reset(seed=0)
+        endings = set()
+        for actions in np.random.default_rng(0).integers(4, size=(120, 4)):
+            *_, terminated, truncated, infos = envs.step(actions)
+            assert_same(infos.get("_final_obs", np.zeros(4, bool)), terminated | truncated)
+            endings.add(np.count_nonzero(terminated))
+        assert 1 in endings
 
 
 @pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
@@ -97,6 +110,17 @@ def test_torch_gets_tensors_and_the_trainer_arrays(daemon):
             assert_same(envs.step(given), expected)
         envs.set_attr("speed", np.zeros(1, np.float32))
         assert envs.call("speed.numel") == (1,) * 4
+
+
+def test_a_worker_keeps_jax_from_taking_the_card_unless_asked(daemon):
+    def build(num_envs):
+        envs = batches.Clocks(num_envs)
+        envs.preallocates = os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"]
+        return envs
+
+    for environment, expected in (({}, "false"), ({"XLA_PYTHON_CLIENT_PREALLOCATE": "true"}, "true")):
+        with daemon.make_vec({"factory": build, "batched": True, "environment": environment}, 1) as envs:
+            assert envs.get_attr("preallocates") == (expected,)
 
 
 def test_a_callable_with_vector_wrappers_and_its_copy(daemon):

@@ -43,6 +43,8 @@ def test_a_crash_truncates_its_processs_episodes(daemon):
     venv.close()
 
 
-def test_a_simulator_that_cannot_reset_in_the_same_step_is_refused(daemon):
+@pytest.mark.parametrize("env", [table("counted_cartpoles"), table("Clocks", kwargs={"mode": "Disabled"})])
+def test_a_simulator_that_cannot_reset_one_env_in_the_same_step_is_refused(daemon, env):
     with pytest.raises(ValueError, match="no reset_mask"):
-        remote(daemon, {"id": "CartPole-v1", "batched": True}, 2)
+        remote(daemon, env, 2)
+    remote(daemon, env, 2, envs_per_process=1).close()

@@ -86,3 +86,9 @@ def nvmlDeviceGetGraphicsRunningProcesses(gpu):
 
 def nvmlDeviceGetComputeRunningProcesses(gpu):
     return [process for process in _processes(gpu) if "compute" in process.lists]
+
+
+def nvmlDeviceGetMPSComputeRunningProcesses(gpu):
+    if gpu:
+        raise NVMLError("Not Supported")
+    return [process for process in _processes(gpu) if "mps" in process.lists]
