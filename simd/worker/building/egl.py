@@ -7,13 +7,15 @@ in CUDA_VISIBLE_DEVICES.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
-import importlib.machinery
 import os
-import sys
 import uuid
+from collections.abc import Iterator
 from ctypes import c_char_p, c_int, c_void_p
-from typing import Any, Callable
+from typing import Any
+
+from simd.worker.building.import_hooks import after_import, around_import
 
 CHOSEN_BY_SIMD = "SIMD_CHOSE_EGL_DEVICE"
 
@@ -63,35 +65,22 @@ def _out(target: Any) -> c_void_p:
 
 def keep_libraries_to_chosen_device() -> None:
     if os.environ.get(CHOSEN_BY_SIMD):
-        sys.meta_path.insert(0, _Mender())
+        after_import("mujoco.egl.egl_ext", _offer_one_device)
+        around_import("robosuite.utils.binding_utils", _without_cuda_devices)
 
 
-def _offer_one_device(module: Any, run_import: Callable[[Any], None]) -> None:
+def _offer_one_device(module: Any) -> None:
     """However MuJoCo reads the number, it then finds the same device."""
-    run_import(module)
     query, number = module.eglQueryDevicesEXT, int(os.environ["MUJOCO_EGL_DEVICE_ID"])
     module.eglQueryDevicesEXT = lambda *_: [query(_MOST_DEVICES)[number]] * _MOST_DEVICES
 
 
-def _hide_cuda_devices(module: Any, run_import: Callable[[Any], None]) -> None:
+@contextlib.contextmanager
+def _without_cuda_devices() -> Iterator[None]:
     """robosuite compares the two variables as it is imported, unless this one is empty."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if not visible:
-        return run_import(module)
-    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    visible = {name: os.environ[name] for name in ["CUDA_VISIBLE_DEVICES"] if name in os.environ}
+    os.environ.update(dict.fromkeys(visible, ""))
     try:
-        return run_import(module)
+        yield
     finally:
-        os.environ["CUDA_VISIBLE_DEVICES"] = visible
-
-
-_MENDS = {"mujoco.egl.egl_ext": _offer_one_device, "robosuite.utils.binding_utils": _hide_cuda_devices}
-
-
-class _Mender:
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        spec: Any = importlib.machinery.PathFinder.find_spec(name, path) if name in _MENDS else None
-        if spec:
-            run_import = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: _MENDS[name](module, run_import)
-        return spec
+        os.environ.update(visible)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.abc
 import importlib.util
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any, Callable, cast
+from typing import Any, Callable, ContextManager, cast
 
 _waiting: dict[str, list[Callable[[ModuleType], object]]] = {}
+_around: dict[str, Callable[[], ContextManager[object]]] = {}
 running: set[str] = set()
 """Those of them whose import is under way."""
 
@@ -21,6 +23,11 @@ def after_import(name: str, act: Callable[[ModuleType], object]) -> None:
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
     _waiting.setdefault(name, []).append(act)
+
+
+def around_import(name: str, context: Callable[[], ContextManager[object]]) -> None:
+    _around[name] = context
+    after_import(name, id)
 
 
 class _Finder(importlib.abc.MetaPathFinder):
@@ -49,7 +56,8 @@ class _Loader:
         module.__loader__ = module.__spec__.loader = self._loader
         running.add(name)
         try:
-            self._loader.exec_module(module)
+            with _around.get(name, contextlib.nullcontext)():
+                self._loader.exec_module(module)
         finally:
             running.discard(name)
         for act in _waiting.pop(name, ()):
