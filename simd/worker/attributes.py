@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -37,6 +37,9 @@ def _part(owner: Any, name: str) -> Any:
 
 
 class Attributes:
+    changes: ClassVar[dict[object, None]] = {}
+    """The different things that clients have done to this process's envs: any may have begun a recording."""
+
     def __init__(self, env: Any, allowed: dict[str, list[str]] | None, permission: objects.Permission) -> None:
         self._env, self._allowed, self.permission = env, allowed, permission
         self.space_watch = space_watch.SpaceWatch(None, permission)
@@ -68,7 +71,9 @@ class Attributes:
         else:
             self._permit(path, "attributes")
             owner, name = _owner_of_space(self._env, path), path
-        self.altered = True  # First, since a setter may raise halfway.
+        self._note_change(
+            path, value if isinstance(value, bool) else value is None
+        )  # First, since a setter may raise halfway.
         if name.startswith("["):
             owner[key_in(name)] = value
         else:
@@ -80,11 +85,15 @@ class Attributes:
         self._permit(path, "methods" if callable(value) else "attributes")
         if not callable(value):
             return value, {}
-        self.altered = True
         given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+        self._note_change(path, *(one for one in given.values() if isinstance(one, bool)))
         before = {key: array.tobytes() for key, array in given.items() if isinstance(array, np.ndarray)}
         result = value(*args, **kwargs)
         return result, {key: given[key] for key, raw in before.items() if given[key].tobytes() != raw}
+
+    def _note_change(self, *change: object) -> None:
+        self.altered = True
+        self.changes[id(self), change] = None
 
     def _permit(self, path: str, *lists: str) -> None:
         if self._allowed is not None and not any(path in self._allowed[name] for name in lists):

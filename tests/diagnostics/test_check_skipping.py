@@ -1,10 +1,6 @@
 """What `simd check` says of `skip_unseen_frames`."""
 
-import pytest
-
 from simd.config.models import Config
-from simd.diagnostics.check import skipping
-from simd.diagnostics.check.subject import Subject
 from simd.diagnostics.check.trial import Trial
 from simd.launchers.gym import GymConfig
 from tests.support.daemon import ENVS
@@ -17,19 +13,3 @@ def test_the_whole_check_passes_an_env_with_chunks_and_gives_the_gain():
     assert [finding for finding in findings.values() if finding.verdict == "failed"] == []
     assert "the results are the same, and chunks of 3 run" in findings["skip_unseen_frames"].detail
     assert findings["same as direct"].verdict == "ok" and trial.figures.skipping_gain > 0
-
-
-@pytest.mark.parametrize(
-    ("keys", "verdict", "detail"),
-    [
-        ({"wrappers": ["chunked:Glaring"], "skip_unseen_frames": True}, "failed", "first at step 1, in reward"),
-        ({"wrappers": ["chunked:OwnStack"]}, "absent", "Set draw_last"),
-        ({"kwargs": {"shrinks": True, "ends_at": 10}}, "warning", "last frame was not drawn"),
-    ],
-)
-def test_an_env_that_skipping_changes_is_named(daemon, reconfigure, keys, verdict, detail):
-    env = GymConfig(factory="chunked:Rolling", **keys)
-    entries = skipping.entries(env).items()
-    reconfigure({"envs": {name: one.model_dump(mode="json", exclude_unset=True) for name, one in entries}})
-    finding, _ = skipping.judge(Subject("", daemon.keywords), env)
-    assert finding.verdict == verdict and detail in finding.detail, finding

@@ -7,6 +7,7 @@ from collections import deque
 from pathlib import Path
 
 import gymnasium
+import mujoco
 import numpy as np
 from gymnasium import spaces
 from scenes import Ball
@@ -68,9 +69,9 @@ class Echo(gymnasium.Env):
 class Rolling(Ball):
     """Draws in its step, as robosuite does, with two cameras. It ends at step `ends_at`."""
 
-    def __init__(self, ends_at=0, shrinks=False, render_mode="rgb_array"):
+    def __init__(self, ends_at=0, shrinks=False, draws_every=1, render_mode="rgb_array"):
         super().__init__((1, 0, 0), render_mode=render_mode)
-        self.ends_at, self.shrinks = ends_at, shrinks
+        self.ends_at, self.shrinks, self.draws_every = ends_at, shrinks, draws_every
         side = 16 if shrinks else 32
         self.observation_space = spaces.Dict(
             top=spaces.Box(0, 255, (side, side, 3), np.uint8), free=spaces.Box(0, 255, (3, 32, 32), np.uint8)
@@ -85,12 +86,14 @@ class Rolling(Ball):
     def reset_model(self):
         self.steps = 0
         super().reset_model()
-        return self._observe()
+        self.seen = self._observe()
+        return self.seen
 
     def step(self, action):
         super().step(action / 20)
         self.steps += 1
-        return self._observe(), 1.0, self.steps == self.ends_at, False, {"success": self.steps == self.ends_at}
+        self.seen = self.seen if self.steps % self.draws_every else self._observe()
+        return self.seen, 1.0, self.steps == self.ends_at, False, {"success": self.steps == self.ends_at}
 
 
 class OwnStack(gymnasium.Wrapper):
@@ -112,17 +115,48 @@ class OwnStack(gymnasium.Wrapper):
         return np.concatenate(self.frames) / np.float32(255), *rest
 
 
-class Witness(gymnasium.Wrapper):
-    """Notes which steps' frames were drawn."""
+class Counting(Rolling):
+    """Counts the frames that MuJoCo has really drawn in its process."""
 
-    def __init__(self, env):
+    drawn = []
+
+    def __init__(self):
+        if not self.drawn:
+            render = mujoco.mjr_render
+            mujoco.mjr_render = lambda *args, **kwargs: self.drawn.append(render(*args, **kwargs))
+        super().__init__()
+
+    def frames_drawn(self):
+        return len(self.drawn)
+
+
+class Collector(gymnasium.Wrapper):
+    """From its episode `begins_at` on, it gives each frame to `keep`."""
+
+    def __init__(self, env, keep, kept=None, begins_at=1):
         super().__init__(env)
-        self.drawn = []
+        self.keep, self.kept, self.begins_at, self.resets = keep, kept or [], begins_at, 0
+
+    def reset(self, **arguments):
+        self.resets += 1
+        return self.env.reset(**arguments)
 
     def step(self, action):
         result = self.env.step(action)
-        self.drawn.append(bool(result[0]["top"][8:-8, 8:-8].min() < 250))
+        if self.resets >= self.begins_at:
+            self.keep(self.kept, result[0]["top"])
         return result
+
+    def close(self):
+        getattr(self.kept, "close", list)()
+        super().close()
+
+
+class Clocked(gymnasium.Wrapper):
+    def step(self, action):
+        *results, info = self.env.step(action)
+        self.latest = time.perf_counter()
+        return *results, {**info, "time": self.latest}
 
 
 class Glaring(gymnasium.Wrapper):

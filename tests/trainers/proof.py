@@ -1,7 +1,9 @@
 """Real trainers and suites, each against its local twin. `make proof` runs these; `make test` does not collect them."""
 
 import io
+import os
 import pickle
+import subprocess
 import zipfile
 from pathlib import Path
 
@@ -41,6 +43,11 @@ def test_zoos_her_learns_the_same_weights(tmp_path):
     (tmp_path / "her.yml").write_text(yaml.dump({"FetchReach-v4": yaml.safe_load(tuned.read_text())["FetchReach-v1"]}))
     arguments = [*ZOO, "--algo=tqc", "--env=FetchReach-v4", "--n-timesteps=1100", f"--conf-file={tmp_path}/her.yml"]
     assert_zoo_learns_the_same(tmp_path, [*arguments, "--gym-packages", "gymnasium_robotics"], "HerReplayBuffer")
+
+
+def test_skipping_keeps_to_robosuites_sampling_rates_and_delays(tmp_path):
+    command = [venv_python("robosuite"), SCRIPTS / "robosuite_skipping.py"]
+    subprocess.run(command, cwd=tmp_path, env={**os.environ, "SIMD_AUTOSTART": "1"}, check=True)
 
 
 def assert_same_results(local, served):

@@ -5,9 +5,9 @@ import functools
 import gymnasium
 import numpy as np
 import pytest
-from chunked import Echo, OwnStack, Rolling, Walk, Witness
+from chunked import Clocked, Collector, Counting, Echo, Glaring, OwnStack, Rolling, Walk
 from gymnasium import spaces
-from gymnasium.wrappers import FrameStackObservation, TimeLimit
+from gymnasium.wrappers import FrameStackObservation, RecordEpisodeStatistics, TimeLimit
 
 import simd_client
 from simd.worker.skipping import blanks
@@ -29,7 +29,7 @@ def one_by_one(env, chunk):
     return observation, sum(rewards), terminated, truncated, info, rewards
 
 
-def play_both(env, local, chunks=2):
+def play_both(env, local, chunks=3):
     """Returns the last info."""
     with env, local:
         assert_same(env.reset(seed=1)[0], local.reset(seed=1)[0])
@@ -113,105 +113,122 @@ def test_the_deadline_is_for_each_action(daemon):
             env.step(np.ones((5, 1)))
 
 
-@pytest.mark.parametrize(("keys", "drawn"), [({}, [0, 0, 0, 1]), ({"draw_last": 2}, [0, 0, 1, 1])])
-def test_only_the_last_frames_of_a_chunk_are_drawn(daemon, keys, drawn):
-    with daemon.make({"factory": lambda: Witness(Rolling()), **SKIPPING, **keys}) as env:
+def drawn_in(env, action):
+    """How many frames were drawn for each camera."""
+    before = env.frames_drawn()
+    return env.step(action), (env.frames_drawn() - before) // 2
+
+
+@pytest.mark.parametrize(("keys", "drawn"), [({}, 1), ({"draw_last": 2}, 2)])
+def test_only_the_last_frames_are_drawn_once_the_first_chunk_has_run(daemon, keys, drawn):
+    with daemon.make({"factory": Counting, **SKIPPING, **keys}) as env:
         env.reset(seed=0)
-        assert env.step(PUSHES)[4]["frame_drawn"] is True
-        assert env.drawn == drawn
+        assert [drawn_in(env, PUSHES)[1] for _ in range(3)] == [4, drawn, drawn]
 
 
+@pytest.mark.filterwarnings("error::simd_client.SimdWarning")
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: Rolling(ends_at=6),
-        lambda: TimeLimit(Rolling(shrinks=True), 6),
+        lambda: Rolling(ends_at=10),
+        lambda: TimeLimit(Rolling(shrinks=True), 10),
         lambda: FrameStackObservation(Rolling(), 3),
-        lambda: FrameStackObservation(Rolling(ends_at=5), 2),
-        lambda: TimeLimit(FrameStackObservation(Rolling(), 3), 7),
+        lambda: RecordEpisodeStatistics(Clocked(Rolling())),
+        lambda: TimeLimit(FrameStackObservation(Rolling(), 3), 11),
     ],
-    ids=["an early end", "a time limit", "a stack", "a stack and an early end", "a stack and a time limit"],
+    ids=["an early end", "a time limit", "a stack", "a clock", "a stack and a time limit"],
 )
 def test_every_frame_that_is_returned_is_right(daemon, make):
     assert play_both(daemon.make({"factory": make, **SKIPPING}), make())["frame_drawn"] is True
 
 
-@pytest.mark.parametrize("chunk", [None, 2])
-def test_a_repeated_action_skips_too(daemon, chunk):
-    table = {"factory": lambda: Witness(Rolling(ends_at=8)), **SKIPPING, "action_repeat": 3, "action_chunk": chunk}
-    with daemon.make(table) as env, Rolling(ends_at=8) as local:
+@pytest.mark.parametrize(("chunk", "drawn"), [(None, [3, 1, 1, 1, 1, 1]), (2, [6, 1, 1])])
+def test_a_repeated_action_skips_too(daemon, chunk, drawn):
+    table = {"factory": Counting, **SKIPPING, "action_repeat": 3, "action_chunk": chunk}
+    with daemon.make(table) as env, Rolling() as local:
         assert_same(env.reset(seed=0), local.reset(seed=0))
-        for _ in range(2 if chunk else 3):
-            *results, info = env.step(np.ones((chunk, 1) if chunk else 1))
-            assert_same(results, list(one_by_one(local, np.ones((3 * (chunk or 1), 1)))[:4]))
-        assert results[2] and info["frame_drawn"]
-        assert env.drawn == [0, 0, not chunk, 0, 0, 1, 0, 0]
+        for expected in drawn:
+            results, count = drawn_in(env, np.ones((chunk, 1) if chunk else 1))
+            assert_same((results[:4], count), (one_by_one(local, np.ones((3 * (chunk or 1), 1)))[:4], expected))
 
 
 @pytest.mark.parametrize(
-    "make", [lambda: Rolling(ends_at=2, shrinks=True), lambda: FrameStackObservation(Rolling(ends_at=2), 2)]
+    "make", [lambda: Rolling(ends_at=10, shrinks=True), lambda: FrameStackObservation(Rolling(ends_at=10), 2)]
 )
 def test_the_info_says_when_an_episodes_last_frame_could_not_be_drawn(daemon, make):
     with daemon.make({"factory": make, **SKIPPING}) as env:
         env.reset(seed=0)
-        _, _, terminated, _, info = env.step(PUSHES)
+        _, _, terminated, _, info = [env.step(PUSHES) for _ in range(3)][-1]
         assert terminated and info["frame_drawn"] is False
 
 
-def test_a_stack_of_the_users_own_is_noticed_and_can_have_its_frames(daemon):
-    table = {"factory": lambda: OwnStack(Rolling()), **SKIPPING}
-    with daemon.make(table) as env, pytest.raises(RuntimeError, match="Set draw_last"):
-        env.reset()
-        env.step(PUSHES)
-    play_both(daemon.make({**table, "draw_last": 3}), OwnStack(Rolling()))
+@pytest.mark.parametrize(
+    ("make", "why"),
+    [
+        (lambda _: OwnStack(Rolling()), "gives other results"),
+        (lambda _: Glaring(Rolling()), "gives other results"),
+        (lambda _: Collector(Rolling(), lambda frames, frame: frames.append((frame - 0.485) / 0.229)), "keeps frames"),
+        (lambda _: Collector(Rolling(), lambda frames, frame: frames.append(float(frame.mean()))), "keeps frames"),
+        (lambda _: gymnasium.wrappers.RenderCollection(Rolling()), "keeps frames"),
+        (lambda path: Collector(Rolling(), lambda _, frame: np.save(path, frame)), "writes a file"),
+        (lambda path: Collector(Rolling(), lambda file, frame: file.write(frame), open(path, "wb")), "keeps frames"),  # noqa: SIM115
+        (lambda _: Rolling(draws_every=3), "does not draw in every step"),
+    ],
+    ids=["a stack", "a reward", "a scaled copy", "a mean", "a list", "a new file", "an open file", "a slow camera"],
+)
+def test_an_env_that_skipping_would_change_gets_every_frame_and_its_user_is_told_why(daemon, tmp_path, make, why):
+    served, local = tmp_path / "served.npy", tmp_path / "local.npy"
+    with pytest.warns(simd_client.SimdWarning, match=f"skips none.*{why}"):
+        play_both(daemon.make({"factory": lambda: make(served), **SKIPPING}), make(local))
+    assert not local.exists() or served.read_bytes() == local.read_bytes()
 
 
-def test_a_wrapper_that_keeps_every_frame_gets_them(daemon):
-    with daemon.make({"factory": lambda: gymnasium.wrappers.RenderCollection(Rolling()), **SKIPPING}) as env:
-        with pytest.warns(simd_client.SimdWarning, match="RenderCollection uses every frame"):
-            env.reset()
-        env.step(PUSHES)
-        frames = env.render()
-        assert len(frames) == 5 and not blanks.has_blank(frames)
+@pytest.mark.filterwarnings("error::simd_client.SimdWarning")
+def test_a_stack_of_the_users_own_can_have_its_frames(daemon):
+    play_both(daemon.make({"factory": lambda: OwnStack(Rolling()), **SKIPPING, "draw_last": 3}), OwnStack(Rolling()))
+
+
+@pytest.mark.parametrize("start", [lambda env: env.reset(), lambda env: setattr(env, "resets", 2)])
+def test_a_recorder_that_begins_later_gets_every_frame(daemon, start):
+    with daemon.make({"factory": lambda: Collector(Rolling(), list.append, begins_at=2), **SKIPPING}) as env:
+        env.reset(seed=0)
+        env.step(PUSHES), env.step(PUSHES), start(env)
+        with pytest.warns(simd_client.SimdWarning, match="keeps frames"):
+            env.step(PUSHES)
+        assert [frame.mean() < 200 for frame in env.kept] == [True] * 4
 
 
 def test_envs_that_share_a_process_each_get_their_own_last_frame(daemon):
-    makers = [functools.partial(Rolling, ends_at=step) for step in (2, 3)]
+    makers = [functools.partial(Rolling, ends_at=step) for step in (10, 11)]
     with daemon.make_vec([{"factory": make, **SKIPPING} for make in makers], 2, envs_per_process=2) as envs:
         envs.reset(seed=0)
-        observations = envs.step([PUSHES, PUSHES])[0]
+        observations = [envs.step([PUSHES, PUSHES]) for _ in range(3)][-1][0]
     for seed, make in enumerate(makers):
         with make() as local:
             local.reset(seed=seed)
-            assert_same(observations["top"][seed], one_by_one(local, PUSHES)[0]["top"])
+            assert_same(observations["top"][seed], one_by_one(local, np.tile(PUSHES, (3, 1)))[0]["top"])
 
 
+@pytest.mark.filterwarnings("error::simd_client.SimdWarning")
 def test_dm_controls_frames_are_skipped_and_its_last_is_drawn(daemon):
     def make():
         from dm_control import suite
         from dm_control.suite.wrappers import pixels
 
-        env = suite.load("cartpole", "swingup", task_kwargs={"random": 0, "time_limit": 0.06})
+        env = suite.load("cartpole", "swingup", task_kwargs={"random": 0, "time_limit": 0.1})
         env = pixels.Wrapper(env, render_kwargs={"height": 24, "width": 32, "camera_id": 0})
         return pixels.Wrapper(env, False, {"height": 16, "width": 16, "segmentation": True}, "parts")
 
     with daemon.make({"factory": make, **SKIPPING}) as env, daemon.make(make) as plain:
         assert_same(env.reset(), plain.reset())
-        for _ in range(2):
+        for _ in range(3):
             *results, info = env.step(PUSHES)
             assert_same(results[0], one_by_one(plain, PUSHES)[0])
         assert (info["chunk_steps"], info["frame_drawn"]) == (2, True)
 
 
-def test_a_blank_is_known_after_what_wrappers_do_to_frames_and_a_plain_frame_is_none():
-    blank, real = (
-        blanks.fill(np.empty((48, 64, 3), np.uint8), 7),
-        np.arange(48 * 64 * 3, dtype=np.uint8).reshape(48, 64, 3),
-    )
-    gray = (blank @ [0.2125, 0.7154, 0.0721]).astype(np.uint8)
-    for changed in (gray, blank[::2, ::2], np.dstack([real, blank]), blank / 127.5 - 1, np.maximum(blank, real)):
-        assert blanks.has_blank({"frames": [changed]})
-    for plain in (real, real * 0, real * 0 + 255, np.zeros((64, 64)), np.ones((64, 64)), np.full(500, 254)):
-        assert not blanks.has_blank(plain)
+def test_a_late_frame_takes_the_place_of_its_own_blank_alone_turned_as_that_was():
+    blank = blanks.fill(np.empty((48, 64, 3), np.uint8), 7)
+    real = np.arange(48 * 64 * 3, dtype=np.uint8).reshape(48, 64, 3)
     assert not blanks.replace(blank, 8, real)[1]
     assert_same(blanks.replace(np.rot90(blank).ravel() * 1.0, 7, real), (np.rot90(real).ravel() * 1.0, True))

@@ -13,7 +13,7 @@ import numpy as np
 
 from simd.worker.building.compat import gym
 from simd.worker.building.wrappers import Forwarding
-from simd.worker.skipping.blanks import without_blanks
+from simd.worker.skipping.blanks import without_pictures
 from simd.worker.skipping.skipper import Skipper, run_drawing_all
 from simd_client.episodes.success import reported_success
 from simd_client.video.pictures import frame_of
@@ -45,6 +45,8 @@ class ActionChunk(Forwarding):
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         result = self.env.reset(**arguments)  # As they came, since some envs take no options.
         self._follow_action_space()
+        if self._skipper:
+            self._skipper.note_reset()
         return result
 
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
@@ -57,16 +59,18 @@ class ActionChunk(Forwarding):
         successes, kept = [], []
 
         def step(one: Any) -> Any:
-            self.board[STARTED] = monotonic_ns()
+            restart_deadline()
             result = self.env.step(one)
             rewards.append(copy.deepcopy(result[1]))
             successes.append(reported_success(result[4]))
             if self.chunk_keeps_steps:
-                kept.append(copy.deepcopy(without_blanks(tuple(result)) if self._skipper else tuple(result)))
+                kept.append(copy.deepcopy(without_pictures(tuple(result)) if self._skipper else tuple(result)))
             if self._film is not None:
                 self._film.append(copy.copy(frame_of(self.env, result[0])))
             return result
 
+        if self._skipper:
+            self._skipper.keeps_steps = self.chunk_keeps_steps
         run = self._skipper.run if self._skipper else run_drawing_all
         observation, _, terminated, truncated, info = run(step, actions)
         # Of one length in every step, so that a vector env can batch them.
@@ -90,9 +94,13 @@ class ActionChunk(Forwarding):
         return frames
 
 
+def restart_deadline() -> None:
+    ActionChunk.board[STARTED] = monotonic_ns()
+
+
 def with_chunks(env: Any, size: int, draw_last: int | None) -> ActionChunk:
     """For a config's `wrappers`, where `simd check` needs it below another. With `draw_last`, frames are skipped."""
-    return ActionChunk(env, size, Skipper(env, draw_last) if draw_last else None)
+    return ActionChunk(env, size, Skipper(env, draw_last, restart_deadline) if draw_last else None)
 
 
 def _split(space: Any, chunk: Any) -> list[Any]:

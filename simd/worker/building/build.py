@@ -13,7 +13,7 @@ import numpy as np
 
 from simd.worker.attributes import layers
 from simd.worker.building import graphics, missing_spaces, settings, shared_blocks, wrappers
-from simd.worker.building.action_chunk import ActionChunk
+from simd.worker.building.action_chunk import ActionChunk, restart_deadline
 from simd.worker.building.callables import TrainersCode
 from simd.worker.building.from_dm_env import FromDmEnv
 from simd.worker.building.from_dreamer import FromDreamer
@@ -154,7 +154,7 @@ def _wrap(env: Any, spec: dict[str, Any], code: TrainersCode | None) -> Any:
 
 
 def _skipper(env: Any, spec: dict[str, Any]) -> Skipper | None:
-    return Skipper(env, spec["draw_last"]) if spec["skip_unseen_frames"] else None
+    return Skipper(env, spec["draw_last"], restart_deadline) if spec["skip_unseen_frames"] else None
 
 
 def _arguments(part: dict[str, Any], spec: dict[str, Any]) -> dict[str, Any]:

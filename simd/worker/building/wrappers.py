@@ -48,7 +48,13 @@ class ActionRepeat(Forwarding):
 
     def __init__(self, env: Any, times: int, skipper: Skipper | None = None) -> None:
         super().__init__(env)
-        self.action_repeat, self._run = times, skipper.run if skipper else run_drawing_all
+        self.action_repeat, self._skipper = times, skipper
+        self._run = skipper.run if skipper else run_drawing_all
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        if self._skipper:
+            self._skipper.note_reset()
+        return super().reset(seed=seed, options=options)
 
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         rewards: list[Any] = []

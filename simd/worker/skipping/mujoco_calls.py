@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import ctypes
 import functools
+import itertools
 import sys
 import threading
 from typing import Any
@@ -17,6 +18,8 @@ from simd.worker.skipping.switch import switch
 
 _POSES = ("qpos", "geom_xpos", "site_xpos", "cam_xpos", "light_xpos")
 _LOOKS = ("geom_rgba", "geom_size", "mat_rgba", "site_rgba", "site_size", "cam_fovy", "light_diffuse")
+_USERS_OF_GL = ("mujoco", "OpenGL", "glfw", "dm_control._render", "robosuite.renderers")
+_MAKE_CURRENT = ("eglMakeCurrent", "OSMesaMakeCurrent", "make_context_current")
 
 
 def intercept() -> None:
@@ -24,8 +27,17 @@ def intercept() -> None:
     mujoco = sys.modules.get("mujoco")
     if mujoco and hasattr(mujoco, "mjr_render") and not isinstance(getattr(mujoco.mjr_render, "__self__", 0), _Calls):
         calls = _Calls(mujoco)
-        for name in _Calls.NAMES:
-            setattr(mujoco, name, getattr(calls, name))
+        for module, name in itertools.product((mujoco, sys.modules.get("mujoco._render")), _Calls.NAMES):
+            if hasattr(module, name):  # mujoco.Renderer may go to the second.
+                setattr(module, name, getattr(calls, name))
+
+
+def stop_using_gl() -> None:
+    """In a copy of the process, where GL does not work."""
+    for name, module in list(sys.modules.items()):
+        for key in list(getattr(module, "__dict__", ())) if name.startswith(_USERS_OF_GL) else ():
+            if key in _MAKE_CURRENT or (key.startswith("mjr_") and key not in _Calls.NAMES):
+                setattr(module, key, lambda *_, **__: True)
 
 
 class _Calls:
@@ -38,6 +50,7 @@ class _Calls:
         self._segments = int(mujoco.mjtRndFlag.mjRND_IDCOLOR)
         self._scene: _Scene | None = None
         self._undrawn: _Frame | None = None
+        self._could_skip = False
 
     def mjv_updateScene(self, m: Any, d: Any, opt: Any, pert: Any, cam: Any, catmask: Any, scn: Any) -> None:
         if not (_is_the_envs() and switch.skips):
@@ -56,25 +69,31 @@ class _Calls:
         if _is_the_envs():
             self._undrawn = None
             # A segmentation's colours are indices, which a blank would put out of range.
-            if switch.skips and not scn.flags[self._segments] and min(viewport.width, viewport.height) >= SMALLEST_SIDE:
+            self._could_skip = not scn.flags[self._segments] and min(viewport.width, viewport.height) >= SMALLEST_SIDE
+            if switch.skips and self._could_skip:
                 scene = self._scene if self._scene and self._scene.is_still(scn) else None
                 self._undrawn = _Frame(scene, con, functools.partial(self._render, viewport, scn, con))
                 switch.until_cleared.callback(self._forget)
                 return
-        self._render(viewport, scn, con)
+        if not switch.is_pretending:
+            self._render(viewport, scn, con)
 
     def mjr_overlay(self, *args: Any, **kwargs: Any) -> None:
         if self._undrawn and _is_the_envs():
             self._undrawn.calls.append(functools.partial(self._overlay, *args, **kwargs))
-        else:
+        elif not switch.is_pretending:
             self._overlay(*args, **kwargs)
 
     def mjr_readPixels(self, rgb: Any, depth: Any, viewport: Any, con: Any) -> None:
         undrawn = self._undrawn if _is_the_envs() else None
+        if undrawn is None and switch.is_pretending:
+            for frame in _as_frames(rgb, depth, viewport):
+                frame.fill(0)
+            return
         if undrawn is None:
             self._read(rgb, depth, viewport, con)
-            if switch.is_running and _is_the_envs():
-                switch.note_drawn(_as_frames(rgb, depth, viewport))
+            if switch.is_running and _is_the_envs() and self._could_skip:
+                switch.note_drawn()
             return
         has_rgb, has_depth = rgb is not None, depth is not None
 
@@ -133,7 +152,7 @@ def _is_the_envs() -> bool:
 
 
 def _current_gl() -> int | None:
-    platform = getattr(sys.modules.get("OpenGL.platform"), "PLATFORM", None)
+    platform = None if switch.is_pretending else getattr(sys.modules.get("OpenGL.platform"), "PLATFORM", None)
     context = platform and platform.GetCurrentContext()
     return ctypes.cast(context, ctypes.c_void_p).value if context else None
 

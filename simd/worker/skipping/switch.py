@@ -16,32 +16,46 @@ class Skipped(NamedTuple):
 
 
 class Switch:
+    is_pretending = False
+    """In a copy of the process, which cannot draw. Noise stands for the frames that would be drawn."""
+
     def __init__(self) -> None:
         self.until_cleared = contextlib.ExitStack()
+        self.drawn_seconds: dict[int, float] = {}
+        """By a skipper's id. Its first row in a process is drawn, since that may compile or make a GL context."""
         self.clear()
 
     def clear(self) -> None:
         self.until_cleared.close()
-        self.is_running = False
+        self.is_running = self.may_skip = False
         """A chunk or a repeated action is under way."""
-        self.skips = False
+        self.is_unseen = False
         self.latest: list[Skipped] = []
         """Of the latest step."""
-        self.blanks = 0
-        self.drew_a_white_frame = self.drew_a_flat_frame = False
-        """A real frame could be taken for a blank, or for one at any level, as when a camera faces a wall."""
+        self.frames = 0
+        """Those that were asked for, drawn or not."""
+        self.ends_in_blank = self.has_older_blank = False
+        """The latest frame was skipped; an earlier one that is still in use was."""
+
+    @property
+    def skips(self) -> bool:
+        return self.is_unseen or self.is_pretending
 
     def skip(self, frames: list[Any], draw: Callable[[], list[Any] | None]) -> None:
         """Makes blanks of `frames`."""
-        self.latest.append(Skipped(self.blanks, draw))
-        for frame in frames:
-            blanks.fill(frame, self.blanks)
-            self.blanks += 1
+        first, self.ends_in_blank = self.frames, self.is_unseen
+        self.frames += len(frames)
+        pretended = [blanks.noise(frame, n) for n, frame in enumerate(frames, first)] if self.is_pretending else []
+        for index, frame in enumerate(frames):
+            if self.is_unseen:
+                blanks.fill(frame, first + index)
+            else:
+                frame[...] = pretended[index]
+        if self.is_unseen:
+            self.latest.append(Skipped(first, pretended.copy if pretended else draw))
 
-    def note_drawn(self, frames: list[Any]) -> None:
-        if self.is_running and blanks.has_blank(frames, at_any_level=True):
-            self.drew_a_flat_frame = True
-            self.drew_a_white_frame |= blanks.has_blank(frames)
+    def note_drawn(self) -> None:
+        self.frames, self.ends_in_blank = self.frames + 1, False
 
 
 switch = Switch()

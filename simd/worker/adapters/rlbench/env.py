@@ -29,6 +29,8 @@ class RLBenchEnv(Env):
     Only attributes are written again to a replaced process, so an option that lasted would be lost in silence.
     """
 
+    keeps_no_frames = True
+
     def __init__(self, settings: Settings, task: str, dataset_root: str) -> None:
         self._settings, self._task, self._variation = settings, task, settings.variation
         versions.require(settings)
@@ -136,16 +138,16 @@ class RLBenchEnv(Env):
         if switch.skips and images:
             vars(observation).update((name, np.empty_like(self._observed[name])) for name in images)
             switch.skip([getattr(observation, name) for name in images], lambda: list(self._draw_cameras().values()))
+        elif images:
+            switch.note_drawn()
         self._observed = observations.as_arrays(observation, self._settings)
-        switch.note_drawn([] if switch.skips else [self._observed[name] for name in images])
         return dict(self._observed), float(reward), bool(terminated), False, {"is_success": self._simulator.succeeded}
 
     def _draw_cameras(self) -> dict[str, Any]:
         with exit_on_native_failure():
             arrays = observations.as_arrays(self._simulator.task.get_observation(), self._settings)
-        images = {name: arrays[name] for name in observations.image_fields(self._settings)}
-        switch.note_drawn(list(images.values()))
-        return images
+        switch.note_drawn()
+        return {name: arrays[name] for name in observations.image_fields(self._settings)}
 
     def render(self) -> Any:
         if self.render_mode != "rgb_array":
@@ -154,6 +156,7 @@ class RLBenchEnv(Env):
             blank = np.empty((*self._settings.render_size[::-1], 3), np.uint8)
             switch.skip([blank], lambda: [self.render()])
             return blank
+        switch.note_drawn()
         with exit_on_native_failure():
             return self._simulator.draw()
 
