@@ -5,11 +5,11 @@ import subprocess
 import sys
 
 import simd
-from benchmarks import batched, bytecode, chart, cold_start, evaluating, remote, replaying, resources, stepping
+from benchmarks import batched, chart, cold_start, evaluating, remote, replaying, resources, stepping
 from benchmarks.bench import CONFIG, OPEN_FILES, Bench, limit_open_files
 from benchmarks.measuring import describe_machine
 
-_MODULES = (stepping, batched, bytecode, remote, replaying, resources, cold_start, evaluating)
+_MODULES = (stepping, batched, remote, replaying, resources, cold_start, evaluating)
 WORKS = {work.__name__: work for module in _MODULES for work in module.WORKS}
 
 

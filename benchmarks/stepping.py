@@ -12,6 +12,9 @@ import simd
 import simd_client
 from benchmarks.bench import CHEETAH, PIXELS
 from benchmarks.measuring import compare, rate, stepper
+from simd_client.core.even_steps import EvenSteps
+from simd_client.wire import ops
+from simd_client.wire.columns import Block, join_alike
 
 
 def a_process_each(bench):
@@ -25,6 +28,20 @@ def _sharing_processes(env_id, count):
 
     work.__name__ = f"{env_id.partition('-')[0].lower()}{count}"
     return work
+
+
+def odd_info(bench):
+    info = dict.fromkeys(("x_position", "x_velocity", "reward_forward", "reward_ctrl"), np.float64(1))
+    even = EvenSteps(gymnasium.spaces.Box(-1, 1, (17,), np.float64), tuple(range(64)))
+
+    def batches(odd_row):
+        infos = [{**info, "note": "fell"} if row == odd_row else info for row in range(64)]
+        rows = [Block.of(ops.STEPPED, row, (np.zeros(17), 1.0, False, False, own)) for row, own in enumerate(infos)]
+        blocks = join_alike(sorted(rows, key=lambda block: block.layout))
+        return functools.partial(rate, lambda: bool(even.read(blocks)), bench.seconds)
+
+    measures = {"numbers only": batches(None), "one text info": batches(40)}
+    compare("Batching the results of 64 envs", "batches/s", measures, bench.rounds)
 
 
 def cliffs(bench):
@@ -108,3 +125,4 @@ def first_ready(bench):
 
 SHARING = ((CHEETAH, 8), ("Hopper-v5", 8), (CHEETAH, 64), ("CartPole-v1", 64))
 WORKS = (a_process_each, *(_sharing_processes(*case) for case in SHARING), cliffs, sb3, ppo, pixels, first_ready)
+WORKS += (odd_info,)

@@ -1,7 +1,6 @@
 """Instances and hosts, for people."""
 
 import itertools
-import time
 from collections.abc import Mapping, Sequence
 
 from rich.cells import cell_len
@@ -35,7 +34,7 @@ def _short(address: str) -> str:
 
 
 def _pid(instance: Json) -> str:
-    sharers = instance.get("envs_in_process", 1)
+    sharers = instance["envs_in_process"]
     return _figure(instance["pid"], f"{{}} (1/{sharers})" if sharers > 1 else "{}")
 
 
@@ -44,11 +43,11 @@ def _exit(ending: Json | None) -> str:
 
 
 def _cells(instance: Json) -> dict[str, str]:
-    running, ending, fault = instance["pid"] is not None, instance["last_exit"], instance.get("last_fault")
+    running, ending, fault = instance["pid"] is not None, instance["last_exit"], instance["last_fault"]
     return {
         **({"HOST": _short(instance["host"])} if "host" in instance else {}),
         "ID": instance["id"],
-        "ENV": one_line(instance["env"]) + (f" x {size:,}" if (size := instance.get("batch_size")) else ""),
+        "ENV": one_line(instance["env"]) + (f" x {size:,}" if (size := instance["batch_size"]) else ""),
         "STATE": instance["state"],
         "GEN": str(instance["generation"]),
         "PID": _pid(instance),
@@ -58,7 +57,7 @@ def _cells(instance: Json) -> dict[str, str]:
         "CPU": _figure(instance["cpu_percent"], "{:.0f}%"),
         "STEPS": f"{instance['steps']:,}",
         "STEPS/S": _figure(instance["steps_per_second"], "{:,.0f}"),
-        "AGE": _age(instance.get("age_seconds", time.time() - instance["created"])),
+        "AGE": _age(instance["age_seconds"]),
         "LAST EXIT": f"{_exit(fault)}, then {_exit(ending)}" if fault and fault != ending else _exit(ending),
     }
 
@@ -86,7 +85,7 @@ def _lines(instances: Sequence[Json]) -> list[Text]:
 def _styles(instance: Json) -> dict[str, str]:
     return {
         "STATE": _COLOURS.get(instance["state"], "yellow"),
-        "LAST EXIT": "red" if instance.get("last_fault") else "",
+        "LAST EXIT": "red" if instance["last_fault"] else "",
     }
 
 
@@ -102,7 +101,7 @@ def instances_by_trainer(instances: Sequence[Json], most_of_each: int | None) ->
     for instance in instances:
         groups.setdefault(instance["trainer"]["id"], []).append(instance)
     shown = [
-        sorted(group, key=lambda one: not one.get("last_fault"))[:most_of_each]
+        sorted(group, key=lambda one: not one["last_fault"])[:most_of_each]
         if most_of_each and len(group) > most_of_each
         else group
         for group in groups.values()

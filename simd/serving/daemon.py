@@ -18,7 +18,7 @@ from simd.host.clock import clock
 from simd.host.folders import Folders
 from simd.host.notify import Notifier
 from simd.serving.identity import Identity
-from simd.serving.local_socket import serve_switchboard
+from simd.serving.local_socket import serve_local_socket
 from simd.serving.systemd import Heartbeat
 from simd.serving.tls import set_up_tls
 from simd.supervision.manager import Manager
@@ -77,7 +77,7 @@ async def serve(
             from simd.serving.rest.server import serve_api
         await stack.enter_async_context(serve_api(create_app(manager, identity), listener, identity))
         stack.enter_context(serve_gateway(identity, settings, grpc_port, manager.live))
-        await stack.enter_async_context(serve_switchboard(manager, identity))
+        await stack.enter_async_context(serve_local_socket(manager, identity))
         # Instances go first, while their clients can still be told why.
         stack.push_async_callback(manager.close)
         for duty in (monitor, keep_deadlines):

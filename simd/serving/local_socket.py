@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Sequence
 from simd.errors import SetupError
 from simd.host.control_socket import ControlSocket
 from simd.serving.identity import Identity
-from simd.serving.strangers import Pass, accept_strangers
+from simd.serving.unauthenticated import Slot, accept_bounded
 from simd.supervision.losses import loss_event
 from simd.supervision.manager import Manager
 from simd.supervision.worker_group import WorkerGroup
@@ -23,9 +23,9 @@ _HANDOVER_SECONDS = 1.0
 
 
 class _Caller:
-    def __init__(self, sock: socket.socket, visitor: Pass, board: "_Switchboard") -> None:
+    def __init__(self, sock: socket.socket, slot: Slot, server: "_LocalServer") -> None:
         self.owner, self._link = "", None
-        self._board, self._visitor, self._trusted = board, visitor, False
+        self._server, self._slot, self._trusted = server, slot, False
         self._groups: dict[str, WorkerGroup] = {}
         self._rows: dict[str, list[int]] = {}
         self._loop = asyncio.get_running_loop()
@@ -54,7 +54,7 @@ class _Caller:
             self.close()
 
     def _authenticate(self, message: control.Message) -> None:
-        identity = self._board.identity
+        identity = self._server.identity
         if "nonce" in message:
             ends = tuple(message.get("connection", ()))
             held = ends if ends in identity.connections else ()
@@ -64,7 +64,7 @@ class _Caller:
             self.owner, self._link = str(message["owner"]), message.get("link")
             self._timer.cancel()
             self._trusted = True
-            self._visitor.hand_in()
+            self._slot.release()
         else:
             self.close()
 
@@ -74,7 +74,7 @@ class _Caller:
         if self._link != link.VERSION:
             self.send(loss_event(instance_id, Reason.BUSY, other_release("This client")))
             return
-        manager = self._board.manager
+        manager = self._server.manager
         instance = manager.live.get(instance_id) or manager.ended.get(instance_id)
         if instance is None:
             self.send(loss_event(instance_id, Reason.UNKNOWN, f"This daemon has no instance {instance_id!r}."))
@@ -93,23 +93,23 @@ class _Caller:
 
     def _on_close(self) -> None:
         self._timer.cancel()
-        self._visitor.hand_in()
-        self._board.callers.discard(self)
+        self._slot.release()
+        self._server.callers.discard(self)
         for group in self._groups.values():
             group.detach(self)
 
 
-class _Switchboard:
+class _LocalServer:
     def __init__(self, manager: Manager, identity: Identity) -> None:
         self.manager, self.identity = manager, identity
         self.callers: set[_Caller] = set()
 
-    def greet(self, sock: socket.socket, visitor: Pass) -> None:
-        self.callers.add(_Caller(sock, visitor, self))
+    def greet(self, sock: socket.socket, slot: Slot) -> None:
+        self.callers.add(_Caller(sock, slot, self))
 
 
 @contextlib.asynccontextmanager
-async def serve_switchboard(manager: Manager, identity: Identity) -> AsyncIterator[None]:
+async def serve_local_socket(manager: Manager, identity: Identity) -> AsyncIterator[None]:
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
         try:
             with control.short_path(str(identity.socket)) as address:
@@ -118,12 +118,12 @@ async def serve_switchboard(manager: Manager, identity: Identity) -> AsyncIterat
         except OSError as error:
             raise SetupError(f"cannot listen on {identity.socket}: {error.strerror}") from None
         listener.listen(1024)
-        board = _Switchboard(manager, identity)
-        accepting = asyncio.create_task(accept_strangers(listener, board.greet))
+        server = _LocalServer(manager, identity)
+        accepting = asyncio.create_task(accept_bounded(listener, server.greet))
         try:
             yield
         finally:
             accepting.cancel()
             await asyncio.wait([accepting])
-            for caller in list(board.callers):
+            for caller in list(server.callers):
                 caller.close()

@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from simd_client.batched import infos as batch_infos
 from simd_client.core import attributes
@@ -30,8 +31,8 @@ class BatchRows(Rows):
         plan, traits = session.recipe.batch, description.batch
         assert plan
         assert traits
-        spaces = description.observation_space, description.action_space
-        super().__init__(session, plan.total, AutoresetMode(traits["autoreset_mode"]), spaces)
+        own = description.observation_space, description.action_space
+        super().__init__(session, plan.total, AutoresetMode(traits["autoreset_mode"]), own)
         self._name, self._traits, self._spans = session.recipe.env, traits, plan.spans
         self._sizes: list[int] = [span.stop - span.start for span in self._spans]
         self.size, self._reward_dtype = self._sizes[0], np.dtype(float)
@@ -243,8 +244,9 @@ def _cut(span: slice, count: int, space: Any, column: Any) -> Any:
     is_bfloat16 = trees.is_bfloat16(column)
     if isinstance(space, ARRAY_SPACES):
         column = np.asarray(trees.to_numpy(column))
-    elif isinstance(getattr(space, "spaces", None), Mapping):
-        raise TypeError(f"a batch of actions of a Dict space is a dict of arrays, not a {type(column).__name__}")
+    elif isinstance(space, (spaces.Dict, spaces.Tuple)):
+        kind = type(space).__name__
+        raise TypeError(f"a batch of actions of a {kind} space is a {kind.lower()} with an array for each of its parts")
     if len(column) != count:
         raise ValueError(f"{len(column)} actions were given for {count} envs")
     return {trees.BFLOAT16: column[span]} if is_bfloat16 else column[span]

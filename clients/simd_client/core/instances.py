@@ -18,7 +18,7 @@ from simd_client.core.description import Description
 from simd_client.core.env_state import Envs, EnvState
 from simd_client.core.workers import Worker, Workers
 from simd_client.daemons.host import Host
-from simd_client.daemons.presence import Presence, presence
+from simd_client.daemons.survey import Presence, presence
 from simd_client.errors import DaemonUnavailable, InstanceLost, RemoteError, SimdError, SpawnFailed, from_exception
 from simd_client.making.recipe import Recipe
 from simd_client.placement.lease import Lease, close_all

@@ -1,11 +1,13 @@
-"""One question to several daemons at once."""
+"""Asks daemons: several at once, or one that has answered before whether it is still there."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Callable, TypeVar
+from enum import Enum, auto
+from typing import Callable, NamedTuple, TypeVar
 
+from simd_client.daemons.host import Host
 from simd_client.errors import SimdError
 
 ANSWER_SECONDS = 5.0
@@ -27,3 +29,27 @@ def ask_all(
             except SimdError as error:
                 failures[host] = error
     return answers, failures
+
+
+class Presence(Enum):
+    HERE = auto()
+    GONE = auto()
+    UNREACHABLE = auto()
+    """The way to it may be all that is broken."""
+
+
+class Finding(NamedTuple):
+    state: Presence
+    cause: str = ""
+
+
+def presence(host: Host) -> Finding:
+    try:
+        answer = host.health()
+    except SimdError as error:
+        # A tunnel that is down refuses too, but the daemon's own port does so only once the daemon has ended.
+        refused = isinstance(error.__context__, ConnectionRefusedError) and host.daemon.get("is_direct", True)
+        return Finding(Presence.GONE if refused else Presence.UNREACHABLE, str(error))
+    if answer["id"] == host.daemon["id"]:
+        return Finding(Presence.HERE)
+    return Finding(Presence.GONE, f"the daemon at {host.address} has restarted")

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+
+from simd_client.wire import trees
 
 _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _CHUNK_KEYS = ("chunk_steps", "chunk_rewards", "chunk_success", "chunk_earlier_steps", "frame_drawn")
@@ -29,19 +30,17 @@ def to_numpy(value: Any) -> Any:
 
 
 def rows_of(answer: Any, count: int, space: Any) -> list[Any]:
-    if isinstance(answer, Mapping) and isinstance(space, spaces.Dict):
-        columns = [rows_of(column, count, space.spaces.get(key)) for key, column in answer.items()]
-        return [dict(zip(answer, row)) for row in zip(*columns)] or [{}] * count
-    if isinstance(answer, tuple) and isinstance(space, spaces.Tuple) and len(answer) == len(space.spaces):
-        return list(zip(*(rows_of(column, count, part) for column, part in zip(answer, space.spaces))))
-    answer = to_numpy(answer)
-    is_sequence = isinstance(answer, (list, tuple)) or np.ndim(answer) > 0
-    if not is_sequence or len(answer) != count:
-        given = f"{len(answer)} rows" if is_sequence else f"a {type(answer).__name__}"
-        raise BadAction(
-            f"the policy was given {count} observations, and returned {given}; it must return a row for each"
-        )
-    return list(answer)
+    def listed(_: Any, column: Any) -> list[Any]:
+        column = to_numpy(column)
+        is_sequence = isinstance(column, (list, tuple)) or np.ndim(column) > 0
+        if not is_sequence or len(column) != count:
+            given = f"{len(column)} rows" if is_sequence else f"a {type(column).__name__}"
+            raise BadAction(
+                f"the policy was given {count} observations, and returned {given}; it must return a row for each"
+            )
+        return list(column)
+
+    return trees.split(space, answer, listed) or [{}] * count
 
 
 def checked(action: Any, space: Any, chunk: int | None, name: str = "action") -> Any:
@@ -82,28 +81,16 @@ def _check_shape(shape: tuple[int, ...], wanted: tuple[int, ...], chunk: int | N
 
 
 def part_of(chunk: Any, start: int, stop: int | None = None) -> Any:
-    if isinstance(chunk, dict):
-        return {key: part_of(part, start, stop) for key, part in chunk.items()}
-    return tuple(part_of(part, start, stop) for part in chunk) if isinstance(chunk, tuple) else chunk[start:stop]
+    return trees.map_leaves(lambda column: column[start:stop], chunk)
 
 
 def one_of(chunk: Any, index: int) -> Any:
-    if isinstance(chunk, dict):
-        return {key: one_of(part, index) for key, part in chunk.items()}
-    return tuple(one_of(part, index) for part in chunk) if isinstance(chunk, tuple) else chunk[index]
+    return trees.map_leaves(lambda column: column[index], chunk)
 
 
 def length_of(chunk: Any) -> int:
-    return len(next(leaves(chunk)))
+    return len(next(trees.leaves(chunk)))
 
 
 def without_chunk_keys(info: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in info.items() if key not in _CHUNK_KEYS}
-
-
-def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, (Mapping, tuple)):
-        for part in value.values() if isinstance(value, Mapping) else value:
-            yield from leaves(part)
-    else:
-        yield value

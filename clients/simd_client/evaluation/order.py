@@ -12,10 +12,10 @@ from typing import Any, List, NamedTuple
 
 import numpy as np
 
-from simd_client.evaluation.actions import leaves
 from simd_client.evaluation.tally import USERS_FUNCTIONS
 from simd_client.evaluation.tasks import Task
 from simd_client.pool import Instance
+from simd_client.wire.trees import leaves
 
 Start = List[float]
 """Three numbers for each array of an episode's first observation."""

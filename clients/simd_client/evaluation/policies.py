@@ -8,7 +8,7 @@ import functools
 import queue
 import threading
 import time
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, Callable, ContextManager
 
 import numpy as np
@@ -17,11 +17,12 @@ from simd_client.evaluation.actions import rows_of
 from simd_client.evaluation.report import Timing
 from simd_client.evaluation.tasks import Episode, check_count
 from simd_client.pool import Stopped
+from simd_client.wire.trees import NUMERIC
+from simd_client.wire.trees import stack as stack
 
 Ask = Callable[[Any, Episode], Any]
 """Gives the policy's answer to one observation."""
 
-_NUMERIC = (np.ndarray, np.number, np.bool_, bool, int, float)
 _POLL_SECONDS = 0.1
 
 
@@ -217,14 +218,4 @@ def _form_of(observation: Any) -> Hashable:
         return frozenset((key, _form_of(value)) for key, value in observation.items())
     if type(observation) is tuple:
         return tuple(map(_form_of, observation))
-    return (np.shape(observation), np.asarray(observation).dtype.str) if isinstance(observation, _NUMERIC) else None
-
-
-def stack(observations: Sequence[Any]) -> Any:
-    """Numbers and arrays gain a first axis. Anything else, such as text, becomes a list."""
-    first = observations[0]
-    if isinstance(first, Mapping):
-        return {key: stack([one[key] for one in observations]) for key in first}
-    if type(first) is tuple:
-        return tuple(map(stack, zip(*observations)))
-    return np.stack(observations) if isinstance(first, _NUMERIC) else list(observations)
+    return (np.shape(observation), np.asarray(observation).dtype.str) if isinstance(observation, NUMERIC) else None

@@ -10,10 +10,11 @@ import numpy as np
 
 from simd_client.core.journal import Entry
 from simd_client.errors import InstanceLost, RemoteError
-from simd_client.evaluation import actions, journals
+from simd_client.evaluation import journals
 from simd_client.evaluation.folder import BadEvaluationFolder, Folder
 from simd_client.evaluation.player import Job, Player
 from simd_client.evaluation.policies import PolicyFailed
+from simd_client.wire.trees import leaves
 
 _CLOSE, _FAR = 1e-3, 5e-2
 """As shares of an action's largest number. The first allows for a batch's size, the second for half precision."""
@@ -111,9 +112,7 @@ def _distances(one: _Played, other: _Played) -> list[float]:
 
 def _distance(one: Any, other: Any) -> float:
     try:
-        a, b = (
-            np.concatenate([np.ravel(leaf) for leaf in actions.leaves(both)]).astype(float) for both in (one, other)
-        )
+        a, b = (np.concatenate([np.ravel(leaf) for leaf in leaves(both)]).astype(float) for both in (one, other))
     except (TypeError, ValueError):  # Not numbers.
         return float(repr(one) != repr(other))
     return float(np.abs(a - b).max() / max(np.abs(a).max(), np.abs(b).max(), 1e-3)) if a.shape == b.shape else math.inf

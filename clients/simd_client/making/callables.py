@@ -57,7 +57,7 @@ class Context:
 
         specs = {**dict(_registry() if self.is_stored else ()), **dict(self.specs)} if with_specs else {}
         told = {"path": list(dict.fromkeys([*self.path, *_path()])), "cwd": self.cwd, "specs": list(specs.items())}
-        return {"python": self.python, "context": to_base64({**told, "reports_specs": True})}
+        return {"python": self.python, "context": to_base64(told)}
 
 
 def _registry() -> list[tuple[str, bytes]]:

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any, Callable
 
-from simd_client.daemons import ownership, trainer
+from simd_client.daemons import challenge, trainer
 from simd_client.daemons.address import socket_name
 from simd_client.daemons.host import Host
 from simd_client.daemons.private import tokens_of_own_daemons
@@ -94,7 +94,7 @@ class Lease:
         """What depends on whose daemon this is. Variables and settings can hold secrets, and pickles run any code."""
         recipe, code = self._recipe, self._request.get("code")
         has_factories, is_programs_own = bool(code and code["factories"]), self.host.token in tokens_of_own_daemons
-        is_own = is_programs_own or (has_factories and ownership.is_own(connection))
+        is_own = is_programs_own or (has_factories and challenge.is_own(connection))
         is_only_host = len(recipe.addresses) == 1 and not recipe.uses_ray
         self.is_whole = recipe.is_callable and (
             recipe.trust_daemon or (is_own and is_only_host and self.host.has_own_gateway(connection))

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import grpc
 
 from simd_client.daemons.host import Host
-from simd_client.daemons.presence import Presence, presence
+from simd_client.daemons.survey import Presence, presence
 from simd_client.errors import SimdError
 from simd_client.transport import forks
 from simd_client.transport.channels import SERVICE, find_gateway

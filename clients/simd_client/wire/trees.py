@@ -34,11 +34,12 @@ def leaves(tree: Any) -> Iterator[Any]:
 
 def map_columns(change: Callable[..., Any], space: Any, batch: Any, *others: Any) -> Any:
     """`change` takes each space that has no parts, and its part of each batch."""
-    parts = getattr(space, "spaces", None)
-    if isinstance(batch, Mapping) and (parts is None or isinstance(parts, Mapping)):
-        own = parts or {}
+    parts: Any = getattr(space, "spaces", None)
+    if isinstance(batch, Mapping):
+        own = parts if isinstance(parts, Mapping) else {}
         return {key: map_columns(change, own.get(key), batch[key], *[one[key] for one in others]) for key in batch}
-    if isinstance(batch, tuple) and parts and any(kind.__name__ == "Tuple" for kind in type(space).__mro__):
+    # By its name, since the space may be the old gym's.
+    if isinstance(batch, tuple) and type(space).__name__ == "Tuple" and len(batch) == len(parts):
         return tuple([map_columns(change, *items) for items in zip(parts, batch, *others)])
     return change(space, batch, *others)
 
@@ -48,7 +49,7 @@ def stack(values: Sequence[Any]) -> Any:
     return map_leaves(lambda *each: np.stack(each) if isinstance(each[0], NUMERIC) else list(each), *values)
 
 
-def split(space: Any, batch: Any, rows_of: Callable[[Any, Any], list[Any]] = lambda _, column: list(column)) -> Any:
+def split(space: Any, batch: Any, rows_of: Callable[..., list[Any]] = lambda _, column: list(column)) -> list[Any]:
     """A list of its rows. `rows_of` lists those of one space's column, and may check them."""
     columns = map_columns(rows_of, space, batch)
     if len(lengths := set(map(len, leaves(columns)))) > 1:

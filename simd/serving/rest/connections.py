@@ -12,7 +12,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from simd.serving.identity import Identity
 from simd.serving.rest.leases import GrantedLease
 from simd.serving.rest.problems import error_response
-from simd.serving.strangers import Pass
+from simd.serving.unauthenticated import Slot
 from simd_client.daemons.address import socket_name
 
 _STALL_SECONDS = 15.0
@@ -22,12 +22,12 @@ _PEER_SECONDS = 60.0
 class ClientConnection(H11Protocol):
     """Routes find it in `request.state.connection`."""
 
-    def __init__(self, visitor: Pass, identity: Identity, **kwargs: Any) -> None:
+    def __init__(self, slot: Slot, identity: Identity, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.app_state = {**self.app_state, "connection": self}
         self.lost: asyncio.Future[None] = self.loop.create_future()
         self.lease: GrantedLease | None = None
-        self._visitor, self._identity, self._trusted = visitor, identity, False
+        self._slot, self._identity, self._trusted = slot, identity, False
         self._timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: Any) -> None:
@@ -39,7 +39,7 @@ class ClientConnection(H11Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self._identity.connections.discard(self._ends)
-        self._visitor.hand_in()
+        self._slot.release()
         self._set_timer(None, self.transport.abort)
         self.lost.set_result(None)
         if self.lease and self.lease.is_held_by(self.hang_up):
@@ -72,7 +72,7 @@ class ClientConnection(H11Protocol):
         self._set_timer(None, self.transport.abort)
         if not self._trusted:
             self._trusted = True
-            self._visitor.hand_in()
+            self._slot.release()
             self.watch_peer(_PEER_SECONDS)
 
     def watch_peer(self, timeout: float) -> None:

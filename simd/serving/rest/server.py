@@ -11,7 +11,7 @@ from starlette.types import ASGIApp
 
 from simd.serving.identity import Identity
 from simd.serving.rest.connections import ClientConnection
-from simd.serving.strangers import Pass, accept_strangers
+from simd.serving.unauthenticated import Slot, accept_bounded
 
 _HANDSHAKE_SECONDS = 10.0
 _TLS_HANDSHAKE = b"\x16"
@@ -23,7 +23,7 @@ class _Uvicorn(uvicorn.Server):
         yield  # The daemon handles them, and stops its parts in order.
 
 
-class _Door:
+class _Acceptor:
     """Accepts for uvicorn, which would hear of a connection only after its TLS handshake."""
 
     def __init__(self, server: uvicorn.Server, identity: Identity) -> None:
@@ -32,30 +32,30 @@ class _Door:
 
     async def accept(self, listener: socket.socket) -> None:
         try:
-            await accept_strangers(listener, self._welcome)
+            await accept_bounded(listener, self._welcome)
         finally:
             for greeting in self._greetings:
                 greeting.cancel()
 
-    def _welcome(self, sock: socket.socket, visitor: Pass) -> None:
-        greeting = asyncio.create_task(self._greet(sock, visitor))
+    def _welcome(self, sock: socket.socket, slot: Slot) -> None:
+        greeting = asyncio.create_task(self._greet(sock, slot))
         self._greetings.add(greeting)
         greeting.add_done_callback(self._greetings.discard)
 
-    async def _greet(self, sock: socket.socket, visitor: Pass) -> None:
+    async def _greet(self, sock: socket.socket, slot: Slot) -> None:
         server, tls = self._server, self._identity.tls
         try:
             context = tls.context if tls and await _begins_tls(sock) else None
             await asyncio.get_running_loop().connect_accepted_socket(
                 lambda: ClientConnection(
-                    visitor, self._identity, config=server.config, server_state=server.server_state, app_state={}
+                    slot, self._identity, config=server.config, server_state=server.server_state, app_state={}
                 ),
                 sock,
                 ssl=context,
                 ssl_handshake_timeout=_HANDSHAKE_SECONDS if context else None,
             )
         except (OSError, asyncio.TimeoutError):  # The handshake failed, or took too long.
-            visitor.hand_in()
+            slot.release()
             sock.close()
 
 
@@ -88,7 +88,7 @@ async def serve_api(app: ASGIApp, listener: socket.socket, identity: Identity) -
     serving = asyncio.create_task(server.serve([]))
     while not (server.started or serving.done()):
         await asyncio.sleep(0.005)
-    accepting = asyncio.create_task(_Door(server, identity).accept(listener))
+    accepting = asyncio.create_task(_Acceptor(server, identity).accept(listener))
     try:
         yield
     finally:

@@ -71,6 +71,5 @@ class TrainersCode:
             specs.register(env_id, functools.partial(self._load_spec, env_id, pickled))
 
     def _load_spec(self, env_id: str, pickled: bytes) -> Any:
-        if self._context.get("reports_specs"):  # So that it is stored with the env, as no other is.
-            notices.pending.append(("spec", env_id))
+        notices.pending.append(("spec", env_id))  # So that it is stored with the env, as no other is.
         return pickle.loads(pickled)

@@ -9,7 +9,7 @@ import gymnasium as gym
 import pytest
 
 from simd_client import SimdWarning, SimulatorCrashed, SpawnFailed
-from simd_client.daemons import ownership
+from simd_client.daemons import challenge
 from simd_client.wire import objects
 from simd_client.wire.base64_values import to_base64
 from simd_client.wire.decoding import Malformed, decode
@@ -94,7 +94,7 @@ def test_a_client_never_unpickles_for_a_named_env(daemon, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:.*plain Discrete")
 def test_another_users_daemon_gets_only_named_variables_and_is_not_unpickled_from(daemon, tmp_path, monkeypatch):
-    monkeypatch.setattr(ownership, "os", types.SimpleNamespace(geteuid=lambda: os.geteuid() + 1))
+    monkeypatch.setattr(challenge, "os", types.SimpleNamespace(geteuid=lambda: os.geteuid() + 1))
     monkeypatch.setenv("API_KEY", SECRET)
     monkeypatch.setenv("NAMED", "yes")
     with pytest.warns(SimdWarning, match="plain Discrete"):

@@ -5,14 +5,14 @@ import socket
 
 import pytest
 
-from simd.serving.strangers import MOST_STRANGERS
+from simd.serving.unauthenticated import MOST_UNAUTHENTICATED
 from simd_client.wire import control
 from tests.serving.rest import wire
 from tests.support.daemon import Daemon
 from tests.support.waiting import wait_until
 
 COUNTER = "probes:Counter-v0"
-CROWD = MOST_STRANGERS + 150
+CROWD = MOST_UNAUTHENTICATED + 150
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,7 @@ def dial_unix(daemon):
 
 
 @pytest.mark.parametrize("door", ["http", "tls", "unix"])
-def test_a_crowd_of_strangers_is_bounded_and_keeps_no_client_out(daemon, secure, certificates, door):
+def test_connections_without_the_token_are_bounded_and_keep_no_client_out(daemon, secure, certificates, door):
     daemon = secure if door == "tls" else daemon
     half_a_greeting = {"http": b"GET /healthz HTT", "tls": b"\x16\x03\x01\x02\x00\x01", "unix": b'{"nonce": "x"}'}[door]
     with contextlib.ExitStack() as stack:
@@ -46,7 +46,7 @@ def test_a_crowd_of_strangers_is_bounded_and_keeps_no_client_out(daemon, secure,
         with daemon.make(COUNTER, token=None, ca_file=certificates.ca) as later:
             later.reset()
             # Both of the client's connections came after the crowd, so all of that has been accepted by now.
-            assert 0 < still_open(crowd) <= MOST_STRANGERS
+            assert 0 < still_open(crowd) <= MOST_UNAUTHENTICATED
         assert earlier.step(1)[1] == 1.0
 
 

@@ -1,4 +1,4 @@
-"""Accepts connections, and bounds those that have not shown the token. Each listener has its own places."""
+"""Accepts connections, and bounds those that have not shown the token. Each listener has its own slots."""
 
 import asyncio
 import contextlib
@@ -7,31 +7,31 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
-MOST_STRANGERS = 256
+MOST_UNAUTHENTICATED = 256
 # So that a burst of real clients does not push out its own first members.
 _GRACE_SECONDS = 0.25
 
 
-class Pass:
-    """A stranger's place. It is handed in once the token is shown, or the connection ends."""
+class Slot:
+    """A connection holds one until it has shown the token, or has ended."""
 
-    def __init__(self, sock: socket.socket, places: dict["Pass", None]) -> None:
-        self._socket, self._places = sock, places
+    def __init__(self, sock: socket.socket, slots: dict["Slot", None]) -> None:
+        self._socket, self._slots = sock, slots
         self.issued = time.monotonic()
-        places[self] = None
+        slots[self] = None
 
-    def hand_in(self) -> None:
-        self._places.pop(self, None)
+    def release(self) -> None:
+        self._slots.pop(self, None)
 
-    def revoke(self) -> None:
-        self.hand_in()
+    def evict(self) -> None:
+        self.release()
         with contextlib.suppress(OSError):  # Whatever reads the socket then finds its end, and closes it.
             self._socket.shutdown(socket.SHUT_RDWR)
 
 
-async def accept_strangers(listener: socket.socket, greet: Callable[[socket.socket, Pass], object]) -> NoReturn:
+async def accept_bounded(listener: socket.socket, greet: Callable[[socket.socket, Slot], object]) -> NoReturn:
     """The oldest gives way: turning the newest away would let anyone lock the real clients out."""
-    places: dict[Pass, None] = {}
+    slots: dict[Slot, None] = {}
     listener.setblocking(False)
     while True:
         try:
@@ -39,11 +39,11 @@ async def accept_strangers(listener: socket.socket, greet: Callable[[socket.sock
         except OSError:  # Out of descriptors, for now.
             await asyncio.sleep(0.1)
             continue
-        while len(places) >= MOST_STRANGERS:
-            oldest = next(iter(places))
+        while len(slots) >= MOST_UNAUTHENTICATED:
+            oldest = next(iter(slots))
             if time.monotonic() - oldest.issued >= _GRACE_SECONDS:
-                oldest.revoke()
+                oldest.evict()
             else:
                 await asyncio.sleep(0.01)
-        greet(sock, Pass(sock, places))
+        greet(sock, Slot(sock, slots))
         await asyncio.sleep(0)
