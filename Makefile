@@ -41,7 +41,7 @@ lint: .venv/dev-installed .venvs/protoc/installed
 proto: .venvs/protoc/installed
 	$(GENERATE) --python_out=clients --pyi_out=clients
 
-bench: .venv/dev-installed .venvs/trainers-installed
+bench: .venv/dev-installed .venvs/trainers-installed .venvs/batched-installed
 	scripts/install-packages demo
 	$(UV) pip install --quiet --python $(BIN)/python --group bench
 	$(BIN)/python -m benchmarks.speed $(ARGS)
@@ -50,8 +50,10 @@ fuzz: .venv/dev-installed
 	$(UV) pip install --quiet --python $(BIN)/python --group fuzz
 	$(BIN)/python -m tests.fuzz $(ARGS)
 
-proof: .venv/dev-installed packages .venvs/trainers-installed .venvs/gazebo-installed .venvs/batched-installed
-	$(BIN)/pytest $(addsuffix /proof.py,$(addprefix tests/,client/batched launchers/programs trainers worker/carrying)) $(ARGS)
+proof: .venv/dev-installed packages .venvs/trainers-installed .venvs/gazebo-installed .venvs/batched-installed \
+		.venvs/maniskill-installed
+	$(BIN)/pytest $(addsuffix /proof.py,$(addprefix tests/,client/batched launchers/programs trainers worker/carrying)) \
+		tests/client/batched/proof_maniskill.py $(ARGS)
 
 proof-gpu: .venv/installed
 	scripts/install-packages demo
@@ -109,7 +111,15 @@ $(UV):
 	touch $@
 
 .venvs/batched-installed: Makefile | $(UV)
-	scripts/make-venv $(BIN)/python .venvs/batched envpool 'gymnasium[jax]' protobuf grpcio cloudpickle
+	scripts/make-venv $(BIN)/python .venvs/batched envpool 'gymnasium[jax]' playground==0.2.0 protobuf grpcio cloudpickle
+	touch $@
+
+# ManiSkill needs Vulkan even for states, and fails on Debian's software driver.
+.venvs/maniskill-installed: Makefile | $(UV)
+	scripts/make-venv $(BIN)/python .venvs/maniskill pip protobuf cloudpickle
+	.venvs/maniskill/bin/pip install --quiet $(TORCH)
+	$(UV) pip install --quiet --python .venvs/maniskill/bin/python mani-skill==3.0.1
+	CONDA_PACKAGES=mesa-lavapipe scripts/make-conda-env 3.11 .venvs/lavapipe pip
 	touch $@
 
 # 3 GB, under the Apache License. Without micromamba or conda it is left out, and its tests are skipped.

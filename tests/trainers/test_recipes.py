@@ -1,4 +1,4 @@
-"""The recipes of docs/trainers.md that need no virtualenv of their own. proof.py has the rest."""
+"""The recipes of docs/vectors.md that need no virtualenv of their own. proof.py has the rest."""
 
 import functools
 import pickle

@@ -10,7 +10,9 @@ from tests.support.daemon import ROOT, venv_python
 
 pytestmark = pytest.mark.timeout(600)
 # It needs Vulkan even for states.
-VULKAN = {"VK_ICD_FILENAMES": str(next(ROOT.glob(".venvs/lavapipe/share/vulkan/icd.d/lvp_icd*.json")))}
+VULKAN = {"VK_ICD_FILENAMES": ":".join(map(str, ROOT.glob(".venvs/lavapipe/share/vulkan/icd.d/lvp_icd*.json")))}
+if not VULKAN["VK_ICD_FILENAMES"]:
+    pytest.skip("conda-forge's Vulkan driver needs micromamba or conda", allow_module_level=True)
 PRELUDE = f"""
 import gymnasium, mani_skill.envs, numpy as np, simd_client, sys, torch
 from mani_skill.vector.wrappers.gymnasium import ManiSkillVectorEnv
