@@ -186,6 +186,7 @@ def test_a_slow_env_holds_nobody_up(daemon, transport):
             envs.send([0], [1])
         with pytest.raises(gymnasium.error.NoAsyncCallError):
             envs.recv(4)
+        daemon.signal_worker(envs.instance_ids[1])  # close() would wait for its step.
 
 
 def test_a_reset_discards_results_that_are_on_their_way(daemon, transport):

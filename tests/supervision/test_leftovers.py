@@ -97,8 +97,8 @@ def test_a_child_that_the_daemon_only_inherited_is_left_alone(start_daemon):
         inherited.kill()
 
 
-def test_crash_debris_does_not_block_the_next_launch(daemon):
-    with daemon.make(ENV, debris=True, on_crash="truncate", start_timeout=30) as env:
+def test_crash_debris_in_a_private_home_does_not_block_the_next_launch(daemon):
+    with daemon.make({"id": ENV, "private_home": True}, debris=True, on_crash="truncate", start_timeout=30) as env:
         env.reset()
         env.step(EXIT)
         assert env.reset()[0][0] == 0

@@ -253,13 +253,14 @@ def test_a_child_that_the_env_forks_never_answers_for_it(daemon, transport, name
 
 
 def test_close_ends_a_call_that_hangs_on_another_thread(daemon, transport):
-    env = daemon.make(ENV, transport=transport)
+    env = daemon.make({"id": ENV, "stop_timeout": 0.5}, transport=transport)
     env.reset()
     tree = daemon.tree(env.instance_id)
     with ThreadPoolExecutor(1) as pool:
         stepping = pool.submit(env.step, HOLD_GIL)
         wait_until(lambda: "stuck" in daemon.admin.logs(env.instance_id))
-        env.close()
+        with pytest.raises(simd_client.InstanceLost, match="killed at its stop_timeout"):
+            env.close()
         env.close()
         assert isinstance(stepping.exception(30), (ClosedEnvironmentError, simd_client.InstanceLost))
     wait_until_gone(tree)

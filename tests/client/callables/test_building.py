@@ -68,7 +68,7 @@ def test_a_worker_sees_what_a_subprocess_would_but_the_operator_and_simd_win(dae
         cwd, environ, randomized, kind = env.seen
         assert env.spec == gym.make("Mine-v0").spec
     assert (cwd, randomized, kind) == (str(tmp_path), 0, own.Arm)
-    assert [environ[name] for name in variables] == ["trainer", "operator", "disable", "1"]
+    assert [environ[name] for name in variables] == ["trainer", "operator", "disable", "9"]
     assert environ.get("CUDA_VISIBLE_DEVICES") != "5"
     assert environ["HOME"] == os.environ["HOME"]
 
