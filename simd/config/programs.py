@@ -30,9 +30,11 @@ class Ready(Section):
     """All of the signs that are given must show."""
 
     port: _Text | None = None
+    """One of the instance's own processes listens on this TCP port, or has bound this UDP port."""
     output: _Text | None = None
+    """This regular expression matches its output. It runs under `stdbuf -oL`."""
     file: _Text | None = None
-    """Relative to the program's own folder."""
+    """This file exists in the program's `cwd`. Use `{instance.folder}`, or an old one will count."""
 
     @field_validator("port")
     @classmethod
@@ -58,11 +60,13 @@ class Ready(Section):
 
 class ProgramConfig(Section):
     command: Annotated[list[_Text], Field(min_length=1)]
+    """A list of words, which no shell reads. A bare program is looked for on `PATH`, and then beside `python`."""
     name: Annotated[str, Field(pattern=r"^[\w.+ -]{1,40}$")] | None = None
     """What messages and log lines call it."""
     cwd: Annotated[_Text, AfterValidator(_path)] | None = None
     environment: Annotated[Variables, AfterValidator(_checked)] = {}
     display: bool = False
+    """It needs an X display, which the worker and later programs share."""
     ready: Ready = Ready()
 
     @model_validator(mode="before")

@@ -13,7 +13,11 @@ from simd.launchers.site import Site
 
 class GymConfig(DisplayConfig):
     id: str | None = None
+    """A Gymnasium or old gym id. `module:Id` imports the module first."""
     factory: ImportName | None = None
+    """Instead of `id`: `module:function`, which is called with the kwargs."""
+
+    shares_processes = True
 
     @model_validator(mode="after")
     def _names_one_env(self) -> "GymConfig":

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from pydantic import JsonValue, model_validator
+from pydantic import JsonValue, create_model, model_validator
 
 from simd.config.models import Config, Defaults
 from simd.config.types import FilePath, Timeout
@@ -34,38 +34,20 @@ _INSTALL_ADVICE = (
 )
 
 
-class RLBenchConfig(display.DisplayConfig):
+# These are also the env's kwargs, so rlbench_settings checks them.
+_SETTINGS: Any = dict.fromkeys(rlbench_settings.KEYS, (JsonValue, None))
+_WithSettings = create_model("Settings", __base__=display.DisplayConfig, **_SETTINGS)
+
+
+class RLBenchConfig(_WithSettings):  # type: ignore[valid-type, misc]
     simulator: str = "rlbench"
     private_home: bool = True
     home: FilePath | None = None
+    """CoppeliaSim's folder. By default `COPPELIASIM_ROOT`."""
     dataset_root: FilePath | None = None
-    """RLBench unpickles what is there, so no request can name it."""
+    """For `reset_to_demo`. RLBench unpickles what is there, so name only one that you trust."""
     reset_timeout: Timeout = 600.0
     """It bounds the recording of a demo too, which takes minutes with cameras on a CPU."""
-
-    # These are also the env's kwargs, so rlbench_settings checks them.
-    task: JsonValue = None
-    variation: JsonValue = None
-    robot: JsonValue = None
-    observation_mode: JsonValue = None
-    state: JsonValue = None
-    task_state_size: JsonValue = None
-    cameras: JsonValue = None
-    camera_matrices: JsonValue = None
-    image_size: JsonValue = None
-    renderer: JsonValue = None
-    render_mode: JsonValue = None
-    render_size: JsonValue = None
-    arm_action_mode: JsonValue = None
-    gripper_action_mode: JsonValue = None
-    action_low: JsonValue = None
-    action_high: JsonValue = None
-    on_invalid_action: JsonValue = None
-    max_episode_steps: JsonValue = None
-    static_positions: JsonValue = None
-    shaped_rewards: JsonValue = None
-    arm_max_velocity: JsonValue = None
-    arm_max_acceleration: JsonValue = None
 
     @property
     def settings(self) -> dict[str, Any]:

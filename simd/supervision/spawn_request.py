@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, model_validator
 
 from simd.config import placeholders
-from simd.config.models import Config, EnvConfig, Limits
+from simd.config.models import Config, EnvConfig, Limits, Wrapping
 from simd.config.types import Duration, EnvsPerProcess
 from simd.errors import Forbidden, Invalid, SpawnFailed
 from simd.host.cores import usable_cores
@@ -31,9 +31,6 @@ from simd.supervision.trainers import OPERATOR, Trainer, TrainerReport
 from simd_client.making import callables
 
 MAX_COUNT = 4096
-_CHUNK_KEYS = ("action_chunk", "skip_unseen_frames", "draw_last")
-_FOR_THE_WORKER = {"path", "wrappers", "pixels", "action_repeat", "render_quality", *_CHUNK_KEYS}
-_MAY_SHARE_A_PROCESS = ("gym", "mujoco")
 
 
 class SpawnRequest(Limits):
@@ -154,7 +151,9 @@ class Blueprint:
             "is_rebuilt": self.was_built or request.earlier_files == "keep",
         }
         return {
-            **env.model_dump(mode="json", include=_FOR_THE_WORKER),
+            **env.model_dump(mode="json", include={"path", "wrappers"}),
+            "wrapping": env.model_dump(include=set(Wrapping.model_fields)),
+            "table_keys": list(type(env).model_fields),
             "batch": batch,
             "taken": request.taken,
             "seeds": request.program.seeds,
@@ -244,7 +243,7 @@ def _group_sizes(request: SpawnRequest, asked: Any, env: EnvConfig, warnings: li
 
 
 def _why_alone(env: EnvConfig) -> str | None:
-    if env.simulator not in _MAY_SHARE_A_PROCESS:
+    if not env.shares_processes:
         return f"{env.simulator}'s library drives one simulator for each process"
     return "its envs would share their programs, ports and network" if env.has_placeholders else None
 

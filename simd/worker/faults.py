@@ -21,10 +21,7 @@ _SHORTEST_SECRET = 4
 _GYMNASIUMS_KWARGS = re.compile(r" with kwargs \(\{.*?(\}\)$|\Z)", re.DOTALL | re.MULTILINE)
 _GL_SYMPTOMS = re.compile(r"MUJOCO_GL|OpenGL|opengl_context|GLContext|gladLoadGL")
 _MISSING_FILE = re.compile(r"Error opening file '[^/]|File [^/]\S* does not exist")
-_TABLE_KEY = re.compile(
-    r"unexpected keyword argument '(action_chunk|skip_unseen_frames|draw_last|action_repeat|pixels|processes"
-    r"|private_network|python|batched)'"
-)
+_UNEXPECTED_KEYWORD = re.compile(r"unexpected keyword argument '(\w+)'")
 _PACKAGES = {
     "ale_py": "ale-py",
     "Box2D": "'gymnasium[box2d]'",
@@ -59,7 +56,7 @@ def _message(error: BaseException, spec: dict[str, Any]) -> str:
             f"\nIf {module} is a package, run: {sys.executable} -m pip install {_PACKAGES.get(module, module)}"
             "\nIf it is your own code, list its folder under `path` in the config."
         )
-    if isinstance(error, TypeError) and (key := _TABLE_KEY.search(message)):
+    if isinstance(error, TypeError) and (key := _UNEXPECTED_KEYWORD.search(message)) and key[1] in spec["table_keys"]:
         message += f'\nFor simd\'s own {key[1]}, give the env as a table: {{"id" or "factory": ..., "{key[1]}": ...}}.'
     if _may_miss_a_relative_file(error):
         message += f"\nThe worker's folder is {_working_folder()}. Give a full path, or set `cwd` in the config."

@@ -18,8 +18,11 @@ _OWN_FLAGS = {
 
 
 class WebotsConfig(GymConfig):
+    shares_processes = False
+
     private_home: bool = True
     home: FilePath | None = None
+    """The install. By default `WEBOTS_HOME`, or else `webots` on `PATH`, `/usr/local/webots` or the snap."""
     world: FilePath
     robot: str | None = None
     """The name of the robot to control, where the world file alone does not tell."""
@@ -27,10 +30,11 @@ class WebotsConfig(GymConfig):
     """The env starts controllers for the world's other extern robots."""
     pause_when_idle: bool = True
     minimize: bool = True
+    """Turn it off if loading stalls, as it can before R2025a under some window managers."""
     main_view: bool = False
-    """Draw the main 3D view too. Cameras draw without it."""
+    """Draw the main 3D view too. Cameras draw without it; `exportImage` needs it before R2025a."""
     ports: tuple[_Port, _Port] = USUAL_RANGE
-    """The first and the last to ask for."""
+    """The first and the last to ask for. Webots may take up to ten above."""
     flags: Annotated[list[str], BeforeValidator(listed)] = []
 
     @field_validator("ports")

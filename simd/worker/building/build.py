@@ -7,7 +7,8 @@ import functools
 import importlib
 import inspect
 import sys
-from typing import Any, Callable
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, Callable, cast
 
 import numpy as np
 
@@ -23,6 +24,9 @@ from simd.worker.faults import Unbuildable
 from simd.worker.skipping.skipper import Skipper
 from simd_client.wire.base64_values import from_base64
 from simd_client.wire.objects import permission_in
+
+if TYPE_CHECKING:
+    from simd.config.models import Wrapping
 
 
 def load(name: str | Callable[..., Any]) -> Any:
@@ -105,8 +109,9 @@ def build(spec: dict[str, Any], place: int = 0) -> Any:
         factory, given = code.load(spec["factories"][own["factory"]])
         code.register_specs()
         options, kwargs = {**options, "factory": factory}, {**given, **kwargs}
+    wrapping: Wrapping = cast(Any, SimpleNamespace(**spec["wrapping"]))
     make = functools.partial(_make_without_refused, functools.partial(adapter.make, options), spec["optional_kwargs"])
-    if spec["pixels"]:
+    if wrapping.pixels:
         kwargs.setdefault("render_mode", "rgb_array")
     env: Any = None
     if spec["prefer_rgb_array"] and "render_mode" not in kwargs:
@@ -118,19 +123,19 @@ def build(spec: dict[str, Any], place: int = 0) -> Any:
     if env is None:
         env = make(kwargs)
     _refuse_shared_names(env, options.get("factory"), set(spec["taken"]) - kwargs.keys())
-    if spec["render_quality"] == "fast":
+    if wrapping.render_quality == "fast":
         graphics.drop_shadows_and_reflections(env)
-    if spec["action_repeat"] > 1:
-        env = wrappers.ActionRepeat(env, spec["action_repeat"], _skipper(env, spec))
-    if spec["pixels"]:
-        env = wrappers.Pixels(env, keep_state=spec["pixels"] == "with_state")
+    if wrapping.action_repeat > 1:
+        env = wrappers.ActionRepeat(env, wrapping.action_repeat, _skipper(env, wrapping))
+    if wrapping.pixels:
+        env = wrappers.Pixels(env, keep_state=wrapping.pixels == "with_state")
     if spec["batch"]:
         env.hold(_wrap(env.simulator, spec, code))
     else:
         env = _wrap(env, spec, code)
     if spec["is_rebuilt"]:  # It is built as the first was, but must not repeat that one's episodes.
         settings.seed_generators()
-    return ActionChunk(env, spec["action_chunk"], _skipper(env, spec)) if spec["action_chunk"] else env
+    return ActionChunk(env, wrapping.action_chunk, _skipper(env, wrapping)) if wrapping.action_chunk else env
 
 
 def _refuse_shared_names(env: Any, factory: Any, taken: set[str]) -> None:
@@ -153,8 +158,8 @@ def _wrap(env: Any, spec: dict[str, Any], code: TrainersCode | None) -> Any:
     return code.wrap(env) if code else env
 
 
-def _skipper(env: Any, spec: dict[str, Any]) -> Skipper | None:
-    return Skipper(env, spec["draw_last"], restart_deadline) if spec["skip_unseen_frames"] else None
+def _skipper(env: Any, wrapping: Wrapping) -> Skipper | None:
+    return Skipper(env, wrapping.draw_last, restart_deadline) if wrapping.skip_unseen_frames else None
 
 
 def _arguments(part: dict[str, Any], spec: dict[str, Any]) -> dict[str, Any]:
@@ -184,7 +189,11 @@ def describe(env: Any, spec: dict[str, Any]) -> dict[str, Any]:
     core = env.unwrapped
     registered = getattr(vars(core).get("legacy_core", core), "spec", None)
     limits = [vars(layer)["_max_episode_steps"] for layer in stack[:-1] if "_max_episode_steps" in vars(layer)]
-    is_wrapped = spec["action_repeat"] > 1 or spec["action_chunk"] or spec["wrappers"] or spec["code"]
+    is_wrapped = (
+        any(isinstance(layer, (wrappers.ActionRepeat, ActionChunk)) for layer in stack)
+        or spec["wrappers"]
+        or spec["code"]
+    )
     as_registered = not is_wrapped and spec["allowed"] is None
     return {
         "observation_space": env.observation_space,
