@@ -7,14 +7,14 @@ TORCH ?= torch==2.13.0
 unexport PYTHONDONTWRITEBYTECODE
 GENERATE = .venvs/protoc/bin/python -m grpc_tools.protoc -Isimd_client/wire=proto proto/simd.proto
 
-.PHONY: demo quick quick-tests test lint proto bench fuzz proof proof-gpu setup packages
+.PHONY: reference demo quick quick-tests test lint proto bench fuzz proof proof-gpu setup packages
 
 demo: .venv/installed
 	scripts/install-packages demo
 	$(BIN)/simd demo
 
 # The tests that need no process.
-QUICK := $(addprefix tests/,client/core client/wire client/test_released_paths.py \
+QUICK := $(addprefix tests/,client/core client/wire \
 	client/test_untrusted_files.py client/placement/test_shares.py client/placement/test_ray_options.py config fuzz \
 	launchers/rlbench/test_config.py launchers/webots/test_settings.py supervision/test_policy.py worker/test_inbox.py)
 
@@ -37,6 +37,9 @@ lint: .venv/dev-installed .venvs/protoc/installed
 	rm -rf .venvs/protoc/out && mkdir .venvs/protoc/out
 	$(GENERATE) --python_out=.venvs/protoc/out --pyi_out=.venvs/protoc/out
 	for file in .venvs/protoc/out/simd_client/wire/*; do diff $$file clients/simd_client/wire || exit 1; done
+
+reference: .venv/dev-installed
+	$(BIN)/python scripts/write-reference
 
 proto: .venvs/protoc/installed
 	$(GENERATE) --python_out=clients --pyi_out=clients

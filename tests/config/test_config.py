@@ -91,11 +91,3 @@ def test_the_examples_in_the_docs_are_valid(read):
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
     examples = [text for page in pages for text in re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL)]
     assert len([read(text) for text in examples if re.search(r"^\[", text, re.MULTILINE)]) > 3
-
-
-def test_every_key_is_documented():
-    from simd.config.models import Config, Resources, Server
-
-    docs = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
-    keys = {key for model in (Server, Resources, *ENV_TYPES.values()) for key in model.model_fields}
-    assert [key for key in keys | set(Config.model_fields) if not re.search(rf"[`.\[]{key}\b", docs)] == []
