@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import importlib
 import os
-import sys
 from typing import TYPE_CHECKING, Any
 
-from simd_client._moved import MovedModules
 from simd_client.errors import (
     DaemonLost,
     DaemonUnavailable,
@@ -98,6 +96,5 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module 'simd_client' has no attribute {name!r}")
 
 
-sys.meta_path.insert(0, MovedModules())
 if os.environ.get("SIMD_REGISTER") != "0":
     importlib.import_module("simd_client.registry").register_on_import()

@@ -1,4 +1,4 @@
-"""The REST API from Python. Answers are the JSON objects that docs/rest.md describes."""
+"""The REST API from Python. Answers are the JSON objects that docs/reference.md#the-rest-api describes."""
 
 from __future__ import annotations
 

@@ -30,7 +30,7 @@ def make(env: str | Mapping[str, Any] | Callable[..., Any], **keywords: Any) -> 
     """Starts an instance of `env` that lasts until this env is closed or this program ends.
 
     `env` is a Gymnasium id, a name from the daemon's config, the table that the config would hold for it, or a
-    callable that returns an env. docs/client.md lists simd's own keywords; all others go to the env.
+    callable that returns an env. docs/envs.md lists simd's own keywords; all others go to the env.
     """
     session = Session(Recipe.from_keywords(env, keywords), 1)
     return RemoteEnv(session, session.lease())

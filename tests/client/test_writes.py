@@ -118,3 +118,14 @@ def test_a_reward_that_is_written_into_one_array_sums_as_in_single_steps(daemon,
         assert sum(env.step([0] * 4 if key == "action_chunk" else 0)[1] for _ in range(2)) == 36
     with pytest.raises(simd_client.SpawnFailed, match=f"{key}.*whole number, not true"):
         daemon.make({"id": "probes:Moded-v0", key: True})
+
+
+@pytest.mark.parametrize("depth", [None, 500])
+def test_kwargs_that_are_cyclic_or_too_deep_are_refused(daemon, depth):
+    value = []
+    value.extend([] if depth else [value, value])
+    for _ in range(depth or 0):
+        value = [value]
+    for make in (lambda: daemon.make("CartPole-v1", x=value), lambda: daemon.make({"id": "a", "kwargs": {"x": value}})):
+        with pytest.raises(ValueError, match="levels deep"):
+            make()

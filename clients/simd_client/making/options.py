@@ -1,4 +1,4 @@
-"""simd's own keywords, declared once. All other keywords go to the env. docs/client.md explains each."""
+"""simd's own keywords, declared once. All other keywords go to the env. docs/envs.md explains each."""
 
 from __future__ import annotations
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -11,14 +12,13 @@ from simd_client.daemons.import_path import own_folders, working_folder
 from simd_client.making import callables
 from simd_client.making.arguments import survives_json
 from simd_client.wire.base64_values import to_base64
+from simd_client.wire.limits import MAX_DEPTH
 
 _NAMING_KEYS = ("id", "factory", "task", "world", "simulator")
-# A table with only these keys names nothing to run, beyond what a Gymnasium id does.
-_PLAIN_KEYS = frozenset(
-    "id kwargs pixels action_repeat action_chunk skip_unseen_frames draw_last batched render_quality gl "  # noqa: SIM905
-    "threads template observation_space action_space envs_per_process max_restarts private_home private_network gpu "
-    "memory memory_limit vram vram_limit recycle_above recycle_after_episodes start_timeout reset_timeout "
-    "step_timeout stop_timeout autoreset_mode".split()
+# With a number or a flag, any key names nothing to run. With anything else these do not, beyond what an id does.
+_PLAIN_KEYS = re.compile(
+    r"id|kwargs|pixels|render_quality|gl|gpu|envs_per_process|autoreset_mode|memory|vram|recycle_above"
+    r"|\w+_(space|limit|timeout)"
 )
 
 
@@ -46,7 +46,7 @@ class Table(dict):  # type: ignore[type-arg]
     @property
     def runs_code(self) -> bool:
         """Whether it may name a function, an interpreter, a command or a variable."""
-        return not self.keys() <= _PLAIN_KEYS
+        return not all(isinstance(value, (int, float)) or _PLAIN_KEYS.fullmatch(key) for key, value in self.items())
 
     def request(self) -> dict[str, Any]:
         given = self.path if self.runs_code else ()  # Any other is loaded without consent.
@@ -71,17 +71,19 @@ def split(given: Mapping[str, Any], overridden: Collection[str]) -> tuple[Any, d
     return factory if is_code else table.label, exact, table
 
 
-def _has_placeholder(value: Any) -> bool:
+def _has_placeholder(value: Any, depth: int = 0) -> bool:
     """The daemon fills them in, so they go as JSON, even from a tuple."""
     if isinstance(value, (list, tuple, dict)):
-        return any(map(_has_placeholder, value.values() if isinstance(value, dict) else value))
+        if depth >= MAX_DEPTH:
+            raise ValueError(f"the table's kwargs hold themselves, or are nested more than {MAX_DEPTH} levels deep")
+        return any(_has_placeholder(item, depth + 1) for item in (value.values() if isinstance(value, dict) else value))
     return isinstance(value, str) and ("{port." in value or "{instance." in value)
 
 
 def _as_json(key: str, value: Any) -> Any:
     try:
         return json.loads(json.dumps(value, default=_as_plain, allow_nan=False))
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RecursionError) as error:
         advice = " Pass callables as the keyword wrappers=[...]." if key == "wrappers" else ""
         raise TypeError(f"the table's {key} holds something that a config file cannot: {error}.{advice}") from None
 
