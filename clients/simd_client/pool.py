@@ -15,8 +15,9 @@ from collections import Counter
 from concurrent.futures import Future, wait
 from typing import Any, Callable
 
-from simd_client.admin import Admin
+from simd_client.admin import Admin, instance_path
 from simd_client.daemons.address import list_addresses, names_ray
+from simd_client.daemons.host import Host
 from simd_client.daemons.survey import ANSWER_SECONDS, ask_all
 from simd_client.env import RemoteEnv, make
 from simd_client.errors import DaemonUnavailable, NoCapacity, SimdError, SimdWarning
@@ -54,6 +55,12 @@ class Instance:
     history: Any = None
     """What its user has done with it; None while it is new."""
     env: RemoteEnv = dataclasses.field(init=False, repr=False)
+
+    @property
+    def host(self) -> Host | None:
+        """None while it has no process."""
+        routes = list(self.env._simd_session.instances._routes.values())
+        return routes[0][0] if routes else None
 
 
 class Pool:
@@ -101,6 +108,25 @@ class Pool:
 
     def idle(self) -> list[Instance]:
         return list(self._idle)
+
+    def started(self) -> list[Instance]:
+        return [one for one in list(self._held) if hasattr(one, "env")]
+
+    def drop_lost(self) -> None:
+        """Closes the idle instances whose process has ended. A start is quicker than a replay of their past."""
+        for instance in self.idle():
+            with contextlib.suppress(SimdError):
+                found = instance.host and instance.host.request("GET", instance_path(instance.env.instance_id or ""))
+                if found and not found["last_exit"]:
+                    continue
+            if self._take_idle(instance):
+                self.discard(instance)
+
+    def _take_idle(self, instance: Instance) -> bool:
+        with self._changed, contextlib.suppress(ValueError):
+            self._idle.remove(instance)
+            return True
+        return False
 
     def acquire(
         self,
@@ -217,10 +243,9 @@ class Pool:
                 if self._start(new):
                     self.release(new)
 
+        if not self._take_idle(instance):
+            return
         with self._changed:
-            if instance not in self._idle:
-                return
-            self._idle.remove(instance)
             under_way = [one for one in self._renewals if not one[1].done()]
             self._renewals = [*under_way, (instance.source, in_background(replace))]
 
@@ -228,7 +253,7 @@ class Pool:
         """A start or a call that is under way is waited for only briefly, and its instance ends after that."""
         with self._changed:
             self._is_closed, idle, self._idle = True, self._idle, []
-            closing = {one: in_background(self.discard, one) for one in self._held if hasattr(one, "env")}
+            closing = {one: in_background(self.discard, one) for one in self.started()}
         wait([closing[one] for one in idle])
         with self._changed:
             self._changed.wait_for(lambda: not self._held, _ABANDON_SECONDS)

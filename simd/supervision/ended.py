@@ -1,6 +1,6 @@
 """The instances that have ended and can still be looked at. No trainer's crowd out another's, or routine a fault."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 
 from simd.supervision.instance import Instance
@@ -21,6 +21,8 @@ class EndedInstances(Mapping[str, Instance]):
         self._faultless: dict[str, deque[str]] = {}
         """Both have each trainer's ids, oldest first, and first the trainer that has longest added none."""
         self.forgotten = 0
+        self.steps: Counter[str] = Counter()
+        """By trainer, with those of its instances that have been forgotten, for as long as one is not."""
 
     def __getitem__(self, id_: str) -> Instance:
         return self._instances[id_]
@@ -37,6 +39,7 @@ class EndedInstances(Mapping[str, Instance]):
         sort[trainer] = sort.pop(trainer, deque())
         sort[trainer].append(instance.id)
         self._instances[instance.id] = instance
+        self.steps[trainer] += instance.steps
         if len(self) > KEPT:
             has_spare = sum(map(len, self._faultless.values())) > KEPT_WITHOUT_A_FAULT
             self._forget_one(self._faultless if has_spare else self._faulty)
@@ -46,4 +49,6 @@ class EndedInstances(Mapping[str, Instance]):
         del self._instances[sort[trainer].popleft()]
         if not sort[trainer]:
             del sort[trainer]
+        if trainer not in self._faulty and trainer not in self._faultless:
+            del self.steps[trainer]
         self.forgotten += 1

@@ -25,6 +25,13 @@ class Trainer(_Program, frozen=True):
     id: str = Field(description="The same on every daemon. `operator` for instances that were spawned to stay.")
 
 
+class Evaluation(BaseModel, frozen=True):
+    done: Annotated[int, Field(ge=0, lt=2**53)]
+    planned: Annotated[int, Field(ge=0, lt=2**53, description="Episodes, of all its tasks.")]
+    rate: Annotated[float, Field(ge=0, le=1, description="Of success, so far.")] | None = None
+    task: _Name | None = Field(None, description="What this instance plays.")
+
+
 OPERATOR = Trainer(id="operator")
 
 

@@ -42,6 +42,11 @@ class Usage:
         self.steps_per_second: float | None = None
         self._previous: tuple[float, float, int] | None = None
 
+    def note_peak(self, ram: int) -> None:
+        """The kernel's own figure, which covers the time between samples."""
+        peaks = (self.peak, self.process_peak)
+        self.peak, self.process_peak = (one._replace(ram=max(one.ram or 0, ram) or None) for one in peaks)
+
     def record(self, sample: Sample, steps: int, now: float, wall_time: float) -> None:
         self.ram, self.vram = sample.ram, sample.vram
         self.peak, self.process_peak = self.peak.including(sample), self.process_peak.including(sample)

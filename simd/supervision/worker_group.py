@@ -21,6 +21,7 @@ from simd.supervision.policy import restarts
 from simd.supervision.policy.states import ENDED, SERVING, TRANSITIONS, State
 from simd.supervision.services import Services
 from simd.supervision.spawn_request import Blueprint
+from simd.supervision.trainers import Evaluation
 from simd.supervision.usage import Usage
 from simd.worker.counters import Counts
 from simd_client.wire.reasons import Reason, Sequel
@@ -55,6 +56,8 @@ class WorkerGroup:
         """One for each instance, once a process has been ready."""
         self._last_code: dict[str, Any] | None = None
         self.client: Client | None = None
+        self.evaluation: Evaluation | None = None
+        """As its client last told it."""
         self.log, self.usage = Log(), Usage()
         self.chronicle = Chronicle(services.history, self.ids, self.blueprint)
         self._losses = Losses(self.ids, self.blueprint)
@@ -301,13 +304,15 @@ class WorkerGroup:
             spent = f"{ending.summary}. It has spent its {budget} restarts (max_restarts) without finishing an episode"
             ending = replace(ending, summary=spent)
         self.last_exit = ending
+        if ending.reason in (Reason.CRASHED, Reason.TIMEOUT) and self.current and self.current.worker:
+            self.usage.note_peak(self.current.worker.peak_rss)
         self.chronicle.ended(self.generation, ending, self.usage.process_peak)
         self.log.note(f"generation {self.generation} {ending.summary.splitlines()[0]}")
         level = logging.INFO if fate.orderly and not ending.close_fault else logging.WARNING
         logger.log(level, "%s %s", self._losses.subject(ending.running), ending.summary.splitlines()[0])
         if was_serving and self.current and not (self._stop or fate.is_final):
             partial_reply = self.current.channel.partial_reply(ending.request)
-            peak = max(self.usage.process_peak.ram or 0, self.current.worker.peak_rss if self.current.worker else 0)
+            peak = self.usage.process_peak.ram or 0
             self._losses.add_process(ending, peak, self.generation, partial_reply, is_last=bool(final))
         if final:
             reason = self._stop.reason if self._stop else ending.reason if fate.is_final else Reason.FAILED

@@ -48,4 +48,5 @@ def test_an_evaluation_runs_as_many_as_fit(daemon):
 def test_a_crash_gives_a_peak_that_no_sample_saw(daemon):
     with daemon.make(scenic(1)) as env, pytest.raises(simd_client.SimulatorCrashed) as caught:
         env.crash()
+    assert daemon.admin.instance(env.instance_id)["peak_ram_bytes"] > 300e6
     assert 300e6 < parse_size(str(caught.value).partition("peak ")[2].partition(")")[0]) < 500e6

@@ -128,6 +128,7 @@ class Evaluator:
 
     def _open_pool(self, policy: Any) -> tuple[Pool, int]:
         pool = self._pool = self._pool or Pool(self._keywords)
+        pool.drop_lost()
         parallel = self._parallel or max(pool.cores, policy.concurrency if isinstance(policy, PerEpisode) else 1)
         pool.size = parallel + self.stays_warm * (len({id(task.env) for task in self._tasks.values()}) - 1)
         return pool, parallel

@@ -12,6 +12,7 @@ from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from simd_client.checkpoints import session_for
 from simd_client.core.journal import Entry
@@ -34,6 +35,8 @@ class Rollout:
     seed: int
     success: bool | None
     observation_space: Any
+    action_space: Any
+    """Of a single action."""
     observations: list[Any]
     infos: list[dict[str, Any]]
     actions: list[Any] = dataclasses.field(default_factory=list)
@@ -94,11 +97,25 @@ def _is_not_past(index: int, instance: Instance) -> bool:
     return bool((instance.history or 0) <= index)
 
 
+def _unbatched(space: Any) -> Any:
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, _unbatched(part)) for key, part in space.items()])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(map(_unbatched, space))
+    if isinstance(space, spaces.Box):
+        return spaces.Box(space.low[0], space.high[0], dtype=space.dtype)
+    return space[0] if isinstance(space, spaces.MultiDiscrete) else space
+
+
 def _play(env: RemoteEnv, episode: dict[str, Any], calls: list[Entry]) -> Rollout:
     """A chunk's actions go one by one, so that each frame is drawn."""
     is_chunked, (observation, info) = env.metadata.get("action_chunk"), env.reset(**journals.argument_of(calls[0]))
     facts = {name: episode[name] for name in ("task", "index", "seed", "success")}
-    played = Rollout(**facts, observation_space=env.observation_space, observations=[observation], infos=[info])
+    facts.update(
+        observation_space=env.observation_space,
+        action_space=_unbatched(env.action_space) if is_chunked else env.action_space,
+    )
+    played = Rollout(**facts, observations=[observation], infos=[info])
     ends = [0]
     for sent in map(journals.argument_of, calls[1:]):
         sent = actions.checked(sent, env.action_space, is_chunked)

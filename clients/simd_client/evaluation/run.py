@@ -5,17 +5,20 @@ from __future__ import annotations
 import contextlib
 import math
 import threading
+import time
 import warnings
 from concurrent.futures import Future, wait
-from typing import Callable
+from typing import Any, Callable
 
-from simd_client.errors import SimdWarning, SpawnFailed
+from simd_client.daemons.host import Host
+from simd_client.errors import SimdError, SimdWarning, SpawnFailed
 from simd_client.evaluation.order import Order
 from simd_client.evaluation.player import Job, Player
 from simd_client.pool import Stopped, in_background
+from simd_client.text import printable
 
 _FINISHING_SECONDS = 2.0
-_CHEAP_SECONDS = 1.0
+_CHEAP_SECONDS = _TELLING_SECONDS = 1.0
 
 
 class Run:
@@ -49,13 +52,17 @@ class Run:
         self._serve(self._play_tasks, self._parallel, is_over)
         if self._start_errors and not self._job.results.has_started:
             raise next(iter(self._start_errors.values()))
-        for instance in self._job.pool.idle() if self._stays_warm else ():
+        if not self._stays_warm:
+            return
+        in_background(self._tell_daemons)
+        for instance in self._job.pool.idle():
             if not any(order.can_play(instance, 0) for order in self._orders):
                 self._job.pool.renew(instance)
 
     def _serve(self, work: Callable[[Player], None], count: int, is_over: Callable[[], bool]) -> None:
         """Runs the policy on this thread, until the others are done."""
         job, threads = self._job, []
+        next_telling, telling = time.monotonic() + _TELLING_SECONDS, None
 
         def thread(player: Player) -> None:
             try:
@@ -74,6 +81,8 @@ class Run:
             while threads and not is_over():
                 job.policy.serve()
                 job.results.show_progress()
+                if time.monotonic() > next_telling and (telling is None or telling.done()):
+                    next_telling, telling = time.monotonic() + _TELLING_SECONDS, in_background(self._tell_daemons)
                 for done in [one for one in threads if one.done()]:
                     threads.remove(done)
                     done.result()
@@ -82,6 +91,20 @@ class Run:
             if isinstance(error, Exception):  # The steps under way may be their episodes' last.
                 wait(threads, _FINISHING_SECONDS)
             raise
+
+    def _tell_daemons(self) -> None:
+        """How far the run is, for their dashboards."""
+        report = self._job.results.report()
+        progress = {"done": len(report.episodes), "planned": report.planned, "rate": report.overall.rate}
+        tasks = {player.instance: printable(player.order.name)[:200] for player in list(self._working)}
+        by_host: dict[str, tuple[Host, dict[str | None, Any]]] = {}
+        for instance in self._job.pool.started():
+            if host := instance.host:
+                own = by_host.setdefault(str(host.address), (host, {}))[1]
+                own[instance.env.instance_id] = {**progress, "task": tasks.get(instance)}
+        for host, told in by_host.values():
+            with contextlib.suppress(SimdError):
+                host.request("PUT", "/v1/evaluations", told)
 
     def _play_tasks(self, player: Player) -> None:
         while order := self._join_a_task(player):

@@ -15,7 +15,7 @@ from simd.serving.rest.leases import GrantedLease
 from simd.serving.rest.problems import problems
 from simd.supervision.policy.states import ENDED
 from simd.supervision.spawn_request import SpawnRequest
-from simd.supervision.trainers import identify
+from simd.supervision.trainers import Evaluation, identify
 from simd.supervision.worker_group import WorkerGroup
 from simd_client.daemons.address import socket_name
 from simd_client.daemons.host import other_release
@@ -156,6 +156,13 @@ async def kill_trainer(id: str, context: Context) -> models.InstanceList:
     summary = "was killed by an operator, with all of its trainer's"
     await context.manager.stop(groups, Reason.KILLED, summary, kills_all=True)
     return models.InstanceList(instances=context.show_all(groups))
+
+
+@router.put("/evaluations", status_code=204, response_class=Response, responses=problems(400, 413, 422))
+async def note_evaluations(by_instance: dict[str, Evaluation], context: Context) -> None:
+    """Says, by whole instance id, how far each one's evaluation is. Ids that are not live are passed over."""
+    for id in by_instance.keys() & context.manager.live.keys():
+        context.manager.live[id].group.evaluation = by_instance[id]
 
 
 @router.post("/instances/{id}/restart", responses=_BY_ID)

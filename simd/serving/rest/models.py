@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from simd.supervision.events import Event
 from simd.supervision.policy.states import State
-from simd.supervision.trainers import Trainer
+from simd.supervision.trainers import Evaluation, Trainer
 
 
 class Problem(BaseModel):
@@ -79,7 +79,10 @@ class InstanceInfo(BaseModel):
     gpu_name: str | None
     renderer: str | None
     cpu_percent: float | None
-    steps: int
+    steps: int = Field(description="With an `action_chunk`, this and `steps_per_second` count chunks.")
+    action_chunk: int | None
+    trainer_ended_steps: int = Field(description="Of all its trainer's instances that have ended.")
+    evaluation: Evaluation | None
     steps_per_second: float | None
     code: dict[str, Any] | None = Field(None, description="For one instance: the `packages` and `files` that it runs.")
     last_exit: ExitInfo | None

@@ -22,6 +22,7 @@ def pids(daemon):
     return {instance["pid"] for instance in daemon.admin.instances()}
 
 
+@pytest.mark.filterwarnings("error::simd_client.SimdWarning")
 def test_an_evaluator_keeps_its_simulators_and_a_loss_between_runs_costs_only_a_start(daemon):
     tasks = {"a": Walk, "b": functools.partial(Walk, key="is_success")}
     with simd_client.Evaluator(tasks, parallel=1, **daemon.keywords) as evaluator:
@@ -32,6 +33,7 @@ def test_an_evaluator_keeps_its_simulators_and_a_loss_between_runs_costs_only_a_
         first, second = daemon.admin.instances()
         daemon.signal_worker(first["id"])
         daemon.admin.kill(second["id"])
+        wait_until(lambda: daemon.admin.instance(first["id"])["last_exit"])
         assert evaluator.run(stride, 3, attempts=1, quiet=True).episodes == plain_loop(stride, tasks, 3)
     assert not daemon.admin.instances()
     with pytest.raises(simd_client.SimdError, match="closed"):

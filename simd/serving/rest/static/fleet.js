@@ -58,7 +58,7 @@ function searchable(instance) {
   const { env, id, state, pid, trainer, last_exit, last_fault } = instance;
   const exits = [last_exit, last_fault].flatMap((exit) => (exit ? [exit.reason, exitLabel(exit)] : []));
   const labels = [hasEnded(instance) && "ended", last_exit && "last exit", last_fault && "with a fault"];
-  const parts = [env, id, state, pid && `pid ${pid}`, shareLabel(instance), trainer.id, trainerName(trainer)];
+  const parts = [instance.evaluation?.task, env, id, state, pid && `pid ${pid}`, shareLabel(instance), trainer.id, trainerName(trainer)];
   return [...parts, ...exits, ...labels].filter(Boolean).join(" ").toLowerCase();
 }
 

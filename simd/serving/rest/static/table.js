@@ -68,14 +68,14 @@ function figure(label, text) {
   return cell;
 }
 
-function figures(instances) {
+function figures(instances, steps = total(instances, "steps")) {
   const sum = (field) => total(instances, field);
   return [
     figure("RAM", size(sum("ram_bytes"))),
     titled(figure("VRAM", size(sum("vram_bytes"))), instances[0]?.vram_unknown_reason),
     figure("CPU", sum("cpu_percent") === null ? UNKNOWN : `${count(sum("cpu_percent"))}%`),
     figure("Steps/s", count(sum("steps_per_second"))),
-    figure("Steps", count(sum("steps"))),
+    figure("Steps", count(steps)),
   ];
 }
 
@@ -88,8 +88,23 @@ function trainerCells({ trainer, all, matching, shown }, online) {
   const kill = button("danger.small", "killAll", "Kill all");
   Object.assign(kill, { disabled: !online || all.every(hasEnded), ariaLabel: `Kill all of ${name}` });
   const faulty = faults && h("span.fault", `${count(faults)} with a fault`);
-  const sizes = h("div.amount", ...amounts(listed, matching), faulty);
-  return [Object.assign(h("td.who", fold, sizes), { colSpan: 3 }), ...figures(listed), h("td.end", kill)];
+  const sizes = h("div.amount", ...amounts(listed, matching), progress(all), chunks(all), faulty);
+  const steps = all[0].trainer_ended_steps + (total(listed.filter((one) => !hasEnded(one)), "steps") ?? 0);
+  return [Object.assign(h("td.who", fold, sizes), { colSpan: 3 }), ...figures(listed, steps), h("td.end", kill)];
+}
+
+function progress(instances) {
+  const told = instances.filter((one) => one.evaluation);
+  const { evaluation } = told.find((one) => !hasEnded(one)) ?? told.at(-1) ?? {};
+  if (!evaluation) return null;
+  const { done, planned, rate } = evaluation;
+  const success = rate === null ? "" : `, ${(100 * rate).toFixed(1)}% success`;
+  return h("span.evaluation", `${count(done)} of ${plural(planned, "episode")}${success}`);
+}
+
+function chunks(instances) {
+  const sizes = new Set(instances.map((one) => one.action_chunk).filter(Boolean));
+  return sizes.size ? h("span", `a step is a chunk of ${[...sizes].join(" or ")}`) : null;
 }
 
 function amounts(listed, matching) {
@@ -112,8 +127,10 @@ function instanceCells(instance) {
   const chart = sparkline(pointsOf(id), "ram_bytes");
   chart.classList.toggle("near-limit", memory_limit_bytes !== null && process_ram_bytes > 0.8 * memory_limit_bytes);
   const shared = shareLabel(instance) && h("span.shared", shareLabel(instance));
+  const task = instance.evaluation?.task;
+  const name = task && !hasEnded(instance) ? `${task} · ${env}` : env;
   return [
-    h("td.who", button("plain", "select", titled(h("span.name.clip", env), env), h("span.id", id), shared)),
+    h("td.who", button("plain", "select", titled(h("span.name.clip", name), name), h("span.id", id), shared)),
     h("td.status", stateLabel(instance.state)),
     h("td.trend", chart),
     ...figures([instance]),
