@@ -2,7 +2,12 @@
 
 import functools
 import os
+import socket
+import socketserver
 import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import gymnasium
@@ -14,7 +19,6 @@ import simd_client
 from benchmarks.bench import CHEETAH, makers
 from benchmarks.measuring import compare, rate, stepper
 
-ROBOSUITE_PYTHON = Path(__file__).parents[1] / ".venvs/robosuite/bin/python"
 CHUNK = 8
 
 
@@ -62,21 +66,111 @@ def chunk_states(bench):
     ours.close()
 
 
-def _on_robosuite(work, bench):
-    command = [ROBOSUITE_PYTHON, "-m", "benchmarks.on_robosuite", work, str(bench.rounds), str(bench.seconds)]
+def policy_server(bench):
+    """Episodes of four steps, against a server that takes 100 ms for each. `evaluate` pays for its starts."""
+    connections, episodes, steps = 8, 240, 4
+
+    class Handler(socketserver.StreamRequestHandler):
+        def handle(self):
+            while self.rfile.read(1):
+                time.sleep(0.1)
+                self.wfile.write(b".")
+
+    def make_policy():
+        connection = socket.create_connection(server.server_address)
+
+        def act(observation, episode=None):
+            connection.send(b".")
+            connection.recv(1)
+            return observation[:1]
+
+        return act
+
+    def loop(seeds):
+        env, act = gymnasium.make("Pendulum-v1"), make_policy()
+        for seed in seeds:
+            observation = env.reset(seed=seed)[0]
+            for _ in range(steps):
+                observation = env.step(act(observation))[0]
+        return len(seeds)
+
+    def in_threads():
+        with ThreadPoolExecutor(connections) as pool:
+            return sum(pool.map(loop, [range(first, episodes, connections) for first in range(connections)]))
+
+    def served():
+        job = {"max_steps": steps, "quiet": True, "address": bench.daemon.address}
+        policy = simd_client.per_episode(make_policy, connections)
+        return len(simd_client.evaluate(policy, ["Pendulum-v1"], episodes, **job).episodes)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        plays = {"8 threads, a plain loop each": in_threads, "a plain loop": lambda: loop(range(8)), "evaluate": served}
+        measures = {name: functools.partial(rate, play, 1e-3) for name, play in plays.items()}
+        compare("A policy server that takes 100 ms", "episodes/s", measures, min(bench.rounds, 3))
+        server.shutdown()
+
+
+def counted_resets(bench):
+    """The same env, with a seed that decides and with one that does not."""
+
+    def play(counts):
+        job = {"parallel": 8, "quiet": True, "address": bench.daemon.address}
+        tasks = {"a": functools.partial(Waiting, counts)}
+        return len(simd_client.evaluate(lambda rows, _: np.zeros((len(rows), 1)), tasks, 50, **job).episodes)
+
+    names = {"the seed decides": False, "it counts its resets": True}
+    measures = {name: functools.partial(rate, functools.partial(play, counts), 1e-3) for name, counts in names.items()}
+    compare("50 episodes on 8 instances, where a reset takes a tenth of one", "episodes/s", measures, 1)
+
+
+class Waiting(gymnasium.Env):
+    """It sleeps, so that eight do not compete for cores."""
+
+    observation_space = action_space = gymnasium.spaces.Box(-1, 1, (1,))
+
+    def __init__(self, counts):
+        self.counts, self.resets = counts, 0
+
+    def reset(self, *, seed=None, options=None):
+        time.sleep(0.1)
+        self.resets += 1
+        self.start = np.float32([np.sin(self.resets if self.counts else seed)])
+        return self.start, {}
+
+    def step(self, action):
+        time.sleep(1.0)
+        return self.start, 0.0, True, False, {}
+
+
+def _in_its_venv(suite, work, bench):
+    python = Path(__file__).parents[1] / f".venvs/{suite}/bin/python"
+    command = [python, "-m", f"benchmarks.on_{suite}", work, str(bench.rounds), str(bench.seconds)]
     subprocess.run(command, env={"MUJOCO_GL": "egl", **os.environ}, check=True)
 
 
 def robosuite_chunk(bench):
-    _on_robosuite("chunk", bench)
+    _in_its_venv("robosuite", "chunk", bench)
 
 
 def robosuite_evaluate(bench):
-    _on_robosuite("evaluate", bench)
+    _in_its_venv("robosuite", "evaluate", bench)
 
 
 def robosuite_lockstep(bench):
-    _on_robosuite("lockstep", bench)
+    _in_its_venv("robosuite", "lockstep", bench)
 
 
-WORKS = (chunk_pixels, chunk_states, robosuite_chunk, robosuite_evaluate, robosuite_lockstep)
+def lerobot_pusht(bench):
+    _in_its_venv("lerobot", "pusht", bench)
+
+
+def lerobot_aloha(bench):
+    _in_its_venv("lerobot", "aloha", bench)
+
+
+WORKS = (
+    *(chunk_pixels, chunk_states, policy_server, counted_resets),
+    *(robosuite_chunk, robosuite_evaluate, robosuite_lockstep, lerobot_pusht, lerobot_aloha),
+)

@@ -15,8 +15,8 @@ from benchmarks.measuring import compare
 from benchmarks.robosuite_tasks import CHUNK, TASKS, Task, plan_batch
 
 POLICY_SECONDS, PARALLEL = 0.05, 2
-SEEDS, TURNS = 4, 12
-"""A peer plays each seed once, and is timed without its starts. `evaluate` pays for its own, over several turns."""
+SEEDS, TURNS = 4, 4
+"""A peer plays each seed once, and the evaluator in several turns. Neither is timed with its starts."""
 
 
 class Recurring(Task):
@@ -83,17 +83,22 @@ def evaluate(bench, against_lockstep=False):
     def peer(play):
         return episodes_an_hour(len(tasks) * SEEDS, *np.sum(list(map(play, tasks.values())), axis=0))
 
-    def served(skips, turns):
-        job = {"action_chunk": CHUNK, "skip_unseen_frames": skips, "env_output": "hide", "quiet": True}
-        job["address"] = bench.daemon.address
-        report = simd_client.evaluate(_policy, tasks, SEEDS * turns, parallel=PARALLEL, **job)
+    def timed_run(evaluator, episodes):
+        """Its report, and the seconds until the first action."""
+        asked, began = [], time.perf_counter()
+        report = evaluator.run(lambda *rows: asked.append(time.perf_counter()) or _policy(*rows), episodes, quiet=True)
+        return report, asked[0] - began
+
+    def served():
+        job = {"action_chunk": CHUNK, "skip_unseen_frames": True, "env_output": "hide", "address": bench.daemon.address}
+        with simd_client.Evaluator(tasks, parallel=PARALLEL, **job) as evaluator:
+            (_, cold), (report, warm) = timed_run(evaluator, 2), timed_run(evaluator, SEEDS * TURNS)
+        print(f"The first action came after {cold:.2f} s, and in the second run after {warm:.2f} s")
         return episodes_an_hour(len(report.episodes), report.overall.successes, report.timing.seconds)
 
-    measures = {"a plain loop": lambda: peer(_plain_loop), "evaluate": lambda: served(False, 1)}
-    if against_lockstep:
-        measures = {"lockstep on AsyncVectorEnv": lambda: peer(_lockstep)}
-    measures["evaluate, skipping"] = lambda: served(True, TURNS)
-    compare(f"robosuite's Lift and Stack, against {next(iter(measures))}", "episodes/h", measures, 1)
+    name, play = ("lockstep on AsyncVectorEnv", _lockstep) if against_lockstep else ("a plain loop", _plain_loop)
+    measures = {name: lambda: peer(play), "a warm evaluator, skipping": served}
+    compare(f"robosuite's Lift and Stack, against {name}", "episodes/h", measures, 1)
 
 
 WORKS = {"chunk": chunk, "evaluate": evaluate, "lockstep": functools.partial(evaluate, against_lockstep=True)}

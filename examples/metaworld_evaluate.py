@@ -5,7 +5,7 @@ import functools
 import warnings
 
 import gymnasium
-import metaworld
+import metaworld  # noqa: F401
 import numpy as np
 from metaworld.policies import ENV_POLICY_MAP
 
@@ -14,20 +14,9 @@ import simd_client
 warnings.filterwarnings("ignore", module="metaworld.policies")  # They expect the env to clip.
 
 
-class SeededGoals(gymnasium.Wrapper):
-    """Meta-World ignores reset's seed, and the goal that an episode gets would depend on those before it."""
-
-    def __init__(self, name, render_mode=None):
-        benchmark = metaworld.MT1(name, seed=0)
-        super().__init__(benchmark.train_classes[name](render_mode=render_mode, camera_name="corner2"))
-        self.goals = benchmark.train_tasks
-
-    def reset(self, *, seed=None, options=None):
-        self.env.set_task(self.goals[seed % len(self.goals)])
-        return self.env.reset()
-
-    def render(self):
-        return self.env.render()[::-1]  # That camera hangs upside down.
+def make(name, render_mode=None):
+    """It ignores a reset's seed, and takes its next goal at each. That needs no wrapper."""
+    return gymnasium.make("Meta-World/MT1", env_name=name, seed=42, render_mode=render_mode, disable_env_checker=True)
 
 
 def policy(observations, episodes, chunk=4, noise=0.0):
@@ -50,10 +39,9 @@ if __name__ == "__main__":
     args = parser.parse_args()
     simd_client.evaluate(
         functools.partial(policy, noise=args.noise),
-        {name: functools.partial(SeededGoals, name, "rgb_array" if args.video else None) for name in args.tasks},
+        {name: functools.partial(make, name, "rgb_array" if args.video else None) for name in args.tasks},
         args.episodes,
         action_chunk=4,
-        max_steps=200,
         stop_on_success=True,
         out=args.out,
         video=args.video,

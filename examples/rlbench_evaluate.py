@@ -41,7 +41,8 @@ def hold_still(observations, episodes):
 def stored_episodes(task):
     """RLBench's own tasks have one env, so an instance changes among them without a new launch."""
     env = {"id": args.env, "kwargs": {"task": task if ":" in task else args.tasks[0]}}
-    return simd_client.Task(env, lambda index: {"task": task, "variation": variation, "reset_to_demo": index})
+    options = {"task": task, "variation": variation}
+    return simd_client.Task(env, lambda index: {**options, "reset_to_demo": index}, seed_decides=True)
 
 
 policy = pkgutil.resolve_name(args.policy) if args.policy else hold_still

@@ -21,6 +21,8 @@ from simd_client.evaluation.policies import stack
 
 _LIMIT_IF_NONE = 500
 """As LeRobot's."""
+_BATCHED_TYPES = ("act", "diffusion")
+"""Of other policies, LeRobot's interface does not say what `select_action` remembers or looks at."""
 
 
 def evaluate(
@@ -76,20 +78,15 @@ class Evaluator(evaluation.Evaluator):
         with contextlib.ExitStack() as restore:
             restore.callback(policy.train, policy.training)
             policy.eval()
-            if not _is_batchable(policy.config):
+            if policy.config.type not in _BATCHED_TYPES:
                 return super().run(per_episode(model.for_one_episode), episodes, **keywords)
             model.reset()
             return super().run(lambda observations, rows: model.answer_batch(observations, rows), episodes, **keywords)
 
 
-def _is_batchable(config: Any) -> bool:
-    """Of other policies, LeRobot's interface does not say what `select_action` remembers or looks at."""
-    return config.type in ("act", "diffusion")
-
-
 def _shape_of(config: Any) -> tuple[int, int]:
     """The actions in a chunk, and the frames in a history."""
-    if not _is_batchable(config) or getattr(config, "temporal_ensemble_coeff", None) is not None:
+    if config.type not in _BATCHED_TYPES or getattr(config, "temporal_ensemble_coeff", None) is not None:
         return 1, 1
     return config.n_action_steps, config.n_obs_steps
 

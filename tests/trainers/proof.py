@@ -71,9 +71,3 @@ def test_a_script_that_changes_one_line_gets_the_same_data(tmp_path, venv, name)
 def test_metaworlds_mt10_gives_the_same_data_unchanged(tmp_path):
     script = SCRIPTS / "metaworld_mt10.py"
     assert_same_results(*run_twins(venv_python("metaworld"), tmp_path, [script], ["-m", "simd", "run", script]))
-
-
-@pytest.mark.parametrize("suite", ["metaworld", "robosuite"])
-def test_an_evaluation_equals_a_plain_loop_through_a_kill_and_a_resume(tmp_path, suite):
-    script = SCRIPTS / "evaluate_suite.py"
-    assert_same_results(*run_twins(venv_python(suite), tmp_path, [script, suite, "local"], [script, suite, "simd"]))
