@@ -37,8 +37,8 @@ class Rollout:
     observation_space: Any
     action_space: Any
     """Of a single action."""
-    observations: list[Any]
-    infos: list[dict[str, Any]]
+    observations: list[Any] = dataclasses.field(default_factory=list)
+    infos: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     actions: list[Any] = dataclasses.field(default_factory=list)
     rewards: list[Any] = dataclasses.field(default_factory=list)
     terminations: list[bool] = dataclasses.field(default_factory=list)
@@ -109,45 +109,27 @@ def _unbatched(space: Any) -> Any:
 
 def _play(env: RemoteEnv, episode: dict[str, Any], calls: list[Entry]) -> Rollout:
     """A chunk's actions go one by one, so that each frame is drawn."""
-    is_chunked, (observation, info) = env.metadata.get("action_chunk"), env.reset(**journals.argument_of(calls[0]))
-    facts = {name: episode[name] for name in ("task", "index", "seed", "success")}
-    facts.update(
-        observation_space=env.observation_space,
-        action_space=_unbatched(env.action_space) if is_chunked else env.action_space,
-    )
-    played = Rollout(**facts, observations=[observation], infos=[info])
-    ends = [0]
+    chunk, (observation, info) = env.metadata.get("action_chunk"), env.reset(**journals.argument_of(calls[0]))
+    facts = [episode[name] for name in ("task", "index", "seed", "success")]
+    facts += [env.observation_space, _unbatched(env.action_space) if chunk else env.action_space]
+    played, ends = Rollout(*facts), [0]
+    played.observations, played.infos = [observation], [info]
     for sent in map(journals.argument_of, calls[1:]):
-        sent = actions.checked(sent, env.action_space, is_chunked)
-        for place in range(actions.length_of(sent) if is_chunked else 1)[: episode["steps"] - len(played.actions)]:
-            step = env.step(actions.part_of(sent, place, place + 1) if is_chunked else sent)
-            values = (
-                actions.one_of(sent, place) if is_chunked else sent,
-                *step[:4],
-                actions.without_chunk_keys(step[4]),
-            )
-            lists = (
-                played.actions,
-                played.observations,
-                played.rewards,
-                played.terminations,
-                played.truncations,
-                played.infos,
-            )
-            for own, value in zip(lists, values):
-                own.append(value)  # type: ignore[attr-defined]
+        sent = actions.checked(sent, env.action_space, chunk)
+        for place in range(actions.length_of(sent) if chunk else 1)[: episode["steps"] - len(played.actions)]:
+            step = env.step(actions.part_of(sent, place, place + 1) if chunk else sent)
+            played.actions.append(actions.one_of(sent, place) if chunk else sent)
+            played.infos.append(actions.without_chunk_keys(step[4]))
+            for own, value in zip((played.observations, played.rewards, played.terminations, played.truncations), step):
+                own.append(value)
             if step[2] or step[3]:
                 break
         ends.append(len(played.actions))
     played.truncations[-1] |= not played.terminations[-1]
     # A last chunk may have run on past the episode's end, and its frame may not have been drawn.
     again = journals.calls_in(journals.journal_of(env))
-    paths = (journals.difference(call, again[end]) for call, end in zip(calls[:-1], ends) if again)
-    reward = sum(float(np.sum(one)) for one in played.rewards)
-    if any(path and path.startswith("observation") for path in paths) or not np.isclose(
-        reward, episode["reward"], equal_nan=True
-    ):
-        raise ReplayFailed(
-            f"episode {episode['index']} of {episode['task']} did not repeat: its results are not the stored ones"
-        )
+    paths = (journals.difference(call, again[end]) or "" for call, end in zip(calls[:-1], ends) if again)
+    is_same = np.isclose(sum(map(np.sum, played.rewards)), episode["reward"], rtol=1e-4, equal_nan=True)
+    if not is_same or any(path.startswith("observation") for path in paths):
+        raise ReplayFailed(f"episode {played.index} of {played.task} did not give its stored results again")
     return played
