@@ -1,22 +1,27 @@
-"""An env's place in its episode as bytes, and back again in a new process."""
+"""An env's place in its run as bytes, and back again in a new process."""
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from simd_client.core import consent, trying
+from simd_client.core.call_log import CallLog
 from simd_client.core.description import Description, space_text
 from simd_client.core.env_state import Condition
 from simd_client.core.restoring import not_carried
-from simd_client.core.saving import Saved
+from simd_client.core.saving import Saved, damaged
 from simd_client.core.session import Session
 from simd_client.env import RemoteEnv
 from simd_client.errors import ReplayFailed, SimdWarning
 from simd_client.making.recipe import Recipe
+from simd_client.wire import ops
+from simd_client.wire.columns import Block
 
+_LONG_BYTES = 32 * 10**6
+"""A history of more is left out of a save, once the carried state has been seen to do without it."""
 _VIEWS = {
     "env": "env:RemoteEnv",
     "vector": "vector:RemoteVectorEnv",
@@ -26,11 +31,33 @@ _VIEWS = {
 }
 
 
-def save(env: Any, *, check: bool = True) -> bytes:
+def save(env: Any, *, check: bool | None = None) -> bytes:
     """Takes an env, a vector env or an SB3 env that was made with on_crash="replay". The bytes hold no token.
 
-    With `check`, the first save past a first episode is tried in a spare process, and warns if it would not load.
+    The first save past a first episode is tried in a spare process, where the kernel can deny that process writes.
+    `check=True` tries this one on any kernel, and `check=False` none. If the data would not load, it raises.
     """
+    with _saving(env) as (session, view):
+        if check or (check is None and not session.has_tried_a_save):
+            _try_one_env(session, bool(check))
+        envs, log = session.envs, session.envs.log
+        is_doubtful = any(env.journal.routes()[:1] == [env.journal.history] and env.journal.states > 1 for env in envs)
+        is_needless = session.has_proven_the_shortcut and not is_doubtful and log and log.stored_bytes > _LONG_BYTES
+        saved = Saved.with_the_log(session.recipe, envs, view, with_history=not is_needless)
+        saved.run["code"] = session.notices.code
+        return saved.to_bytes()
+
+
+def save_episode(env: Any) -> bytes:
+    """As `save`, with only the present episode and the state that was carried into it. No process is started."""
+    with _saving(env) as (session, view):
+        routes = [(env.journal, env.journal.shortcut or env.journal.history) for env in session.envs]
+        calls = [[entry for _, entry in journal.read(route)] if route else [] for journal, route in routes]
+        return Saved.of(session.recipe, session.envs, view, calls).to_bytes()
+
+
+@contextlib.contextmanager
+def _saving(env: Any) -> Iterator[tuple[Session, dict[str, Any]]]:
     session: Session | None = vars(env).get("_simd_session") if hasattr(env, "__dict__") else None
     if session is None:
         raise TypeError(
@@ -50,32 +77,37 @@ def save(env: Any, *, check: bool = True) -> bytes:
         session.recover()
         view = env._simd_saved_view()
         for state in session.envs:
-            if state.loss or state.condition is Condition.NEEDS_RESET or not state.journal.is_whole:
-                lost = "its episode was lost" if state.loss else "its episode outgrew the journal"
-                cause = state.setback.why_reset or lost
-                raise ReplayFailed(f"env {state.index} cannot be saved before its next reset: {cause}")
-        view["spaces"] = _spaces(session.instances.description)
-        if check and not session.has_tried_a_save:
-            _try_one_env(session)
-        return Saved.of(session.recipe, list(session.envs), view).to_bytes()
+            if state.condition is Condition.NEEDS_RESET:
+                raise ReplayFailed(
+                    f"env {state.index} cannot be saved before its next reset: {state.problem.why_reset}"
+                )
+            if state.loss:
+                _refuse(session, f"env {state.index} cannot be saved before its next reset: its episode was lost.")
+            elif not state.journal.routes():
+                _refuse(session, f"env {state.index} cannot be saved: {state.journal.why_no_route}.")
+        yield session, {**view, "spaces": _spaces(session.instances.description)}
 
 
-def save_episode(env: Any) -> bytes:
-    """As `save`, with only the present episode and the state that was carried into it. No process is started."""
-    return save(env, check=False)
+def _refuse(session: Session, why: str, difference: str = "") -> None:
+    """Unless the user would rather lose an episode."""
+    if not session.recipe.truncates:
+        error = ReplayFailed(why)
+        error.difference = difference or None
+        raise error
+    warnings.warn(f"{why} That episode will be truncated.", SimdWarning, stacklevel=4)
 
 
-def _try_one_env(session: Session) -> None:
-    env = next((env for env in session.envs if env.journal.episodes > 1), None)
+def _try_one_env(session: Session, is_asked_for: bool) -> None:
+    able = (env for env in session.envs if not env.loss and env.journal.routes())
+    env = next((env for env in able if env.journal.states > 1 or is_asked_for), None)
     if env is None:
         return
+    tried, name = session.try_in_a_spare_process(env.index, is_asked_for), f"env {env.index} of {session.recipe.env}"
+    if tried and tried.loss:
+        _refuse(session, f"{name} would not load. {tried.loss.cause.strip()}", tried.problem.difference)
+    elif tried and tried.left_out:
+        warnings.warn(f"{name} was saved, and loads, but {not_carried(tried.left_out)}", SimdWarning, stacklevel=3)
     session.has_tried_a_save = True
-    outcome = trying.try_in_a_spare_process(session, env.index, list(env.journal.entries))
-    name = f"env {env.index} of {session.recipe.env}"
-    if outcome and outcome.failure:
-        warnings.warn(f"{name} was saved, but would not load. {outcome.failure}", SimdWarning, stacklevel=3)
-    elif outcome and outcome.left_out:
-        warnings.warn(f"{name} was saved, and loads, but {not_carried(outcome.left_out)}", SimdWarning, stacklevel=3)
 
 
 def load(
@@ -97,7 +129,8 @@ def load(
             )
         module, name = _VIEWS[saved.view["kind"]].split(":")
         kind: type[RemoteEnv] = getattr(importlib.import_module(f"simd_client.{module}"), name)
-        env = kind._simd_from_view(session, description, saved.view)  # First, to hear what becomes of the spaces.
+        with damaged():
+            env = kind._simd_from_view(session, description, saved.view)  # First, to hear what becomes of the spaces.
         _replay(session, saved)
         return env
     except BaseException:
@@ -109,31 +142,36 @@ def session_for(
     saved: Saved, keywords: dict[str, Any], allow_pickle: bool = False, environment: Mapping[str, str] | None = None
 ) -> Session:
     if allow_pickle is not True:
-        consent.require_plain(saved)
+        saved.require_no_code()
     recipe = Recipe.from_keywords(saved.env, {**saved.keywords, "kwargs": None, **keywords})
     recipe.earlier_files = "keep"
-    try:
+    with damaged():
         saved.complete(recipe, environment or {})
-    except (LookupError, TypeError) as error:
-        raise ReplayFailed(f"the saved data is damaged: {error!r} in its recipe") from None
-    return Session(recipe.of(0) if len(saved.journals) == 1 else recipe, len(saved.journals))
+        session = Session(recipe.of(0) if len(saved.journals) == 1 else recipe, len(saved.journals))
+    session.notices.code.update(saved.run.get("code", {}))
+    return session
 
 
 def _replay(session: Session, saved: Saved) -> None:
-    for env, (over, seed, reseeds) in zip(session.envs, saved.states):
-        env.seed, env.reseeds = seed, reseeds
+    envs, latest = session.envs, saved.run.get("latest") or [None] * len(saved.states)
+    envs.noise.update(saved.run.get("noise", ()))
+    for env, journal, (over, seed, reseeds) in zip(envs, saved.open_journals(envs.log or CallLog()), saved.states):
+        env.journal, env.seed, env.reseeds = journal, seed, reseeds
+        if observed := latest[env.index]:
+            envs.latest[env.index] = Block(ops.STEPPED, (env.index,), *observed)
         if over:
             env.end_episode()
-    journals = [saved.entries(row) for row in session.rows]
-    trying.replay(session, journals, lambda row: f"env {row} of {saved.env} cannot be loaded.")
-    for env in session.envs:
-        if env.loss:
+    with damaged():
+        session.replay(lambda row: f"env {row} of {saved.env} cannot be loaded.")
+    for env in envs:
+        if env.loss and session.recipe.truncates and (env.observed or env.over):
+            warnings.warn(f"{env.loss.cause} Its episode will be truncated.", SimdWarning, stacklevel=3)
+        elif env.loss:
             error = ReplayFailed(env.loss.cause or env.loss.message)
-            error.difference = env.setback.difference or None
+            error.difference = env.problem.difference or None
             raise error
         if not session.recipe.replays:
-            env.journal.keeps_episodes = False
-            env.journal.forget_episode()
+            env.journal.log = env.journal.history = None
 
 
 def _spaces(description: Description | None) -> str:

@@ -117,6 +117,8 @@ class Defaults(Limits):
 
     stop_timeout: Timeout = 60.0
     """How long `close()` may take before the worker is killed."""
+    replay_limit: Timeout = 600.0
+    """The longest that a replay may take."""
     max_restarts: Annotated[Integer, Interval(ge=0)] = 10
     """In a row, without finishing an episode."""
     envs_per_process: EnvsPerProcess = 1

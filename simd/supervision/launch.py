@@ -215,6 +215,7 @@ class Launch:
             "gl_problem": plan.gl_problem,
             "envs": len(self._ids),
             "programs": programs.pids,
+            "held_natively": blueprint.held_natively or self._services.held_natively.get(blueprint.kind, []),
             "message_limit": self._services.message_limit,
             "seal_key": self._services.folders.seal_key if blueprint.restricted else None,
         }
@@ -311,8 +312,11 @@ class Launch:
         elif op == "first_reset":
             self._waits_for_room = True
             self._spawn(self._admit_first_reset(self))
-        elif op == "retiring":
-            self.condemn(Reason.RECYCLED, message["cause"])
+        elif op == "ending":
+            reason = Reason(message["reason"])
+            self.condemn(reason, printable(message["summary"]) + f" {self.activity()}" * (reason is Reason.CRASHED))
+        elif op == "files":
+            self._blueprint.held_natively = self._services.held_natively[self._blueprint.kind] = message["paths"]
         elif op == "debugging":
             self._debugged_until = math.inf if message["paused"] else self._loop.time()
             if self._namespaces and not message["paused"]:

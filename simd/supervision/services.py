@@ -25,6 +25,8 @@ class Services:
     """Clear while the host is short of memory, so that a shed instance does not come straight back."""
     restarts: Counter[tuple[str, str]] = field(default_factory=Counter)
     """By env and reason."""
+    held_natively: dict[str, list[str]] = field(default_factory=dict)
+    """By an env's kind: the files that native code last had open for writing, for a load or a trial of one."""
     replays: Counter[str] = field(default_factory=Counter)
     """By env."""
     past_counts: defaultdict[str, Counts] = field(default_factory=lambda: defaultdict(Counts))

@@ -56,8 +56,8 @@ class SpawnRequest(Limits):
     taken: list[str] = Field([], description="Keywords that the client took as simd's. The env must not have them.")
     code: TrainerCode | None = Field(None, repr=False, description="Callables, which only the workers load.")
     program: TrainerProgram = Field(TrainerProgram(), repr=False)
-    earlier_files: Literal["overwrite", "keep", "leave"] = Field(
-        "overwrite", description="Whether the env may overwrite logs that exist, adds to them, or leaves them alone."
+    earlier_files: Literal["overwrite", "keep", "leave", "put_back"] = Field(
+        "overwrite", description="What becomes of files that exist. The last two are for trying a replay."
     )
     table: TrainerTable | None = Field(None, repr=False, description="The env's settings. `env` is then only a label.")
     batch: BatchRequest | None = Field(None, description="For an env that is `batched`, from simd's own client.")
@@ -99,6 +99,8 @@ class Blueprint:
     """In a worker group's copy: how many of the request's instances come before its own."""
     was_built: bool = False
     """In that copy: an earlier process has built its envs, and may have written logs."""
+    held_natively: Sequence[str] = ()
+    """In that copy: the files that native code had open for writing there."""
     may_reset: bool = False
     """Its reservation covers what a reset builds, or the daemon has let its first one run."""
     batch: BatchRequest | None = None
@@ -151,7 +153,7 @@ class Blueprint:
             "is_rebuilt": self.was_built or request.earlier_files == "keep",
         }
         return {
-            **env.model_dump(mode="json", include={"path", "wrappers"}),
+            **env.model_dump(mode="json", include={"path", "wrappers", "replay_limit"}),
             "wrapping": env.model_dump(include=set(Wrapping.model_fields)),
             "table_keys": list(type(env).model_fields),
             "batch": batch,
@@ -173,7 +175,7 @@ class Blueprint:
             "terminal": "" if self.restricted else request.terminal,
             "asks_before_first_reset": not self.may_reset,
             "recycles": bounds.recycles(env),
-            "earlier_files": "keep" if self.was_built and request.earlier_files != "leave" else request.earlier_files,
+            "earlier_files": "keep" if is_rebuilt and request.earlier_files == "overwrite" else request.earlier_files,
         }
 
 
@@ -198,6 +200,8 @@ def resolve(request: SpawnRequest, config: Config) -> Blueprint:
     path = dict.fromkeys([*env.path, *map(Path, request.program.path)])
     env = env.model_copy(update={**granted, "path": list(path)})
     launcher = LAUNCHERS[env.simulator]
+    if request.earlier_files == "leave" and (env.processes or not env.shares_processes):
+        raise SpawnFailed(f"{request.env} has programs beside its worker, which cannot be denied writes")
     health = check(env)
     if health.state != "healthy":
         raise SpawnFailed(f"{request.env} cannot run here: {health}")

@@ -16,17 +16,19 @@ from simd.worker import counters, faults, notices
 from simd.worker.attributes import Attributes, outermost
 from simd.worker.building.action_chunk import ActionChunk
 from simd.worker.carrying.carrier import Carrier
-from simd.worker.carrying.records import Records
+from simd.worker.children import Children
 from simd.worker.counters import EPISODES, FIRST_BUCKET, LATENCY_BOUNDS, RESETS, STEP_NANOSECONDS
 from simd.worker.inbox import IncomingRequest
 from simd.worker.notices import pending
 from simd.worker.preview.frames import Frames
+from simd.worker.written_files import WrittenFiles
 from simd_client.wire import objects, ops
 from simd_client.wire.columns import Block
 from simd_client.wire.control import Message
 from simd_client.wire.memory import OP, PLACE, STARTED
 from simd_client.wire.ops import (
     BEGAN,
+    CARRYING,
     ENDED,
     RAISED,
     REPLAYING,
@@ -38,13 +40,14 @@ from simd_client.wire.ops import (
     VALUE,
     WATCH_SPACES,
 )
+from simd_client.wire.reasons import Reason
 from simd_client.wire.reply_writer import ReplyWriter
 from simd_client.wire.space_watch import SpaceWatch
 
 _BOUNDS = [int(bound * 1e9) for bound in LATENCY_BOUNDS]
-_NO_RECORDS = Records("overwrite", lambda: 0)
 _QUICK = _BOUNDS[0]
-_UNCOUNTED = memoryview(bytearray(8 * counters.CELLS)).cast("q")
+_REPLAY_SECONDS_FOR_A_STEP = 20e-6
+"""Beside the env's own time."""
 
 
 class Process(Protocol):
@@ -58,17 +61,27 @@ class Process(Protocol):
 
     def recycle_cause(self) -> str | None: ...
     def retire(self, cause: str) -> None: ...
+    def end(self, reason: Reason, summary: str) -> None:
+        """At once, with no close()."""
+
     def report(self) -> None:
-        """Tells what a call may have brought to light: the renderer, and the code that it imported."""
+        """Tells what a call may have brought to light: the renderer, the code that it imported, and its files."""
 
 
 class HostedEnv:
-    def __init__(self, env: Any, place: int, spec: Message, cells: memoryview, records: Records = _NO_RECORDS) -> None:
-        self._records, self._seal_key = records, spec.get("seal_key")
+    def __init__(self, env: Any, place: int, spec: Message, cells: memoryview, files: WrittenFiles) -> None:
+        self._files, self._spec = files, spec
         self.carrier: Carrier | None = None
         """Only where the env may have to go on in another process."""
         self.env, self.place, self._is_callable = env, place, bool(spec["factories"])
         self.counts = counters.cells_of(cells, place)
+        self.replayed = memoryview(bytearray(8 * counters.CELLS)).cast("q")
+        """Counters that the daemon does not see."""
+        self.other_nanoseconds = 0
+        self.episode_began = 0.0
+        """By `seconds`."""
+        self.told_too_long: set[bool] = set()
+        self.has_all_its_state = False
         self.attributes = Attributes(env, spec["allowed"], objects.permission_in(spec))
         self.frames = Frames(env, spec)
         ActionChunk.board = cells
@@ -80,7 +93,13 @@ class HostedEnv:
     def start_carrying(self) -> Carrier:
         if self.carrier is None:
             was_used = bool(self.counts[RESETS] or self.attributes.altered)
-            self.carrier = Carrier(self.env, was_used, self._seal_key, self.attributes.permission)
+            self.carrier = Carrier(
+                self.env,
+                was_used,
+                self._spec.get("seal_key"),
+                self.attributes.permission,
+                bool(self._spec.get("programs")),
+            )
         return self.carrier
 
     def reset(self, arguments: dict[str, Any] | None) -> tuple[Any, Any]:
@@ -98,7 +117,18 @@ class HostedEnv:
         return observation, info
 
     def state(self, _: object) -> dict[str, Any]:
-        return {"carry": self.start_carrying().save(), "note": self.note, "files": self._records.sizes(self.place)}
+        carry, self.episode_began = self.start_carrying().save(), self.seconds()
+        missing, unread = carry["missing"], carry["unread"]
+        self.has_all_its_state = not (missing or unread)
+        self.told_too_long.discard(True)
+        about = {"missing": missing, "unread": unread, "seconds": self.episode_began}
+        return {"carry": carry, "note": self.note, "files": self._files.sizes(self.place), **about}
+
+    def seconds(self) -> float:
+        """How long it would take to run all this process's calls to it again."""
+        nanoseconds = self.counts[STEP_NANOSECONDS] + self.replayed[STEP_NANOSECONDS] + self.other_nanoseconds
+        steps = sum(self.counts[FIRST_BUCKET:]) + sum(self.replayed[FIRST_BUCKET:])
+        return nanoseconds / 1e9 + steps * _REPLAY_SECONDS_FOR_A_STEP
 
     def answer(self, argument: Any, op: int) -> Any:
         if op == ops.RENDER:
@@ -112,10 +142,10 @@ class HostedEnv:
         if op != ops.RESTORE:
             raise ValueError(f"unknown op {op}")
         carrier, self.attributes.altered = self.start_carrying(), True
-        left_out = carrier.restore(argument["carry"], self.reset) if "carry" in argument else []
+        gaps = carrier.restore(argument["carry"], self.reset) if "carry" in argument else {}
         self.note = argument["note"]
-        self._records.begin_replay(self.place, argument.get("files", {}))
-        return left_out
+        self._files.begin_replay(self.place, argument.get("files", {}), any(gaps.values()))
+        return gaps
 
 
 class EnvRunner:
@@ -126,11 +156,14 @@ class EnvRunner:
         cells: memoryview,
         reply: ReplyWriter,
         process: Process,
-        records: Records = _NO_RECORDS,
+        files: WrittenFiles | None = None,
     ) -> None:
-        self.envs = [HostedEnv(env, place, spec, cells, records) for place, env in enumerate(envs)]
-        self._records, self._flags = records, -1
+        self._files, self._flags, self._children = files or WrittenFiles(), -1, Children()
+        self.envs = [HostedEnv(env, place, spec, cells, self._files) for place, env in enumerate(envs)]
+        self._children.look()
         self._spec, self._cells, self._reply, self._process = spec, cells, reply, process
+        self._replay_limit: float = spec.get("replay_limit", 600.0) / len(envs)
+        """Each env's share, since they are replayed in turn."""
         self._by_row: dict[int, HostedEnv] = {}
         self._pid = getpid()
         self._forked: list[bool] = []  # A hook that held the runner would keep the envs alive past the exit.
@@ -145,18 +178,34 @@ class EnvRunner:
         for hosted in self.envs:
             self._cells[STARTED] = monotonic_ns()
             hosted.start_carrying()
-        self._records.watch()
+        self._files.watch()
 
     def _run_with_new_flags(self, request: IncomingRequest) -> None:
         self._flags, is_live = request.flags, not request.flags & REPLAYING
-        if request.flags & (ops.JOURNALING | REPLAYING):
+        if request.flags & (CARRYING | REPLAYING):
             self._cells[STARTED], self._cells[OP] = monotonic_ns(), RESET
             self.start_carrying()
         if is_live:
-            self._records.end_replay()
+            self._files.end_replay(is_a_step=request.blocks[-1].code in STEPPING)
         self.run(request)
         if is_live:
-            self._records.catch_up(keeps_watching=self.envs[0].carrier is not None)
+            self._files.settle()
+            if self._files.is_idle and self.envs[0].carrier is None:
+                self._files.stop_watching()
+            self._check_time(self._by_row, request.flags)
+            self._pass_on_notices()
+
+    def _check_time(self, rows: Iterable[int], flags: int) -> None:
+        limit = self._replay_limit
+        for row in rows if flags & ops.JOURNALING else ():
+            hosted = self._by_row[row]
+            if (seconds := hosted.seconds()) > limit:
+                is_episode = seconds - hosted.episode_began > limit
+                if is_episode not in hosted.told_too_long:
+                    hosted.told_too_long.add(is_episode)
+                    why = f"would take longer to run than its replay_limit of {limit * len(self.envs):g} s"
+                    self._reply.close_blocks()
+                    self._reply.add(ops.NOTICE, row, ("too_long", (row, is_episode, why)))
 
     def run(self, request: IncomingRequest) -> None:
         flags = request.flags
@@ -173,7 +222,11 @@ class EnvRunner:
             end_forked_child()
         if flags & WATCH_SPACES:
             self._watch_spaces(closely=request.blocks[-1].code in (RESET, ops.SET, ops.CALL))
-        while pending and not flags & REPLAYING:
+        if pending:
+            self._pass_on_notices()
+
+    def _pass_on_notices(self) -> None:
+        while pending:
             self._reply.close_blocks()
             self._reply.add(ops.NOTICE, next(iter(self._by_row)), pending.popleft())
 
@@ -189,6 +242,9 @@ class EnvRunner:
             self._step(op, calls, lambda action: action, flags)
         elif op == RESET:
             self._reset(list(calls), flags)
+        elif op == ops.REPLACE:
+            self._files.undo()
+            self._process.end(Reason.REFRESHED, "was replaced, so that a replay can begin again")
         elif op == ops.QUIET_SET:
             for row, change in calls:
                 with contextlib.suppress(Exception):  # Such as a restricted env's refusal.
@@ -227,7 +283,7 @@ class EnvRunner:
                     end_forked_child()
                 cells[STARTED] = now = monotonic_ns()
                 elapsed, started = now - started, now
-                counts = _UNCOUNTED if replaying else hosted.counts
+                counts = hosted.replayed if replaying else hosted.counts
                 counts[STEP_NANOSECONDS] += elapsed
                 counts[FIRST_BUCKET if elapsed <= _QUICK else FIRST_BUCKET + bisect_left(_BOUNDS, elapsed)] += 1
                 over = (terminated is not False or truncated is not False) and _ends(terminated, truncated)
@@ -260,13 +316,21 @@ class EnvRunner:
         if cause:
             for row, _ in calls:
                 self._by_row[row].note = {"reason": "recycled", "message": cause}
-        if cause or flags & (ops.JOURNALING | REPLAYING) == ops.JOURNALING:
+        if cause or flags & (CARRYING | REPLAYING) == CARRYING:
             self._each(RESET, calls, ops.STATE, HostedEnv.state)
         if cause:
+            if all(hosted.has_all_its_state for hosted in self.envs):
+                self._files.hand_over()
             self._process.retire(cause)
         self._each(RESET, calls, BEGAN, HostedEnv.reset)
-        for row, _ in () if flags & REPLAYING else calls:
-            self._by_row[row].counts[RESETS] += not self._by_row[row].over
+        self._children.look()
+        if not flags & REPLAYING:
+            for row, _ in calls:
+                hosted = self._by_row[row]
+                hosted.counts[RESETS] += not hosted.over
+                if hosted.episode_began > self._replay_limit:
+                    self._check_time([row], flags)
+            self._files.settle()
         self._process.report()
 
     def _each(self, op: int, calls: Sequence[tuple[int, Any]], status: int, method: Any) -> None:
@@ -274,13 +338,16 @@ class EnvRunner:
         self._reply.close_blocks()
         for row, argument in calls:
             hosted = self._by_row[row]
-            cells[STARTED], cells[PLACE], cells[OP] = monotonic_ns(), hosted.place, op
+            cells[STARTED] = started = monotonic_ns()
+            cells[PLACE], cells[OP] = hosted.place, op
             if self._process.turn_to:
                 self._process.turn_to(hosted.place)
             try:
                 result = method(hosted, argument)
                 if self._forked:
                     end_forked_child()
+                if op != ops.GET and status != ops.STATE:
+                    hosted.other_nanoseconds += monotonic_ns() - started
                 self._reply.add(status, row, result)
             except Exception as error:
                 if status == ops.STATE:  # The reset can do without.
@@ -291,6 +358,9 @@ class EnvRunner:
     def _fail(self, row: int, error: Exception) -> None:
         if self._forked:
             end_forked_child()
+        if self._cells[OP] != ops.GET and (death := self._children.death()):
+            faults.log(error, self._spec)
+            self._process.end(Reason.CRASHED, death)
         self._reply.add(RAISED, row, faults.serialize(error, self._spec))
 
 

@@ -15,12 +15,11 @@ import sys
 import time
 from typing import Any, Callable, NoReturn
 
-from simd.worker import faults, notices
+from simd.worker import faults, landlock, notices
 from simd.worker.attributes import layers, outermost
 from simd.worker.batched.runner import BatchRunner
 from simd.worker.building import graphics, naming, specs
 from simd.worker.building.build import build, describe
-from simd.worker.carrying.records import Records
 from simd.worker.counters import RESETS
 from simd.worker.env_runner import EnvRunner, HostedEnv, end_forked_child
 from simd.worker.gl_contexts import GlContexts
@@ -28,11 +27,13 @@ from simd.worker.inbox import Inbox, IncomingRequest
 from simd.worker.provenance import Provenance
 from simd.worker.sharing import SharedProcess
 from simd.worker.terminal import Terminal
+from simd.worker.written_files import WrittenFiles
 from simd_client.errors import MessageTooLarge
 from simd_client.wire import control, job_signals, link, memory, objects, ops
 from simd_client.wire.base64_values import to_base64
 from simd_client.wire.memory import ANSWERED, ASKED, BEGUN, OP, PARTIAL_REPLY, PLACE, STARTED
 from simd_client.wire.ops import LINGER
+from simd_client.wire.reasons import Reason
 from simd_client.wire.reply_writer import ReplyWriter
 from simd_client.wire.space_watch import NAMES
 
@@ -75,9 +76,11 @@ def _work(daemon: socket.socket, spec: control.Message, memory_fd: int) -> NoRet
     cells = memory.map_cells(memory_fd)
     terminal = Terminal(spec["terminal"], lambda: cells[PLACE], functools.partial(_pause_deadlines, daemon, cells))
     terminal.take_over_streams()
-    records = Records(spec["earlier_files"], lambda: cells[PLACE], lambda: (cells[OP], cells[STARTED]))
-    records.watch()
+    files = WrittenFiles(spec["earlier_files"], lambda: cells[PLACE])
     try:
+        if spec["earlier_files"] == "leave":
+            landlock.deny_writes(os.environ["SIMD_INSTANCE_FOLDER"])
+        files.watch(spec["held_natively"])
         turn_to = SharedProcess(spec["envs"], gl).turn_to if spec["envs"] > 1 else None
         for place in range(spec["envs"]):
             cells[PLACE] = place
@@ -86,7 +89,8 @@ def _work(daemon: socket.socket, spec: control.Message, memory_fd: int) -> NoRet
             envs.append(build(spec, place))
             if os.getpid() != pid:
                 end_forked_child()
-        worker = WorkerLoop(daemon, envs, spec, memory_fd, turn_to, code, terminal, records)
+        files.put_logs_back()
+        worker = WorkerLoop(daemon, envs, spec, memory_fd, turn_to, code, terminal, files)
         code.update(envs)
         descriptions = [to_base64(_describe(env, spec, code), True, objects.permission_in(spec)) for env in envs]
         names = [naming.name_of(env.simulator if spec["batch"] else env) for env in envs if spec["factories"]]
@@ -96,6 +100,7 @@ def _work(daemon: socket.socket, spec: control.Message, memory_fd: int) -> NoRet
         faults.log(error, spec)
         if os.getpid() != pid:
             end_forked_child()
+        files.undo()
         control.send(daemon, {"op": "failed", **faults.describe_start_failure(error, spec)})
         os._exit(1)  # A half-launched simulator may never let the interpreter finish.
     os.close(memory_fd)
@@ -148,9 +153,9 @@ class WorkerLoop:
         turn_to: Callable[[int], None] | None,
         code: Provenance,
         terminal: Terminal,
-        records: Records,
+        files: WrittenFiles,
     ) -> None:
-        self._terminal, self._spec = terminal, spec
+        self._terminal, self._spec, self._files = terminal, spec, files
         self._daemon, self._pid, self.turn_to = daemon, os.getpid(), turn_to
         self._memory, self._cells = memory.Memory(memory_fd), memory.map_cells(memory_fd)
         self._region = 1
@@ -158,7 +163,7 @@ class WorkerLoop:
         self._reply = ReplyWriter(
             lambda: self._memory.region(self._region), spec["message_limit"], objects.permission_in(spec)
         )
-        self.runner = (BatchRunner if spec["batch"] else EnvRunner)(envs, spec, self._cells, self._reply, self, records)
+        self.runner = (BatchRunner if spec["batch"] else EnvRunner)(envs, spec, self._cells, self._reply, self, files)
         self._run = self._run_once_admitted if spec["asks_before_first_reset"] else self.runner.run
         self._link: link.Link | None = None
         self._inbox, self._last_reply = Inbox(), b""
@@ -166,7 +171,7 @@ class WorkerLoop:
         watch.register(daemon, select.POLLIN)
         self._daemon_has_mail = watch.poll
         self._deferred: list[tuple[control.Message, list[int]]] = []
-        self._renderer_known = False
+        self._renderer_known, self._reports = False, 0
 
     def serve(self) -> NoReturn:
         while True:
@@ -255,11 +260,20 @@ class WorkerLoop:
         """Leaves the rest of the request to the next process."""
         self.save_partial_reply()
         self._cells[OP] = 0
-        control.send(self._daemon, {"op": "retiring", "cause": cause})
+        control.send(self._daemon, {"op": "ending", "reason": Reason.RECYCLED.value, "summary": cause})
         while True:
             control.close_all(self._hear_daemon()[1])
 
+    def end(self, reason: Reason, summary: str) -> NoReturn:
+        sys.stderr.flush()
+        control.send(self._daemon, {"op": "ending", "reason": reason.value, "summary": summary})
+        os._exit(0)
+
     def report(self) -> None:
+        self._reports += 1
+        # Ever more seldom, since it takes a while.
+        if not self._reports & (self._reports - 1) and (paths := self._files.held_natively()):
+            control.send(self._daemon, {"op": "files", "paths": paths[:100]})
         if len(sys.modules) != self._modules:
             self._modules = len(sys.modules)
             if self._code.update([]):
@@ -291,6 +305,7 @@ class WorkerLoop:
                 summary, detail = faults.for_operators(error, self._spec), faults.summarize(error, self._spec)
                 told = {"summary": summary[:500], "detail": detail[:500], "types": faults.type_names(error)}
                 control.send(self._daemon, {"op": "close_raised", **told})
+        self._files.finish()
         control.send(self._daemon, {"op": "closed"})
         raise _Closed([hosted.env for hosted in self.runner.envs])
 

@@ -112,14 +112,6 @@ def test_a_new_process_has_its_own_pid_port_and_folder(daemon):
     assert np.allclose(np.array(rewards) - rewards[0], np.repeat(range(4), 4))
 
 
-def test_each_warning_names_what_was_not_carried(daemon):
-    with pytest.warns(SimdWarning) as caught:
-        Run(daemon.make(homemade.Hidden, on_crash="replay"), daemon).play(12, {6: "kill", 10: "load"})
-    killed, tried, loaded = (str(warning.message) for warning in caught)
-    for text in (killed, tried, loaded):
-        assert "exactly" not in text and "Hidden.native, Hidden.stream, homemade._EPISODES" in text
-
-
 def test_a_recycle_drops_a_leak_and_says_so_once(daemon):
     with daemon.make(homemade.Leaky, recycle_after_episodes=2) as env:
         with pytest.warns(SimdWarning, match=r"Leaky\.leak") as caught:
@@ -128,15 +120,15 @@ def test_a_recycle_drops_a_leak_and_says_so_once(daemon):
         assert (len(caught), len(env.leak), env.scene) == (1, 1, 5)
 
 
-def test_the_first_save_past_the_first_episode_is_tried(daemon):
+def test_a_save_that_would_not_load_raises(daemon):
     with daemon.make("stateful:Clocked-v0", length=99, on_crash="replay") as env:
-        for resets in range(3):
+        for check in (True, None, None):
             env.reset()
             for _ in range(4):
                 env.step(0)
-            with pytest.warns(SimdWarning, match="would not load.*step 3") if resets == 1 else contextlib.nullcontext():
-                simd_client.save(env)
-        assert len(daemon.admin.instances()) == 1
+            with pytest.raises(ReplayFailed, match=r"would not load.*step 3"):
+                simd_client.save(env, check=check)
+        assert simd_client.save(env, check=False) and len(daemon.admin.instances()) == 1
 
 
 def test_with_no_room_a_save_is_not_tried(start_daemon):
@@ -189,7 +181,7 @@ def test_an_env_that_does_not_repeat_is_not_moved_in_mid_episode(daemon, transpo
     ("name", "verdict", "detail"),
     [
         ("Scenes", "ok", "exact in a later episode"),
-        ("Hidden", "warning", "cannot be carried: Hidden.drawn, Hidden.nat"),
+        ("Hidden", "warning", "cannot be carried: Hidden.drawn"),
     ],
 )
 def test_simd_check_judges_as_the_warning_does(daemon, name, verdict, detail):

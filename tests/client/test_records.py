@@ -1,6 +1,6 @@
 """What wrappers in the worker have finished writing stays, and they go on from there."""
 
-import os
+import warnings
 
 import gymnasium
 import numpy as np
@@ -30,14 +30,14 @@ def test_a_video_that_was_finished_stays(daemon, tmp_path):
         return gymnasium.wrappers.RecordVideo(env, str(tmp_path), episode_trigger=lambda episode: episode % 2 == 0)
 
     def kill():
-        written.append(os.stat(tmp_path / "rl-video-episode-0.mp4").st_mtime_ns)
+        written.append((tmp_path / "rl-video-episode-0.mp4").read_bytes())
         Run.kill(run)
 
     run, written = Run(daemon.make(record, on_crash="replay"), daemon), []
     run.kill = kill
     run.play(11, {10: "kill"})
     assert sorted(path.name for path in tmp_path.iterdir()) == [f"rl-video-episode-{number}.mp4" for number in (0, 2)]
-    assert written == [os.stat(tmp_path / "rl-video-episode-0.mp4").st_mtime_ns]
+    assert written == [(tmp_path / "rl-video-episode-0.mp4").read_bytes()]
 
 
 def test_monitor_dir_goes_on_after_a_load(daemon, tmp_path):
@@ -63,3 +63,39 @@ def test_a_monitors_file_outlives_a_crash_that_is_not_replayed(daemon, tmp_path)
             env.step(0)
         wait_until(lambda: daemon.admin.instance(env.instance_id)["state"] in ("ready", "attached"))
     assert load_results(str(tmp_path))["l"].tolist() == [1]
+
+
+def recorded(folder):
+    return {path.name: path.read_text() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("way", ["held", "native", "appended", "at close"])
+@pytest.mark.parametrize("fault", ["kill", "recycle", "save"])
+def test_a_recording_is_as_with_no_fault_or_else_the_old_one_is_kept_and_named(daemon, tmp_path, way, fault):
+    keywords = {
+        "path": str(tmp_path / "run.rec"),
+        "way": way,
+        "recycle_after_episodes": 3 if fault == "recycle" else None,
+    }
+    run = Run(daemon.make({"factory": "homemade:Recorder"}, on_crash="replay", **keywords), daemon)
+    run.save = lambda: (simd_client.save(run.env), simd_client.save(run.env, check=True))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        run.play(18, {10: fault})
+    if way in ("appended", "at close") or fault == "save":
+        assert recorded(tmp_path) == {"run.rec": "1,2,3,4,5,"}
+    else:
+        files = recorded(tmp_path)
+        assert files.pop("run.before-restart-1.rec") == "1,2,3," and files.pop("run.rec").endswith("4,5,") and not files
+        assert any(str(tmp_path / "run.before-restart-1.rec") in str(warning.message) for warning in caught)
+
+
+@pytest.mark.parametrize("way", ["held", "native"])
+def test_a_restart_that_the_user_makes_no_use_of_leaves_the_recording(daemon, tmp_path, way):
+    with daemon.make({"factory": "homemade:Recorder"}, path=str(tmp_path / "run.rec"), way=way) as env:
+        env.reset(), env.reset()
+        daemon.signal_worker(env.instance_id)
+        with pytest.raises(simd_client.SimulatorCrashed):
+            env.step(0)
+        daemon.wait_for(env.instance_id, generation=2, state="attached")
+    assert recorded(tmp_path) == {"run.rec": "1,2,"}

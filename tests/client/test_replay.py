@@ -5,6 +5,7 @@ import os
 import signal
 
 import gymnasium
+import homemade
 import numpy as np
 import pytest
 from gymnasium.vector import SyncVectorEnv
@@ -12,7 +13,6 @@ from gymnasium.wrappers import RecordEpisodeStatistics
 
 import simd_client
 from simd_client import ReplayFailed, SimdWarning
-from simd_client.core import journal
 from simd_client.core.saving import Saved
 from simd_client.wire.ops import RESET, RESTORE, SET, STEP
 from tests.support.daemon import ROOT, TRANSPORTS, wait_until_gone
@@ -99,12 +99,9 @@ def test_a_neighbour_of_the_env_that_keeps_crashing_loses_nothing(daemon, tmp_pa
     assert record[3][3].tolist() == [False, True]
 
 
-@pytest.mark.parametrize(
-    ("env_id", "difference"),
-    [("Clocked", r"step 3 differed in observation\['state'\]"), ("Curriculum", "the reset differed in observation")],
-)
-def test_an_env_that_does_not_repeat_is_lost_with_the_first_difference(daemon, transport, env_id, difference):
-    with daemon.make(f"stateful:{env_id}-v0", length=99, side=100, on_crash="replay", transport=transport) as env:
+def test_an_env_that_does_not_repeat_is_lost_with_the_first_difference(daemon, transport):
+    difference = r"step 3 differed in observation\['state'\].*from its start, step 3 of episode 2"
+    with daemon.make("stateful:Clocked-v0", length=99, side=100, on_crash="replay", transport=transport) as env:
         env.reset()
         rollout(env, 5)
         daemon.signal_worker(env.instance_id)
@@ -164,21 +161,6 @@ def test_a_methods_other_result_is_reported_and_the_wall_clock_in_statistics_is_
         with pytest.warns(SimdWarning) as caught:
             assert "simd" not in env.reset()[1]
     assert ["pid gave another result" in str(warning.message) for warning in caught] == [True, False]
-
-
-def test_past_its_limit_the_journal_gives_up_that_episode_with_one_warning(daemon, monkeypatch):
-    monkeypatch.setattr(journal, "LIMIT_BYTES", 3000)
-    with daemon.make(WORKSHOP, length=99, on_crash="replay") as env:
-        with pytest.warns(SimdWarning, match="outgrown") as caught:
-            rollout(env, 30)
-        daemon.signal_worker(env.instance_id)
-        with pytest.raises(simd_client.SimulatorCrashed):
-            env.step(0)
-        assert len(caught) == 1
-        assert_same(
-            rollout(env, 3, lambda step: step == 2 and daemon.signal_worker(env.instance_id)),
-            rollout(gymnasium.make(WORKSHOP, length=99), 3),
-        )
 
 
 @pytest.mark.parametrize("ending", ["stop", "kill"])
@@ -258,6 +240,15 @@ def test_saved_data_of_format_2_opens_with_what_its_hooks_gave(daemon):
     data = (ROOT / "tests/client/saved/curriculum-format-2.journal").read_bytes()
     with simd_client.load(data, **daemon.keywords) as envs:
         assert_same([envs.step(np.ones(2, int)) for _ in range(7)], expected)
+
+
+def test_saved_data_of_format_3_opens_with_its_carried_state(daemon):
+    local = homemade.Scenes()
+    local.set_wrapper_attr("scene", 5)
+    local.reset(seed=0), local.step(0), local.reset(), local.step(1)
+    data = (ROOT / "tests/client/saved/scenes-format-3.journal").read_bytes()
+    with simd_client.load(data, allow_pickle=True, **daemon.keywords) as env:
+        assert_same(*([one.step(0), one.reset(), one.step(1)] for one in (env, local)))
 
 
 def test_what_cannot_be_saved_or_loaded_says_why(daemon):

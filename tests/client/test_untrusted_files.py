@@ -11,9 +11,12 @@ import pytest
 
 import simd_client
 from simd_client import ReplayFailed
-from simd_client.core import consent, saved_file, saving
-from simd_client.core.journal import Entry
+from simd_client.core import saved_file, saving
+from simd_client.core.call_log import CallLog
+from simd_client.core.env_state import Envs
+from simd_client.core.journal import Entry, Journal
 from simd_client.core.saving import Saved
+from simd_client.making.recipe import Recipe
 from simd_client.wire import ops
 from simd_client.wire.encoding import encode
 from simd_client.wire.simd_pb2 import Layout
@@ -27,6 +30,13 @@ def spec(entry_point="os:mkdir", **more):
 
 def calling(op, *argument):
     return {"journals": [saving._pack_entries([Entry(op, *encode(argument))])]}
+
+
+def logged(op, *argument):
+    log = CallLog()
+    log.add_entry(0, Entry(op, *encode(argument)))
+    envs = Envs([Journal(log=CallLog())], log=log)
+    return {"run": Saved.with_the_log(Recipe("Own-v0", ("",)), envs, {}, with_history=True).run}
 
 
 @pytest.fixture
@@ -49,6 +59,8 @@ def registered(monkeypatch):
         calling(ops.SET, "spec.entry_point", "os:mkdir"),
         calling(ops.CALL, "unwrapped.spec.make", [], {}),
         calling(ops.CALL, "data.qpos.tofile", ["anywhere"], {}),
+        calling(ops.CALL, "unwrapped.log_path.write_text", ["anything"], {}),
+        logged(ops.CALL, "log_path.write_text", ["anything"], {}),
     ],
 )
 def test_whatever_names_code_needs_consent(registered, changes):
@@ -58,16 +70,16 @@ def test_whatever_names_code_needs_consent(registered, changes):
 
 def test_a_spec_that_the_program_has_registered_is_imported_from_its_own_folder(registered):
     saved = dataclasses.replace(
-        PLAIN, keywords={"kwargs": spec("stateful:Workshop")}, **calling(ops.CALL, "ale.lives", [], {})
+        PLAIN, keywords={"kwargs": spec("stateful:Workshop")}, **calling(ops.CALL, "unwrapped.set_task", [], {})
     )
-    consent.require_plain(saved)
+    saved.require_no_code()
     folder = saved.keywords["kwargs"]["simd_spec"]["folder"]
     assert f"{folder}/stateful.py" == importlib.import_module("stateful").__file__
 
 
 def test_an_id_with_its_module_does_without_the_saved_spec():
     saved = dataclasses.replace(PLAIN, env="stateful:Own-v0", keywords={"kwargs": spec()})
-    consent.require_plain(saved)
+    saved.require_no_code()
     assert saved.keywords["kwargs"] == {}
 
 

@@ -1,5 +1,6 @@
 """The whole command runs twice. Each of its parts meets its patients on one shared daemon."""
 
+import itertools
 import json
 
 import pytest
@@ -10,7 +11,7 @@ import simd_client
 from simd.cli import app
 from simd.config.models import Config
 from simd.diagnostics.check import recovery, sharing
-from simd.diagnostics.check.comparison import compare
+from simd.diagnostics.check.comparison import same_as_direct
 from simd.diagnostics.check.subject import SEED, Subject
 from simd.diagnostics.check.trial import Trial, _card, _fit, as_a_script
 from simd.launchers.gym import GymConfig
@@ -19,7 +20,10 @@ from tests.support.daemon import ENVS
 
 PATIENTS = [
     *(f"patients:{name}" for name in ("Unseeded", "DarkAndTimed", "HomeSensitive")),
-    *(f"outpatients:{name}" for name in ("SeedsTheGlobalGenerator", "Sleeper", "LaggingCamera")),
+    *(
+        f"outpatients:{name}"
+        for name in ("SeedsTheGlobalGenerator", "Sleeper", "LaggingCamera", "Blind", "SharesItsClass")
+    ),
     *(f"stateful:{name}" for name in ("Clocked", "Curriculum", "CurriculumWithHooks")),
     "probes:Counter",
 ]
@@ -28,6 +32,7 @@ CONFIG = {
     "defaults": {"gl": "none"},
     "envs": {"direct": DIRECT, **{factory.split(":")[1]: {"factory": factory} for factory in PATIENTS}},
 }
+CONFIG["envs"]["HomeSensitive"]["private_home"] = True
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Placeholder")
 
@@ -74,6 +79,13 @@ def test_an_env_that_raises_fails_with_its_own_message_in_a_report_that_holds_no
     assert f"simd {simd_client.__version__}" in report and "arguments: password" in report
 
 
+def test_an_env_that_cannot_have_a_render_mode_is_checked_without(patient):
+    findings = Trial("CartPole-v1", Config(), {}, 4)._run(patient("Blind"), lambda: None)
+    found = list(itertools.islice(findings, 3))
+    findings.close()
+    assert [one.verdict for one in found] == ["ok", "warning", "ok"] and "no display" in found[1].detail
+
+
 def test_a_missing_simulator_gets_install_advice(check):
     result = check("rlbench/reach_target-state-v0")
     assert result.exit_code == 1 and "CoppeliaSim" in result.stderr and "pip install" in result.stderr
@@ -90,7 +102,7 @@ def served(subject, watch=None):
 
 
 def test_an_env_that_is_not_deterministic_is_not_blamed_on_simd(patient):
-    found = compare(served(patient("Unseeded")), lambda: served(patient("Unseeded")))
+    found = same_as_direct(served(patient("Unseeded")), lambda: served(patient("Unseeded")))
     assert found.verdict == "warning" and "not deterministic" in found.detail
     assert "at reset, in observation" in found.detail
 
@@ -98,7 +110,7 @@ def test_an_env_that_is_not_deterministic_is_not_blamed_on_simd(patient):
 def test_a_change_that_simd_causes_is_owned_up_to(patient):
     subject = patient("HomeSensitive")
     with patient("direct").make() as direct:
-        found = compare(served(subject), lambda: direct.rehearse(SEED, subject.actions, False))
+        found = same_as_direct(served(subject), lambda: direct.rehearse(SEED, subject.actions, False))
     assert found.verdict == "failed" and "simd changed it" in found.detail and "at step 3, in reward" in found.detail
 
 
@@ -108,7 +120,7 @@ def test_black_frames_are_warned_of_but_a_clock_or_a_lock_in_info_is_not(patient
     black = next(finding for finding in findings if finding.subject == "black frames")
     findings.close()
     assert (black.verdict, black.detail) == ("warning", "frame was all black, every time")
-    found = compare(served(subject), lambda: served(subject))
+    found = same_as_direct(served(subject), lambda: served(subject))
     assert found.verdict == "ok" and "but for info['clock']," in found.detail
 
 
@@ -116,9 +128,9 @@ def test_black_frames_are_warned_of_but_a_clock_or_a_lock_in_info_is_not(patient
     ("name", "verdict", "detail", "recovers"),
     [
         ("CurriculumWithHooks", "ok", "exact in a later episode", "went on with the episode"),
-        ("Curriculum", "warning", "first episode only", "began a new episode"),
+        ("Curriculum", "ok", "by running its history", "went on with the episode"),
         ("Clocked", "warning", "not exact: step 3 differed in observation['state']", "went on with the episode"),
-        ("Sleeper", "warning", "would pass for exact", "began a new episode"),
+        ("Sleeper", "warning", "would pass for exact", "went on with the episode"),
     ],
 )
 def test_replay_is_judged_in_a_later_episode_and_beyond(patient, name, verdict, detail, recovers):
@@ -136,8 +148,8 @@ def test_replay_is_judged_in_a_later_episode_and_beyond(patient, name, verdict, 
     [
         ("DarkAndTimed", 9.0, "ok", "auto"),
         ("Counter", 0.0, "ok", 1),
-        ("SeedsTheGlobalGenerator", 9.0, "warning", 1),
-        ("Unseeded", 9.0, "warning", 1),
+        ("SeedsTheGlobalGenerator", 9.0, "ok", "auto"),
+        ("SharesItsClass", 9.0, "warning", 1),
         ("Clocked", 9.0, "absent", None),
     ],
 )
@@ -163,7 +175,7 @@ def test_the_card_is_named_and_so_is_software_rendering_beside_it():
 
 def test_two_direct_runs_that_agree_by_chance_do_not_convict_simd():
     heads, tails = [("reset", {"observation": "heads"})], [("reset", {"observation": "tails"})]
-    assert "not deterministic" in compare(tails, iter([heads, heads, tails]).__next__).detail
+    assert "not deterministic" in same_as_direct(tails, iter([heads, heads, tails]).__next__).detail
 
 
 def test_the_scarcest_resource_decides_how_many_fit():

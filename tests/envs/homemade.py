@@ -5,11 +5,14 @@ import ctypes
 import dataclasses
 import enum
 import itertools
+import multiprocessing
 import os
 import random
 import socket
+import subprocess
 import tempfile
 import threading
+import time
 import types
 
 import gymnasium
@@ -232,11 +235,190 @@ class Hidden(Scenes):
         self.native.value, _EPISODES = self.native.value + 1, _EPISODES + 1
 
 
-class Mistakable(Scenes):
+class Memoizing(Scenes):
     def begin(self, memo=[]):  # noqa: B006
         super().begin()
         memo.append(self.scene)
-        self.pid = 2**22 - 1 - self.scene  # A problem's id.
+
+
+class Misnamed(Bonus):
+    """Ordinary counters."""
+
+    address, next_port, pid, handle = 5000, 2000, 2**22 - 1, 1
+
+    def begin(self):
+        self.address, self.next_port, self.pid, self.handle = (
+            self.address + 1,
+            self.next_port + 1,
+            self.pid - 1,
+            self.handle + 1,
+        )
+
+    def bonus(self):
+        return self.address + self.next_port + 3 * self.pid + self.handle
+
+
+class Node:
+    visits = 0
+
+
+class Visiting(Bonus):
+    def __init__(self, nodes):
+        super().__init__()
+        self.nodes = nodes
+
+    def begin(self):
+        for node in self.nodes:
+            node.visits += 1
+
+    def bonus(self):
+        return sum(node.visits for node in self.nodes)
+
+
+def in_a_set():
+    return Visiting({Node()})
+
+
+def as_a_key():
+    return Visiting({Node(): {}})
+
+
+class ManyStates(np.random.RandomState):
+    """As ManiSkill's generator for a batch."""
+
+    def get_state(self, *args, **kwargs):
+        return np.array([object()])
+
+
+class Batched(Scenes):
+    def begin(self):
+        super().begin()
+        self.generator = ManyStates(self.scene)
+
+
+class Chained(Scenes):
+    def __init__(self, length):
+        super().__init__()
+        self.first = None
+        for _ in range(length):
+            self.first = types.SimpleNamespace(following=self.first)
+
+
+class OfTheClass(Bonus):
+    """A curriculum that all its objects share."""
+
+    level = 0
+
+    def begin(self):
+        OfTheClass.level += 1
+
+    def bonus(self):
+        return OfTheClass.level // 4
+
+
+class Collector(Bonus):
+    def build(self):
+        self.frames = []
+
+    def bonus(self):
+        self.frames.append(bytes(300_000))
+        return 0
+
+
+class Tasks(Scenes):
+    task = 0
+
+    def set_task(self, task):
+        self.task = task
+
+    def bonus(self):
+        return 100 * self.task + self.scene
+
+
+class Noisy(Scenes):
+    def reset(self, **kwargs):
+        return super().reset(**kwargs)[0], {"sample": np.random.default_rng().random()}
+
+
+class Slow(OfTheClass):
+    def bonus(self):
+        time.sleep(0.02)
+        return super().bonus()
+
+
+class Native(Scenes):
+    def bonus(self):
+        time.sleep(0.02)
+        self.stream = (number for number in range(3))
+        return self.scene
+
+
+class Launching(Scenes):
+    """Starts its simulator itself, as sumo-rl does."""
+
+    def build(self):
+        self.simulator = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+
+    def bonus(self):
+        self.simulator.stdin.write(b"x")
+        return self.scene + self.simulator.stdout.read(1)[0]
+
+    def child(self):
+        return self.simulator.pid
+
+    def close(self):
+        self.simulator.communicate()
+
+
+class Garage(Bonus):
+    """Connects in its first reset to a simulator whose ids differ from start to start. Each reset replaces its car."""
+
+    car = simulator = None
+
+    def begin(self):
+        if self.simulator is None:
+            self.simulator, theirs = multiprocessing.Pipe()
+            multiprocessing.get_context("fork").Process(target=_keep_cars, args=(theirs,), daemon=True).start()
+        self.simulator.send(self.car)
+        self.car, self.cars = self.simulator.recv()
+
+    def bonus(self):
+        return self.cars
+
+
+def _keep_cars(connection):
+    cars = set()
+    for car in itertools.count(random.SystemRandom().randrange(10**9, 10**10)):
+        cars = cars - {connection.recv()} | {car}
+        connection.send((car, len(cars)))
+
+
+class Recorder(Scenes):
+    """Adds each episode's number to a file, in one of the ways that recorders do."""
+
+    def __init__(self, path, way):
+        self.path, self.way, self.episodes = path, way, []
+        super().__init__()
+        if way == "held":
+            self.file = open(path, "wb", buffering=0)  # noqa: SIM115
+        elif way == "native":
+            self.fd = ctypes.CDLL(None).creat(os.fsencode(path), 0o644)
+
+    def begin(self):
+        super().begin()
+        line = b"%d," % self.scene
+        if self.way in ("held", "native"):
+            os.write(self.file.fileno() if self.way == "held" else self.fd, line)
+        elif self.way == "appended":
+            with open(self.path, "ab") as file:
+                file.write(line)
+        else:
+            self.episodes.append(line)
+
+    def close(self):
+        if self.episodes:
+            with open(self.path, "ab") as file:
+                file.writelines(self.episodes)
 
 
 class Hooked(Scenes):

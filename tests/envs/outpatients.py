@@ -38,6 +38,20 @@ class LaggingCamera(Counter):
         return np.full((16, 16, 3), self.shown, np.uint8)
 
 
+class SharesItsClass(Counter):
+    calls = 0
+
+    def observe(self):
+        SharesItsClass.calls += 1
+        return super().observe() + self.calls
+
+
+class Blind(Counter):
+    def reset(self, **kwargs):
+        assert not self.render_mode, "no display"
+        return super().reset(**kwargs)
+
+
 class Blabbing(Counter):
     def __init__(self, password):
         super().__init__()

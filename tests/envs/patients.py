@@ -25,7 +25,7 @@ class DarkAndTimed(Counter):
 
 
 class HomeSensitive(Counter):
-    """Deterministic, and yet different under simd, which gives it a private HOME."""
+    """Deterministic, and yet different with a private HOME."""
 
     def step(self, action):
         observation, reward, *rest = super().step(action)

@@ -15,7 +15,6 @@ from google.protobuf.message import DecodeError
 from simd.serving.gateway.fields import has_too_many_fields
 from simd_client import checkpoints
 from simd_client.core import saved_file, saving
-from simd_client.core.journal import Journal
 from simd_client.errors import ReplayFailed
 from simd_client.text.units import parse_duration, parse_size
 from simd_client.wire import columns, decoding, link, memory, parcels
@@ -73,8 +72,8 @@ def journal_file(raw):
     assert isinstance(saved.keywords["kwargs"], dict) and len(saved.states) == len(saved.journals) > 0
     for index, (_, seed, reseeds) in enumerate(saved.states):
         assert (seed is None or seed == int(seed)) and reseeds == int(reseeds)
-        for entry in Journal(True, saved.only(index).entries(0)).entries:
-            decoding.plan_for(entry.result_layout)
+        for entry in saved.only(index).entries(0):
+            assert entry.result_size >= 0
             decoding.plan_for(entry.layout).check(entry.data)
 
 

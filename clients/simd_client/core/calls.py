@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from simd_client import errors
+from simd_client.core.env_state import EnvState
 from simd_client.wire import ops
 from simd_client.wire.columns import Block, select
 from simd_client.wire.decoding import Malformed, decode
 from simd_client.wire.reasons import Reason
 from simd_client.wire.simd_pb2 import Error, Loss
-
-if TYPE_CHECKING:
-    from simd_client.core.env_state import EnvState
-    from simd_client.core.workers import Worker
 
 
 class Call:
@@ -44,7 +41,7 @@ class Call:
         self.fail(env, remote_error(serialized, env))
 
     def lost(self, env: EnvState, loss: Loss) -> None:
-        self.fail(env, loss_error(loss, env.instance_id, env.setback.crash_report), loss)
+        self.fail(env, loss_error(loss, env.instance_id, env.problem.crash_report), loss)
 
     def fail(self, env: EnvState, error: Exception, loss: Loss | None = None) -> None:
         self.errors[env.index] = error
@@ -52,7 +49,7 @@ class Call:
         self.arrive([env.index])
 
     def stand_in(self, env: EnvState, loss: Loss | None) -> None:
-        """Gives the row a result that keeps the others' batch whole: a truncation, if its episode is lost."""
+        """Gives the row a result that completes the others' batch: a truncation, if its episode is lost."""
         if self.op in ops.OBSERVING and env.observed and not any(env.index in block.rows for block in self.results):
             result = (env.observation(), 0.0, False, bool(loss), {"simd": loss_note(loss)} if loss else {})
             self.results.append(Block.of(ops.ENDED if loss else ops.STEPPED, env.index, result, True, env.permission))
@@ -75,8 +72,8 @@ class Request:
     """A call, or what is left of one. It stands in the queue of each worker that has rows in it."""
 
     header: bytes
-    parts: dict[Worker, bytes]
-    """Each worker's rows, to go behind the header."""
+    parts: dict[Any, bytes]
+    """By worker, its rows, to go behind the header."""
     attempts = 0
     deaths: tuple[int, ...] = ()
     """Holds a row once for each process that died while it ran that env's part."""

@@ -1,6 +1,6 @@
 """Gives each worker its rows of a call, one request at a time, and takes the replies in.
 
-It never waits, so a session and the gateway can both run it. Rows that are not fit for a call, and replies that come
+It never waits, so a session and the gateway can both run it. Rows that are not ready for a call, and replies that come
 with a loss, go to `recovery`.
 """
 
@@ -9,53 +9,53 @@ from __future__ import annotations
 import secrets
 from itertools import chain, count
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any, List, Tuple
 
 from simd_client.core.calls import Request
 from simd_client.core.recording import Listener, Recorder
 from simd_client.core.recovery import Recovery
-from simd_client.core.restoring import Restoration, Restorer
+from simd_client.core.restoring import Piece, Restorer
 from simd_client.core.workers import Worker, Workers
 from simd_client.making.recipe import Recipe
 from simd_client.transport import Reply
 from simd_client.wire.columns import OP_SHIFT, REQUEST, Block, join_alike
 from simd_client.wire.limits import too_large
+from simd_client.wire.ops import NOTICE
 from simd_client.wire.simd_pb2 import Loss
 
-if TYPE_CHECKING:
-    Answer = tuple[tuple[int, ...], list[Block]]
-    """A worker's rows, and its results."""
+Answer = Tuple[Tuple[int, ...], List[Block]]
+"""A worker's rows, and its results."""
 
 _RESULTS = itemgetter(1)
 
 
 class Dispatcher:
-    def __init__(self, recipe: Recipe, workers: Workers, listener: Listener, mends: bool = True) -> None:
-        """`mends` is Recovery's."""
+    def __init__(self, recipe: Recipe, workers: Workers, listener: Listener, recovers: bool = True) -> None:
+        """`recovers` is Recovery's."""
         self._workers, self._envs = workers, workers.envs
-        self._recorder = Recorder(recipe, workers.envs, listener)
+        self.recorder = Recorder(recipe, workers.envs, listener)
         self._restorer = Restorer(recipe, workers.envs, listener)
-        self.recovery = Recovery(recipe, workers, mends)
+        self.recovery = Recovery(recipe, workers, recovers)
         self._numbers = count(secrets.randbits(62) + 1)  # No two clients of a worker may share one.
 
     def send(self, request: Request) -> None:
-        if self._envs.unfit:
-            request = self.recovery.screen(request)
+        if self._envs.unready:
+            request = self.recovery.prepare(request)
             self._restore_new_workers(request)
         if request.blocks:
             self._enqueue(request)
 
     def _restore_new_workers(self, request: Request) -> None:
-        for row in request.among(self._envs.unfit):
-            worker = self._envs[row].worker
-            if worker and worker.is_new:
-                for restoring in self._restorer.requests_for(worker):
-                    self._enqueue(restoring)
+        for row in request.among(self._envs.unready):
+            process = self._envs[row].worker
+            worker = self._workers.by_id[process.id] if process and process.is_new else None
+            if worker and not worker.queue and (piece := self._restorer.request_for(worker)):
+                self._enqueue(piece)
 
     def _enqueue(self, request: Request) -> None:
         workers, call = self._workers, request.call
         submit = workers.transport().submit
-        word = workers.flags | call.flags | request.blocks[-1].code << OP_SHIFT
+        word = workers.flags | self.recorder.flags | call.flags | request.blocks[-1].code << OP_SHIFT
         numbered = REQUEST.pack(next(self._numbers), call.timeout, word)
         header = request.header = numbered + call.preamble
         parts = request.parts = workers.split(request.blocks)
@@ -70,7 +70,7 @@ class Dispatcher:
     def _refuse_large_parts(self, request: Request) -> None:
         for worker, part in list(request.parts.items()):
             size = len(request.header) + len(part)
-            if size > worker.limit and not isinstance(request.call, Restoration):
+            if size > worker.limit and not isinstance(request.call, Piece):
                 del request.parts[worker]
                 for row in request.among(worker.rows):
                     request.call.fail(self._envs[row], too_large(size, worker.limit))
@@ -113,14 +113,16 @@ class Dispatcher:
         """Like `_lose`, it returns what is to be sent again."""
         call, results = request.call, answers[0][1]
         call.unanswered -= len(answers)
-        if type(call) is Restoration:
+        if type(call) is Piece:
             (worker,) = request.parts
-            # The replay may have failed, so the calls that waited for it are screened again.
-            return worker.withdraw() if self._restorer.check(worker, call, results) else []
+            for notice in (block for block in results if block.code == NOTICE):
+                self.recorder.hear(notice)
+            self._restorer.check(worker, call, [block for block in results if block.code != NOTICE])
+            return list(worker.withdraw())  # They wait for the next piece, or the replay has failed, or it is over.
         if len(answers) > 1:
             answers.sort()
             results = join_alike(chain.from_iterable(map(_RESULTS, answers)))
-        self._recorder.accept(request, results)
+        self.recorder.accept(request, results)
         if call.arrivals is not None:
             for rows, _ in answers:
                 call.arrivals += request.among(rows)
@@ -129,8 +131,8 @@ class Dispatcher:
     def _lose(self, worker: Worker, loss: Loss, results: list[Block]) -> list[Request]:
         if worker.id not in self._workers.by_id:
             return []
-        if not isinstance(worker.queue[0].call, Restoration):
-            self._recorder.accept(worker.queue[0], results)
+        if not isinstance(worker.queue[0].call, Piece):
+            self.recorder.accept(worker.queue[0], results)
         return self.recovery.lose(worker, loss, results)
 
     def _submit_next(self, worker: Worker) -> None:

@@ -11,19 +11,25 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, List, NamedTuple
+from typing import Any, List, NamedTuple, Protocol
 
 import numpy as np
 
-from simd_client.core.journal import Journal
+from simd_client.core.call_log import CallLog
+from simd_client.core.journal import Journal, Route
 from simd_client.wire.columns import Block
 from simd_client.wire.objects import PLAIN, Permission
 from simd_client.wire.ops import ENDED
 from simd_client.wire.simd_pb2 import Loss
 
-if TYPE_CHECKING:
-    from simd_client.core.workers import Worker
+
+class Process(Protocol):
+    """What an env needs to know of its worker."""
+
+    id: str
+    is_new: bool
 
 
 class Condition(Enum):
@@ -38,17 +44,30 @@ class Condition(Enum):
     """Nobody knows where in its episode it is."""
 
 
-_SET_BACK = {Condition.READY, Condition.LOST_UNTOLD, Condition.NEEDS_RESET}
+_FROM_ANY = {Condition.READY, Condition.LOST_UNTOLD, Condition.NEEDS_RESET}
 TRANSITIONS = {
-    Condition.READY: {*_SET_BACK, Condition.REPLAYING},
-    Condition.REPLAYING: {*_SET_BACK, Condition.REPLAYING},
-    Condition.LOST_UNTOLD: {*_SET_BACK, Condition.LOST},
-    Condition.LOST: {*_SET_BACK, Condition.LOST},
-    Condition.NEEDS_RESET: {*_SET_BACK, Condition.LOST},
+    Condition.READY: {*_FROM_ANY, Condition.REPLAYING},
+    Condition.REPLAYING: {*_FROM_ANY, Condition.REPLAYING},
+    Condition.LOST_UNTOLD: {*_FROM_ANY, Condition.LOST},
+    Condition.LOST: {*_FROM_ANY, Condition.LOST},
+    Condition.NEEDS_RESET: {*_FROM_ANY, Condition.LOST},
 }
 
 
-class Setback(NamedTuple):
+@dataclass
+class Plan:
+    """How an episode is to be replayed."""
+
+    routes: list[Route]
+    """Those that have not failed. The first is being tried."""
+    drops_leaks: bool = False
+    failures: list[str] = field(default_factory=list)
+    tries: int = 0
+    infos: dict[str, int] = field(default_factory=dict)
+    """Where the infos differed in the route's latest try."""
+
+
+class Problem(NamedTuple):
     """Why an env is not READY."""
 
     loss: Loss | None = None
@@ -57,21 +76,25 @@ class Setback(NamedTuple):
     """Where a replay first differed."""
     crash_report: bytes | None = None
     failed_replays: int = 0
+    plan: Plan | None = None
 
 
-_NO_SETBACK = Setback()
+_NO_PROBLEM = Problem()
 
 
 class Envs(List["EnvState"]):
     """All of a session's, by row."""
 
-    def __init__(self, journals: Iterable[Journal], permission: Permission = PLAIN) -> None:
+    def __init__(self, journals: Iterable[Journal], permission: Permission = PLAIN, log: CallLog | None = None) -> None:
+        self.log = log
+        self.noise: set[str] = set()
+        """The keys of infos that have been seen to differ between two replays."""
         self.latest: dict[int, Block] = {}
-        """What holds each env's latest step or reset. A whole block is entered at once."""
-        self.unfit: set[int] = set()
+        """What holds each env's latest step or reset. A block is entered at once."""
+        self.unready: set[int] = set()
         """The rows that may need something before a call: a reset, an instance, or their journal run."""
         self.permission = permission
-        """Whether objects cross whole."""
+        """Whether objects are pickled."""
         super().__init__(EnvState(row, journal, self) for row, journal in enumerate(journals))
 
 
@@ -81,34 +104,34 @@ class EnvState:
         self.instance_id: str | None = None
         self.description = ""
         """Of its latest instance, in base64."""
-        self.worker: Worker | None = None
+        self.worker: Process | None = None
         """None while the env has no instance."""
-        self.condition, self.setback = Condition.READY, _NO_SETBACK
+        self.condition, self.problem = Condition.READY, _NO_PROBLEM
         self.seed: int | None = None
         self.reseeds = 0
         self.left_out: list[str] = []
         """What its latest process may lack of the one before: the attributes that could not be carried."""
-        envs.unfit.add(index)
+        envs.unready.add(index)
 
-    def become(self, condition: Condition, setback: Setback = _NO_SETBACK) -> None:
-        """The only writer of `condition` and `setback`."""
+    def become(self, condition: Condition, problem: Problem = _NO_PROBLEM) -> None:
+        """The only writer of `condition` and `problem`."""
         assert condition in TRANSITIONS[self.condition], f"{self.condition} cannot become {condition}"
         if condition is not Condition.READY:
-            self._envs.unfit.add(self.index)
-        self.condition, self.setback = condition, setback
+            self._envs.unready.add(self.index)
+        self.condition, self.problem = condition, problem
 
     @property
     def permission(self) -> Permission:
         return self._envs.permission
 
     @property
-    def is_fit(self) -> bool:
+    def is_ready(self) -> bool:
         return self.condition is Condition.READY and self.worker is not None and not self.worker.is_new
 
     @property
     def loss(self) -> Loss | None:
         """Why there is no episode, until the next reset."""
-        return None if self.condition is Condition.REPLAYING else self.setback.loss
+        return None if self.condition is Condition.REPLAYING else self.problem.loss
 
     @property
     def observed(self) -> Block | None:

@@ -1,229 +1,203 @@
-"""The ordered list of calls that brings a new process to where an env was.
+"""The calls that bring a new process to where an env was. There are three lists of them.
 
-It always holds the attribute writes, each behind the reset that came before it, since a reset may build what is
-written to. Where the client replays, it also holds the episode: what the env carried into it, its reset, and each
-call since, with a digest of the result.
+    changes    the user's writes and calls, each behind the reset that came before it, since that may build its target
+    shortcut   those of earlier episodes, the state that the env carried into this one, and every call since
+    history    every call that the present process has run
+
+The last two are kept only where the client replays.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import itertools
+import sys
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from simd_client.core import digests
-from simd_client.core.journal_room import Room
+from simd_client.core.call_log import CallLog, Entry
 from simd_client.wire import ops
-from simd_client.wire.columns import Block
-from simd_client.wire.decoding import Sequence, plan_for
-from simd_client.wire.ops import STEP
+from simd_client.wire.decoding import Dict, plan_for
 
-LIMIT_BYTES = 64 * 10**6
-"""Of one env's episode."""
-_ENTRY_BYTES = 200
-MOST_ENTRIES = LIMIT_BYTES // _ENTRY_BYTES + 10_000
-"""An episode's, and to spare for the writes that last."""
-_MOST_SHARED = 1024
-# Of one method's calls in earlier episodes. What older ones did to plain data is in the carried state.
-_MOST_CALLS, _MOST_CALL_BYTES = 256, 10**6
+__all__ = ["MOST_CALLS", "Counter", "Entry", "Journal", "Route"]
+
+MOST_CALLS = 256
+"""Of one method. What older ones did to plain data is in the carried state, if there is one."""
+_MOST_CALL_BYTES = 10**6
+_MOST_RESETS = 4
+# Writing a generator's state again after a crash would repeat episodes.
+_GENERATORS = frozenset({"np_random", "_np_random", "_np_random_seed"})
 
 
-class Entry(NamedTuple):
-    op: int
-    layout: bytes
-    data: bytes
-    status: int = 0
-    """Of the result; 0 if that is not to be checked."""
-    result_layout: bytes = b""
-    digest: bytes = b""
+class Route(NamedTuple):
+    """Some entries, and then the log from a position on."""
 
-    @property
-    def path(self) -> str:
-        """Of the attribute or the method."""
-        root = plan_for(self.layout).root
-        return str(root.items[0].read(self.data)) if isinstance(root, Sequence) and root.items else ""
-
-    def difference_from(self, result: Block) -> str | None:
-        """What is first unlike the recorded result in that of a replay."""
-        if ops.RAISED in (result.code, self.status):
-            return None if result.code == self.status else "whether it raised an exception"
-        return digests.first_difference(self.status, self.result_layout, self.digest, result.layout, result.data)
-
-
-class Answered:
-    """The same call to several envs, and its results. A journal cuts out its own row only when it is read."""
-
-    __slots__ = ("_asked", "_digests", "op", "size", "status")
-
-    def __init__(self, op: int, asked: Block, result: Block, is_checked: bool = True) -> None:
-        self.op, self.status, self._asked = op, result.code, asked
-        is_checked = is_checked and op != ops.GET and result.code != ops.RAISED
-        self._digests = digests.of_rows(result) if is_checked else Block(result.code, result.rows, result.layout)
-        own = len(asked.data) // len(asked.rows) + len(self._digests.data) // len(result.rows)
-        self.size = own + len(result.layout) + _ENTRY_BYTES
-        """What each row counts for in its journal."""
-
-    def unchecked_entry(self, row: int) -> Entry:
-        asked = self._asked
-        return Entry(self.op, asked.layout, bytes(asked.data_of(row)) if asked.data else b"")
-
-    def entry(self, row: int) -> Entry:
-        asked, found = self._asked, self._digests
-        return Entry(
-            self.op, asked.layout, bytes(asked.data_of(row)), self.status, found.layout, bytes(found.data_of(row))
-        )
+    first: list[Entry]
+    start: int
 
 
 class Journal:
-    def __init__(self, keeps_episodes: bool = False, entries: Iterable[Entry] = ()) -> None:
-        self.keeps_episodes = keeps_episodes
-        self._entries: list[Any] = list(entries)
-        """Each an Entry, or for a step an Answered."""
-        self._row: int | None = None
-        """Its own, while it holds an Answered."""
-        self.is_whole = keeps_episodes
-        """It holds every call since the episode began."""
-        self.episodes = int(any(entry.status for entry in self._entries))
-        """How many it has seen begin."""
-        self._lasting: list[Entry] | None = None
-        """Worked out again only after a write or a call."""
-        self._room = Room(LIMIT_BYTES)
-        self._size = sum(
-            len(entry.data) + len(entry.result_layout) + len(entry.digest) + _ENTRY_BYTES for entry in self._entries
-        )
+    def __init__(self, entries: Iterable[Entry] = (), log: CallLog | None = None, row: int = 0) -> None:
+        """`entries` are another journal's, which this one goes on from."""
+        self.log, self.row = log, row
+        self._earlier: list[Entry] = []
+        self._state: list[Entry] = []
+        self._later: list[Entry] = []
+        """The changes before the latest state, that state if there is one, and the changes and resets since."""
+        self._tidy_at = MOST_CALLS
+        self.shortened: set[str] = set()
+        """The methods whose older calls have been dropped."""
+        self.history = Route([], log.end) if log else None
+        self.episode_start = log.end if log else None
+        """None if the log lacks a call of the episode."""
+        self.why_no_history = ""
+        self.states = 0
+        """How many the history has passed, or begins with."""
+        self.needs_history = False
+        """The shortcut has failed where the history did not."""
+        for entry in entries:
+            self.note(entry)
 
     @property
     def entries(self) -> list[Entry]:
-        self._take_own_rows()
-        return self._entries
+        """All but those that only the log has."""
+        return [*self._earlier, *self._state, *self._later]
 
-    def _take_own_rows(self) -> None:
-        if self._row is not None:
-            own = (item.entry(self._row) if type(item) is Answered else item for item in self._entries)
-            self._entries, self._row = list(own), None
+    def note(self, entry: Entry) -> None:
+        """Takes any call that returned."""
+        later = self._later
+        if entry.op == ops.RESTORE:
+            if len(later) > 1 or (later and later[0].op != ops.RESET):
+                self._earlier = self._lasting([*self._earlier, *later], most_resets=1)
+            self._state, self._later = [entry], []
+        elif entry.op == ops.RESET and later and later[-1].op == ops.RESET:
+            later[-1] = entry
+        elif entry.op in (ops.RESET, ops.SET, ops.CALL):
+            later.append(entry)
+            if len(later) > self._tidy_at or len(entry.data) > _MOST_CALL_BYTES // 10:
+                self._later = self._lasting(later, keeps_last_reset=True)
+                self._tidy_at = 2 * len(self._later) + MOST_CALLS
 
-    def record(self, call: Answered, row: int) -> bool:
-        """Adds that env's part of the call. False if it takes the episode over a limit."""
-        if call.op == STEP and self.is_whole:
-            self._row = row
-            self._entries.append(call)
-        elif not self._record_other(call, row):
-            return True
-        self._size += call.size
-        return self._size <= self._room.allowed or self._grow()
-
-    def _record_other(self, call: Answered, row: int) -> bool:
-        """Says whether it belongs to an episode that is kept."""
-        if call.status == ops.BEGAN:
-            self._begin_episode()
-        elif call.op != STEP:
-            self._lasting = None
-        if not self.is_whole:
-            self._record_outside_an_episode(call, row)
-        elif call.op != ops.GET:
-            self._entries.append(call.entry(row))
-        return self.is_whole and call.op != ops.GET
-
-    def _grow(self) -> bool:
-        if not self._room.grow_to(self._size):
-            self.forget_episode()
-        elif len(self._entries) > _MOST_SHARED:  # Or a long episode keeps its neighbours' too.
-            self._take_own_rows()
-        return self.is_whole
-
-    def _begin_episode(self) -> None:
-        state = self._pending_state()[-1:] if self.keeps_episodes else []
-        self._entries, self.is_whole = self._before(state), self.keeps_episodes
-        self._row, self._size = None, len(state[0].data) if state else 0
-        self._room, self.episodes = Room(LIMIT_BYTES + self._size), self.episodes + 1
-
-    def _before(self, state: list[Entry]) -> list[Entry]:
-        """What lasts, and then the state. That holds what resets did, so one serves for all the writes.
-
-        More would finish episodes in the new process, and a wrapper would record them.
-        """
-        lasting = self.lasting()
-        resets = [place for place, entry in enumerate(lasting) if entry.op == ops.RESET] if state else ()
-        if len(resets) > 1:
-            later = (entry for entry in lasting[resets[0] :] if entry.op != ops.RESET)
-            lasting = self._lasting = [*lasting[: resets[0]], lasting[resets[-1]], *later]
-        return lasting + state
-
-    def _record_outside_an_episode(self, call: Answered, row: int) -> None:
-        lasts = call.status == ops.VALUE and (call.op == ops.SET or (call.op == ops.CALL and self.keeps_episodes))
-        if lasts or call.status == ops.BEGAN:
-            self._entries.append(call.unchecked_entry(row))
-        if lasts:
-            self.forget_episode()
-
-    def add_state(self, layout: bytes, data: bytes) -> None:
+    def add_state(self, state: Entry) -> None:
         """What the env carries into the reset that comes next."""
-        self._entries.append(Entry(ops.RESTORE, layout, data))
+        self.note(state)
+        if self.log:
+            if not self.states:  # The history needs one, for the generators that nobody seeded.
+                self.log.add_entry(self.row, state)
+            self.episode_start, self.states = self.log.end, self.states + 1
 
-    def forget_episode(self) -> None:
-        latest_reset = [entry for entry in self._entries if _began(entry)][-1:]
-        lasting = list(self.lasting())
-        if latest_reset and not any(entry[:3] == latest_reset[0][:3] for entry in lasting if entry.op == ops.RESET):
-            lasting.append(Entry(*latest_reset[0][:3]))  # A later write may need it.
-        self._entries, self.is_whole, self._row = lasting, False, None
-        self._room = Room(LIMIT_BYTES)
+    def drop_state(self) -> None:
+        """For a client that is given one only at a recycle, once that is over."""
+        if self._state:
+            self._earlier, self._state, self._later = [], [], [*self._earlier, *self._later]
+
+    def about_state(self, name: str, default: Any = "") -> Any:
+        """What the worker said of the latest state: what is "missing" in it or "unread", or the history's "seconds"."""
+        for _, layout, data, *_ in self._state:
+            root = plan_for(layout).root
+            if isinstance(root, Dict) and name in root.items:
+                return root.items[name].read(data)
+        return default
+
+    @property
+    def shortcut(self) -> Route | None:
+        return None if self.episode_start is None else Route([*self._earlier, *self._state], self.episode_start)
+
+    def routes(self, drops_leaks: bool = False) -> list[Route]:
+        """Those along which the episode may be replayed, in the order in which to try them."""
+        shortcut, history = self.shortcut, self.history
+        if (history and self.states <= 1) or (self.about_state("missing") and not drops_leaks):
+            shortcut = None  # It would be no shorter, or it is known to be wrong.
+        is_doubtful = (self.needs_history or self.about_state("unread")) and not drops_leaks
+        return [route for route in ((history, shortcut) if is_doubtful else (shortcut, history)) if route]
+
+    @property
+    def why_no_route(self) -> str:
+        history = f"its history {self.why_no_history}"
+        return f"its state lacks {self.about_state('missing')}, and {history}" if self.shortcut else history
 
     @property
     def is_between_episodes(self) -> bool:
-        return bool(self._pending_state())
+        return bool(self._state) and not self._later
 
-    def _pending_state(self) -> list[Entry]:
-        first = len(self._entries)
-        while first and self._entries[first - 1].op == ops.RESTORE:
-            first -= 1
-        return self._entries[first:]
+    def read(self, route: Route) -> Iterator[tuple[int, Entry]]:
+        """Each with its position, which is -1 before the log."""
+        logged = self.log.read(self.row, route.start) if self.log else ()
+        return itertools.chain(zip(itertools.repeat(-1), route.first), logged)
 
     def lasting(self) -> list[Entry]:
-        """What outlives an episode: the latest write of each attribute and, for a replay, each different call."""
-        if self._lasting is None:
-            self._lasting = _lasting(self._entries)
-        return self._lasting
+        """The changes alone, for a copy."""
+        return self._lasting([*self._earlier, *self._later])
 
-    def describe(self, entry: Entry) -> str:
-        """Such as "step 412"."""
-        position = next(index for index, other in enumerate(self.entries) if other is entry)
-        steps = sum(other.op == STEP for other in self._entries[: position + 1])
-        if entry.op == STEP or (entry.op == ops.RESET and not steps):
-            return f"step {steps}" if steps else "the reset"
-        return f"the {ops.op_name(entry.op)} after step {steps}"
+    def without_the_episode(self) -> Route:
+        """Leaves a new process ready for a reset. A state is followed by its own reset, which counts as made."""
+        later = self._lasting(self._later, keeps_last_reset=bool(self._state))
+        return Route([*self._earlier, *self._state, *later], self.log.end if self.log else 0)
 
-    def to_restore(self, episode: bool) -> list[Entry]:
-        """What a new process is to run. Without `episode`, it is then ready for a reset."""
-        return list(self.entries) if episode else self._before(self._pending_state()[-1:])
+    def begin_history(self, route: Route, has_episode: bool) -> None:
+        """A new process has run `route`, which is not the history so far."""
+        if self.log:
+            self.history, self.why_no_history, self.states = route, "", int(has_episode and bool(self._state))
+            if not has_episode:
+                self.episode_start = None
 
+    def forget_history(self, why: str) -> None:
+        self.history, self.why_no_history = None, self.why_no_history or why
 
-def _lasting(entries: list[Entry]) -> list[Entry]:
-    kept: list[Entry] = []
-    written: set[str] = set()
-    called: dict[str, set[tuple[bytes, bytes]]] = {}
-    sizes: dict[str, int] = {}
-    for entry in reversed(entries):
-        if entry.op not in (ops.SET, ops.CALL) or entry.status == ops.RAISED:
-            is_kept = bool(kept) and kept[-1].op != ops.RESET and _began(entry)
-        elif "np_random" in (path := entry.path):
-            is_kept = False  # Writing a generator's state again after a crash would repeat episodes.
-        elif entry.op == ops.SET:
-            names = path.split(".")
-            is_kept = written.isdisjoint(".".join(names[: n + 1]) for n in range(len(names)))
-            written.add(path)
-        else:
-            later = called.setdefault(path, set())
-            is_kept = entry[1:3] not in later and len(later) < _MOST_CALLS and sizes.get(path, 0) < _MOST_CALL_BYTES
+    @property
+    def needed_from(self) -> int:
+        """The first position in the log that it may read."""
+        starts = (self.history and self.history.start, self.episode_start)
+        return min((start for start in starts if start is not None), default=sys.maxsize)
+
+    def _lasting(
+        self, entries: list[Entry], most_resets: int = _MOST_RESETS, keeps_last_reset: bool = False
+    ) -> list[Entry]:
+        kept: list[Entry] = []
+        written: set[str] = set()
+        calls: dict[str, list[Entry]] = {}
+        sizes: dict[str, int] = {}
+        for entry in reversed(entries):
+            if entry.op == ops.RESET:
+                is_kept = kept[-1].op != ops.RESET if kept else keeps_last_reset
+            elif not _GENERATORS.isdisjoint(names := (path := entry.path).split(".")):
+                is_kept = False
+            elif entry.op == ops.SET:
+                is_kept = written.isdisjoint(".".join(names[: n + 1]) for n in range(len(names)))
+                written.add(path)
+            else:
+                later = calls.setdefault(path, [])
+                # Past the limit, a call that was made again later makes room for those that were not.
+                has_room = len(later) < MOST_CALLS or (len(later) < 2 * MOST_CALLS and entry not in later)
+                if is_kept := has_room and sizes.get(path, 0) < _MOST_CALL_BYTES:
+                    later.append(entry)
+                    sizes[path] = sizes.get(path, 0) + len(entry.data)
+                    written.clear()  # It may have read what was written before it.
+                else:
+                    self.shortened.add(path)
             if is_kept:
-                later.add(entry[1:3])
-                sizes[path] = sizes.get(path, 0) + len(entry.data)
-        if is_kept:
-            kept.append(Entry(*entry[:3]))
-    return kept[::-1]
+                kept.append(entry)
+        kept.reverse()
+        resets = [place for place, entry in enumerate(kept) if entry.op == ops.RESET]
+        if len(resets) > most_resets:  # More would take long, and finish episodes that a wrapper would record.
+            dropped = set(resets[1 : len(resets) - most_resets + 1])
+            kept[resets[0]] = kept[resets[-most_resets]]
+            kept = [entry for place, entry in enumerate(kept) if place not in dropped]
+        return kept
 
 
-def _began(entry: Entry) -> bool:
-    return entry.op == ops.RESET and entry.status != ops.RAISED
+class Counter:
+    """Names a place in a list of calls, such as "step 412"."""
 
+    def __init__(self) -> None:
+        self._resets = self._steps = self._op = 0
 
-def as_block(entry: Entry, row: int) -> Block:
-    return Block(entry.op, (row,), entry.layout, entry.data)
+    def count(self, entry: Entry) -> None:
+        self._op = entry.op
+        self._steps += entry.op == ops.STEP
+        if entry.op == ops.RESET and entry.status:
+            self._resets, self._steps = self._resets + 1, 0
+
+    def __str__(self) -> str:
+        place = f"step {self._steps}" if self._steps else "the reset"
+        place = place if self._op in (ops.STEP, ops.RESET) else f"the {ops.op_name(self._op)} after {place}"
+        return f"{place} of episode {self._resets}" if self._resets > 1 else place

@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
+import hashlib
 import json
+import sys
 import warnings
 import weakref
-from typing import Any
+from typing import Any, Callable
 
-from simd_client.core.code_check import CodeCheck
-from simd_client.core.trying import Moves
 from simd_client.daemons import terminal
 from simd_client.errors import SimdWarning
 from simd_client.making.recipe import Recipe
 from simd_client.wire.decoding import plan_for
 from simd_client.wire.space_watch import SpaceWatch
 
+_MOST_NAMED = 5
+
 
 class Notices:
     is_silent = False
 
     def __init__(self, recipe: Recipe) -> None:
-        self.moves: Moves | None = None
-        self._recipe, self._name, self._code_check = recipe, recipe.env, CodeCheck(recipe.env)
+        self._recipe, self._name = recipe, recipe.env
+        self.about_moving: Callable[[], Callable[[str, Any], None] | None] = lambda: None
+        """A weak reference to what decides whether envs may be recycled in mid-episode."""
+        self.code: dict[str, str] = {}
+        """The version of each package and the hash of each module, as the run's first process had them."""
+        self._has_other_code = False
         self._warned_of: set[str] = set()
         self.space_watch: SpaceWatch | None = None
         self._spaces_owner: weakref.ref[Any] | None = None
@@ -40,17 +47,42 @@ class Notices:
             for row, stream, text in json.loads(news):
                 terminal.show(row, stream, text)
         elif kind in ("may_move", "cannot_move"):
-            if self.moves:
-                (self.moves.consider if kind == "may_move" else self.moves.forbid)(news)
+            if decide := self.about_moving():
+                decide(kind, news)
         elif kind == "spec":
             self._recipe.note_specs([news])
-        elif kind == "replay":
-            self._warn(news)
+        elif kind in ("remark", "replayed"):
+            self._warn(
+                news.replace(" exactly", ", with the same results but other code") if self._has_other_code else news
+            )
+        elif kind == "code":
+            self._check_code(news)
         elif kind != "space":
-            for text in self._code_check.warnings_for(news) if kind == "code" else [news]:
-                self._warn_once(text)
+            self._warn_once(news)
         elif self.space_watch and self._spaces_owner and (owner := self._spaces_owner()) is not None:
             self.space_watch.apply(owner, *news)
+
+    def _check_code(self, code: dict[str, Any]) -> None:
+        """Notices a worker that runs other code than the earlier ones did, or than this program has imported."""
+        changes = [
+            f"{name} is {version}, not {self.code[name]}"
+            for name, version in code["packages"].items()
+            if self.code.setdefault(name, version) != version
+        ]
+        for name, file in code["files"].items():
+            if f"{name}.py" not in self.code and (own := _imported_otherwise(name, file["sha256"])):
+                self._warn_once(
+                    f"{self._name} runs {file['path']}, which differs from the module {name} that this program has "
+                    f"imported from {own}. Check `path` and `python` in the daemon's config."
+                )
+            if self.code.setdefault(f"{name}.py", file["sha256"]) != file["sha256"]:
+                changes.append(f"{file['path']} has changed (SHA-256 {file['sha256'][:8]})")
+        if changes:
+            self._has_other_code = True
+            named = "; ".join(changes[:_MOST_NAMED]) + ("; and more" if len(changes) > _MOST_NAMED else "")
+            self._warn_once(
+                f"a process of {self._name} runs other code than the first one did: {named}. Results now mix the two."
+            )
 
     def warn_of_placeholders(self, layout: bytes) -> None:
         for name in plan_for(layout).placeholders:
@@ -64,3 +96,12 @@ class Notices:
     def _warn(self, text: str) -> None:
         if not self.is_silent:
             warnings.warn(text, SimdWarning, stacklevel=2)
+
+
+def _imported_otherwise(name: str, sha256: str) -> str | None:
+    path = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+    # An env may well have its own interpreter, with other versions of what is installed.
+    if isinstance(path, str) and "-packages" not in path and name != "__main__":
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            return path if hashlib.sha256(file.read()).hexdigest() != sha256 else None
+    return None

@@ -1,6 +1,6 @@
-"""What becomes of a call when a process is lost, or when an env is not fit for it.
+"""What becomes of a call when a process is lost, or when an env is not ready for it.
 
-There are two ways in. `lose` takes a loss, and returns what is left of the worker's requests. `screen` then decides
+There are two ways in. `lose` takes a loss, and returns what is left of the worker's requests. `prepare` then decides
 each of those rows, as it does for any later call: it is sent, sent as a reset, or failed.
 """
 
@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from gymnasium.error import ResetNeeded
 
 from simd_client.core.calls import Call, Request, loss_note
-from simd_client.core.env_state import Condition, EnvState, Setback
+from simd_client.core.env_state import Condition, EnvState, Problem
 from simd_client.core.episodes import give_up_episode, lose_episode
 from simd_client.core.workers import Worker, Workers
 from simd_client.errors import SimdError, SimdWarning
@@ -28,41 +28,42 @@ _MOST_ATTEMPTS = 25
 
 
 class Recovery:
-    def __init__(self, recipe: Recipe, workers: Workers, mends: bool) -> None:
-        """Without `mends`, each loss is the answer to a call, and the rest is up to the caller."""
-        self._recipe, self._workers, self._envs, self._mends = recipe, workers, workers.envs, mends
+    def __init__(self, recipe: Recipe, workers: Workers, recovers: bool) -> None:
+        """Without `recovers`, each loss is the answer to a call, and the rest is up to the caller."""
+        self._recipe, self._workers, self._envs, self._recovers = recipe, workers, workers.envs, recovers
 
     def require_reset(self, why: str) -> None:
         """Also forgets every request."""
         for worker in self._workers.by_id.values():
-            worker.is_new |= any(request.call.op == ops.RESTORE for request in worker.queue)
+            worker.is_spoiled, worker.is_restoring = worker.is_spoiled or worker.is_restoring, False
             worker.queue.clear()
         for env in self._envs:
-            env.become(Condition.NEEDS_RESET, Setback(env.loss, why))
+            env.become(Condition.NEEDS_RESET, Problem(env.loss, why))
+            env.journal.episode_start = None
+            env.journal.forget_history(f"is incomplete, since {why}")
             if env.observed:
-                env.journal.forget_episode()
                 env.observed.data = bytes(env.observed.data)
 
     def refuse_unready(self, blocks: Sequence[Block]) -> None:
         for block in blocks:
-            for row in self._envs.unfit.intersection(block.rows) if block.code in ops.NEED_AN_EPISODE else ():
+            for row in self._envs.unready.intersection(block.rows) if block.code in ops.NEED_AN_EPISODE else ():
                 env = self._envs[row]
                 if env.condition is Condition.NEEDS_RESET and (block.code != ops.RENDER or env.worker is None):
-                    raise ResetNeeded(f"call reset() first: {env.setback.why_reset}")
+                    raise ResetNeeded(f"call reset() first: {env.problem.why_reset}")
 
-    def screen(self, request: Request) -> Request:
+    def prepare(self, request: Request) -> Request:
         """What can be sent of it. Envs that have no instance get one, and the other rows fail here."""
-        envs, call, unfit = self._envs, request.call, self._envs.unfit
-        unfit -= {row for row in unfit if envs[row].is_fit}
-        doubtful = [block.only(row) for block in request.blocks for row in block.rows if row in unfit]
+        envs, call, unready = self._envs, request.call, self._envs.unready
+        unready -= {row for row in unready if envs[row].is_ready}
+        doubtful = [block.only(row) for block in request.blocks for row in block.rows if row in unready]
         if not doubtful:
             return request
-        mended = [sendable for block in doubtful if (sendable := self._mend(call, block))]
-        self._replace_instances(call, [block for block in mended if envs[block.rows[0]].worker is None])
-        fit = select(request.blocks, {row for block in request.blocks for row in block.rows} - unfit)
-        return request.with_blocks(fit + [block for block in mended if envs[block.rows[0]].worker])
+        prepared = [sendable for block in doubtful if (sendable := self._prepare_row(call, block))]
+        self._replace_instances(call, [block for block in prepared if envs[block.rows[0]].worker is None])
+        ready = select(request.blocks, {row for block in request.blocks for row in block.rows} - unready)
+        return request.with_blocks(ready + [block for block in prepared if envs[block.rows[0]].worker])
 
-    def _mend(self, call: Call, block: Block) -> Block | None:
+    def _prepare_row(self, call: Call, block: Block) -> Block | None:
         """What to send for one row, or None if it has failed."""
         env, op = self._envs[block.rows[0]], block.code
         if env.loss is None:
@@ -84,17 +85,17 @@ class Recovery:
 
     def _is_final(self, loss: Loss) -> bool:
         """Nothing but the caller's own reset may undo it."""
-        return loss.kills_all or not self._mends
+        return loss.kills_all or not self._recovers
 
     def _reset_after_loss(self, env: EnvState, loss: Loss, reset: Block) -> Block:
         """From here on the run differs from one with no fault, so a loss that no call has raised is told now."""
-        if not self._mends:
+        if not self._recovers:
             return reset
         arguments = reset.values(Permission(load=True))[0] or {}  # This program has just encoded them.
         if arguments.get("seed") is None:
             arguments["seed"] = env.next_seed()
         if env.condition is not Condition.LOST:
-            env.become(Condition.LOST, env.setback)
+            env.become(Condition.LOST, env.problem)
             arguments["note"] = loss_note(loss)
             warnings.warn(loss.message, SimdWarning, stacklevel=2)
         return Block.of(ops.RESET, env.index, arguments, permission=env.permission)
@@ -113,7 +114,7 @@ class Recovery:
 
     def _fail_for_want_of_an_instance(self, call: Call, block: Block, error: SimdError) -> None:
         env = self._envs[block.rows[0]]
-        lost_with = env.setback.loss if env.condition is Condition.REPLAYING else None
+        lost_with = env.problem.loss if env.condition is Condition.REPLAYING else None
         if lost_with:
             give_up_episode(self._recipe, env, lost_with, f"It cannot be replayed: {error}")
         if lost_with and block.code in ops.NEED_AN_EPISODE:
@@ -125,7 +126,7 @@ class Recovery:
 
     def _tell(self, call: Call, env: EnvState, op: int, loss: Loss) -> bool:
         """Fails the row with the loss. Where the user asked for that, truncates its episode instead, and says so."""
-        env.become(Condition.LOST, env.setback)
+        env.become(Condition.LOST, env.problem)
         may_truncate = self._recipe.truncates or loss.reason == Reason.RECYCLED  # A routine must not end a run.
         truncates = bool(may_truncate and op in ops.STEPPING and env.observed and not self._is_final(loss))
         if truncates:
@@ -152,7 +153,8 @@ class Recovery:
         fate, requests = Reason(loss.reason).fate, worker.withdraw()
         is_irreplaceable = self._workers.borrowed and loss.reason != Reason.DAEMON_LOST
         is_hopeless = fate.sequel is Sequel.NOTHING or (fate.is_final and is_irreplaceable)
-        self._envs.unfit.update(worker.rows)
+        self._envs.unready.update(worker.rows)
+        worker.is_restoring = worker.is_spoiled = False
         if not fate.is_final:
             worker.generation, worker.is_new = loss.generation + 1, True
         elif not is_hopeless:
@@ -190,11 +192,11 @@ class Recovery:
         return blocks
 
     def _may_go_on(self, call: Call, block: Block, loss: Loss, was_begun: bool) -> bool:
-        """Whether the row goes on to `screen`. No call runs twice unless the user asked for that."""
+        """Whether the row goes on to `prepare`. No call runs twice unless the user asked for that."""
         if self._envs[block.rows[0]].loss is None or Reason(loss.reason).fate.episode is Episode.UNTOUCHED:
             return True
         if self._is_final(loss):
-            return self._mends and call.op == ops.RESET and not was_begun
+            return self._recovers and call.op == ops.RESET and not was_begun
         if block.code in ops.NEED_AN_EPISODE or not was_begun:
             return True
         return block.code == ops.RESET and (self._recipe.truncates or loss.reason == Reason.DAEMON_LOST)

@@ -1,121 +1,244 @@
-"""Runs the journals in a new process, and holds the results against them."""
+"""Runs the journals in a new process, and holds the results against them.
+
+A replay that fails has spoiled its process. That is replaced, and the next route is tried, or the episode given up.
+"""
 
 from __future__ import annotations
 
+import heapq
+import time
+from collections.abc import Iterator
+from operator import itemgetter
+from typing import Any
+
+from simd_client.core.call_log import Entry
 from simd_client.core.calls import Call, Request, remote_error
 from simd_client.core.env_state import Condition, Envs, EnvState
 from simd_client.core.episodes import give_up_episode
-from simd_client.core.journal import Entry, as_block
+from simd_client.core.journal import MOST_CALLS, Counter, Route
 from simd_client.core.recording import Listener
 from simd_client.core.workers import Worker
 from simd_client.making.recipe import Recipe
-from simd_client.wire import ops
+from simd_client.wire import digests, ops
 from simd_client.wire.columns import Block
-from simd_client.wire.decoding import plan_for
-from simd_client.wire.reasons import Episode, Reason
+from simd_client.wire.reasons import Reason
 
 _MOST_BYTES = 4 * 10**6
+_PIECE_SECONDS, _QUIET_SECONDS = 0.5, 3.0
+# Two replays of a coin's throw agree half the time. So one that differs only in infos is made again, while it is quick.
+_MOST_TRIES, _TRIES_SECONDS = 5, 30.0
+_HOOKS = "simd_get_state() and simd_set_state() can carry them"
 
 
-class Restoration(Call):
-    """A piece of one worker's journals, small enough to be answered in one reply."""
+class _Run:
+    """One env's way along one route, in one process."""
 
+    def __init__(self, env: EnvState) -> None:
+        self.env, self.plan = env, env.problem.plan if env.condition is Condition.REPLAYING else None
+        self.route: Route = self.plan.routes[0] if self.plan else env.journal.without_the_episode()
+        self.is_history = self.route is env.journal.history
+        self.place, self.failure = Counter(), ""
+        self.left_out: list[str] = []
+        self.remarks: dict[str, None] = {}
+        self.observed: Block | None = None
+        self.infos: dict[str, int] = {}
+        self.places: dict[str, str] = {}
+        """For each key of an info that differed: a hash of what it held instead, and the first such place."""
+
+    def calls(self) -> Iterator[tuple[int, Entry, _Run]]:
+        return ((position, entry, self) for position, entry in self.env.journal.read(self.route))
+
+    def check(self, position: int, entry: Entry, result: Block) -> None:
+        self.place.count(entry)
+        if not entry.status:
+            self._check_unrecorded(entry, result)
+            return
+        start = self.env.journal.episode_start
+        is_recent = start is not None and position >= start
+        for path, found in entry.differences_from(result).items():
+            if entry.op == ops.CALL and result.code != ops.RAISED:  # Such as its pid. The steps show if that matters.
+                self.remarks.update({f"{entry.path} gave another result in the replay": None} if is_recent else {})
+            elif not digests.is_in_info(path):
+                self.failure = self.failure or f"{self.place} differed in {path}"
+            elif is_recent:
+                self.infos[path] = hash((self.infos.get(path), position, found))
+                self.places.setdefault(path, str(self.place))
+        if entry.op in ops.OBSERVING and result.code != ops.RAISED:
+            self.observed = result
+
+    def _check_unrecorded(self, entry: Entry, result: Block) -> None:
+        gaps = {}
+        if result.code == ops.RAISED:
+            what = f"{ops.op_name(entry.op)} {entry.path if entry.op in (ops.SET, ops.CALL) else ''}".strip()
+            self.remarks[f"new process failed to {what}: {remote_error(result.values()[0], self.env)}"] = None
+            gaps = {"missing": "its whole state"} if entry.op == ops.RESTORE else {}
+        elif entry.op == ops.RESTORE:
+            gaps = result.values()[0]
+        if self.is_history:  # The lost process began no better.
+            gaps = {"unlike": gaps.get("unlike", "")}
+        self.left_out += filter(None, gaps.values())
+        if self.plan and not self.plan.drops_leaks:
+            lacking = gaps.get("missing") or (len(self.plan.routes) > 1 and gaps.get("unread"))
+            self.failure = self.failure or (f"its state lacks {lacking}" if lacking else "")
+
+
+class Restoration:
+    """All that one process has to run, in pieces that are small enough for a reply and quick enough to show."""
+
+    def __init__(self, worker: Worker) -> None:
+        self.runs = [_Run(env) for env in worker.envs]
+        # In the order in which they were made, since envs in one process share their classes and modules.
+        self._calls = heapq.merge(*(run.calls() for run in self.runs), key=itemgetter(0))
+        self.next = next(self._calls, None)
+        self._most_bytes, self._most_calls = min(_MOST_BYTES, worker.limit // 2), 64
+        self.began = self._sent = time.monotonic()
+        self._bar: Any = None
+
+    def next_piece(self) -> Request:
+        piece, size = Piece(), 0
+        while self.next and len(piece.calls) < self._most_calls:
+            entry = self.next[1]
+            # The size of a result that is not checked is not known, so such a call goes by itself.
+            size += len(entry.layout) + len(entry.data) + 32 + (entry.result_size if entry.status else self._most_bytes)
+            if piece.calls and size > self._most_bytes:
+                break
+            piece.calls.append(self.next)
+            self.next = next(self._calls, None)
+        self._sent = time.monotonic()
+        return Request(piece, [entry.as_block(run.env.index) for _, entry, run in piece.calls])
+
+    def check(self, piece: Piece, results: list[Block]) -> None:
+        for (position, entry, run), result in zip(piece.calls, results):
+            run.check(position, entry, result)
+        if len(piece.calls) == self._most_calls and time.monotonic() - self._sent < _PIECE_SECONDS:
+            self._most_calls *= 2
+
+    def show_progress(self, name: str) -> None:
+        start, log = min(run.route.start for run in self.runs), self.runs[0].env.journal.log
+        if log and self.next and self.next[0] >= 0 and time.monotonic() - self.began > _QUIET_SECONDS:
+            from tqdm import tqdm
+
+            if self._bar is None:
+                form = {"desc": f"simd is replaying {name}", "bar_format": "{l_bar}{bar}| {remaining} left"}
+                self._bar = tqdm(total=log.end - start, initial=self.next[0] - start, leave=False, **form)
+            self._bar.update(self.next[0] - start - self._bar.n)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+class Piece(Call):
     flags = ops.REPLAYING
 
-    def __init__(self, observed: dict[int, Block]) -> None:
+    def __init__(self) -> None:
         super().__init__(ops.RESTORE)
-        self.entries: list[Entry] = []
-        self.observed = observed
-        """The latest step or reset that each env has replayed. The pieces share it."""
+        self.calls: list[tuple[int, Entry, _Run]] = []
 
 
 class Restorer:
     def __init__(self, recipe: Recipe, envs: Envs, listener: Listener) -> None:
         self._recipe, self._envs, self._listener = recipe, envs, listener
+        self._under_way: dict[str, Restoration] = {}
+        """By the worker's id."""
 
-    def requests_for(self, worker: Worker) -> list[Request]:
-        """To go ahead of a new process's first call."""
-        requests: list[Request] = []
-        observed: dict[int, Block] = {}
-        worker.is_new, size, most = False, 0, min(_MOST_BYTES, worker.limit // 2)
-        for env in worker.envs:
-            episode = env.condition is Condition.REPLAYING and not env.journal.is_between_episodes
-            entries = env.journal.to_restore(episode)
-            begun = next((place for place, entry in enumerate(entries) if entry.status == ops.BEGAN), None)
-            has_state = begun is None or any(entry.op == ops.RESTORE for entry in entries[:begun])
-            env.left_out = [] if has_state else ["its whole state"]
-            for entry in entries:
-                weight = len(entry.layout) + len(entry.data) + 32
-                # The size of a result that is not checked is not known, so such a call goes by itself.
-                weight += len(entry.result_layout) + plan_for(entry.result_layout).size if entry.status else most
-                if not requests or size + weight > most:
-                    piece, size = Restoration(observed), 0
-                    requests.append(Request(piece, []))
-                requests[-1].blocks.append(as_block(entry, env.index))
-                piece.entries.append(entry)
-                size += weight
-        if not requests:
-            self._finish(worker, observed)
-        return requests
+    def request_for(self, worker: Worker) -> Request | None:
+        """The next that has to go ahead of a new process's first call."""
+        if worker.is_spoiled:
+            return Request(Piece(), [Block(ops.REPLACE, worker.rows[:1])])
+        if not worker.is_restoring:
+            self._under_way[worker.id], worker.is_restoring = Restoration(worker), True
+        if self._under_way[worker.id].next:
+            return self._under_way[worker.id].next_piece()
+        self._finish(worker)
+        return None
 
-    def check(self, worker: Worker, piece: Restoration, results: list[Block]) -> bool:
-        """Says whether that was the last piece."""
-        for entry, result in zip(piece.entries, (block for block in results if block.code != ops.NOTICE)):
-            env = self._envs[result.rows[0]]
-            if not entry.status:
-                self._note_unchecked(env, entry, result)
-            elif env.condition is Condition.REPLAYING:
-                self._compare(env, entry, result)
-                if entry.op in ops.OBSERVING and result.code != ops.RAISED:
-                    piece.observed[env.index] = result
-        is_last = not (worker.queue and isinstance(worker.queue[0].call, Restoration))
-        if is_last:
-            self._finish(worker, piece.observed)
-        return is_last
+    def check(self, worker: Worker, piece: Piece, results: list[Block]) -> None:
+        restoration = self._under_way[worker.id]
+        restoration.check(piece, results)
+        restoration.show_progress(self._recipe.env)
+        if not restoration.next or any(run.failure for run in restoration.runs):
+            self._finish(worker)
 
-    def _note_unchecked(self, env: EnvState, entry: Entry, result: Block) -> None:
-        if result.code == ops.RAISED:
-            what = f"{ops.op_name(entry.op)} {entry.path if entry.op in (ops.SET, ops.CALL) else ''}".strip()
-            error = remote_error(result.values()[0], env)
-            self._listener.hear("replay", f"env {env.index}'s new process failed to {what}: {error}")
-            env.left_out += ["its whole state"] if entry.op == ops.RESTORE else []
-        elif entry.op == ops.RESTORE:
-            env.left_out += map(str, result.values()[0] or ())
+    def _finish(self, worker: Worker) -> None:
+        restoration = self._under_way.pop(worker.id)
+        restoration.close()
+        is_long = time.monotonic() - restoration.began > _TRIES_SECONDS
+        for run in restoration.runs:
+            if not (restoration.next or run.failure) and self._needs_another_try(run, 2 if is_long else _MOST_TRIES):
+                worker.is_spoiled = True
+            if run.failure:
+                worker.is_spoiled = True
+                self._fail(run)
+        if not worker.is_spoiled:
+            self._succeed(worker, restoration.runs)
+        worker.is_restoring = False
 
-    def _compare(self, env: EnvState, entry: Entry, result: Block) -> None:
-        difference = entry.difference_from(result)
-        if difference and entry.op == ops.CALL and result.code != ops.RAISED:
-            # Such as its pid. The steps show if that matters.
-            self._listener.hear("replay", f"env {env.index}'s {entry.path} gave another result in the replay")
-        elif difference:
-            assert env.setback.loss
-            where = f"{env.journal.describe(entry)} differed in {difference}"
-            where += f" (not carried: {', '.join(env.left_out)})" if env.left_out else ""
-            why = f"The env did not repeat its episode: {where}."
-            if env.setback.loss.reason != Reason.REFRESHED:
-                self._listener.hear("cannot_move", why if env.setback.loss.reason == Reason.RECYCLED else "")
-            give_up_episode(self._recipe, env, env.setback.loss, why, difference=where)
+    def _needs_another_try(self, run: _Run, most_tries: int) -> bool:
+        """A key of an info that also differs between two replays is noise, such as a clock."""
+        plan, noise = run.plan, self._envs.noise
+        if plan is None:
+            return False
+        if plan.tries:
+            noise.update(path for path in {**plan.infos, **run.infos} if plan.infos.get(path) != run.infos.get(path))
+        plan.infos, plan.tries = run.infos, plan.tries + 1
+        path = next((path for path in run.infos if path not in noise), None)
+        if path and plan.tries >= most_tries:
+            run.failure = f"{run.places[path]} differed in {path}"
+        return bool(path)
 
-    def _finish(self, worker: Worker, observed: dict[int, Block]) -> None:
-        replayed = [env for env in worker.envs if env.condition is Condition.REPLAYING]
-        loss = replayed[0].setback.loss if replayed else None
-        for env in replayed:
-            if not env.observed and env.index in observed:  # It was loaded.
-                was_over, self._envs.latest[env.index] = env.over, observed[env.index]
+    def _fail(self, run: _Run) -> None:
+        env, plan, loss = run.env, run.plan, run.env.problem.loss
+        assert plan and loss
+        where = run.failure + (f" (not carried: {', '.join(run.left_out)})" if run.left_out else "")
+        plan.failures.append(run.failure if run.failure.startswith("its state") else where)
+        plan.routes, plan.tries = plan.routes[1:], 0
+        if plan.routes:
+            return
+        why = f"The env did not repeat its episode: {plan.failures[0]}."
+        why += f" Run {'from its start' if run.is_history else 'from its state'}, {where}." * (len(plan.failures) > 1)
+        why += f" Its history {env.journal.why_no_history}." if env.journal.why_no_history else ""
+        if loss.reason != Reason.REFRESHED:
+            self._listener.hear("cannot_move", why if loss.reason == Reason.RECYCLED else "")
+        give_up_episode(self._recipe, env, loss, why, difference=plan.failures[-1], route=run.route)
+
+    def _succeed(self, worker: Worker, runs: list[_Run]) -> None:
+        replayed = [run for run in runs if run.plan]
+        loss, names = replayed[0].env.problem.loss if replayed else None, [n for run in runs for n in run.left_out]
+        for run in runs:
+            self._resume(run)
+        worker.is_new = worker.is_restoring = False
+        for run in runs:
+            for remark in run.remarks:
+                self._listener.hear("remark", f"env {run.env.index}'s {remark}")
+        if loss and Reason(loss.reason) not in (Reason.RECYCLED, Reason.REFRESHED):
+            rows = [run.env.index for run in replayed]
+            noise = ", ".join(sorted({path for run in replayed for path in run.infos}))
+            how = ", from its first call" if any(run.is_history and run.env.journal.states > 1 for run in runs) else ""
+            exactly = f" exactly{how}{f', but for {noise}, which no run repeats' * bool(noise)}."
+            verdict = f", with the same results so far. But {not_carried(names)}" if names else exactly
+            envs = f"env {rows[0]}" if len(rows) == 1 else f"envs {rows}"
+            self._listener.hear("replayed", f"{loss.cause or loss.message} A new process has replayed {envs}{verdict}")
+        elif names:
+            self._listener.hear("warning", f"{self._recipe.env} goes on in a new process, but {not_carried(names)}")
+
+    def _resume(self, run: _Run) -> None:
+        env, journal = run.env, run.env.journal
+        has_state = any(entry.op == ops.RESTORE for entry in run.route.first)
+        for name in sorted(journal.shortened) if not (run.is_history or has_state) else ():
+            run.remarks[f"new process has repeated only the latest calls of {name}(), at most {2 * MOST_CALLS}"] = None
+        env.left_out = run.left_out
+        if not run.is_history:
+            journal.begin_history(run.route, has_episode=bool(run.plan) or journal.is_between_episodes)
+        if run.plan:
+            journal.needs_history |= run.is_history and bool(run.plan.failures)
+            if not env.observed and run.observed:  # It was loaded.
+                was_over, self._envs.latest[env.index] = env.over, run.observed
                 if was_over:
                     env.end_episode()
             env.become(Condition.READY)
-        if loss and Reason(loss.reason).fate.episode is not Episode.UNTOUCHED:
-            rows = f"env {replayed[0].index}" if len(replayed) == 1 else f"envs {[env.index for env in replayed]}"
-            names = [name for env in replayed for name in env.left_out]
-            verdict = f", with the same results so far. But {not_carried(names)}" if names else " exactly."
-            self._listener.hear("replay", f"{loss.cause or loss.message} A new process has replayed {rows}{verdict}")
-        elif names := [name for env in worker.envs for name in env.left_out]:
-            self._listener.hear("warning", f"{self._recipe.env} goes on in a new process, but {not_carried(names)}")
 
 
 def not_carried(names: list[str]) -> str:
-    return (
-        f"these may have changed and could not be carried, so later results may differ: "
-        f"{', '.join(sorted(set(names)))}. simd_get_state() and simd_set_state() can carry them."
-    )
+    listed = ", ".join(dict.fromkeys(", ".join(names).split(", ")))
+    return f"these may have changed and could not be carried, so later results may differ: {listed}. {_HOOKS}."

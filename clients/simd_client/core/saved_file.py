@@ -28,7 +28,7 @@ def pack(version: int, value: Any) -> bytes:
 def read(path: Path) -> bytes:
     with open(path, "rb") as file:
         size = os.fstat(file.fileno()).st_size
-        _check_size(size)
+        check_size(size)
         raw = file.read(size or _limit() + 1)  # A pipe does not know its size.
     return raw
 
@@ -40,7 +40,7 @@ def unpack(raw: bytes, newest_version: int) -> Any:
         raise ReplayFailed("this is not data from simd_client.save, nor an error's journal")
     if len(raw) < _HEADER.size:
         raise ReplayFailed(f"the saved data is truncated: it has only {len(raw)} bytes")
-    _check_size(len(raw))
+    check_size(len(raw))
     _, version, layout_size, size, checksum = _HEADER.unpack_from(raw)
     if not 1 <= version <= newest_version:
         raise ReplayFailed(f"the saved data has format {version}, and this simd reads {newest_version}; upgrade it")
@@ -64,7 +64,7 @@ def _inflate(body: memoryview, layout_size: int) -> tuple[bytes, bytes]:
     stream = zlib.decompressobj()
     layout = stream.decompress(body, layout_size)
     size = plan_for(layout).size
-    _check_size(size)
+    check_size(size)
     data = stream.decompress(stream.unconsumed_tail, size + 1)
     if not stream.eof:
         raise Malformed("it does not end where its layout does")
@@ -78,7 +78,7 @@ def _limit() -> int:
         raise ValueError(f"{_LIMIT_VARIABLE}: {error}") from None
 
 
-def _check_size(size: int) -> None:
+def check_size(size: int) -> None:
     if size > _limit():
         raise ReplayFailed(
             f"the saved data takes {format_size(size)}, which is over the limit of {format_size(_limit())}. "

@@ -6,33 +6,43 @@ Ctrl-C and forks.
 
 from __future__ import annotations
 
+import contextlib
+import copy
+import dataclasses
 import functools
 import math
 import threading
+import time
+import warnings
+import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, Callable, TypeVar, cast
 
 import numpy as np
 from gymnasium.error import ClosedEnvironmentError, ResetNeeded
 
+from simd_client.core.call_log import CallLog
 from simd_client.core.calls import Call, Request
 from simd_client.core.description import Description
 from simd_client.core.dispatch import Dispatcher
-from simd_client.core.env_state import Envs
+from simd_client.core.env_state import Envs, EnvState
+from simd_client.core.episodes import begin_replay
 from simd_client.core.instances import Instances
-from simd_client.core.journal import Answered, Entry, Journal
+from simd_client.core.journal import Entry, Journal
 from simd_client.core.notices import Notices
-from simd_client.core.trying import Moves
 from simd_client.daemons import terminal
-from simd_client.errors import SimdError
+from simd_client.errors import RemoteError, SimdError, SimdWarning
 from simd_client.making.recipe import Recipe
 from simd_client.transport import forks
 from simd_client.wire import ops
 from simd_client.wire.columns import Block, pack_blocks
 from simd_client.wire.objects import Permission
+from simd_client.wire.reasons import Reason
+from simd_client.wire.simd_pb2 import Loss
 from simd_client.wire.space_watch import NAMES, SpaceWatch
 
 INTERRUPTED = "a call was interrupted, and its result is lost"
+_QUICK_SECONDS = _RETRY_SECONDS = 10.0
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
@@ -65,7 +75,7 @@ class Session:
         self.check_count(count)
         self.recipe, self.rows = recipe, tuple(range(count))
         self.closed, self.notices = False, Notices(recipe)
-        self.has_tried_a_save = False
+        self.has_tried_a_save = self.has_proven_the_shortcut = False
         self.interrupts = 0
         """How often the calls that were under way have been given up."""
         self._begin(journals or [()] * count, is_copy=journals is not None)
@@ -80,11 +90,12 @@ class Session:
 
     def _begin(self, journals: Iterable[Iterable[Entry]], is_copy: bool) -> None:
         permission = Permission(dump=self.recipe.is_callable)
-        self.envs = Envs((Journal(self.recipe.replays, entries) for entries in journals), permission)
+        log = CallLog(len(self.rows)) if self.recipe.replays else None
+        self.envs = Envs((Journal(entries, log, row) for row, entries in enumerate(journals)), permission, log)
         self.lock = threading.RLock()
         self.instances = Instances(self.recipe, self.envs)
         self._dispatcher = Dispatcher(self.recipe, self.instances, self.notices)
-        self.notices.moves = Moves(self)
+        self.notices.about_moving, self._next_try_to_move = weakref.WeakMethod(self._hear_about_moving), 0.0
         if is_copy:
             self._dispatcher.recovery.require_reset("a forked or copied env starts afresh")
         self.uses = 0
@@ -126,7 +137,9 @@ class Session:
             write = Block.of(ops.QUIET_SET, 0, change, True, self.permission)
             self._space_changes.append(write)
             if change[0] in NAMES or self.recipe.replays:
-                self.envs[0].journal.record(Answered(ops.SET, write, Block.of(ops.VALUE, 0, None)), 0)
+                self._dispatcher.recorder.record(
+                    Block(ops.SET, (0,), write.layout, write.data), Block.of(ops.VALUE, 0, None)
+                )
 
     def resets(self, rows: Sequence[int], seeds: Sequence[Any], options: Sequence[Any]) -> list[Block]:
         blocks = [
@@ -148,7 +161,7 @@ class Session:
             raise ClosedEnvironmentError("this env is closed")
         if self.interrupted:
             self.recover()
-        if self.envs.unfit:
+        if self.envs.unready:
             self._dispatcher.recovery.refuse_unready(blocks)
         call = Call(blocks[0].code if blocks else 0, self.interrupts)
         if self.notices.space_watch:
@@ -209,6 +222,82 @@ class Session:
             self.instances.disconnect()
             self._dispatcher.recovery.require_reset(INTERRUPTED)
             self.interrupted = False
+
+    def replay(self, failure: Callable[[int], str]) -> None:
+        """Runs journals that it was given. An env that fails then has a `loss`, whose text begins with `failure`."""
+        for env in self.envs:
+            begin_replay(self.recipe, env, Loss(reason=Reason.REFRESHED.value, message=failure(env.index)))
+        if not (self.recipe.truncates or all(env.problem.plan for env in self.envs)):
+            return
+        with self.lock:  # Any call has the journals run first.
+            errors = self.run([Block.of(ops.GET, row, "render_mode") for row in self.rows]).errors
+        # A restricted env refuses that call, and was restored all the same.
+        for error in errors.values():
+            if not isinstance(error, RemoteError):
+                raise error
+
+    def try_in_a_spare_process(self, row: int, is_asked_for: bool = False) -> EnvState | None:
+        """What a load would make of the envs in that one's process: one that fails, if any. None if that is not known.
+
+        Unless the user asks for it, the process runs only where the kernel denies it writes, and never for long.
+        """
+        if self.instances.borrowed:
+            return None
+        own = [env for env in self.envs if env.worker is self.envs[row].worker and not env.loss]
+        is_long = sum(env.journal.about_state("seconds", 0) for env in own if env.journal.history) > _QUICK_SECONDS
+        recipe = dataclasses.replace(
+            self.recipe.of(row),
+            members=tuple(self.recipe.of(env.index).members[0] for env in own),
+            limits={**self.recipe.limits, "wait": 0.0, **({"envs_per_process": len(own)} if len(own) > 1 else {})},
+            earlier_files="put_back" if is_asked_for else "leave",
+            env_output="hide",
+        )
+        spare, is_cut_short = Session(recipe, len(own)), is_long and not is_asked_for
+        spare.notices.is_silent, spare.envs.noise = True, self.envs.noise
+        for env, twin in zip(own, spare.envs):
+            twin.journal = copy.copy(env.journal)
+            twin.journal.history = None if is_cut_short else env.journal.history
+        try:
+            spare.lease()
+            spare.replay(lambda _: "")
+        except SimdError:
+            if is_asked_for:
+                raise
+            return None
+        finally:
+            with warnings.catch_warnings(), contextlib.suppress(SimdError):
+                warnings.simplefilter("ignore", SimdWarning)
+                spare.close()
+        for env, twin in zip(own, spare.envs):
+            env.journal.needs_history |= twin.journal.needs_history or bool(is_cut_short and twin.loss)
+            self.has_proven_the_shortcut |= not twin.loss and twin.journal.history is not env.journal.history
+        found = next((twin for twin in spare.envs if twin.loss), spare.envs[0])
+        # An env that may not write can fail for that alone.
+        is_doubtful = is_cut_short or not found.problem.difference or "exception" in found.problem.difference
+        return None if found.loss and is_doubtful and not is_asked_for else found
+
+    def _hear_about_moving(self, kind: str, news: Any) -> None:
+        """Recycling a shared process moves some envs in mid-episode, which takes a replay.
+
+        That is allowed once an episode has been replayed in a spare process, and never again after a replay has failed.
+        """
+        if kind == "may_move":
+            if not self.instances.flags & ops.ASK_TO_MOVE or time.monotonic() < self._next_try_to_move:
+                return
+            tried = self.try_in_a_spare_process(news)
+            self._next_try_to_move = time.monotonic() + _RETRY_SECONDS
+            if tried and not tried.loss:
+                self.instances.flags &= ~ops.ASK_TO_MOVE
+                return
+            news = tried.loss.cause.strip() if tried and tried.loss else "No spare process could try a replay."
+            self._next_try_to_move = math.inf if tried else self._next_try_to_move
+        else:
+            self._next_try_to_move = math.inf
+        self.instances.flags |= ops.ASK_TO_MOVE
+        if news:
+            self.notices.hear(
+                "warning", f"{news} So a shared process is recycled only when all its envs are reset together."
+            )
 
     def warn_of_placeholders(self, layout: bytes) -> None:
         self.notices.warn_of_placeholders(layout)

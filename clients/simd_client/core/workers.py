@@ -31,6 +31,8 @@ class Worker:
         """Of the process that the journals describe, or will; 0 if that is not known."""
         self.is_new = True
         """The journals have yet to be run in this process."""
+        self.is_restoring = self.is_spoiled = False
+        """It has run a part of them; that went wrong, so it has to be replaced."""
         self.queue: deque[Request] = deque()
         """Only the first is under way."""
         self.replies = ReplyReader()

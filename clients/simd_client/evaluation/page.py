@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from simd_client.core import consent
 from simd_client.core.saving import Saved
 from simd_client.errors import ReplayFailed
 from simd_client.evaluation.comparison import Comparison
@@ -134,7 +133,7 @@ def render_comparisons(runs: list[tuple[str, Report]], comparisons: list[Compari
 
 def _replay_flags(task_folder: Path) -> list[str]:
     try:
-        consent.require_plain(Saved.from_bytes(next(task_folder.glob("*.journal")).read_bytes()))
+        Saved.from_bytes(next(task_folder.glob("*.journal")).read_bytes()).require_no_code()
     except (ReplayFailed, OSError):
         return ["--allow-pickle"]
     return []

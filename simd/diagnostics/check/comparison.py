@@ -1,49 +1,62 @@
-"""Tells an env that is not deterministic from one that simd changed."""
+"""Tells an env that does not repeat from one whose results something has changed."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
+import simd_client
 from simd.diagnostics.findings import Finding
-from simd.worker.rehearsal import OPAQUE, Prints
+from simd_client.wire import digests
 
-Record = Sequence[tuple[str, Prints]]
+Record = Sequence[tuple[str, digests.Fingerprint]]
 
-# Two direct runs of an env with little randomness can agree by chance, and simd would get the blame.
-_MOST_DIRECT_RUNS = 4
-_SUBJECT = "same as direct"
-
-
-def compare(served: Record, run_directly: Callable[[], Record]) -> Finding:
-    direct = run_directly()
-    changed = list(differences(direct, served))
-    if not changed:
-        return Finding(_SUBJECT, "ok", f"all {len(direct)} results equal a direct run's, bit for bit")
-    noisy: set[str] = set()
-    for _ in range(_MOST_DIRECT_RUNS - 1):
-        for call, path in differences(direct, run_directly()):
-            if not path.startswith("info"):
-                return Finding(
-                    _SUBJECT,
-                    "warning",
-                    f"this env is not deterministic: two direct runs with one seed differ at {call}, in {path}",
-                    "Draw random numbers from the env's np_random, and have reset() restore all state.",
-                )
-            noisy.add(path)
-        changed = [(call, path) for call, path in changed if path not in noisy]
-        if not changed:
-            varying = ", ".join(sorted(noisy))
-            return Finding(_SUBJECT, "ok", f"equal to a direct run but for {varying}, which direct runs vary too")
-    return Finding(
-        _SUBJECT,
-        "failed",
-        f"simd changed it: {_MOST_DIRECT_RUNS} direct runs agree, but simd's differs at {changed[0][0]}, "
-        f"in {changed[0][1]}",
-        "Try template = false, private_home = false or more `threads`. If none helps, it is a bug in simd.",
-    )
+# Two runs of an env with little randomness can agree by chance, and something else would get the blame.
+_MOST_REPEATS = 3
 
 
-def differences(reference: Record, other: Record) -> Iterator[tuple[str, str]]:
+class Comparison(NamedTuple):
+    changed: list[str]
+    """Each place, such as "step 3, in reward", where the runs differ though the reference repeats."""
+    noise: set[str]
+    """The keys of infos that no run repeats."""
+    unrepeatable: str = ""
+    """Where the reference itself does not repeat, beyond its infos."""
+
+
+def compare(reference: Record, other: Record, repeat: Callable[[], Record], at_least: int = 0) -> Comparison:
+    """`repeat` runs the reference again. It is called `at_least` so often, and then while a difference is left."""
+    changed, noise = list(_differences(reference, other)), set[str]()
+    for count in range(_MOST_REPEATS):
+        if not changed and count >= at_least:
+            break
+        try:
+            again = repeat()
+        except simd_client.ReplayFailed as error:
+            return Comparison([], noise, error.difference or str(error))
+        for call, path in _differences(reference, again):
+            if not digests.is_in_info(path):
+                return Comparison([], noise, f"{call}, in {path}")
+            noise.add(path)
+        changed = [(call, path) for call, path in changed if path not in noise]
+    return Comparison([f"{call}, in {path}" for call, path in changed], noise)
+
+
+def _differences(reference: Record, other: Record) -> Iterator[tuple[str, str]]:
     """Runs that differ in length have differed before that, in when an episode ended."""
     for (call, expected), (_, found) in zip(reference, other, strict=False):
-        for path, digest in expected.items():
-            if digest != OPAQUE and found.get(path) != digest:
-                yield call, path
+        yield from ((call, path) for path in digests.differences(expected, found))
+
+
+def same_as_direct(served: Record, run_directly: Callable[[], Record]) -> Finding:
+    subject, found = "same as direct", compare(run_directly(), served, run_directly, at_least=1)
+    if found.unrepeatable:
+        detail = f"this env is not deterministic: two direct runs with one seed differ at {found.unrepeatable}"
+        remedy = "Draw random numbers from the env's np_random, and have reset() restore all state."
+        return Finding(subject, "warning", detail, remedy)
+    if found.changed:
+        detail = f"simd changed it: {_MOST_REPEATS + 1} direct runs agree, but simd's differs at {found.changed[0]}"
+        remedy = "Try template = false, private_home = false or more `threads`. If none helps, it is a bug in simd."
+        return Finding(subject, "failed", detail, remedy)
+    if found.noise:
+        varying = ", ".join(sorted(found.noise))
+        return Finding(subject, "ok", f"equal to a direct run but for {varying}, which direct runs vary too")
+    return Finding(subject, "ok", f"all {len(served)} results equal a direct run's, bit for bit")

@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 
 import simd_client
-from simd.diagnostics.check.comparison import Record, differences
+from simd.diagnostics.check.comparison import Record, compare
 from simd.diagnostics.check.subject import SEED, Subject, expecting_a_replay
 from simd.diagnostics.findings import Finding
 from simd.worker import rehearsal
@@ -15,6 +15,7 @@ from simd_client.env import RemoteEnv
 
 _EPISODES_AHEAD = 4
 _SMALLEST_IMAGE_SIDE = 8
+_NO_REPEAT = 'Keep clocks and unseeded draws out of its results, or use on_crash="replay_or_truncate".'
 _HOOKS = "Give the env, or the wrapper that keeps the state, simd_get_state() and simd_set_state(state)."
 
 
@@ -27,7 +28,7 @@ def first_frame(env: RemoteEnv, renders: bool) -> Finding:
     """Takes an env that has stepped. A camera that lags shows those steps after one reset, but not after another."""
     images: set[str] = set()
 
-    def look() -> rehearsal.Prints:
+    def look() -> rehearsal.Fingerprint:
         seen = {"observation": env.reset(seed=SEED)[0], "frame": env.render() if renders else None}
         return rehearsal.fingerprint(seen, lambda path, value: images.add(path) if is_image(value) else None)
 
@@ -53,40 +54,33 @@ class Replay:
         self._future = self._play_on(env)
 
     def _play_on(self, env: RemoteEnv) -> Record:
-        return [call for _ in range(_EPISODES_AHEAD) for call in self._subject.play_a_little(env, None)]
+        return [call for _ in range(_EPISODES_AHEAD) for call in rehearsal.play(env, None, self._subject.actions)]
 
-    def judge(self) -> Finding:
+    def _play_on_in_a_twin(self) -> Record:
+        with expecting_a_replay(), self._subject.load(self._saved) as twin:
+            state = twin._simd_session.envs[0]
+            self._left_out, self._took_history = state.left_out, state.journal.states > 1
+            return self._play_on(twin)
+
+    def judge(self, is_deterministic: bool = True) -> Finding:
         """Starts instances, so the env should be closed by now."""
         try:
-            with expecting_a_replay(), self._subject.load(self._saved) as twin:
-                names = twin._simd_session.envs[0].left_out
-                difference = next(differences(self._future, self._play_on(twin)), None)
+            found = compare(self._play_on_in_a_twin(), self._future, self._play_on_in_a_twin)
         except simd_client.ReplayFailed as error:
-            return self._explain(error)
-        if names:
-            seen = f"a later episode differs, in {difference[1]}" if difference else "no result has differed"
-            detail = f"not known to be exact: {seen}, and these may change and cannot be carried: {', '.join(names)}"
+            return Finding("replay", "warning", f"not exact: {error.difference or str(error).rstrip('.')}", _NO_REPEAT)
+        if difference := found.unrepeatable or next(iter(found.changed), ""):
+            detail = f"a replay would pass for exact, but a later episode then differs, at {difference}"
+            return Finding("replay", "warning", detail, _HOOKS if is_deterministic else _NO_REPEAT)
+        if not is_deterministic:
+            return Finding("replay", "warning", "not known to be exact, since two direct runs differ", _NO_REPEAT)
+        if self._left_out:
+            detail = f"not known to be exact: these may change and cannot be carried: {', '.join(self._left_out)}"
             return Finding("replay", "warning", detail, _HOOKS)
-        if difference:
-            detail = f"a replay would pass for exact, but a later episode then differs, in {difference[1]}"
-            return Finding("replay", "warning", detail, _HOOKS)
-        return Finding("replay", "ok", f"exact in a later episode, and so are the {_EPISODES_AHEAD} that follow it")
-
-    def _explain(self, later: simd_client.ReplayFailed) -> Finding:
-        with self._subject.make() as env:
-            self._subject.play_a_little(env, SEED)
-            saved = simd_client.save(env)
-        try:
-            self._subject.load(saved).close()
-        except simd_client.ReplayFailed as error:
-            remedy = 'Keep clocks out of its results, or use on_crash="replay_or_truncate".'
-            return Finding("replay", "warning", f"not exact: {_cause(error)}", remedy)
-        detail = f"exact in the first episode only, so it keeps state between them. In a later one, {_cause(later)}"
-        return Finding("replay", "warning", detail, _HOOKS)
-
-
-def _cause(error: simd_client.ReplayFailed) -> str:
-    return error.difference or str(error).rstrip(".")
+        detail = f"exact in a later episode, and so are the {_EPISODES_AHEAD} that follow it"
+        if self._took_history:
+            remedy = f"A recycle cannot carry all its state, and a replay must end within replay_limit. {_HOOKS}"
+            return Finding("replay", "ok", f"{detail}, by running its history", remedy)
+        return Finding("replay", "ok", detail)
 
 
 def kill(subject: Subject, env: RemoteEnv) -> Finding:

@@ -8,7 +8,7 @@ from typing import Any
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 import simd_client
-from simd.diagnostics.check.comparison import Record, differences
+from simd.diagnostics.check.comparison import Record, compare
 from simd.diagnostics.check.subject import SEED, Subject
 from simd.diagnostics.findings import Finding
 from simd.worker import rehearsal
@@ -56,21 +56,19 @@ class Sharing:
         """Starts instances, so the vector env should be closed by now."""
         try:
             with self._subject.load(self._saved, envs_per_process=self._count, on_crash="raise") as together:
-                changed = list(differences(self._apart, self._play(together)))
+                shared = self._play(together)
                 seconds_together = step_seconds(lambda: together.step(self._actions[0]))
         except simd_client.ReplayFailed:
-            changed = [("the reset", "its result")]
+            shared = [("the reset", {})]
         except simd_client.SimdError as error:
             self.setting = 1
             return Finding(SUBJECT, "absent", f"keep to 1: {str(error).splitlines()[0]}")
-        noise = self._noise() if changed else set()
-        if noise is None:
+        found = compare(self._apart, shared, self._play_apart_again)
+        if found.unrepeatable:
             return Finding(SUBJECT, "absent", "it cannot be told whether sharing changes an env that does not repeat")
-        if changed := [(call, path) for call, path in changed if path not in noise]:
+        if found.changed:
             self.setting = 1
-            detail = (
-                f"keep to 1: its data change when it shares a process, first at {changed[0][0]}, in {changed[0][1]}"
-            )
+            detail = f"keep to 1: its data change when it shares a process, first at {found.changed[0]}"
             return Finding(SUBJECT, "warning", detail, "Draw from the env's np_random, and keep no state in globals.")
         gain = self._count * seconds_alone / seconds_together
         self.setting = "auto" if gain >= _WORTHWHILE_GAIN else 1
@@ -78,11 +76,6 @@ class Sharing:
         figures = f"a process makes {gain:.1f} times as many steps with {self._count} envs as with one"
         return Finding(SUBJECT, "ok", f"{advice}: {figures}, and the data are the same")
 
-    def _noise(self) -> set[str] | None:
-        """The infos that vary even with a process for each env. None if more than infos do."""
-        try:
-            with self._subject.load(self._saved) as again:
-                varying = {path for _, path in differences(self._apart, self._play(again))}
-        except simd_client.ReplayFailed:
-            return None
-        return varying if all(path.startswith("info") for path in varying) else None
+    def _play_apart_again(self) -> Record:
+        with self._subject.load(self._saved) as again:
+            return self._play(again)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import simd_client
 from simd.config.models import EnvConfig
-from simd.diagnostics.check.comparison import differences
+from simd.diagnostics.check.comparison import Comparison, compare
 from simd.diagnostics.check.subject import SEED, Subject
 from simd.diagnostics.findings import Finding
 from simd.worker import rehearsal
@@ -29,7 +29,7 @@ def entries(env: EnvConfig) -> dict[str, EnvConfig]:
 
 @dataclasses.dataclass
 class _Run:
-    record: list[tuple[str, rehearsal.Prints]] = dataclasses.field(default_factory=list)
+    record: list[tuple[str, rehearsal.Fingerprint]] = dataclasses.field(default_factory=list)
     seconds: list[float] = dataclasses.field(default_factory=list)
     ends_undrawn: bool = False
 
@@ -51,21 +51,17 @@ def judge(subject: Subject, env: EnvConfig) -> tuple[Finding, float | None]:
 
     try:
         skipped = play_from_checkpoint(_SKIPPING)
-        changed = list(differences(drawn.record, skipped.record))
-        noise = (
-            {path for _, path in differences(drawn.record, play_from_checkpoint(_DRAWING).record)} if changed else set()
-        )
+        found = compare(drawn.record, skipped.record, lambda: play_from_checkpoint(_DRAWING).record)
     except simd_client.RemoteError as error:
         return Finding(SUBJECT, if_harmful, f"it cannot be used as it is: {str(error).splitlines()[0]}"), None
     except simd_client.ReplayFailed:
-        noise = {"observation"}
-    if any(not path.startswith("info") for path in noise):
+        found = Comparison([], set(), "the reset")
+    if found.unrepeatable:
         return Finding(SUBJECT, "absent", "it cannot be told whether it changes an env that does not repeat"), None
-    excused = (skipped.record[-1][0], "observation") if skipped.ends_undrawn else None
-    for call, path in changed:
-        if path not in noise and (call, path.partition("[")[0]) != excused:
+    for place in found.changed:
+        if not (skipped.ends_undrawn and place.startswith(f"{skipped.record[-1][0]}, in observation")):
             remedy = "If a wrapper uses the last k frames, set draw_last = k. Otherwise leave skipping off."
-            return Finding(SUBJECT, if_harmful, f"it changes the results, first at {call}, in {path}", remedy), None
+            return Finding(SUBJECT, if_harmful, f"it changes the results, first at {place}", remedy), None
     gain = statistics.median(drawn.seconds) / statistics.median(skipped.seconds)
     chunk = entries(env)[_SKIPPING].action_chunk
     steps = f"chunks of {chunk}" if chunk else f"repeats of {env.action_repeat}"

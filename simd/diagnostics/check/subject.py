@@ -23,6 +23,7 @@ class Subject:
     keywords: dict[str, Any]
     """As for `make`."""
     actions: list[Any] = field(default_factory=list)
+    prefers_frames: bool = True
 
     @property
     def admin(self) -> simd_client.Admin:
@@ -38,14 +39,14 @@ class Subject:
 
     def _session(self, count: int) -> Session:
         recipe = Recipe.from_keywords(self.name, {**self.keywords, "on_crash": "replay", "envs_per_process": 1})
-        recipe.prefer_rgb_array = True
+        recipe.prefer_rgb_array = self.prefers_frames
         return Session(recipe, count)
 
     def load(self, data: bytes, **keywords: Any) -> Any:
         with expecting_a_replay():
             return simd_client.load(data, **self.keywords, **keywords)
 
-    def play_a_little(self, env: RemoteEnv, seed: int | None) -> list[tuple[str, rehearsal.Prints]]:
+    def play_a_little(self, env: RemoteEnv, seed: int | None) -> list[tuple[str, rehearsal.Fingerprint]]:
         return rehearsal.play(env, seed, self.actions[:FEW_STEPS])
 
 

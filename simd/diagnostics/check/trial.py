@@ -76,10 +76,11 @@ class Trial:
         return bug_report.write(self._name, self._env, self._kwargs, self._findings)
 
     def _run(self, subject: Subject, note_processes: Callable[[], None]) -> Iterator[Finding]:
-        began = time.monotonic()
-        with subject.make() as env:
-            self.figures.start_seconds = time.monotonic() - began
+        env, why_no_frames = self._start(subject)
+        with env:
             yield Finding("start", "ok", f"ready in {self.figures.start_seconds:.1f} s")
+            if why_no_frames:
+                yield Finding("render mode", "warning", f'it runs only without "rgb_array": {why_no_frames}')
             self._doing = "run"
             env.action_space.seed(SEED)
             subject.actions = [env.action_space.sample() for _ in range(self._steps)]
@@ -102,21 +103,35 @@ class Trial:
             note_processes()
             yield recovery.kill(subject, env)
             note_processes()
-        self._doing = "replay"
-        yield (replayed := replay.judge())
-        self.figures.replays_exactly = replayed.verdict == "ok"
-        yield from self._side_by_side(subject, seconds_alone, note_processes)
-        if self._env.skip_unseen_frames or any(path.startswith("observation") for path in self._brightest):
-            self._doing = skipping.SUBJECT
-            finding, self.figures.skipping_gain = skipping.judge(subject, self._env)
-            yield finding
         self._doing = "same as direct"
 
         def run_directly() -> comparison.Record:
             with dataclasses.replace(subject, name="simd.direct-run").make() as direct:
                 return list(direct.rehearse(SEED, subject.actions, drew))
 
-        yield comparison.compare(served, run_directly)
+        yield (direct := comparison.same_as_direct(served, run_directly))
+        self._doing = "replay"
+        is_deterministic = direct.verdict != "warning"
+        yield (replayed := replay.judge(is_deterministic))
+        self.figures.replays_exactly = replayed.verdict == "ok"
+        yield from self._side_by_side(subject, seconds_alone, note_processes)
+        if self._env.skip_unseen_frames or any(path.startswith("observation") for path in self._brightest):
+            self._doing = skipping.SUBJECT
+            finding, self.figures.skipping_gain = skipping.judge(subject, self._env)
+            yield finding
+
+    def _start(self, subject: Subject) -> tuple[RemoteEnv, str]:
+        """With the "rgb_array" render mode, or else without it and with the reason."""
+        began = time.monotonic()
+        try:
+            with subject.make() as env:
+                self.figures.start_seconds = time.monotonic() - began
+                env.reset(seed=SEED)
+        except (simd_client.SpawnFailed, simd_client.RemoteError, simd_client.InstanceLost) as error:
+            subject.prefers_frames, began = False, time.monotonic()
+            env, self.figures.start_seconds = subject.make(), time.monotonic() - began
+            return env, str(error).splitlines()[0]
+        return subject.make(), ""
 
     def _side_by_side(self, subject: Subject, seconds: float, note_processes: Callable[[], None]) -> Iterator[Finding]:
         self._doing, count, began = "parallel starts", min(_SIDE_BY_SIDE, self.figures.fit or 1), time.monotonic()
@@ -137,7 +152,7 @@ class Trial:
             colours = value[..., :3] if value.shape[2] == 4 else value
             self._brightest[path] = max(self._brightest.get(path, 0), int(colours.max()))
 
-    def _render(self, env: RemoteEnv, record: list[tuple[str, rehearsal.Prints]]) -> tuple[Finding, bool]:
+    def _render(self, env: RemoteEnv, record: list[tuple[str, rehearsal.Fingerprint]]) -> tuple[Finding, bool]:
         try:
             frame = env.render() if env.render_mode == "rgb_array" else None
         except NotImplementedError:

@@ -17,7 +17,7 @@ from simd.launchers.gym import GymLauncher
 from simd.launchers.site import Site, shared_environ
 from simd.supervision.spawn_request import Blueprint, SpawnRequest, resolve
 from simd.worker import counters
-from simd_client.core.journal import Entry, as_block
+from simd_client.core.journal import Entry
 from simd_client.core.session import Session
 from simd_client.making.recipe import Recipe
 from simd_client.wire import ops
@@ -33,7 +33,7 @@ class InWorker:
         self.metadata, self.render_mode = description.metadata, description.render_mode
 
     def run(self, entry: Entry) -> Block:
-        call = self._session.run([as_block(entry, 0)])
+        call = self._session.run([entry.as_block(0)])
         call.raise_first_error()
         return call.results[0]
 
@@ -63,16 +63,17 @@ class InThisProcess:
         # Only now, because simulators read the variables as they are imported.
         from simd.worker.building.build import build
         from simd.worker.env_runner import HostedEnv
+        from simd.worker.written_files import WrittenFiles
 
         spec = {**blueprint.worker_spec(), "adapter": plan.adapter, "options": plan.options}
         cells = memoryview(bytearray(COUNTERS_OFFSET + 8 * counters.CELLS)).cast("q")
-        self._hosted = HostedEnv(build(spec), 0, spec, cells)
+        self._hosted = HostedEnv(build(spec), 0, spec, cells, WrittenFiles())
         self._hosted.start_carrying()
         self.permission = self._hosted.attributes.permission
         self.metadata, self.render_mode = self._hosted.env.metadata, self._hosted.env.render_mode
 
     def run(self, entry: Entry) -> Block:
-        (argument,) = as_block(entry, 0).values(self.permission)
+        (argument,) = entry.as_block(0).values(self.permission)
         if entry.op == ops.STEP:
             return Block.of(ops.STEPPED, 0, tuple(self._hosted.env.step(argument)), True, self.permission)
         if entry.op == ops.RESET:

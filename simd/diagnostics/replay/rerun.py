@@ -5,21 +5,24 @@ from collections.abc import Iterator
 from simd.diagnostics.findings import Finding
 from simd.diagnostics.replay.players import InThisProcess, InWorker
 from simd.diagnostics.replay.video import Video
-from simd_client.core.journal import Journal
+from simd_client.core.journal import Counter
 from simd_client.core.saving import Saved
 from simd_client.errors import InstanceLost, RemoteError
-from simd_client.wire import ops
+from simd_client.wire import digests, ops
 
 
 def rerun(saved: Saved, player: InWorker | InThisProcess, video: Video | None) -> Iterator[Finding]:
     """Goes on past a difference, since the crash at the end may not depend on it."""
-    journal = Journal(True, saved.entries(0))
-    fatal = journal.entries[-1] if saved.view.get("ends_in_fatal_call") else None
-    steps = sum(entry.op == ops.STEP for entry in journal.entries)
-    ending = f", and ends with the call that could not be got past: {journal.describe(fatal)}" if fatal else ""
+    steps, count, place = 0, 0, Counter()
+    for entry in saved.entries(0):
+        steps, count = steps + (entry.op == ops.STEP), count + 1
+        place.count(entry)
+    fatal = count if saved.view.get("ends_in_fatal_call") else None
+    ending = f", and ends with the call that could not be got past: {place}" if fatal else ""
     yield Finding("journal", "ok", f"it has {steps} steps of {saved.env}{ending}")
-    checked, differed, failure = 0, False, None
-    for entry in journal.entries:
+    checked, differed, failure, place, told = 0, False, None, Counter(), set(saved.run.get("noise", ()))
+    for number, entry in enumerate(saved.entries(0), 1):
+        place.count(entry)
         try:
             result = player.run(entry)
         except Exception as error:
@@ -28,19 +31,21 @@ def rerun(saved: Saved, player: InWorker | InThisProcess, video: Video | None) -
                 continue
             if not isinstance(error, InstanceLost | RemoteError):
                 # In the foreground. pdb wants the env's frames, and the command would take an OSError for its own.
-                summary = f"{journal.describe(entry)} raised {type(error).__name__}: {error}"
-                raise RuntimeError(summary).with_traceback(error.__traceback__) from None
-            failure = Finding("crash", "failed", f"{journal.describe(entry)} failed: {error}")
+                raise RuntimeError(f"{place} raised {type(error).__name__}: {error}").with_traceback(
+                    error.__traceback__
+                ) from None
+            failure = Finding("crash", "failed", f"{place} failed: {error}")
             break
-        if entry.status and not differed and (difference := entry.difference_from(result)):
-            differed = entry.op != ops.CALL or entry.status == ops.RAISED
-            detail = f"{journal.describe(entry)} differed in {difference}"
+        paths = entry.differences_from(result) if entry.status and not differed else {}
+        checked += bool(entry.status) and not paths
+        for path in (path for path in paths if path not in told and not differed):
+            # One run cannot tell whether an info holds a clock.
+            differed = not digests.is_in_info(path) and (entry.op != ops.CALL or entry.status == ops.RAISED)
+            told.update([path] if digests.is_in_info(path) else [])
             remedy = "Rendering may be what changed it: try without --video." if video else ""
-            yield Finding("results", "failed" if differed else "warning", detail, remedy)
-        elif entry.status:
-            checked += 1
+            yield Finding("results", "failed" if differed else "warning", f"{place} differed in {path}", remedy)
         # A reset that is not checked belongs to an earlier episode.
-        if video and entry.op in ops.OBSERVING and (entry.status or entry is fatal):
+        if video and entry.op in ops.OBSERVING and (entry.status or number == fatal):
             video.film(player, entry.op, result.values(player.permission)[0][0])
     if not differed:
         yield Finding("results", "ok", f"{checked} equal the recorded ones, bit for bit")

@@ -44,12 +44,12 @@ class DrivenInstance(Workers):
         self.owner, self._transport, self.borrowed = owner, transport, True
         self._worker: Worker = Worker([self.envs[0]], [instance_id], 0, "", _ANY_SIZE)
         self.add(self._worker)
-        self._dispatcher = Dispatcher(_NO_REPLAY, self, self, mends=False)
+        self._dispatcher = Dispatcher(_NO_REPLAY, self, self, recovers=False)
         if earlier:
             self._worker.generation = earlier._worker.generation
             self._worker.is_new = earlier._worker.is_new or earlier.is_restoring
             if earlier.envs[0].loss and not earlier.is_gone:
-                self.envs[0].become(Condition.LOST_UNTOLD, earlier.envs[0].setback)
+                self.envs[0].become(Condition.LOST_UNTOLD, earlier.envs[0].problem)
 
     @property
     def is_restoring(self) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import random
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,8 +11,8 @@ import numpy as np
 from simd.worker.building.compat import gym
 from simd.worker.building.foreign import box, dict_space
 from simd.worker.building.from_old_gym import has_info
+from simd.worker.carrying import generators
 from simd.worker.faults import Unbuildable
-from simd.worker.randomness import set_state, state_of
 from simd_client.wire.base64_values import from_base64
 
 _DEEPEST = 20
@@ -70,14 +69,8 @@ def _observation_space(env: Any) -> Any:
 def _reset_with_no_draws(env: Any) -> Any:
     """The episodes that follow are those that the env would have had without this one."""
     held = [value for layer in nested_envs(env) for value in getattr(layer, "__dict__", {}).values()]
-    numpys = [(np.random, np.random.get_state()), *((one, state) for one in held if (state := state_of(one)))]
-    pythons = [(one, one.getstate()) for one in (random, *held) if one is random or type(one) is random.Random]
-    result = copy.deepcopy(env.reset())
-    for generator, saved in numpys:
-        set_state(generator, saved)
-    for generator, saved in pythons:
-        generator.setstate(saved)
-    return result
+    with generators.preserved(held):
+        return copy.deepcopy(env.reset())
 
 
 def _space_of(value: Any, where: str) -> Any:

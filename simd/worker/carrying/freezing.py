@@ -13,11 +13,12 @@ from typing import Any, Callable
 
 import numpy as np
 
-from simd.worker.carrying import kinds, ownership
-from simd.worker.carrying.baseline import Baseline
+from simd.worker.carrying import kinds, users_code
+from simd.worker.carrying.inventory import Inventory
 from simd.worker.carrying.kinds import ATOMS, HANDLE, KINDS, NATIVES, UNKNOWN, fields_of, name_of
-from simd.worker.carrying.native import array_state, size_of
-from simd.worker.carrying.parts import Array, Fields, NativePart, Part
+from simd.worker.carrying.native import array_state, size_of, size_of_state
+from simd.worker.carrying.ownership import Ownership
+from simd.worker.carrying.parts import ABSENT, Array, Fields, NativePart, Opaque, Part
 
 LIMIT_BYTES = 16 * 10**6
 """Of all that one env carries."""
@@ -25,13 +26,12 @@ GROWING_LIMIT_BYTES = 10**6
 """Of one list, set, table, text or bytes, which is how leaks grow."""
 
 # Tags beside the kinds. The numbers are stored in saved envs.
-BUILT, SEEN, VIEW, COPY, SCALARS, EMPTIED, FLOAT64 = range(20, 27)
+BUILT, SEEN, VIEW, COPY, SCALARS, EMPTIED, FLOAT64, OWN = range(20, 28)
 
 _ITEM_BYTES = 32  # About what Python takes for a number in a list.
 _FEW = 16
 _NUMBERS = frozenset({type(None), bool, float})
 _INTEGERS = (np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64)
-_NOT_CARRIED = ((HANDLE,), (UNKNOWN,))
 
 
 class _TooLarge(Exception):
@@ -39,8 +39,8 @@ class _TooLarge(Exception):
 
 
 class Freezer:
-    def __init__(self, baseline: Baseline) -> None:
-        self._baseline, self._paths, self._ownership = baseline, baseline.paths, ownership.Ownership()
+    def __init__(self, inventory: Inventory) -> None:
+        self._inventory, self._paths, self._ownership = inventory, inventory.paths, Ownership()
         self._memory: list[tuple[int, int, str, str]] | None = None
         self._slot: Any = None
         self.has_run = False
@@ -48,35 +48,41 @@ class Freezer:
 
     def changes(self) -> dict[str, Any]:
         """By the path of each part that has any."""
-        self.left_out: set[str] = set()
-        """What may have changed, and is not carried."""
+        self.missing: set[str] = set()
+        """What has changed, and is not carried."""
+        self.unread: set[str] = set()
+        """What cannot be looked into, and so may have changed."""
+        self.has_connections = self._inventory.has_connections
         self.handles = 0
         """How many things there were that only the env itself can make again."""
         self._room, self._count = LIMIT_BYTES, 0
         self._seen: dict[int, tuple[Any, int]] = {}
         found = {}
-        for part in self._baseline.may_have_changed():
+        for part in self._inventory.may_have_changed():
             try:
-                if part.is_shared and not isinstance(part, NativePart):
+                if part.is_shared:
                     self._name_changes(part)
                 elif (changes := part.changes(self)) is not None:
                     found[part.path] = changes
             except Exception:  # Too large, or another thread is changing it.
-                self.left_out.add(part.path)
+                self.missing.add(part.path)
         return found
 
     def _name_changes(self, part: Part) -> None:
         if isinstance(part, Fields) and not part.is_dict:
-            self.left_out.update(part.name(key) for key, value in part.changed().items() if self._matters(key, value))
-        elif part.views() is None and not isinstance(part, Array):
-            part.changes(self)
+            changed = (key for key, value in part.changed().items() if self._matters(key, value, part.built))
+            self.missing.update(map(part.name, changed))
+        elif isinstance(part, (NativePart, Opaque)):
+            if part.changes(self) is not None:
+                self.missing.add(part.path)
         elif part.has_changed():
-            self.left_out.add(part.path)
+            self.missing.add(part.path)
 
-    def _matters(self, key: Any, value: Any) -> bool:
-        if type(value) in (int, str):
-            return self._ownership.of(key, value) != ownership.OWN
-        return KINDS[type(value)] != HANDLE
+    def _matters(self, key: Any, value: Any, built: dict[Any, Any]) -> bool:
+        if type(value) in ATOMS and type(built.get(key)) is type(value) and built.get(key, ABSENT) == value:
+            return False
+        is_own = type(value) in (int, str) and self._ownership.holds(key, value)
+        return users_code.is_variable(key, value) and not is_own
 
     def attributes(self, part: Fields, changed: dict[Any, Any]) -> tuple[Any, ...]:
         """Freezes `changed` in place."""
@@ -84,47 +90,49 @@ class Freezer:
         for key, value in changed.items():
             if type(value) is np.float64:
                 changed[key] = (FLOAT64, float(value))
-            elif type(value) not in _NUMBERS and (type(value) is not int or self._ownership.of(key, value)):
+            elif type(value) not in _NUMBERS and (type(value) is not int or self._ownership.holds(key, value)):
                 changed[key] = self._attribute(part, key, value)
         flags = self._flags_of_handles(part, changed) if self.handles != handles else None
         part.seen = changed
         return changed, part.removed, flags
 
     def _flags_of_handles(self, part: Fields, frozen: dict[Any, Any]) -> dict[Any, list[Any]]:
-        handles = [key for key, value in frozen.items() if _holds_a_handle(value)]
+        handles = [key for key, value in frozen.items() if holds(value, HANDLE, UNKNOWN, OWN)]
         flags = [key for key, value in frozen.items() if type(value) is bool and key not in part.seen]
         return {key: part.flags_of.setdefault(key, flags) for key in handles}
 
     def entries(self, part: Fields, changed: dict[Any, Any]) -> tuple[Any, ...]:
-        """A few names are like an object's attributes. Any other dict is a table, and is carried whole."""
+        """A few names are like an object's attributes. Any other dict is a table, and is carried in full."""
         fields = part.target
         if _is_record(fields) and _is_record(part.ids):
             return (*self.attributes(part, changed), list(fields))
-        return self.whole(part)
+        return self.contents(part)
 
-    def whole(self, part: Part) -> tuple[Any, ...]:
+    def contents(self, part: Part) -> tuple[Any, ...]:
         contents = self._dict if isinstance(part.target, dict) else self._items
         return (self._attribute(part, part.path.rpartition(".")[2], part.target, contents),)
 
     def one(self, part: Fields, key: Any) -> Any:
         return self._attribute(part, key, part.target[key]) if key in part.target else (EMPTIED,)
 
-    def sized(self, part: Part, state: Any) -> Any:
-        self._take(_size(state))
-        return state
+    def sized(self, size: int, read: Callable[[], Any]) -> Any:
+        self._take(size)
+        return read()
 
     def _attribute(self, part: Part, key: Any, value: Any, freeze: Any = None) -> Any:
         """It fails alone. With `freeze`, it is all of the part."""
         room, known = self._room, len(self._seen)
-        self._slot, self._count, self._is_whole = (part.path, key), 0, True
+        self._slot, self._count = (part.path, key), 0
+        self._lacks: set[str] | None = None
         try:
             frozen = (freeze or self._value)(value, key)
         except (_TooLarge, RecursionError, ValueError, TypeError, RuntimeError, NotImplementedError):
-            self._room, self._is_whole = room, False
-            self._seen = dict(list(self._seen.items())[:known])
+            self._room, self._lacks = room, self.missing
+            while len(self._seen) > known:
+                self._seen.popitem()
             frozen = (EMPTIED, self._empty(value))
-        if not self._is_whole:
-            self.left_out.add(part.name(key) if isinstance(part, Fields) and not freeze else part.path)
+        if self._lacks is not None:
+            self._lacks.add(part.name(key) if isinstance(part, Fields) and not freeze else part.path)
         return frozen
 
     def _empty(self, value: Any) -> Any:
@@ -144,22 +152,32 @@ class Freezer:
         cls = type(value)
         kind = KINDS[cls]
         if kind == kinds.ATOM:
-            if (cls is int or cls is str) and (whose := self._ownership.of(key, value)):
-                return self._leave(is_harmless=whose == ownership.OWN)
+            if (cls is int or cls is str) and self._ownership.holds(key, value):
+                return self._leave(OWN)
             if cls is str or cls is bytes:
                 self._take(len(value) if len(value) <= GROWING_LIMIT_BYTES else LIMIT_BYTES + 1)
             return value
         if kind == kinds.SCALAR:
             return (FLOAT64, float(value)) if cls is np.float64 else (kind, array_state(np.asarray(value)))
         if (path := self._paths.get(id(value))) is not None:
+            if id(value) in self._inventory.unnamed:
+                raise ValueError("another build cannot tell which of a set's members it is")
             return (BUILT, path)
         if (seen := self._seen.get(id(value))) is not None:
             return (SEEN, seen)
         return _FREEZERS[kind](self, value, key)
 
-    def _leave(self, is_harmless: bool) -> tuple[int]:
-        self.handles, self._is_whole = self.handles + 1, self._is_whole and is_harmless
-        return (HANDLE,) if is_harmless else (UNKNOWN,)
+    def _leave(self, tag: int) -> tuple[int]:
+        self.handles += 1
+        if tag == UNKNOWN:
+            self._lacks = self.unread
+        return (tag,)
+
+    def _handle(self, handle: Any, _: Any) -> Any:
+        self.has_connections |= kinds.is_connection(type(handle))
+        if type(handle).__module__ == "tempfile" and type(path := getattr(handle, "name", None)) is str:
+            self._ownership.folders.add(path)
+        return self._leave(HANDLE)
 
     def _number(self, value: Any) -> int:
         """So that whatever else refers to it gets the same object."""
@@ -170,7 +188,7 @@ class Freezer:
     def _array(self, array: Any, key: Any) -> Any:
         if array.base is not None:
             if kinds.is_foreign_memory(array):
-                return self._leave(is_harmless=True)
+                return self._leave(HANDLE)
             if view := self._view(array):
                 return view
         if array.dtype.hasobject:
@@ -183,7 +201,7 @@ class Freezer:
         if self._memory is None:
             self._memory = sorted(
                 (_address(host), host.nbytes, part.path, name)
-                for part in self._baseline.parts
+                for part in self._inventory.parts
                 for name, host in memory_of(part).items()
             )
         address = _address(array)
@@ -194,6 +212,8 @@ class Freezer:
 
     def _items(self, items: Any, key: Any) -> Any:
         kind, maxlen = KINDS[type(items)], getattr(items, "maxlen", None)
+        if getattr(items, "__dict__", None):  # Only its members are carried.
+            self._lacks = self.unread
         number = 0 if isinstance(items, (tuple, frozenset)) else self._number(items)
         bounded = maxlen is not None or (kind == kinds.TUPLE and len(items) <= _FEW)
         return (kind, number, name_of(type(items)), maxlen, self._limited(bounded, self._members, items, key))
@@ -255,13 +275,15 @@ class Freezer:
     def _native(self, value: Any, key: Any) -> Any:
         name = kinds.native_name(type(value)) or ""
         native = NATIVES[name]
+        if kinds.is_extended_generator(type(value)):
+            return self._leave(UNKNOWN)
         if not native.always and size_of(value) > (GROWING_LIMIT_BYTES if type(value) is bytearray else self._room):
             raise _TooLarge
         state = native.read(value)
-        if type(state) is str and self._ownership.of(key, state):
-            return self._leave(is_harmless=True)
+        if type(state) is str and self._ownership.holds(key, state):
+            return self._leave(OWN)
         if not (native.always and native.make):
-            self._take(_size(state))
+            self._take(size_of_state(state))
         self.handles += native.make is None
         return (kinds.NATIVE, self._number(value), name, state)
 
@@ -290,8 +312,8 @@ _FREEZERS: dict[int, Callable[[Freezer, Any, Any], Any]] = {
     kinds.NATIVE: Freezer._native,
     kinds.NAMED: Freezer._named,
     kinds.ITERATOR: Freezer._iterator,
-    HANDLE: lambda freezer, *_: freezer._leave(is_harmless=True),
-    UNKNOWN: lambda freezer, *_: freezer._leave(is_harmless=False),
+    HANDLE: Freezer._handle,
+    UNKNOWN: lambda freezer, *_: freezer._leave(UNKNOWN),
 }
 
 
@@ -310,14 +332,9 @@ def _is_record(table: Collection[Any]) -> bool:
     return len(table) <= _FEW and {str}.issuperset(map(type, table))
 
 
-def _holds_a_handle(frozen: Any) -> bool:
-    if type(frozen) is tuple and frozen in _NOT_CARRIED:
-        return True
+def holds(frozen: Any, *tags: int) -> bool:
+    """Whether something in it was left behind as one of those."""
+    if type(frozen) is tuple and len(frozen) == 1 and type(frozen[0]) is int:
+        return frozen[0] in tags
     members = frozen.values() if type(frozen) is dict else frozen if type(frozen) in (tuple, list) else ()
-    return any(map(_holds_a_handle, members))
-
-
-def _size(state: Any) -> int:
-    if type(state) in (tuple, list, dict):
-        return sum(map(_size, state.values() if type(state) is dict else state))
-    return len(state) if type(state) in (bytes, str) else 8
+    return any(holds(member, *tags) for member in members)

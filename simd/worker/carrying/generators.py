@@ -7,12 +7,12 @@ import contextlib
 import importlib
 import random
 import sys
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from simd.worker.carrying import plain
-from simd.worker.carrying.native import Native, memory_at
+from simd.worker.carrying.native import Native, dump_plain, load_plain, memory_at
 from simd_client.wire.space_state import new_generator
 
 _OBJECT_HEADER = object.__basicsize__
@@ -60,7 +60,7 @@ def _make_bits(state: tuple[Any, ...]) -> Any:
 
 
 def _read_legacy(generator: Any) -> dict[str, Any]:
-    state: dict[str, Any] = _as_lists(generator.get_state(legacy=False))
+    state: dict[str, Any] = _as_lists(np.random.RandomState.get_state(generator, legacy=False))
     return state
 
 
@@ -94,7 +94,7 @@ NATIVES = {
     "numpy.random.bit_generator.BitGenerator": Native(_read_bits, _write_bits, _make_bits, always=True),
     "numpy.random.bit_generator.SeedSequence": Native(_read_seeds, _write_seeds, _make_seeds, always=True),
     "numpy.random.mtrand.RandomState": Native(_read_legacy, np.random.RandomState.set_state, _make_legacy, always=True),
-    "random.Random": Native(lambda generator: generator.getstate(), random.Random.setstate, _make_python, always=True),
+    "random.Random": Native(random.Random.getstate, random.Random.setstate, _make_python, always=True),
     "torch._C.Generator": Native(
         _read_torch,
         _write_torch,
@@ -132,14 +132,14 @@ class GlobalGenerators:
             version, words, gaussian = random.getstate()
             state = self._numpy.get_state(legacy=False)
             key = state["state"].pop("key").tobytes() if self._numpy_memory else None
-            self._state = plain.dump(((version, array.array("I", words).tobytes(), gaussian), _as_lists(state), key))
+            self._state = dump_plain(((version, array.array("I", words).tobytes(), gaussian), _as_lists(state), key))
             # A normal draw that was left over is used up with no change to that memory.
             is_seen = key and not state["has_gauss"]
             self._seen = (bytearray(self._python_memory), bytearray(self._numpy_memory), gaussian) if is_seen else ()
         return [self._state, *[_read_torch(one)[0] for one in _of_torch()]] if "torch" in sys.modules else [self._state]
 
     def write(self, states: list[bytes]) -> None:
-        ((version, words, gaussian), state, key), of_torch = plain.load(states[0]), states[1:]
+        ((version, words, gaussian), state, key), of_torch = load_plain(states[0]), states[1:]
         random.setstate((version, tuple(array.array("I", words)), gaussian))
         self._numpy.set_state({**state, "state": {**state["state"], "key": array.array("I", key)}} if key else state)
         with contextlib.suppress(ImportError):  # Then the env does not use it.
@@ -150,6 +150,21 @@ class GlobalGenerators:
         for generator, raw in zip(_of_torch(), of_torch):
             _write_torch(generator, (raw, ""))
         self._seen = ()
+
+
+@contextlib.contextmanager
+def preserved(held: Iterable[Any]) -> Iterator[None]:
+    """Undoes what the block draws from the global generators, and from any among `held`."""
+    natives = ((one, NATIVES.get(f"{type(one).__module__}.{type(one).__name__}")) for one in held)
+    own = [(native.write, one, native.read(one)) for one, native in natives if native and native.write]
+    shared = GlobalGenerators()
+    states = shared.read()
+    try:
+        yield
+    finally:
+        shared.write(states)
+        for write, generator, state in own:
+            write(generator, state)
 
 
 def _of_torch() -> list[Any]:

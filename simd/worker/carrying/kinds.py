@@ -28,14 +28,17 @@ NATIVES = {**native.NATIVES, **generators.NATIVES, **simulators.NATIVES}
 _HANDLES = {
     *("_io._IOBase", "_csv", "csv", "mmap", "tempfile", "logging", "socket", "ssl", "select", "selectors", "zmq"),
     *("grpc", "subprocess", "multiprocessing", "psutil", "threading", "_thread", "concurrent", "asyncio", "weakref"),
-    *("ctypes.CDLL", "_ctypes.CFuncPtr", "pygame", "pyglet", "glfw", "OpenGL", "matplotlib", "tqdm", "re.Pattern"),
+    *("ctypes.CDLL", "_ctypes.CFuncPtr", "pyglet", "glfw", "OpenGL", "matplotlib", "tqdm", "re.Pattern"),
+    *(f"pygame.{name}" for name in ("Surface", "surface", "Clock", "time", "font", "freetype")),
     *("builtins.module", "builtins.builtin_function_or_method", "numpy.ufunc", "functools._lru_cache_wrapper"),
     *("gymnasium.envs.registration.EnvSpec", "gym.envs.registration.EnvSpec", "typing._Final"),
+    *("builtins.mappingproxy", "typing.TypeVar", "types.GenericAlias", "types.UnionType"),
     *simulators.HANDLES,
 }
 # Python objects that stand for something in a simulator, by numbers that hold in one process only.
 _UNKNOWN = {"_io.StringIO", "_io.BytesIO", "Box2D", "controller", "vehicle", "pyrep", "rlbench", "traci"}
 _UNKNOWN |= {"pybullet_utils", "dm_control.mjcf", "xml", "lxml", "pandas", "numpy.ma"}
+_CONNECTIONS = {"socket", "ssl", "zmq", "grpc", "subprocess", "multiprocessing.process", "multiprocessing.connection"}
 _ITERATORS = {"builtins.list_iterator", "builtins.tuple_iterator", "builtins.range_iterator"}
 _ITERATORS |= {"itertools.count", "itertools.cycle"}
 _BY_BASE: tuple[tuple[Any, int], ...] = (
@@ -76,7 +79,8 @@ def _classify(cls: type) -> int:
     if not (issubclass(cls, (type, enum.Enum)) or (hasattr(cls, "step") and hasattr(cls, "observation_space"))):
         for names, kind in ((_UNKNOWN, UNKNOWN), (_HANDLES, HANDLE)):
             if _is_among(cls, names) and not _skipping(cls):
-                return kind
+                is_extended = "__init__" in vars(cls) and origin(str(cls.__module__)) == "user"  # It may hold data.
+                return UNKNOWN if is_extended else kind
     for bases, kind in _BY_BASE:
         if issubclass(cls, bases):
             return kind
@@ -104,6 +108,19 @@ def native_name(cls: type) -> str | None:
 
 
 @_cached
+def is_extended_generator(cls: type) -> bool:
+    """A subclass of a random generator, whose state may be in attributes of its own."""
+    is_own = name_of(cls) == native_name(cls) or cls.__module__.startswith("numpy.")
+    return native_name(cls) in generators.NATIVES and not is_own
+
+
+@_cached
+def is_connection(cls: type) -> bool:
+    """A handle behind which another program may keep state."""
+    return _is_among(cls, _CONNECTIONS)
+
+
+@_cached
 def _skipping(cls: type) -> Any:
     return next(filter(None, map(simulators.SKIPPED.get, map(name_of, cls.__mro__))), None)
 
@@ -111,10 +128,11 @@ def _skipping(cls: type) -> Any:
 @_cached
 def origin(module: str) -> str:
     """Whether it is part of "python", a "library" that is installed, or the "user"'s own."""
-    file = getattr(sys.modules.get(module), "__file__", None) or ""
-    if "-packages/" in file or module.startswith(("simd.", "simd_client.")):
+    file = str(getattr(sys.modules.get(module), "__dict__", {}).get("__file__"))  # Lazy modules would load.
+    if "-packages/" in file or module.partition(".")[0] in ("simd", "simd_client"):
         return "library"
-    return "python" if module in sys.builtin_module_names or file.startswith(_STANDARD_LIBRARY) else "user"
+    is_built_in = module.partition(".")[0] in (*sys.builtin_module_names, "_frozen_importlib")
+    return "python" if is_built_in or file.startswith(_STANDARD_LIBRARY) else "user"
 
 
 def is_foreign_memory(array: Any) -> bool:
@@ -124,17 +142,18 @@ def is_foreign_memory(array: Any) -> bool:
     return type(array.obj if type(array) is memoryview else array).__name__ == "mmap"
 
 
-def fields_of(value: Any) -> MutableMapping[Any, Any]:
+def fields_of(value: Any, only: Collection[str] | None = None) -> MutableMapping[Any, Any]:
     """An object's attributes, or the variables that a function closes over. Writes reach the original."""
     cls = type(value)
     if cls is types.FunctionType:
         cells = zip(value.__code__.co_freevars, value.__closure__ or ())
-        return _Fields({}, {name: (types.CellType.cell_contents, cell) for name, cell in cells}, ())
+        return _Fields({}, {name: (types.CellType.cell_contents, cell) for name, cell in cells})
     has_dict = cls.__dictoffset__ or issubclass(cls, threading.local)
     skipping, slots, own = _skipping(cls), _slots(cls), vars(value) if has_dict else {}
-    if not (skipping or slots):
+    if not (skipping or slots or only):
         return own
-    return _Fields(own, {slot.__name__: (slot, value) for slot in slots}, skipping(value) if skipping else ())
+    in_slots = {slot.__name__: (slot, value) for slot in slots}
+    return _Fields(own, in_slots, only or (skipping(value) if skipping else ()), bool(only))
 
 
 @_cached
@@ -144,8 +163,11 @@ def _slots(cls: type) -> list[Any]:
 
 
 class _Fields(MutableMapping[str, Any]):
-    def __init__(self, own: dict[str, Any], slots: dict[str, tuple[Any, Any]], skipped: Collection[str]) -> None:
-        self._own, self._slots, self._skipped = own, slots, skipped
+    def __init__(
+        self, own: dict[str, Any], slots: dict[str, Any], names: Collection[str] = (), are_kept: bool = False
+    ) -> None:
+        """It has either those `names` alone, or all others."""
+        self._own, self._slots, self._names, self._are_kept = own, slots, names, are_kept
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._slots:
@@ -169,7 +191,8 @@ class _Fields(MutableMapping[str, Any]):
             del self._own[name]
 
     def __iter__(self) -> Iterator[str]:
-        return (name for name in (*self._own, *self._slots) if name not in self._skipped and name in self)
+        names = (*self._own, *self._slots)
+        return (name for name in names if (name in self._names) == self._are_kept and name in self)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

@@ -1,4 +1,4 @@
-"""Types whose state is not in Python attributes: how to read it, and how to put it back."""
+"""Types whose state is not in Python attributes: how to read it as built-in values, and how to put it back."""
 
 from __future__ import annotations
 
@@ -6,12 +6,31 @@ import ctypes
 import datetime
 import decimal
 import fractions
+import io
 import pathlib
+import pickle
 import sys
 from array import ArrayType
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable, NamedTuple, NoReturn
 
 import numpy as np
+
+_PADDING = 256  # So that few of the wire's layouts serve.
+
+
+class _DataOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise ValueError(f"an env's state is plain data, and cannot name {module}.{name}")
+
+
+def dump_plain(value: Any) -> bytes:
+    """Built-in values as bytes. A state's form changes from reset to reset, which suits the wire's layouts badly."""
+    raw = pickle.dumps(value, 4)
+    return raw + bytes(-len(raw) % _PADDING)
+
+
+def load_plain(raw: bytes) -> Any:
+    return _DataOnly(io.BytesIO(raw)).load()
 
 
 class CannotRestore(Exception):
@@ -44,8 +63,16 @@ def size_of(value: Any) -> int:
     return int(value.nbytes) if hasattr(type(value), "nbytes") else 0
 
 
+def size_of_state(state: Any) -> int:
+    if type(state) in (tuple, list, dict):
+        return sum(map(size_of_state, state.values() if type(state) is dict else state))
+    return len(state) if type(state) in (bytes, str) else 8
+
+
 def array_state(array: Any) -> tuple[Any, ...]:
     dtype = array.dtype
+    if dtype.hasobject:
+        raise TypeError("its bytes are addresses")
     return dtype.descr if dtype.names else dtype.str, array.shape, array.tobytes()
 
 

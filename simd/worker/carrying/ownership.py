@@ -1,84 +1,42 @@
-"""Numbers and texts that belong to one process: a pid, a port, a descriptor, a temporary path."""
+"""What is this process's own, by the kernel's word: a pid, a port, a descriptor, a temporary path."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import re
 
-_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_ROLES = {
-    **dict.fromkeys(("pid", "pids", "pgid", "ppid", "tid"), "pid"),
-    **dict.fromkeys(("port", "ports"), "port"),
-    **dict.fromkeys(("fd", "fds", "fileno"), "fd"),
-    **dict.fromkeys(("address", "addr", "url", "uri", "endpoint"), "address"),
-    **dict.fromkeys(("handle", "handles", "client"), "handle"),
-    **dict.fromkeys(("ptr", "pointer"), "pointer"),
-}
-_ABOUT_A_HANDLE = re.compile(r"open|clos|start|connect|launch|init|ready|running|alive|load|active|creat|has_|setup")
-_MADE_BY_TEMPFILE = re.compile(r"/tmp[a-z0-9_]{8}(?![a-z0-9_])")
-_NUMBERS = re.compile(r"(?<!\d)\d{3,7}(?!\d)")
-_PORTS = range(1024, 65536)
-_PIDS = range(256, 2**22)
-"""Those that count without a name that says so."""
-
-OWN, PERHAPS_OWN = 1, 2
-
-
-@functools.lru_cache(maxsize=4096)
-def role(name: object) -> str | None:
-    """What an attribute's name says that it is."""
-    words = [word.lower() for word in _WORDS.findall(name)] if isinstance(name, str) else []
-    if words[-1:] in (["id"], ["number"], ["num"]):
-        words.pop()
-    return _ROLES.get(words[-1]) if words else None
-
-
-def speaks_of_a_handle(flag: object) -> bool:
-    return bool(_ABOUT_A_HANDLE.search(str(flag).lower()))
+_NUMBERS = re.compile(r"(?<!\d)\d{4,7}(?!\d)")
+_DESCRIPTOR = re.compile(r"(^|_)(fds?|fileno)$")
+_PORTS, _PIDS = range(1024, 65536), range(256, 2**22)
 
 
 class Ownership:
     def __init__(self) -> None:
-        self._folder = os.path.dirname(os.environ.get("SIMD_INSTANCE_FOLDER", ""))
+        self.folders = {os.path.dirname(os.environ.get("SIMD_INSTANCE_FOLDER", ""))} - {""}
+        """Those that end with this process."""
         self._ordinary: set[object] = set()
         """Names that have held another number. A count that passes the pid on its way up is still a count."""
-        self._own: set[tuple[object, int | str]] = set()
+        self._own: set[tuple[object, int]] = set()
 
-    def of(self, name: object, value: int | str) -> int:
-        """OWN, PERHAPS_OWN or 0."""
-        said = role(name)
-        if not said and type(value) is int and (value not in _PIDS or name in self._ordinary):
-            return 0
-        if said == "handle" and type(value) is int:
-            return PERHAPS_OWN
+    def holds(self, name: object, value: int | str) -> bool:
         if isinstance(value, str):
-            if "/" in value and (_MADE_BY_TEMPFILE.search(value) or (len(self._folder) > 4 and self._folder in value)):
-                return OWN
-            numbers = [int(digits) for digits in _NUMBERS.findall(value[:200])]
-        else:
-            numbers = [value]
-        if not numbers or (name in self._ordinary and not said):
-            return 0
-        if (name, value) in self._own or any(_is_own(number, said) for number in numbers):
-            self._own.add((name, value))
-            return OWN
-        if said == "pid" and any(number in _PIDS for number in numbers):
-            return PERHAPS_OWN  # Of a child that has ended, or a problem's or a task's id.
-        self._ordinary.add(name)
-        return 0
+            if "/" in value and any(folder in value for folder in self.folders):
+                return True
+            return any(self.holds((name, place), int(n)) for place, n in enumerate(_NUMBERS.findall(value[:200])))
+        if name in self._ordinary or value < 3:
+            return False
+        is_own = (name, value) in self._own or _is_own(name, value)
+        self._own.add((name, value)) if is_own else self._ordinary.add(name)
+        return is_own
 
 
-def _is_own(number: int, said: str | None) -> bool:
-    if said in ("fd", "pointer"):
-        return number > (2 if said == "fd" else 2**32)  # A smaller pointer is an index.
-    if said == "pid" and number in _PIDS and os.path.exists(f"/proc/{number}"):
+def _is_own(name: object, number: int) -> bool:
+    # Any small count equals some descriptor, so that takes a name too.
+    if _DESCRIPTOR.search(str(name)) and os.path.exists(f"/proc/self/fd/{number}"):
         return True
-    if said in ("port", "address") and number in _PORTS:
-        return True
-    with contextlib.suppress(OSError, OverflowError):
-        if number > 0 and (said == "pid" or number in _PIDS) and os.getpgid(number) == os.getpgrp():
+    with contextlib.suppress(OSError):
+        if number in _PIDS and os.getpgid(number) == os.getpgrp():
             return True
     return number in _PORTS and number in _ports_in_use()
 

@@ -10,27 +10,38 @@ import zlib
 from collections.abc import Collection, Iterable
 from itertools import compress
 from operator import ne
-from typing import TYPE_CHECKING, Any, Callable, MutableMapping
+from typing import Any, Callable, Protocol
 
 import numpy as np
 
 from simd.worker.carrying.kinds import HANDLE, KINDS, OBJECT, UNKNOWN
-from simd.worker.carrying.native import CannotRestore, Native
-
-if TYPE_CHECKING:
-    from simd.worker.carrying.freezing import Freezer
-    from simd.worker.carrying.thawing import Thawer
+from simd.worker.carrying.native import CannotRestore, Native, size_of_state
 
 COPIED_BYTES = 2**20
 """Of a larger array only a checksum is kept."""
 ABSENT: Any = type("Absent", (), {})()
 
 
+class Freezer(Protocol):
+    has_run: bool
+    unread: set[str]
+
+    def attributes(self, part: Fields, changed: dict[Any, Any]) -> Any: ...
+    def entries(self, part: Fields, changed: dict[Any, Any]) -> Any: ...
+    def contents(self, part: Part) -> Any: ...
+    def sized(self, size: int, read: Callable[[], Any]) -> Any: ...
+
+
+class Thawer(Protocol):
+    def put_fields(self, part: Fields, changes: Any) -> None: ...
+    def put_contents(self, part: Part, changes: Any) -> None: ...
+
+
 class Part:
     path = ""
     index = 0
     is_shared = False
-    """It belongs to a class or a module, and so to the process."""
+    """It is watched, and not carried: it belongs to a class or a module, or no path leads to it in another build."""
 
     def __init__(self, target: Any) -> None:
         self.target = target
@@ -83,7 +94,7 @@ class Container(Part):
 class Fields(Container):
     """An object's attributes, or a dict's entries. Each is carried by itself, so that the others stay as they are."""
 
-    def __init__(self, fields: MutableMapping[Any, Any], on_death: Callable[[], None], is_dict: bool = False) -> None:
+    def __init__(self, fields: Any, on_death: Callable[[], None], is_dict: bool = False) -> None:
         super().__init__(fields, fields.items(), on_death)
         self.is_dict = is_dict
         self.seen: Collection[Any] = ()
@@ -135,11 +146,11 @@ class Items(Container):
         return len(self.target) != len(self.ids) or list(map(id, self.target)) != list(self.ids.values())
 
     def changes(self, freezer: Freezer) -> Any:
-        return freezer.whole(self) if self.has_changed() else None
+        return freezer.contents(self) if self.has_changed() else None
 
     def put(self, changes: Any, thawer: Thawer) -> None:
         if changes is not None:
-            thawer.put_whole(self, changes)
+            thawer.put_contents(self, changes)
         elif self.has_changed():
             self.fill(list(map(self.as_built, self.built)))
 
@@ -160,7 +171,7 @@ class Array(Part):
         return self._mark(self.target) != self._built
 
     def changes(self, freezer: Freezer) -> Any:
-        return freezer.sized(self, self.target.tobytes()) if self.has_changed() else None
+        return freezer.sized(self.target.nbytes, self.target.tobytes) if self.has_changed() else None
 
     def put(self, changes: Any, thawer: Thawer) -> None:
         raw = self._built if changes is None else changes
@@ -180,7 +191,7 @@ class NativePart(Part):
 
     def changes(self, freezer: Freezer) -> Any:
         state = self._changes()
-        return state if state is None or self.native.always else freezer.sized(self, state)
+        return state if state is None or self.native.always else freezer.sized(size_of_state(state), lambda: state)
 
     def put(self, changes: Any, thawer: Thawer) -> None:
         assert self.native.write
@@ -207,4 +218,4 @@ class Opaque(Part):
 
     def changes(self, freezer: Freezer) -> Any:
         if freezer.has_run and (self._built is None or self._mark() != self._built):
-            freezer.left_out.add(self.path)
+            freezer.unread.add(self.path)

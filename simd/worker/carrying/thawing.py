@@ -14,31 +14,31 @@ from typing import Any, Callable, MutableMapping
 
 import numpy as np
 
-from simd.worker.carrying import kinds, ownership
-from simd.worker.carrying.baseline import Baseline
-from simd.worker.carrying.envs_code import PLAIN, EnvsCode
-from simd.worker.carrying.freezing import BUILT, COPY, EMPTIED, FLOAT64, SCALARS, SEEN, VIEW, memory_of
+from simd.worker.carrying import kinds
+from simd.worker.carrying.freezing import BUILT, COPY, EMPTIED, FLOAT64, OWN, SCALARS, SEEN, VIEW, memory_of
+from simd.worker.carrying.inventory import Inventory
 from simd.worker.carrying.kinds import HANDLE, KINDS, NATIVES, UNKNOWN, fields_of, name_of
 from simd.worker.carrying.native import CannotRestore, new_array
 from simd.worker.carrying.parts import ABSENT, Fields, Items, Part
+from simd.worker.carrying.users_code import PLAIN, EnvsCode
 
 _ITERATORS: dict[str, Any] = {"iter": iter, "count": itertools.count, "cycle": itertools.cycle}
 
 
 class Thawer:
-    def __init__(self, baseline: Baseline) -> None:
-        self._baseline, self._parts = baseline, {part.path: part for part in baseline.parts}
+    def __init__(self, inventory: Inventory) -> None:
+        self._inventory, self._parts = inventory, {part.path: part for part in inventory.parts}
         self._made: dict[tuple[Any, int], Any] = {}
         self._reused: set[int] = set()
         self._slot: Any = None
-        self._code = EnvsCode(baseline)
+        self._code = EnvsCode(inventory.users_code, inventory.modules)
         self.own: set[tuple[str, Any]] = set()
         """The attributes that were left as this process has them, by their part's path and their key."""
-        self.left_out: set[str] = set()
+        self.unread: set[str] = set()
 
     def put(self, changes: dict[str, Any]) -> None:
         """Also undoes what has changed here and not there."""
-        parts = {*self._baseline.may_have_changed(), *(self._parts[path] for path in changes if path in self._parts)}
+        parts = {*self._inventory.may_have_changed(), *(self._parts[path] for path in changes if path in self._parts)}
         for part in sorted(parts, key=lambda part: part.index):
             # Whatever fails here shows when the result is held against the record.
             with contextlib.suppress(Exception):
@@ -48,13 +48,13 @@ class Thawer:
     def put_fields(self, part: Fields, changes: Any) -> None:
         fields = part.target
         if changes is not None and len(changes) == 1:
-            self.put_whole(part, changes)
+            self.put_contents(part, changes)
             return
         frozen, removed, flags_of, *order = changes or ({}, (), None)
         for key, flags in (flags_of or {}).items():
             if key not in part.changed():  # This process has yet to open that handle, and its flags must say so.
                 self.own.update((part.path, flag) for flag in flags)
-                self.left_out.update(part.name(flag) for flag in flags if not ownership.speaks_of_a_handle(flag))
+                self.unread.update(map(part.name, flags))
         for key in [*frozen, *(key for key in {**part.ids, **fields} if key not in frozen)]:
             if (part.path, key) in self.own:
                 continue
@@ -76,10 +76,9 @@ class Thawer:
             if key in fields:
                 fields[key] = fields.pop(key)
 
-    def put_whole(self, part: Part, changes: tuple[Any]) -> None:
+    def put_contents(self, part: Part, changes: Any) -> None:
         self._slot, frozen = (part.path, part.path.rpartition(".")[2]), changes[0]
         if frozen[0] == EMPTIED:
-            part.put(None, self)
             return
         self._keep(frozen[1], part.target)
         if isinstance(part, Items):
@@ -99,7 +98,7 @@ class Thawer:
 
     def _may_reuse(self, present: Any) -> bool:
         """Only what this process made since it was built, and only once."""
-        is_free = id(present) not in self._baseline.paths and id(present) not in self._reused
+        is_free = id(present) not in self._inventory.paths and id(present) not in self._reused
         self._reused.add(id(present))
         return is_free
 
@@ -109,7 +108,7 @@ class Thawer:
         return present
 
     def _built(self, _: Any, path: str) -> Any:
-        return self._own(self._baseline.find(path))
+        return self._own(self._inventory.find(path))
 
     def _view(self, _: Any, path: str, name: str, offset: int, shape: Any, strides: Any, dtype: str) -> Any:
         if np.dtype(dtype).hasobject:
@@ -231,10 +230,11 @@ _THAWERS: dict[int, Callable[..., Any]] = {
     kinds.ITERATOR: Thawer._iterator,
     HANDLE: Thawer._own,
     UNKNOWN: Thawer._own,
+    OWN: Thawer._own,
     BUILT: Thawer._built,
     VIEW: Thawer._view,
     SEEN: lambda thawer, present, key: thawer._made[key],
-    EMPTIED: lambda thawer, present, empty: thawer._thaw(empty, present),
+    EMPTIED: lambda thawer, present, empty: thawer._thaw(empty) if present is ABSENT or present is None else present,
 }
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from concurrent.futures import Future
 from typing import Any, Callable
 
-from simd.worker import faults, randomness
+from simd.worker import faults
+from simd.worker.carrying import generators
 from simd.worker.preview.camera import Camera
 from simd_client.video.pictures import pictures_in
 from simd_client.wire.base64_values import to_base64
@@ -70,17 +71,15 @@ class Frames:
         return picture
 
     def _draw(self, core: Any) -> Any:
-        mode, generators = getattr(core, "render_mode", None), randomness.save(self._env)
+        mode = getattr(core, "render_mode", None)
         modes = (getattr(core, "metadata", None) or {}).get("render_modes", ())  # robosuite has neither.
-        try:
+        with generators.preserved(vars(vars(core).get("legacy_core", core)).values()):
             if not self.was_reset:
                 self.observation, self.was_reset = self._env.reset()[0], True
             picture = _picture_in(self.observation)
             if picture is None and "rgb_array" in (mode, *modes):
                 picture = _picture_in(core.render() if mode == "rgb_array" else _render_as_rgb_array(core))
             return picture
-        finally:
-            randomness.restore(self._env, generators)
 
 
 def _render_as_rgb_array(core: Any) -> Any:

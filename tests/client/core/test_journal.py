@@ -1,35 +1,25 @@
 """What a journal keeps, with no process."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
-from simd_client.core import digests
-from simd_client.core.journal import Answered, Journal
-from simd_client.core.journal_room import Room
-from simd_client.wire import ops
+from simd_client.core import call_log
+from simd_client.core.call_log import CallLog
+from simd_client.core.journal import MOST_CALLS, Entry, Journal
+from simd_client.wire import digests, ops
 from simd_client.wire.columns import Block, action_blocks
 from simd_client.wire.decoding import decode
 from simd_client.wire.encoding import encode
 
-STATUS = {ops.RESET: ops.BEGAN, ops.STEP: ops.STEPPED}
+
+def journal_of(calls):
+    return Journal(Entry(op, *encode(argument)) for op, argument in calls)
 
 
-def record(journal, op, argument, result=None):
-    return journal.record(Answered(op, Block.of(op, 0, argument), Block.of(STATUS.get(op, ops.VALUE), 0, result)), 0)
-
-
-def journal_of(calls, keeps_episodes=False):
-    journal = Journal(keeps_episodes)
-    for op, argument in calls:
-        if op == ops.RESTORE:
-            journal.add_state(*encode(argument))
-        else:
-            record(journal, op, argument)
-    return journal
-
-
-def restored(journal, episode=False):
-    return [(entry.op, decode(entry.layout, entry.data)) for entry in journal.to_restore(episode)]
+def restored(calls):
+    return [(entry.op, decode(entry.layout, entry.data)) for entry in journal_of(calls).without_the_episode().first]
 
 
 def reset(seed):
@@ -40,65 +30,40 @@ def write(path, value):
     return ops.SET, (path, value)
 
 
-STEP, STATE, CALL = (ops.STEP, 0), (ops.RESTORE, "state"), (ops.CALL, ("set_task", [3], {}))
+def call(*args):
+    return ops.CALL, ("set_parameter", list(args), {})
+
+
+STEP, STATE = (ops.STEP, 0), (ops.RESTORE, "state")
 
 
 @pytest.mark.parametrize(
     ("calls", "kept"),
     [
-        ([reset(0), STEP, CALL, reset(1)], []),
+        ([reset(0), STEP, reset(1)], []),
         ([write("a", 1), reset(0), STEP, reset(1)], [write("a", 1)]),
         ([reset(0), reset(1), STEP, write("a.b", 1), reset(2)], [reset(1), write("a.b", 1)]),
         ([write("a", 1), write("b", 1), write("a", 2)], [write("b", 1), write("a", 2)]),
         ([reset(0), write("a", 1), reset(1), write("a", 2), reset(2)], [reset(1), write("a", 2)]),
         ([write("a", 1), write("a.b", 2), write("ab", 3), write("a", 4)], [write("ab", 3), write("a", 4)]),
         ([reset(0), write("_np_random.bit_generator.state", 1), STATE], [STATE]),
-        ([reset(0), write("a", 1), STATE, reset(1)], [reset(0), write("a", 1)]),
-        ([reset(0), write("np_random", 1), write("a", 1)], [reset(0), write("a", 1)]),
-        (
-            [reset(0), write("a", 1), reset(1), reset(0), write("b", 1)],
-            [reset(0), write("a", 1), reset(0), write("b", 1)],
-        ),
+        ([write("np_random", 1), write("use_np_random", 1)], [write("use_np_random", 1)]),
+        ([reset(0), write("a", 1), reset(1), write("b", 1)], [reset(0), write("a", 1), reset(1), write("b", 1)]),
+        ([call(1), call(1), write("a", 1), call(2), write("a", 2)], None),
+        ([reset(0), write("a", 1), STATE, reset(1), call(1)], None),
+        ([reset(0), call(1), STATE, reset(1), call(2), STATE, reset(2)], [reset(1), call(1), call(2), STATE, reset(2)]),
     ],
 )
-def test_writes_last_each_behind_the_reset_that_came_before_it(calls, kept):
-    assert restored(journal_of(calls)) == kept
+def test_writes_and_calls_last_each_behind_the_reset_that_came_before_it(calls, kept):
+    assert restored(calls) == (calls if kept is None else kept)
 
 
-def test_for_a_replay_it_holds_the_episode_and_each_methods_latest_call():
-    calls = [CALL, STATE, reset(0), STEP, CALL, STATE, reset(1), STEP, (ops.GET, "a"), write("a", 1), STEP]
-    episode = [STATE, reset(1), STEP, write("a", 1), STEP]
-    assert restored(journal_of(calls, True), episode=True) == [reset(0), CALL, *episode]
-
-
-def call(*args):
-    return ops.CALL, ("set_parameter", list(args), {})
-
-
-def test_each_different_call_lasts_in_its_order_behind_one_reset():
-    calls = [reset(0), call("g", 1), STATE, reset(1), call("m", 2), call("g", 3), call("g", 1), STATE, reset(2)]
-    kept = [reset(1), call("m", 2), call("g", 3), call("g", 1), STATE, reset(2)]
-    assert restored(journal_of(calls, True), episode=True) == kept
-    endless = [one for number in range(600) for one in (STATE, reset(number), call("g", number))]
-    assert len(journal_of(endless, True).entries) < 300
-
-
-def test_journals_have_a_total_and_an_episode_that_ends_frees_its_share(monkeypatch):
-    monkeypatch.setattr("simd_client.core.journal_room.TOTAL_BYTES", Room._taken + 10**6)
-    first, second = (journal_of([reset(0)], True) for _ in range(2))
-    large = (ops.STEP, bytes(600_000))
-    assert record(first, *large) and not record(second, *large)
-    for journal in (first, second):
-        record(journal, *reset(1))
-    assert record(second, *large)
-
-
-def test_it_does_not_grow_with_the_number_of_episodes_or_writes():
-    for keeps_episodes in (False, True):
-        episode = [STATE, reset(None), STEP, write("a", 1), write("np_random", 1), CALL, STEP]
-        assert len(journal_of(episode * 100, keeps_episodes).entries) == len(
-            journal_of(episode * 2, keeps_episodes).entries
-        )
+@pytest.mark.parametrize("state", [[], [STATE]])
+def test_it_does_not_grow_and_a_call_that_was_made_once_outlasts_those_that_repeat(state):
+    calls = [call("once"), *[*state, reset(None), STEP, write("a", 1), call("often")] * 700]
+    kept = restored(calls)
+    assert kept[0] == call("once") and len(kept) < 3 * MOST_CALLS and kept.count(reset(None)) <= 4
+    assert journal_of(calls).shortened == {"set_parameter"}
 
 
 @pytest.mark.parametrize("size", [2, 1000])
@@ -110,37 +75,66 @@ def test_it_does_not_grow_with_the_number_of_episodes_or_writes():
         (lambda result: result[0].update(a=np.zeros(1, "i8")), "observation['a']"),
         (lambda result: result[4].update(word="longer"), "info['word']"),
         (lambda result: result[4].update(more=1), "info['more']"),
-        (lambda result: result[4]["episode"].update(t=2.0), None),
     ],
 )
-def test_a_digest_names_the_first_value_that_differs(size, change, path):
+def test_a_digest_names_the_value_that_differs_and_a_checksum_sees_all_but_the_info(size, change, path):
     def result():
         return {"a": np.zeros(1), "b": np.zeros(size)}, 1.0, False, False, {"word": "a", "episode": {"t": 1.0}}
 
-    (layout, data), changed = encode(result()), result()
+    recorded, changed = digests.of_rows(Block.of(ops.STEPPED, 0, result())), result()
     change(changed)
-    assert digests.first_difference(ops.STEPPED, layout, digests.digest(layout, data), *encode(changed)) == path
+    found = [
+        list(
+            Entry(ops.STEP, b"", b"", one.code, one.layout, one.data).differences_from(
+                Block.of(ops.STEPPED, 0, changed)
+            )
+        )
+        for one in (recorded, call_log._brief(recorded))
+    ]
+    assert found[0] == [path] * bool(path)
+    assert found[1] == ["its result"] * (path == "observation['b']")  # A zero has the same bytes in both types.
 
 
-def test_a_method_that_is_called_after_an_episode_was_given_up_is_kept_too():
-    journal = journal_of([reset(0), STEP], keeps_episodes=True)
-    journal.forget_episode()
-    record(journal, *CALL)
-    assert restored(journal) == [reset(0), CALL]
+def step(log, number, rows=(4, 5), needed_from=0):
+    (asked,) = action_blocks(ops.STEP_OR_RESET, rows, np.array([row * number for row in rows]))
+    for row in rows:
+        if log.add(asked, Block.of(ops.STEPPED, row, (np.full(20, -row * number), 0.0, False, False, {}))):
+            log.tidy(needed_from)
 
 
-def test_the_keys_of_a_result_count_towards_the_limit(monkeypatch):
-    monkeypatch.setattr("simd_client.core.journal.LIMIT_BYTES", 10_000)
-    journal, result = journal_of([reset(0)], keeps_episodes=True), {"k" * 4000: 1.0}
-    assert [record(journal, *STEP, result) for _ in range(3)] == [True, True, False]
+@pytest.fixture
+def log(monkeypatch):
+    monkeypatch.setattr(call_log, "_CHUNK_BYTES", 10_000)
+    monkeypatch.setattr(call_log, "_MOST_MEMORY_BYTES", 30_000)
+    return CallLog()
 
 
-@pytest.mark.parametrize("size", [1, 100])
-def test_steps_that_journals_share_read_as_if_each_had_recorded_its_own(size):
-    shared, alone = journal_of([reset(0)], True), journal_of([reset(0)], True)
-    for step in range(3000):  # Long enough that it takes its own rows out on the way.
-        (actions,) = action_blocks(ops.STEP, (4, 5), np.array([0, step]))
-        (results,) = action_blocks(ops.STEPPED, (4, 5), np.array([[0] * size, [-step] * size]))
-        assert shared.record(Answered(ops.STEP, actions, results), 5)
-        record(alone, ops.STEP, np.int64(step), np.full(size, -step))
-    assert shared.entries == alone.entries
+@pytest.mark.parametrize("rows", [(4, 5), tuple(range(9))])
+def test_the_log_gives_each_env_its_own_calls_from_memory_from_its_file_and_from_a_copy(log, rows):
+    for number in range(200):
+        step(log, number, rows)
+    copy = CallLog()
+    copy.load(log.to_store(0), log.end)
+    entries = [entry for _, entry in log.read(5, 0)]
+    assert [decode(*entry[1:3]) for entry in entries] == list(range(0, 1000, 5))
+    assert entries[0].status & call_log.BRIEF and entries[-1].status == ops.STEPPED
+    for number, entry in enumerate(entries):
+        same, other = (Block.of(ops.STEPPED, 0, (np.full(20, -5 * number), r, False, False, {})) for r in (0.0, 1.0))
+        assert not entry.differences_from(same) and entry.differences_from(other)
+    assert list(copy.read(5, 101)) == list(log.read(5, 101))
+
+
+def test_the_log_keeps_memory_flat_and_drops_what_no_env_needs(log):
+    def grow(steps, needed_from=lambda: 0):
+        for number in range(steps):
+            step(log, number, needed_from=needed_from())
+        return tracemalloc.get_traced_memory()[0]
+
+    tracemalloc.start()
+    try:
+        assert -grow(500) + grow(1000) < 50_000 and log.stored_bytes > 10_000
+    finally:
+        tracemalloc.stop()
+    grow(1500, lambda: log.end - 400)
+    assert log._file.seek(0, 2) < 20_000
+    assert [decode(*entry[1:3]) for _, entry in log.read(4, log.end - 400)] == list(range(5200, 6000, 4))

@@ -49,7 +49,11 @@ def successor(factory, saved):
     random.seed(), np.random.seed()
     if "torch" in sys.modules:
         sys.modules["torch"].seed()
-    return hosted, hosted.carrier.restore(saved, hosted.reset)
+    return hosted, names_in(hosted.carrier.restore(saved, hosted.reset))
+
+
+def names_in(gaps):
+    return sorted(name for names in gaps.values() for name in names.split(", ") if name)
 
 
 def hand_over(factory, episodes=5, render=False):

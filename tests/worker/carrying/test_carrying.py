@@ -1,23 +1,30 @@
 """An env that moves into a new build at every reset gives what it would have, and what is left behind is named."""
 
 import ast
+import functools
+import importlib
 import os
 import pickle
+import random
 import subprocess
+import tracemalloc
 import weakref
 
+import gymnasium
 import homemade
+import numpy as np
 import pytest
 import stacks
 
 from simd.worker.carrying import kinds
 from simd.worker.carrying.freezing import BUILT
+from simd.worker.carrying.simulators import dm_control
 from tests.support.daemon import ENVS, ROOT, venv_python
-from tests.worker.carrying.handing_over import Hosted, hand_over, successor
+from tests.worker.carrying.handing_over import Hosted, hand_over, names_in, successor
 
 
 @pytest.mark.parametrize(
-    "name", ["Scenes", "Generators", "Indirect", "Torch", "Containers", "closure", "Connected", "Hooked", "Remade"]
+    "name", ["Scenes", "Generators", "Indirect", "Torch", "Containers", "closure", "Hooked", "Remade", "Misnamed"]
 )
 def test_a_home_made_wrapper_is_carried_whole(name):
     assert hand_over(getattr(homemade, name), episodes=8) == []
@@ -67,7 +74,48 @@ def after_episodes(factory, count):
 def test_what_cannot_be_carried_is_named():
     names = hand_over(homemade.Hidden)
     assert names == ["Hidden.drawn", "Hidden.native", "Hidden.stream", "homemade._EPISODES"]
-    assert hand_over(homemade.Mistakable) == ["Mistakable.pid", "homemade.Mistakable.begin.memo"]
+    assert hand_over(homemade.Memoizing) == ["homemade.Memoizing.begin.memo"]
+
+
+def test_a_process_keeps_its_own_pid_port_descriptor_and_folder():
+    assert hand_over(homemade.Connected, episodes=8) == ["Connected.log_is_open", "what other programs keep for it"]
+
+
+@pytest.mark.parametrize("name", ["in_a_set", "as_a_key"])
+def test_an_object_that_only_a_set_or_a_dicts_keys_hold_is_carried_or_named(name):
+    saved = after_episodes(getattr(homemade, name), 2).save()
+    new, names = successor(getattr(homemade, name), saved)
+    assert (new.env.bonus(), bool(saved["missing"]), bool(names)) in [(2, False, False), (0, True, True)]
+
+
+def test_a_subclass_of_a_generator_costs_only_itself():
+    new, names = successor(homemade.Batched, after_episodes(homemade.Batched, 2).save())
+    assert (new.env.scene, names) == (2, ["Batched.generator"])
+
+
+def test_a_long_chain_takes_memory_in_proportion():
+    def peak(length):
+        tracemalloc.start()
+        try:
+            after_episodes(functools.partial(homemade.Chained, length), 1).save()
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(4000) < 5 * peak(1000)
+
+
+def test_the_private_names_that_are_read_exist():
+    generator, legacy = np.random.default_rng(0), np.random.mtrand._rand
+    assert isinstance(generator.bit_generator._seed_seq, np.random.SeedSequence)
+    assert np.random.random.__self__ is legacy and isinstance(legacy._bit_generator, np.random.MT19937)
+    assert random.random.__self__ is random._inst
+    env = gymnasium.make("CartPole-v1")
+    env.reset(seed=1), env.action_space.seed(1)
+    assert {"_saved_kwargs", "_observation_space", "_action_space", "_cached_spec"} <= vars(env).keys()
+    assert {"_np_random", "_np_random_seed"} <= vars(env.unwrapped).keys() and env.action_space._np_random
+    physics = importlib.import_module("dm_control.suite").load("cartpole", "balance").physics
+    assert {*dir(physics)} >= dm_control._CACHES and "_ptr" in vars(physics.model) and "_model" in vars(physics.data)
 
 
 def test_a_leak_is_dropped_and_named_and_the_rest_is_carried():
@@ -122,6 +170,6 @@ def test_a_state_cannot_name_code_that_is_not_the_envs(frozen):
 def test_a_restricted_env_takes_only_generators_from_a_state_that_its_daemon_did_not_seal(key, scene):
     old, new = Hosted(homemade.Scenes, key), Hosted(homemade.Scenes, "this daemon's")
     old.play(0), old.play(1)
-    names = new.carrier.restore(old.save(), new.reset)
+    names = names_in(new.carrier.restore(old.save(), new.reset))
     assert (new.env.scene, "Scenes.scene" in names) == (scene, not scene)
     assert new.env.np_random.random() == old.env.np_random.random()

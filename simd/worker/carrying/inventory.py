@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import hashlib
 import threading
 import time
 import types
@@ -16,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from simd.worker.attributes import layers
-from simd.worker.carrying import kinds, shared
+from simd.worker.carrying import kinds, users_code
 from simd.worker.carrying.kinds import ATOMS, KINDS, NATIVES, fields_of
 from simd.worker.carrying.native import size_of
 from simd.worker.carrying.parts import Array, Fields, Items, NativePart, Opaque, Part
@@ -26,9 +27,10 @@ _MOST_ITEMS = 100_000
 _MOST_ARRAY_BYTES = 16 * 10**6
 _SMALL_ARRAY_BYTES = 4096
 _JUST_NOW = 600.0
+_LONGEST_PATH = 400
 
 
-class Baseline:
+class Inventory:
     _views: list[Collection[Any]]
     _arrays: list[memoryview]
     _seen: object
@@ -47,13 +49,26 @@ class Baseline:
         self._items = self._array_bytes = 0
         self._users_code: dict[Any, None] = {}
         self._layers = {id(layer) for layer in layers(env)}
+        self._in_sets: list[tuple[str, Any, bool]] = []
+        self.has_connections = False
         self._explore([(type(layer).__name__, layer, False) for layer in layers(env)], is_shared=False)
         self.users_code = list(self._users_code)
-        """The user's classes and functions that it holds, and those that they name."""
-        for path, namespace in shared.namespaces(self.users_code):
+        """The user's classes and functions that it holds, and those that they can reach."""
+        installed = {cls: None for layer in layers(env) for cls in type(layer).__mro__[:-1] if _is_third_party(cls)}
+        of_classes = [(f"{cls.__module__}.{cls.__name__}", vars(cls)) for cls in installed]
+        for path, namespace in [*users_code.namespaces(self.users_code), *of_classes]:
             part = self._add(Fields(namespace, self._look_again), path, is_shared=True)
-            self._explore([(part.name(key), value, False) for key, value in namespace.items()], is_shared=True)
-        if "sample" in shared.mentioned_in(self.users_code):
+            variables = [pair for pair in namespace.items() if users_code.is_variable(*pair)]
+            self._explore([(part.name(key), value, False) for key, value in variables], is_shared=True)
+        named = set(self.paths)
+        while self._in_sets:
+            members, self._in_sets = self._in_sets, []
+            self._explore(members, is_shared=True)
+        self.unnamed = self.paths.keys() - named
+        """The ids of what only sets hold. Their order, and so their paths, are others in another build."""
+        for part in self.parts:
+            part.is_shared |= id(part.target) in self.unnamed
+        if self.users_code or installed:
             self._give_spaces_generators()
         self._still = [part for part in self.parts if part.views() is not None or _is_small_array(part)]
         """Those that have never changed, and are looked at all at once."""
@@ -62,7 +77,7 @@ class Baseline:
 
     def _give_spaces_generators(self) -> None:
         """A space makes its generator at its first sample, which nothing could repeat."""
-        for part in self.parts:
+        for part in (part for part in self.parts if not part.is_shared):
             space = self.find(part.path)
             # A space with parts would seed those anew.
             if isinstance(part, Fields) and hasattr(type(space), "sample") and "spaces" not in part.built:
@@ -96,6 +111,8 @@ class Baseline:
             if is_users and not is_shared and (checksum := _checksum(value)):
                 self.constants[path] = checksum
             if type(value) not in ATOMS and id(value) not in self.paths:
+                if len(path) > _LONGEST_PATH:  # Or the paths of a long chain would take the square of its length.
+                    path = f"{path[:60]}...{hashlib.sha256(path.encode(errors='replace')).hexdigest()[:16]}"
                 while path in self._objects:
                     path += "'"
                 try:
@@ -117,6 +134,7 @@ class Baseline:
             return
         if kind in (kinds.TUPLE, kinds.LIST, kinds.SET, kinds.DICT) and self._items + len(value) > _MOST_ITEMS:
             kind = kinds.UNKNOWN
+        self.has_connections |= kind == kinds.HANDLE and kinds.is_connection(cls) and not is_shared
         self._remember(path, value, weakly=kind in (kinds.OBJECT, kinds.HANDLE, kinds.UNKNOWN))
         part: Part | None = None
         members: Any = ()
@@ -129,12 +147,16 @@ class Baseline:
             yield f"{path}.__self__", value.__self__, False  # `Random(1).random` is all that holds its generator.
         elif kind == kinds.DICT:
             part, members = Fields(value, self._look_again, is_dict=True), value.items()
+            keys = (pair for pair in enumerate(value) if type(pair[1]) not in ATOMS)
+            yield from ((f"{path}.keys()[{place}]", key, False) for place, key in keys)
         elif kind in (kinds.TUPLE, kinds.LIST, kinds.SET):
             part = None if isinstance(value, (tuple, frozenset)) else Items(value, self._look_again)
             members = () if kind == kinds.SET else enumerate(value)
+            if kind == kinds.SET and not ATOMS.issuperset(map(type, value)):
+                self._in_sets += ((f"{path}[{place}]", member, False) for place, member in enumerate(value))
         elif kind == kinds.ARRAY:
             part = self._array_part(value)
-        elif kind == kinds.NATIVE and not self._may_watch(size_of(value)):
+        elif kind == kinds.NATIVE and (kinds.is_extended_generator(cls) or not self._may_watch(size_of(value))):
             part = Opaque(value, may_pickle=False)
         elif kind == kinds.NATIVE:
             native = NATIVES[str(kinds.native_name(cls))]
@@ -147,7 +169,7 @@ class Baseline:
             part = Opaque(value, may_pickle=KINDS[cls] == kinds.UNKNOWN and not hasattr(cls, "__del__"))
         if part:
             self._add(part, path, is_shared)
-        if kind in (kinds.LIST, kinds.DICT) and getattr(value, "__dict__", None) and vars(value) is not value:
+        if kind in _MAY_HAVE_ATTRIBUTES and getattr(value, "__dict__", None) and vars(value) is not value:
             yield from self._visit_object(f"{path}.__dict__", value, is_shared)
         for place, (key, member) in enumerate(members):
             self._items += 1
@@ -162,7 +184,7 @@ class Baseline:
             self.hooked[path] = value
             inner = ((name, member) for name, member in fields.items() if hasattr(type(member), "step"))
             yield from ((f"{path}.{name}", member, False) for name, member in inner)
-            fields = shared.Namespace(fields, ("_np_random", "np_random", "_np_random_seed", *_SPACES))
+            fields = fields_of(value, only=("_np_random", "np_random", "_np_random_seed", *_SPACES))
         elif kinds.origin(module) == "user":
             self._users_code[code] = None
         if code is value and not fields:
@@ -178,7 +200,7 @@ class Baseline:
                 yield part.name(name), member, kinds.origin(module) == "user"
 
     def _array_part(self, array: Any) -> Part | None:
-        if not (array.flags.writeable and array.size) or kinds.is_foreign_memory(array):
+        if not (array.flags.writeable or array.dtype.hasobject) or not array.size or kinds.is_foreign_memory(array):
             return None
         if array.dtype.hasobject or not self._may_watch(array.nbytes):
             return Opaque(array, may_pickle=array.size < _SMALL_ARRAY_BYTES)
@@ -207,6 +229,12 @@ class Baseline:
 
 
 _SPACES = ("observation_space", "action_space", "_observation_space", "_action_space")
+_MAY_HAVE_ATTRIBUTES = (kinds.TUPLE, kinds.LIST, kinds.SET, kinds.DICT, kinds.ARRAY)
+
+
+def _is_third_party(cls: type) -> bool:
+    module = str(cls.__module__)
+    return kinds.origin(module) == "library" and not module.startswith(("gymnasium.", "gym.", "simd."))
 
 
 def _is_small_array(part: Part) -> bool:
