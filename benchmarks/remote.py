@@ -1,7 +1,8 @@
-"""Frames through the gateway: against a bare gRPC stream, and over a slow link with and without compression."""
+"""The gateway against a bare gRPC stream, and frames over a slow link with and without compression."""
 
 import contextlib
 import functools
+import itertools
 import os
 import queue
 import secrets
@@ -10,17 +11,23 @@ import sys
 import tempfile
 import threading
 import time
+import types
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import grpc
 import gymnasium
 import numpy as np
 
+import simd
 import simd_client
 from benchmarks.bench import CHEETAH
 from benchmarks.measuring import compare, race, rate, stepper
+from simd.config.models import Server
+from simd.serving.tls import own_certificate_file, set_up_tls
 
 CAMERAS, ROW_BYTES, ENVS = "benchmarks.envs:Cameras-v0", 4 * 640 * 480 * 3, 8
+BARE = "a bare gRPC stream"
 _OPTIONS = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
 _DAEMON_IP, _TRAINER_IP = "10.78.0.1", "10.78.0.2"
 _SHAPING = "qdisc add dev eth0 root tbf rate 1gbit burst 512kb latency 50ms\n"
@@ -31,42 +38,77 @@ def _program(function, *arguments):
     return [sys.executable, "-c", code, *map(str, arguments)]
 
 
-def serve_bare():
-    """Answers each message with a message of noise for each env, which it has ready."""
-    row = os.urandom(ROW_BYTES)
-    handler = grpc.stream_stream_rpc_method_handler(lambda requests, _: (row for _ in requests for _ in range(ENVS)))
-    server = grpc.server(ThreadPoolExecutor(1), [grpc.method_handlers_generic_handler("bare", {"Frames": handler})])
-    print(server.add_insecure_port("127.0.0.1:0"), flush=True)
+def serve_bare(key_file, address):
+    """Frames answers with noise for each env, which it has ready. Steps has the bytes of a same-host env's arrays."""
+    row, envs = os.urandom(ROW_BYTES), simd_client.make_vec(CHEETAH, ENVS, address=address, transport="local")
+    envs.reset()
+    methods = {
+        "Frames": lambda requests, _: (row for _ in requests for _ in range(ENVS)),
+        "Steps": lambda requests, _: (
+            b"".join(envs.step(np.frombuffer(actions, np.float32).reshape(ENVS, -1))[:4]) for actions in requests
+        ),
+    }
+    handlers = {name: grpc.stream_stream_rpc_method_handler(method) for name, method in methods.items()}
+    server = grpc.server(ThreadPoolExecutor(2), [grpc.method_handlers_generic_handler("bare", handlers)])
+    pem = key_file and Path(key_file).read_bytes()
+    credentials = grpc.ssl_server_credentials([(pem, pem)]) if pem else grpc.insecure_server_credentials()
+    print(server.add_secure_port("127.0.0.1:0", credentials), flush=True)
     server.start()
     sys.stdin.read()
+    envs.close()
 
 
-def gateway(bench):
-    pipe, outbox = subprocess.PIPE, queue.SimpleQueue()
-    with (
-        subprocess.Popen(_program(serve_bare), stdin=pipe, stdout=pipe) as server,
-        grpc.insecure_channel(f"127.0.0.1:{int(server.stdout.readline())}", _OPTIONS) as channel,
-        bench.remote(CAMERAS, ENVS, "grpc") as envs,
-    ):
-        replies = channel.stream_stream("/bare/Frames")(iter(outbox.get, None))
+@contextlib.contextmanager
+def _beside_a_bare_stream(method, tls):
+    """A daemon, and what sends a message on a stream of that method and returns the stream's replies."""
+    with tempfile.TemporaryDirectory() as folder, simd.local({"server": {"tls": tls}}) as daemon:
+        settings, pipe, outbox = Server(state_dir=folder, tls=tls), subprocess.PIPE, queue.SimpleQueue()
+        own = set_up_tls(settings, "127.0.0.1")
+        command = _program(serve_bare, own_certificate_file(settings) if tls else "", daemon.address)
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe) as server:
+            target = f"localhost:{int(server.stdout.readline())}"
+            if tls:
+                channel = grpc.secure_channel(target, grpc.ssl_channel_credentials(own.chain), _OPTIONS)
+            else:
+                channel = grpc.insecure_channel(target, _OPTIONS)
+            replies = channel.stream_stream(f"/bare/{method}")(iter(outbox.get, None))
+            yield daemon, lambda message: outbox.put(message) or replies
+            outbox.put(None)
 
-        def step_bare():
-            outbox.put(b"step")
-            return len([next(replies) for _ in range(ENVS)])
 
-        steps = {"a bare gRPC stream": step_bare, "simd": stepper(envs)}
-        measures = {name: lambda s=step: rate(s, bench.seconds) * ROW_BYTES / 1e6 for name, step in steps.items()}
-        compare(f"{ENVS} envs with four 640 x 480 cameras of noise, over gRPC", "MB/s", measures, bench.rounds)
-        outbox.put(None)
-        load, latencies = threading.Thread(target=rate, args=(steps["simd"], 4)), []
-        admin = simd_client.Admin(bench.daemon.address)
-        load.start()
-        while load.is_alive():
-            started = time.perf_counter()
-            admin.status()
-            latencies.append(time.perf_counter() - started)
-            time.sleep(0.005)
-        print(f"  GET /v1/status meanwhile: p99 {np.percentile(latencies, 99) * 1e3:.0f} ms of {len(latencies)}")
+def grpc_steps(bench):
+    for tls in (False, True):
+        with (
+            _beside_a_bare_stream("Steps", tls) as (daemon, ask),
+            simd_client.make_vec(CHEETAH, ENVS, address=daemon.address, transport="grpc") as envs,
+        ):
+            bare = types.SimpleNamespace(action_space=envs.single_action_space, num_envs=ENVS, reset=list, close=list)
+            bare.step = lambda actions: next(ask(actions.tobytes()))
+            bench.race(f"{ENVS} x {CHEETAH}, over gRPC{' and TLS' * tls}", {BARE: bare, "simd": envs})
+
+
+def grpc_frames(bench):
+    for tls in (False, True):
+        with (
+            _beside_a_bare_stream("Frames", tls) as (daemon, ask),
+            simd_client.make_vec(CAMERAS, ENVS, address=daemon.address, transport="grpc") as envs,
+        ):
+            steps = {BARE: lambda: len(list(itertools.islice(ask(b"step"), ENVS))), "simd": stepper(envs)}
+            measures = {name: lambda s=step: rate(s, bench.seconds) * ROW_BYTES / 1e6 for name, step in steps.items()}
+            title = f"{ENVS} envs with four 640 x 480 cameras of noise, over gRPC{' and TLS' * tls}"
+            compare(title, "MB/s", measures, bench.rounds)
+            _time_rest_beside(steps["simd"], simd_client.Admin(daemon.address))
+
+
+def _time_rest_beside(step, admin):
+    load, latencies = threading.Thread(target=rate, args=(step, 2)), []
+    load.start()
+    while load.is_alive():
+        started = time.perf_counter()
+        admin.status()
+        latencies.append(time.perf_counter() - started)
+        time.sleep(0.005)
+    print(f"  GET /v1/status meanwhile: p99 {np.percentile(latencies, 99) * 1e3:.0f} ms of {len(latencies)}")
 
 
 def small_frames(bench):
@@ -125,4 +167,4 @@ def slow_link(bench):
                 daemon.terminate()
 
 
-WORKS = (gateway, small_frames, slow_link)
+WORKS = (grpc_steps, grpc_frames, small_frames, slow_link)
