@@ -15,7 +15,7 @@ import numpy as np
 from simd_client import evaluation
 from simd_client.evaluation import Episode, Report, per_episode
 from simd_client.evaluation.evaluator import RUN_KEYWORDS
-from simd_client.evaluation.policies import stack
+from simd_client.wire.trees import stack
 
 # LeRobot is imported inside functions: workers load this module, and need neither its policies nor PyTorch.
 

@@ -52,7 +52,6 @@ class SpawnRequest(Limits):
         description='"IP PORT" of the client\'s own end. If a proxy is between, it must heartbeat.',
     )
     each: list[Variant] = Field([], fail_fast=True, description="One for each instance, if they differ.")
-    optional_kwargs: list[str] = Field([], description="Those to leave out if the env does not take them.")
     taken: list[str] = Field([], description="Keywords that the client took as simd's. The env must not have them.")
     code: TrainerCode | None = Field(None, repr=False, description="Callables, which only the workers load.")
     program: TrainerProgram = Field(TrainerProgram(), repr=False)
@@ -142,8 +141,6 @@ class Blueprint:
         factories = request.code.factories if request.code else []
         variants = request.each[self.first : self.first + size] or [Variant(factory=0)] * size
         used = {variant.factory for variant in variants}
-        refused = set(request.optional_kwargs) - set(env.allowed_kwargs) if self.restricted else set()
-        asked = {name: value for name, value in request.kwargs.items() if name not in refused}
         allowed = {"attributes": env.allowed_attributes, "methods": env.allowed_methods}
         may_render = not self.restricted or "render_mode" in env.allowed_kwargs
         is_rebuilt = self.was_built or request.earlier_files != "overwrite"
@@ -162,10 +159,9 @@ class Blueprint:
             "rows": (request.program.rows or list(range(request.count)))[self.first : self.first + size],
             "settings": request.program.settings,
             "is_rebuilt": is_rebuilt,
-            "kwargs": {**fill(env.kwargs), **asked},
+            "kwargs": {**fill(env.kwargs), **request.kwargs},
             **env.model_dump(include={"observation_space", "action_space"}),
             "cwd": env.cwd and str(env.cwd),
-            "optional_kwargs": request.optional_kwargs,
             "each": [variant.model_dump() for variant in variants],
             "code": request.code and request.code.model_dump(exclude={"factories"}),
             "factories": [text if index in used else None for index, text in enumerate(factories)],
@@ -189,7 +185,7 @@ def resolve(request: SpawnRequest, config: Config) -> Blueprint:
         seeds_alone = TrainerProgram(seeds=request.program.seeds, rows=request.program.rows)
         request = request.model_copy(update={"program": seeds_alone})
     env, asked = _find_env(request, config)
-    given = {*request.kwargs.keys() - set(request.optional_kwargs), *request.packed_kwargs}
+    given = {*request.kwargs, *request.packed_kwargs}
     given.update(name for variant in request.each for name in (*variant.kwargs, *variant.packed_kwargs))
     refused = sorted(given - set(env.allowed_kwargs))
     if config.restrict and refused:

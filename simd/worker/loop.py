@@ -32,7 +32,7 @@ from simd_client.errors import MessageTooLarge
 from simd_client.wire import control, job_signals, link, memory, objects, ops
 from simd_client.wire.base64_values import to_base64
 from simd_client.wire.memory import ANSWERED, ASKED, BEGUN, OP, PARTIAL_REPLY, PLACE, STARTED
-from simd_client.wire.ops import LINGER
+from simd_client.wire.ops import SPIN
 from simd_client.wire.reasons import Reason
 from simd_client.wire.reply_writer import ReplyWriter
 from simd_client.wire.space_watch import NAMES
@@ -211,8 +211,8 @@ class WorkerLoop:
             cells[ANSWERED] = number
             if self._deferred:
                 return
-            if flags & LINGER:
-                client.linger()
+            if flags & SPIN:
+                client.spin()
 
     def _run_once_admitted(self, request: IncomingRequest) -> None:
         """An env may build its scene in its first reset, so the daemon decides when there is room for that."""

@@ -176,8 +176,8 @@ class Instances(Workers):
         self.transport_name = "local"
         spare_cores = len(os.sched_getaffinity(0)) - len(self.by_id)
         batch = self.description and self.description.batch
-        transport.lingers = spare_cores > 0 and not (batch and batch["has_threads"])
-        self.flags |= ops.LINGER * (spare_cores >= 0)
+        transport.spins = spare_cores > 0 and not (batch and batch["has_threads"])
+        self.flags |= ops.SPIN * (spare_cores >= 0)
         return transport
 
     def _connect_by_grpc(self) -> Transport:

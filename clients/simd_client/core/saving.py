@@ -104,11 +104,13 @@ class Saved:
         recipe.wrappers = recipe.wrappers or (codes[extras["wrappers"]] if "wrappers" in extras else None)
         each = extras.get("each") or [(self.env, {}, extras.get("factory"))]
         tables = [None if table is None else variables.filled_in(table, environment) for table in self.tables()]
+        given = recipe.kwargs
         recipe.members = tuple(
-            Member(env, {**self.keywords["kwargs"], **own, **recipe.kwargs}, None if at is None else codes[at], table)
+            Member(env, {**self.keywords["kwargs"], **own}, None if at is None else codes[at], table)
             for (env, own, at), table in zip(each, tables or [None] * len(each))
         )
-        recipe.optional_kwargs += tuple(extras.get("optional_kwargs", ()))
+        recipe.drop_kwargs(extras.get("optional_kwargs", ()))
+        recipe.add_kwargs(given)
         recipe.observation_mode, recipe.prefer_rgb_array = extras.get("observation_mode", "same"), self.prefer_rgb_array
 
     def only(self, index: int) -> Saved:
@@ -300,7 +302,6 @@ def _extras(recipe: Recipe) -> dict[str, Any]:
         **({"each": each} if len(each) > 1 else {"factory": each[0][2]}),
         "wrappers": index.get(recipe.wrappers),
         "tables": tables if any(tables) else None,
-        "optional_kwargs": recipe.optional_kwargs or None,
     }
     mode = {} if recipe.observation_mode == "same" else {"observation_mode": recipe.observation_mode}
     return {**{name: value for name, value in extras.items() if value is not None}, **mode}

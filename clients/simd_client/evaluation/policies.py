@@ -17,8 +17,7 @@ from simd_client.evaluation.actions import rows_of
 from simd_client.evaluation.report import Timing
 from simd_client.evaluation.tasks import Episode, check_count
 from simd_client.pool import Stopped
-from simd_client.wire.trees import NUMERIC
-from simd_client.wire.trees import stack as stack
+from simd_client.wire.trees import NUMERIC, stack
 
 Ask = Callable[[Any, Episode], Any]
 """Gives the policy's answer to one observation."""

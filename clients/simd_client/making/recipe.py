@@ -53,8 +53,6 @@ class Recipe:
     unaddressed: bool = False
     """No daemon was named, so `addresses` holds the default one, and the program's own may stand in for it."""
     wrappers: Code | None = None
-    optional_kwargs: tuple[str, ...] = ()
-    """Those that may be meant for simd or for the env, which gets them only if it takes them."""
     observation_mode: Any = "same"
     trust_daemon: bool = False
     send_variables: tuple[str, ...] = ()
@@ -76,6 +74,7 @@ class Recipe:
             kwargs, factory, each = (vars(self).pop(name, None) for name in ("kwargs", "factory", "each"))
             self.members = tuple(each or [Member(self.env, {}, factory)])
             self.add_kwargs(kwargs, as_defaults=True)
+        self.drop_kwargs(vars(self).pop("optional_kwargs", ()))
 
     @classmethod
     def from_keywords(cls, env: Any, keywords: dict[str, Any], count: int | None = None) -> Recipe:
@@ -108,22 +107,16 @@ class Recipe:
         given, context = rest.pop("kwargs", None) or {}, functools.lru_cache(Context.of_this_program)
         shadowed = {} if isinstance(given, (list, tuple)) else given
         each = [_take_table(one, own, {*rest, *shadowed}) for one, own in _members(env, given, count)]
-        is_named = any(isinstance(one, str) for one, _, _ in each)
-        # Envs could take these two names before simd did, so their values say whose they are.
+        # Envs such as RLBench's take these two names too, so their values say whose they are.
         wrappers, mode = rest.get("wrappers"), rest.get("observation_mode")
-        is_list = isinstance(wrappers, (list, tuple))
-        if callable(wrappers) and is_named:
+        if callable(wrappers) and any(isinstance(one, str) for one, _, _ in each):
             raise TypeError("wrappers takes a list of callables, such as [lambda env: TimeLimit(env, 100)]")
-        if isinstance(wrappers, Code):
-            self.wrappers = rest.pop("wrappers")
-        elif is_list and wrappers and all(map(callable, wrappers)):
-            self.wrappers = Code.of_wrappers(rest.pop("wrappers"), Context.of_this_program(with_specs=False))
-        doubtful = ["wrappers"] if "wrappers" in rest and (wrappers is None or (is_list and not wrappers)) else []
+        if wrappers is None or isinstance(wrappers, Code):
+            self.wrappers = rest.pop("wrappers", None)
+        elif isinstance(wrappers, (list, tuple)) and all(map(callable, wrappers)) and rest.pop("wrappers"):
+            self.wrappers = Code.of_wrappers(wrappers, Context.of_this_program(with_specs=False))
         if count is not None and options.is_observation_mode(mode):
-            self.observation_mode = mode
-            doubtful += ["observation_mode"] if isinstance(mode, str) else []
-            rest = {name: value for name, value in rest.items() if name != "observation_mode" or name in doubtful}
-        self.optional_kwargs = tuple(doubtful) if is_named else ()
+            self.observation_mode = rest.pop("observation_mode")
         pickled: dict[tuple[int, int], Code] = {}
         members = []
         for one, own, table in each:
@@ -133,8 +126,7 @@ class Recipe:
                 members.append(Member(callables.NAME, {**rest, **shadowed, **own}, one, table))
             else:
                 if (key := (id(one), id(own))) not in pickled:
-                    kwargs = {name: value for name, value in rest.items() if name not in doubtful}
-                    pickled[key] = Code.of_factory(one, {**kwargs, **shadowed, **own}, context())
+                    pickled[key] = Code.of_factory(one, {**rest, **shadowed, **own}, context())
                 members.append(Member(callables.NAME, {}, pickled[key], table))
         self.env, self.members = ", ".join(dict.fromkeys(member.env for member in members)), tuple(members)
 
@@ -154,6 +146,12 @@ class Recipe:
             for one in self.members
         )
 
+    def drop_kwargs(self, names: Sequence[str]) -> None:
+        """Stored data may hold some of simd's own keywords among the env's, and then lists them."""
+        self.members = tuple(
+            one._replace(kwargs={k: v for k, v in one.kwargs.items() if k not in names}) for one in self.members
+        )
+
     def keywords(self) -> dict[str, Any]:
         """The arguments with which `make` builds this recipe. They hold no usable token."""
         own = {
@@ -164,7 +162,7 @@ class Recipe:
             **{name: getattr(self, name) for name in options.CHOICES},
             **{name: getattr(self, name) or None for name in (*options.FOR_CALLABLES, "wrappers")},
         }
-        taken = options.ALL | {"wrappers"} if self.wrappers else options.ALL
+        taken = options.ALL | {"wrappers"}
         own["kwargs"] = {name: value for name, value in self.kwargs.items() if name in taken} or None
         plain = {name: value for name, value in self.kwargs.items() if name not in taken}
         given = {name: value for name, value in own.items() if value is not None}
@@ -255,8 +253,6 @@ class Recipe:
             request["prefer_rgb_array"] = True
         if self.earlier_files != "overwrite":
             request["earlier_files"] = self.earlier_files
-        if self.optional_kwargs:
-            request["optional_kwargs"] = list(self.optional_kwargs)
         factories = {code: index for index, code in enumerate(dict.fromkeys(m.factory for m in members if m.factory))}
         own = [{name: value for name, value in member.kwargs.items() if name not in shared} for member in members]
         if any(own) or len(factories) > 1:

@@ -57,7 +57,7 @@ class LocalTransport:
 
     def __init__(self, path: str, daemon_id: str, token: str, owner: str) -> None:
         self.lock = threading.RLock()
-        self.lingers = False
+        self.spins = False
         """There is a core for each process, so the caller may watch a moment for a reply."""
         self._daemon = _connect(path, daemon_id, token, owner)
         self._epoll = select.epoll()
@@ -115,8 +115,8 @@ class LocalTransport:
         """Waiting for the last request first usually means sleeping once, not once for each reply."""
         with self.lock:
             channels = list(self._sent)
-        if self.lingers and channels and channels[-1].link:
-            channels[-1].link.linger()
+        if self.spins and channels and channels[-1].link:
+            channels[-1].link.spin()
         self._receive(reversed(channels), 0)
         return bool(channels)
 

@@ -27,7 +27,7 @@ _ENVELOPE = struct.Struct("<8xIII")
 _ENVELOPE_BYTES = _ENVELOPE.size
 _LONGEST_HEAD = PACKET_BYTES - _ENVELOPE_BYTES
 _LEAST_BARE = bytes(7) + b"\1"
-_LINGER_SECONDS = 0.002
+_SPIN_SECONDS = 0.002
 _NO_SIGPIPE = int(getattr(socket, "MSG_NOSIGNAL", 0))
 _STAMP = slice(REQUEST.size)
 
@@ -98,7 +98,7 @@ class Link:
         """A message's head, which is empty from `wake_worker`, and its bulk, which is a view of the memory."""
         return (packet, b"") if packet >= _LEAST_BARE else _unwrap(self._memory, packet)
 
-    def linger(self) -> None:
+    def spin(self) -> None:
         """Watches for the next packet for a moment, since waking a sleeping core can cost more than a step.
 
         While the other end keeps being slower than that, this tries less and less often.
@@ -106,7 +106,7 @@ class Link:
         if self._skips:
             self._skips -= 1
             return
-        give_up = perf_counter() + _LINGER_SECONDS
+        give_up = perf_counter() + _SPIN_SECONDS
         while not self._ready(0):
             if perf_counter() > give_up:
                 self._misses = min(self._misses + 1, 8)

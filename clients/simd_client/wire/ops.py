@@ -21,7 +21,7 @@ STATE = 21  # What the env carries into the reset that follows.
 NOTICE = 22  # News that is no call's result: a pair of its kind, such as "warning" or "output", and the news.
 
 # A request's flags.
-LINGER = 1  # There is a core for each worker, so the worker may watch a moment for the next request.
+SPIN = 1  # There is a core for each worker, so the worker may watch a moment for the next request.
 JOURNALING = 2  # The client can replay.
 REPLAYING = 4  # These calls were made, and counted, before.
 COMPRESS = 8  # Large rows may be compressed, where that pays.

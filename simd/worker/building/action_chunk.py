@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import importlib
 import math
-from collections.abc import Mapping
 from time import monotonic_ns
 from typing import Any, ClassVar
 
@@ -17,6 +16,7 @@ from simd.worker.skipping.blanks import without_pictures
 from simd.worker.skipping.skipper import Skipper, run_drawing_all
 from simd_client.episodes.success import reported_success
 from simd_client.video.pictures import frame_of
+from simd_client.wire import trees
 from simd_client.wire.memory import STARTED
 
 
@@ -50,7 +50,7 @@ class ActionChunk(Forwarding):
         return result
 
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        actions = _split(self._single_space, action)
+        actions = trees.split(self._single_space, action, _actions_in)
         if not 0 < len(actions) <= self._size:
             raise ValueError(
                 f"with action_chunk = {self._size}, a step takes 1 to {self._size} actions, not {len(actions)}"
@@ -103,12 +103,8 @@ def with_chunks(env: Any, size: int, draw_last: int | None) -> ActionChunk:
     return ActionChunk(env, size, Skipper(env, draw_last, restart_deadline) if draw_last else None)
 
 
-def _split(space: Any, chunk: Any) -> list[Any]:
+def _actions_in(space: Any, chunk: Any) -> list[Any]:
     """A chunk is a list of actions, or has the form of a batch of them."""
-    if isinstance(space, gym.spaces.Dict) and isinstance(chunk, Mapping):
-        return [dict(zip(chunk, parts)) for parts in _rows([_split(space[key], chunk[key]) for key in chunk])]
-    if isinstance(space, gym.spaces.Tuple) and isinstance(chunk, tuple):
-        return _rows([_split(part, column) for part, column in zip(space.spaces, chunk)])
     shape = getattr(space, "shape", None)
     if shape is None and isinstance(chunk, (list, tuple)):
         return list(chunk)
@@ -117,9 +113,3 @@ def _split(space: Any, chunk: Any) -> list[Any]:
         given = f"a {type(chunk).__name__}" if shape is None else f"shape {np.shape(chunk)}"
         raise ValueError(f"with action_chunk, a step takes n actions as {wanted}, not {given}")
     return list(chunk)
-
-
-def _rows(columns: list[list[Any]]) -> list[Any]:
-    if len(set(map(len, columns))) > 1:
-        raise ValueError(f"the parts of this chunk differ in length: {list(map(len, columns))}")
-    return list(zip(*columns))

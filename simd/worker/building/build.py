@@ -78,12 +78,12 @@ def construct(factory: Callable[..., Any], kwargs: dict[str, Any], spaces: dict[
 
 
 def rejects_render_mode(error: TypeError) -> bool:
-    return _rejects(error, "render_mode")
-
-
-def _rejects(error: TypeError, name: str) -> bool:
     # The others are what a class with no constructor says, in 3.8 if it is Generic. Gymnasium adds the kwargs after it.
-    signs = (f"unexpected keyword argument {name!r}", "() takes no arguments", "__new__() takes exactly one argument")
+    signs = (
+        "keyword argument 'render_mode'",
+        "() takes no arguments",
+        "__new__() takes exactly one argument",
+    )
     return any(sign in str(error) for sign in signs)
 
 
@@ -110,7 +110,7 @@ def build(spec: dict[str, Any], place: int = 0) -> Any:
         code.register_specs()
         options, kwargs = {**options, "factory": factory}, {**given, **kwargs}
     wrapping: Wrapping = cast(Any, SimpleNamespace(**spec["wrapping"]))
-    make = functools.partial(_make_without_refused, functools.partial(adapter.make, options), spec["optional_kwargs"])
+    make = functools.partial(adapter.make, options)
     if wrapping.pixels:
         kwargs.setdefault("render_mode", "rgb_array")
     env: Any = None
@@ -172,16 +172,6 @@ def _arguments(part: dict[str, Any], spec: dict[str, Any]) -> dict[str, Any]:
 
     packed = {name: from_base64(text, permission_in(spec), need) for name, text in part["packed_kwargs"].items()}
     return {**part["kwargs"], **packed}
-
-
-def _make_without_refused(make: Callable[[dict[str, Any]], Any], optional: list[str], kwargs: dict[str, Any]) -> Any:
-    try:
-        return make(kwargs)
-    except TypeError as error:
-        refused = [name for name in optional if name in kwargs and _rejects(error, name)]
-        if not refused:
-            raise
-    return _make_without_refused(make, optional, {name: kwargs[name] for name in kwargs if name not in refused})
 
 
 def describe(env: Any, spec: dict[str, Any]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ import simd_client
 from simd.worker.building.callables import TrainersCode
 from simd.worker.faults import Unbuildable
 from simd_client import SimdWarning, SpawnFailed
+from simd_client.making.recipe import Member, Recipe
 from tests.client.callables.unimportable import CONFIG as CONFIG
 from tests.client.callables.unimportable import arms, assert_runs_alike, own
 from tests.support.equality import assert_same
@@ -131,7 +132,7 @@ def test_observation_modes_are_gymnasiums(daemon):
 
 
 @pytest.mark.parametrize(
-    "given", [{"wrappers": ["a"], "observation_mode": "rgb"}, {"wrappers": [], "observation_mode": "same"}]
+    "given", [{"wrappers": ["a"], "observation_mode": "rgb"}, {"kwargs": {"wrappers": [], "observation_mode": "same"}}]
 )
 def test_plain_data_under_the_new_names_still_reaches_an_env(reconfigure, tmp_path, given):
     (tmp_path / "takes.py").write_text(
@@ -143,12 +144,15 @@ def test_plain_data_under_the_new_names_still_reaches_an_env(reconfigure, tmp_pa
     )
     daemon = reconfigure({"envs": {"takes": {"factory": "takes:make", "path": str(tmp_path), "gl": "none"}}})
     with daemon.make_vec("takes", 1, **given) as envs:
-        assert envs.get_attr("given") == (given,)
+        assert envs.get_attr("given") == (given.get("kwargs", given),)
 
 
 def test_an_env_that_does_not_take_the_new_names_is_not_given_them(daemon):
     with daemon.make_vec("swing", 1, wrappers=[], observation_mode="different") as envs:
         assert envs.get_attr("g") == (1.0,)
+    stored = Recipe("swing", ("",), (Member("swing", {"g": 2.0, "wrappers": []}),))
+    stored.optional_kwargs = ("wrappers",)
+    assert copy.deepcopy(stored).kwargs == {"g": 2.0}
 
 
 def test_what_cannot_be_pickled_is_named_with_its_variable():

@@ -1,6 +1,7 @@
 """Who may unpickle, and who may see a callable and its variables."""
 
 import contextlib
+import fractions
 import gc
 import os
 import types
@@ -18,6 +19,7 @@ from tests.client.callables.unimportable import CONFIG as CONFIG
 from tests.client.callables.unimportable import Trap, own
 from tests.support.proxy import Proxy
 
+PICKLED = fractions.Fraction(1, 3)  # It crosses in no other way.
 SECRET = "hunter2-of-the-trainer"
 
 pytestmark = pytest.mark.own_daemon
@@ -30,9 +32,8 @@ def test_a_restricted_daemon_takes_no_code(reconfigure):
             daemon.make(env, **keywords)
     with pytest.raises(SpawnFailed, match="no g in allowed_kwargs"):
         daemon.make_vec("swing", 2, kwargs=[{}, {"g": 2.0}])
-    optional = {"env": "swing", "kwargs": {"g": 2.0}, "optional_kwargs": ["g"]}
     for again in ({"each": [{"kwargs": {"g": 2.0}}]}, {"packed_kwargs": {"g": to_base64(2.0)}}):
-        assert daemon.http("POST", "/v1/instances", json={**optional, **again}).status_code == 403
+        assert daemon.http("POST", "/v1/instances", json={"env": "swing", **again}).status_code == 403
 
 
 def test_nothing_of_a_callable_shows_to_operators(daemon, monkeypatch):
@@ -47,7 +48,7 @@ def test_nothing_of_a_callable_shows_to_operators(daemon, monkeypatch):
         def step(self, action):
             raise KeyboardInterrupt(os.environ["API_KEY"])
 
-    with pytest.warns(SimdWarning, match=SECRET):
+    with pytest.raises(PermissionError, match=SECRET):
         daemon.make(Leaky).close()
     with daemon.make(Leaky) as env, pytest.raises(SimulatorCrashed, match="KeyboardInterrupt"):
         env.step(0)
@@ -92,7 +93,7 @@ def test_a_client_never_unpickles_for_a_named_env(daemon, tmp_path):
     assert os.listdir(tmp_path) == []
 
 
-@pytest.mark.filterwarnings("ignore:.*plain Discrete")
+@pytest.mark.filterwarnings("ignore::simd_client.SimdWarning")
 def test_another_users_daemon_gets_only_named_variables_and_is_not_unpickled_from(daemon, tmp_path, monkeypatch):
     monkeypatch.setattr(challenge, "os", types.SimpleNamespace(geteuid=lambda: os.geteuid() + 1))
     monkeypatch.setenv("API_KEY", SECRET)
@@ -101,28 +102,29 @@ def test_another_users_daemon_gets_only_named_variables_and_is_not_unpickled_fro
         env = daemon.make(own.Arm, send_variables=["NAMED"])
     with env:
         assert env.see(lambda: [os.environ.get(name) for name in ("API_KEY", "NAMED")]) == [None, "yes"]
-        assert env.see(lambda: own.Phase.GRASP) == 2
+        assert env.see(lambda: PICKLED) != PICKLED
     env = daemon.make(lambda: gym.make("CartPole-v1"), wrappers=[pickles_regardless(tmp_path)])
     with env, pytest.raises(Malformed, match="trusted daemon"):
         env.reset()
     assert os.listdir(tmp_path) == []
     with daemon.make(own.Arm, trust_daemon=True) as env:
-        assert env.see(lambda: (own.Phase.GRASP, os.environ.get("API_KEY"))) == (own.Phase.GRASP, None)
+        assert env.see(lambda: (PICKLED, os.environ.get("API_KEY"))) == (PICKLED, None)
 
 
-@pytest.mark.filterwarnings("ignore:.*plain Discrete")
+@pytest.mark.filterwarnings("ignore::simd_client.SimdWarning")
 def test_a_server_that_relays_to_the_users_own_daemon_is_not_that_daemon(daemon, monkeypatch):
     monkeypatch.setenv("API_KEY", SECRET)
     rest, gateway = Proxy(daemon.port), Proxy(daemon.grpc_port)
     with contextlib.closing(rest), contextlib.closing(gateway):
         for keywords, expected in [
-            ({}, (own.Phase.GRASP, SECRET)),
-            ({"grpc_address": f"127.0.0.1:{daemon.grpc_port}"}, (own.Phase.GRASP, SECRET)),
-            ({"grpc_address": gateway.address}, (2, SECRET)),
-            ({"address": rest.address}, (2, None)),
+            ({}, (True, SECRET)),
+            ({"grpc_address": f"127.0.0.1:{daemon.grpc_port}"}, (True, SECRET)),
+            ({"grpc_address": gateway.address}, (False, SECRET)),
+            ({"address": rest.address}, (False, None)),
         ]:
             with daemon.make(own.Arm, **keywords) as env:
-                assert env.see(lambda: (own.Phase.GRASP, os.environ.get("API_KEY"))) == expected
+                found, key = env.see(lambda: (PICKLED, os.environ.get("API_KEY")))
+                assert (isinstance(found, fractions.Fraction), key) == expected
 
 
 def test_a_pickle_is_refused_by_default(tmp_path):
