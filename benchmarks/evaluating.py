@@ -103,6 +103,7 @@ def policy_server(bench):
         policy = simd_client.per_episode(make_policy, connections)
         return len(simd_client.evaluate(policy, ["Pendulum-v1"], episodes, **job).episodes)
 
+    simd_client.make("Pendulum-v1", address=bench.daemon.address).close()  # A daemon's very first start is slower.
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
         server.daemon_threads = True
         threading.Thread(target=server.serve_forever, daemon=True).start()

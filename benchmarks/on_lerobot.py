@@ -49,8 +49,8 @@ def race(title, daemon, env_config, chunk, episodes, batches, parallel):
 
 
 def pusht(daemon):
-    batches = [(50, False), (10, False), (10, True)]
-    race("Push-T with a small ACT", daemon, PushtEnvConfig(episode_length=96), 8, 50, batches, parallel=8)
+    batches = [(50, False), (10, False)]
+    race("Push-T with a small ACT", daemon, PushtEnvConfig(episode_length=64), 8, 50, batches, parallel=8)
 
 
 def aloha(daemon):

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from simd_client.checkpoints import save_episode
 from simd_client.core.journal import Entry
@@ -11,8 +14,6 @@ from simd_client.env import RemoteEnv
 from simd_client.errors import SimdError
 from simd_client.wire import digests, ops
 from simd_client.wire.objects import PLAIN
-
-_CLOCK = "info['episode']['t']"  # Of Monitor and RecordEpisodeStatistics.
 
 
 def journal_of(env: RemoteEnv) -> bytes | None:
@@ -33,14 +34,29 @@ def argument_of(call: Entry) -> Any:
     return call.as_block(0).values(PLAIN)[0]
 
 
-def difference(one: Entry, other: Entry) -> str | None:
-    """The path of the first value in which their results differ."""
-    return next((path for path in one.differences(other) if path != _CLOCK), None)
+def observations_differ(one: Entry, other: Entry) -> bool:
+    return any(path.startswith("observation") for path in one.differences(other))
 
 
-def first_difference(one: list[Entry], other: list[Entry], with_infos: bool) -> str | None:
-    for number, pair in enumerate(zip(one, other)):
-        path = difference(*pair)
-        if path and (with_infos or not digests.is_in_info(path)):
-            return f"{path} of {f'step {number}' if number else 'the reset'}"
-    return None
+class Played(NamedTuple):
+    outcome: dict[str, Any]
+    calls: list[Entry]
+
+    def difference(self, other: Played, with_reset_info: bool = False) -> str | None:
+        """Observations and flags must be equal. Rewards need only be close: Push-T's vary in their last bit.
+
+        Infos count through the outcome, since one may hold a clock or a process id.
+        """
+        for number, (own, theirs) in enumerate(zip(self.calls, other.calls)):
+            for path in own.differences(theirs):
+                is_lenient = digests.is_in_info(path) and (number or not with_reset_info)
+                if not (is_lenient or path.startswith("reward")):
+                    return f"the {path} of {f'step {number}' if number else 'the reset'}"
+        before, after = self._figures(), other._figures()
+        changed = (name for name in before if not np.isclose(before[name], after.get(name, math.nan), equal_nan=True))
+        return next((f"the {name}" for name in changed), None)
+
+    def _figures(self) -> dict[str, float]:
+        own = {name: self.outcome.get(name) for name in ("steps", "success", "reward")}
+        figures = {**own, **self.outcome.get("metrics", {})}
+        return {name: math.nan if one is None else one for name, one in figures.items()}

@@ -12,6 +12,7 @@ from typing import Any, List, NamedTuple
 
 import numpy as np
 
+from simd_client.evaluation.journals import Played
 from simd_client.evaluation.tally import USERS_FUNCTIONS
 from simd_client.evaluation.tasks import Task
 from simd_client.pool import Instance
@@ -75,8 +76,8 @@ class Order:
         """As they were in order."""
         self.first_start_repeats: bool | None = None
         self.failed_resets: dict[int, list[Exception]] = {}
-        self.sample: tuple[int, bytes] | None = None
-        """An episode that was played in order, with its journal."""
+        self.sample: tuple[int, Played] | None = None
+        """An episode that was played in order."""
         self.passing_seconds = self.episode_seconds = 0.0
         self.threads = self.starting = self.failed_starts = 0
         self.has_ended_once = False

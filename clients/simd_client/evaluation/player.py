@@ -8,6 +8,7 @@ import time
 import warnings
 from typing import Any, Callable
 
+from simd_client.core.journal import Entry
 from simd_client.env import RemoteEnv
 from simd_client.errors import (
     Batched,
@@ -20,6 +21,7 @@ from simd_client.errors import (
     SpawnFailed,
 )
 from simd_client.evaluation import journals
+from simd_client.evaluation.journals import Played
 from simd_client.evaluation.order import OUT_OF_ORDER, History, Order, is_same_start, start_of
 from simd_client.evaluation.policies import Ask, Caller, PolicyFailed
 from simd_client.evaluation.results import Film, Results
@@ -182,9 +184,10 @@ class Player:
         order, index, results = self.order, tally.episode.index, self._job.results
         is_sample = order.evidence.seed_decides is None and order.sample is None
         journal = journals.journal_of(self.env) if is_sample or results.folder else None
+        outcome = {**tally.outcome(), "attempts": self._attempt, "start": start}
         if is_sample and journal:
-            order.sample = index, journal
-        results.add(order, index, {**tally.outcome(), "attempts": self._attempt, "start": start}, journal, film)
+            order.sample = index, Played(outcome, journals.calls_in(journal))
+        results.add(order, index, outcome, journal, film)
 
     def reset(self, index: int) -> tuple[Any, dict[str, Any]]:
         """Begins that episode, on another instance if need be. It raises only for that episode's own reset."""
@@ -245,11 +248,27 @@ class Player:
             order.note_start(index, start_of(observation))
         return observation, info
 
+    def replay(self, tally: Tally, calls: list[Entry], ask: Ask | None = None) -> tuple[Played, dict[int, Any]]:
+        """Takes the actions of `calls`, or without any the policy's. Also returns what the policy answered."""
+        answers: dict[int, Any] = {}
+        try:
+            while not tally.is_over and (number := len(tally.sent)) != len(calls) - 1:
+                if tally.pending is None and ask:
+                    tally.plan(ask(tally.observation, tally.episode))
+                    answers[number] = tally.pending
+                if calls:
+                    tally.plan(journals.argument_of(calls[number + 1]))
+                tally.step(self.env)
+        except RemoteError:
+            self.drop_instance()
+            return Played(tally.outcome(), []), answers
+        return Played(tally.outcome(), journals.calls_in(journals.journal_of(self.env))), answers
+
     def seed_decides(self) -> bool | None:
         """Plays an episode again, out of order. None if the starts that were seen are too alike to tell."""
         order, instance = self.order, self.instance
         assert order.sample and instance
-        (index, journal), starts = order.sample, dict(order.starts)
+        (index, sample), starts = order.sample, dict(order.starts)
         other = next((other for other, start in starts.items() if not is_same_start(start, starts[index])), None)
         if other is None:
             return None
@@ -257,16 +276,14 @@ class Player:
         try:
             # Whatever a counter's period, it is unlikely to give one start twice, and then another twice.
             for again in (other, other, index, index):
-                if not is_same_start(start_of(self.env.reset(**order.reset_arguments(again))[0]), starts[again]):
+                observation, info = self.env.reset(**order.reset_arguments(again))
+                if not is_same_start(start_of(observation), starts[again]):
                     return False
-            calls = journals.calls_in(journal)
-            for call in calls[1:]:
-                self.env.step(journals.argument_of(call))
+            played = self.replay(self.begin(index, observation, info), sample.calls)[0]
         except SimdError:
             self.drop_instance()
             return False
-        replayed = journals.calls_in(journals.journal_of(self.env))
-        return len(replayed) == len(calls) and not journals.first_difference(calls, replayed, with_infos=True)
+        return bool(played.calls) and not sample.difference(played, with_reset_info=True)
 
 
 def _warn(text: str) -> None:

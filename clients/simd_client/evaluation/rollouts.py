@@ -128,8 +128,8 @@ def _play(env: RemoteEnv, episode: dict[str, Any], calls: list[Entry]) -> Rollou
     played.truncations[-1] |= not played.terminations[-1]
     # A last chunk may have run on past the episode's end, and its frame may not have been drawn.
     again = journals.calls_in(journals.journal_of(env))
-    paths = (journals.difference(call, again[end]) or "" for call, end in zip(calls[:-1], ends) if again)
+    differ = (journals.observations_differ(call, again[end]) for call, end in zip(calls[:-1], ends) if again)
     is_same = np.isclose(sum(map(np.sum, played.rewards)), episode["reward"], rtol=1e-4, equal_nan=True)
-    if not is_same or any(path.startswith("observation") for path in paths):
+    if not is_same or any(differ):
         raise ReplayFailed(f"episode {played.index} of {played.task} did not give its stored results again")
     return played

@@ -22,14 +22,17 @@ def both_results(venv, folder, script, *arguments):
 
 @pytest.mark.parametrize(("venv", "suite"), [("metaworld",) * 2, ("robosuite",) * 2, ("lerobot", "pusht")])
 def test_an_evaluation_equals_a_plain_loop_through_a_kill_and_a_resume(tmp_path, venv, suite):
-    assert_same(*both_results(venv, tmp_path, "evaluate_suite.py", suite))
+    served, local = both_results(venv, tmp_path, "evaluate_suite.py", suite)
+    if suite == "pusht":  # Its rewards vary in their last bit, also between two plain loops.
+        local = [{**episode, "reward": pytest.approx(episode["reward"], rel=1e-12)} for episode in local]
+    assert served == local
 
 
 def test_lerobots_policies_act_as_in_its_own_rollout(tmp_path):
     served, local = both_results("lerobot", tmp_path, "evaluate_lerobot.py")
     for name, episodes in local.items():
         assert not np.array_equal(episodes[0][0], episodes[1][0])
-        assert_same(served[name][:3], episodes[:3])
+        assert_same([actions for actions, _ in served[name][:3]], [actions for actions, _ in episodes[:3]])
         for (actions, _), (expected, _) in zip(served[name][3:], episodes[3:], strict=True):  # In batches.
             np.testing.assert_allclose(actions, expected, rtol=1e-3, atol=1e-3, err_msg=name)
 
