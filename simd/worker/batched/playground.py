@@ -24,13 +24,20 @@ class PlaygroundEnvs:
         )
         wrapped.env = before_reset = _KeepsLastState(wrapped.env)
 
-        def step(state: Any, actions: Any) -> tuple[Any, Any]:
-            state, last = wrapped.step(state, actions), before_reset.state
-            done, truncated = last.done > 0, last.info["truncation"] > 0
-            return state, (state.obs, state.reward, done & ~truncated, truncated, state.metrics, last.obs)
+        # Between calls the state is a flat list, since walking its tree of 200 arrays would slow each step.
+        def reset(seeds: Any) -> tuple[Any, Any]:
+            state = wrapped.reset(jax.vmap(jax.random.PRNGKey)(seeds))
+            arrays, self._structure = jax.tree.flatten(state)
+            return arrays, state.obs
 
-        self._reset = jax.jit(lambda seeds: wrapped.reset(jax.vmap(jax.random.PRNGKey)(seeds)))
-        self._step, self._seeds = jax.jit(step), np.random.default_rng(secrets.randbits(64))
+        def step(arrays: Any, actions: Any) -> tuple[Any, Any]:
+            state, last = wrapped.step(jax.tree.unflatten(self._structure, arrays), actions), before_reset.state
+            done, truncated = last.done > 0, last.info["truncation"] > 0
+            result = state.obs, state.reward, done & ~truncated, truncated, state.metrics, last.obs
+            return jax.tree.leaves(state), result
+
+        self._reset, self._step = jax.jit(reset), jax.jit(step, donate_argnums=0)
+        self._seeds = np.random.default_rng(secrets.randbits(64))
 
     def reset(self, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         """Env i's key is `PRNGKey(seed + i)`, however the envs are divided among processes."""
@@ -41,8 +48,8 @@ class PlaygroundEnvs:
         else:
             seeds = seed + np.arange(self.num_envs) if np.ndim(seed) == 0 else np.asarray(seed)
             self._seeds = np.random.default_rng(seeds)
-        self._state = self._reset(seeds.astype(np.uint32))
-        return self._jax.device_get(self._state.obs), {}
+        self._state, observations = self._reset(seeds.astype(np.uint32))
+        return self._jax.tree.map(np.asarray, observations), {}
 
     def step(self, actions: Any) -> tuple[Any, ...]:
         self._state, result = self._step(self._state, actions)
