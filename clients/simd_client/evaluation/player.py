@@ -111,8 +111,10 @@ class Player:
         """After a failure the same actions run in a new process, so that a policy never gets a second chance."""
         tally, failed_after, was_lost = None, None, False
         while True:
+            has_begun = False
             try:
                 observation, info = self.reset(index)
+                has_begun = True
                 if tally is None:
                     start, tally = start_of(observation), self.begin(index, observation, info)
                     film.add(self.env, tally)
@@ -122,13 +124,20 @@ class Player:
                     self._play_on(tally, ask, film)
             except _FAILURES as error:
                 sent = len(tally.sent) if tally and (tally.sent or tally.pending is not None) else None
-                is_repeated = sent is not None and sent == failed_after and not isinstance(error, DaemonLost)
-                failed_after, was_lost = sent, isinstance(error, InstanceLost)
+                is_repeated = (
+                    has_begun and sent is not None and sent == failed_after and not isinstance(error, DaemonLost)
+                )
+                if has_begun:
+                    failed_after, was_lost = sent, isinstance(error, InstanceLost)
                 is_final = is_repeated or not self._may_retry(index, error)
                 if is_final:
                     journal = journals.journal_of(self.env) if self.instance else None
                     journal = getattr(error, "journal", None) or journal
-                    outcome = {**(tally.outcome() if tally and sent is not None else {}), "error": error}
+                    outcome = {
+                        **(tally.outcome() if tally and sent is not None else {}),
+                        "success": None,
+                        "error": error,
+                    }
                     self._job.results.add(self.order, index, {**outcome, "attempts": self._attempt}, journal, film)
                 self.drop_instance()
                 if is_final:
@@ -193,6 +202,8 @@ class Player:
         """Begins that episode, on another instance if need be. It raises only for that episode's own reset."""
         order = self.order
         while True:
+            if self._job.policy.is_stopped:
+                raise Stopped
             if not (self.instance and order.can_play(self.instance, index)):
                 self.take_instance(lambda one: order.can_play(one, index), lambda: True)
             instance = self.instance
@@ -226,8 +237,6 @@ class Player:
     def _pass_over(self, instance: Instance, index: int) -> None:
         """A reset that has failed twice always does. It is run if it only raises, since it may count all the same."""
         failures = self.order.failed_resets.get(index, [])
-        if self._job.policy.is_stopped:
-            raise Stopped
         if len(failures) < 2:
             self._reset(instance, index)
         elif isinstance(failures[-1], RemoteError):
@@ -238,7 +247,8 @@ class Player:
     def _reset(self, instance: Instance, index: int) -> tuple[Any, dict[str, Any]]:
         order, env = self.order, instance.env
         is_in_order, instance.history = order.position(instance) == index, OUT_OF_ORDER
-        if env.metadata.get("action_chunk") and (callable(order.task.success) or self._job.rules.metrics):
+        needs_steps = callable(order.task.success) or self._job.rules.metrics
+        if needs_steps and env.metadata.get("action_chunk") and not env.chunk_keeps_steps:
             env.chunk_keeps_steps = True
         observation, info = env.reset(**order.reset_arguments(index))
         if is_in_order and index and info.get("simd", {}).get("reason") not in (None, "recycled"):

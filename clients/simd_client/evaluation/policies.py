@@ -73,9 +73,10 @@ class Caller:
         raise NotImplementedError
 
     def _wait_for(self, lock: Any) -> None:
-        while not lock.acquire(timeout=_POLL_SECONDS):
-            if self.is_stopped:
-                raise Stopped
+        while not self.is_stopped:
+            if lock.acquire(timeout=_POLL_SECONDS):
+                return
+        raise Stopped
 
 
 def caller_for(policy: Any, timing: Timing) -> Caller:
