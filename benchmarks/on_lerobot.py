@@ -54,7 +54,7 @@ def pusht(daemon):
 
 
 def aloha(daemon):
-    batches = [(2, False), (2, True)]
+    batches = [(2, False)]
     race("ALOHA with ACT's chunks of 100", daemon, AlohaEnvConfig(episode_length=100), 100, 2, batches, parallel=2)
 
 
