@@ -186,7 +186,8 @@ class Player:
             simulated += stepped - asked
             if not (tally.limit or order.has_ended_once) and stepped - began > _ENDLESS_SECONDS:
                 order.has_ended_once = True
-                _warn(f"{order.name} states no time limit. If its episodes do not end by themselves, pass max_steps")
+                if not hasattr(self.env, "horizon"):  # robosuite's limit, which it keeps itself.
+                    _warn(f"{order.name} states no time limit. If its episodes may never end, pass max_steps")
         order.has_ended_once, order.episode_seconds = True, simulated
 
     def _finish(self, tally: Tally, start: list[float], film: Film) -> None:
