@@ -191,6 +191,10 @@ class WrittenFiles:
         self.seen.add(path)
         if not (self._guards and is_first) or path.startswith(("/sys/", "/proc/")):
             return
+        if "w" in mode and path in self._unwritten and _looks_the_same(path, self._old[path]):
+            _remove(self._old.pop(path))  # A live process may hold the file itself.
+            self._unwritten.remove(path)
+            self._copied.remove(path)
         if not os.path.lexists(path):
             self._created += [path] * self._is_catching_up
         elif "w" in mode and _size(path) and path not in self._old:

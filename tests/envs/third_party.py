@@ -50,8 +50,10 @@ def push_t():
 
 
 def cube():
+    import torch
     from mani_skill.utils.wrappers import CPUGymWrapper, RecordEpisode
 
+    torch.manual_seed(0)  # A reset with no seed draws from it.
     env = gymnasium.make("mani_skill.envs:PickCube-v1", obs_mode="state", render_backend="cpu")
     return CPUGymWrapper(RecordEpisode(env, "recorded", trajectory_name="run", save_video=False))
 
