@@ -14,7 +14,7 @@ demo: .venv/installed
 	$(BIN)/simd demo
 
 # The tests that need no process.
-QUICK := $(addprefix tests/,client/core client/wire \
+QUICK := $(addprefix tests/,client/core client/wire worker/test_written_files.py \
 	client/test_untrusted_files.py client/placement/test_shares.py client/placement/test_ray_options.py config fuzz \
 	launchers/rlbench/test_config.py launchers/webots/test_settings.py supervision/test_policy.py worker/test_inbox.py)
 
@@ -54,8 +54,8 @@ fuzz: .venv/dev-installed
 	$(BIN)/python -m tests.fuzz $(ARGS)
 
 proof: .venv/dev-installed packages .venvs/trainers-installed .venvs/gazebo-installed .venvs/batched-installed \
-		.venvs/maniskill-installed
-	$(BIN)/pytest $(addsuffix /proof.py,$(addprefix tests/,client/batched launchers/programs trainers worker/carrying)) \
+		.venvs/maniskill-installed .venvs/third-party-installed
+	$(BIN)/pytest $(addsuffix /proof.py,$(addprefix tests/,client client/batched launchers/programs trainers worker/carrying)) \
 		tests/client/batched/proof_maniskill.py $(ARGS)
 
 proof-gpu: .venv/installed
@@ -115,6 +115,11 @@ $(UV):
 
 .venvs/batched-installed: Makefile | $(UV)
 	scripts/make-venv $(BIN)/python .venvs/batched envpool 'gymnasium[jax]' playground==0.2.0 protobuf grpcio cloudpickle
+	touch $@
+
+.venvs/third-party-installed: Makefile | $(UV)
+	scripts/make-venv $(BIN)/python .venvs/third-party protobuf cloudpickle box2d==2.3.10 panda-gym==3.0.7 \
+		highway-env==1.12.2 vizdoom==1.3.3 sumo-rl==1.4.5 eclipse-sumo minigrid==3.4.0 gym-pusht==0.1.8 'pymunk<7'
 	touch $@
 
 # ManiSkill needs Vulkan even for states, and fails on Debian's software driver.

@@ -16,6 +16,7 @@ from gymnasium.vector import SyncVectorEnv
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
+from probes import Counter
 
 import simd_client
 from simd_client.wire.decoding import Malformed, decode
@@ -278,7 +279,62 @@ class ManyEnvs(Machine):
             self.compare(results, range(COUNT))
 
 
-@pytest.mark.parametrize("machine", [OneEnv, ManyEnvs])
+class Truncations(Machine):
+    """A lost episode ends as a local one does that is cut short, in each view of envs and of a batch."""
+
+    @initialize(is_sb3=st.booleans(), is_batch=st.booleans(), per_process=st.integers(1, 2))
+    def make(self, is_sb3, is_batch, per_process):
+        self.is_sb3, self.is_batch, self.per_process, self.lost = is_sb3, is_batch, per_process, set()
+        env = {"factory": "batches:counters", "batched": True} if is_batch else {"factory": "probes:Counter"}
+        keywords = {"on_crash": "truncate", "envs_per_process": per_process, "transport": self.transport}
+        if is_sb3:
+            self.remote = simd_client.sb3.make_vec_env(env, 4, **keywords, **self.daemon.keywords)
+        else:
+            self.remote = self.daemon.make_vec(env, 4, autoreset_mode="SameStep", **keywords)
+        self.locals = [Counter() for _ in range(4)]
+        self.reset()
+
+    @rule()
+    def reset(self):
+        self.remote.reset()
+        self.lost.clear()
+        for env in self.locals:
+            env.reset()
+
+    @rule(victims=st.sets(st.integers(0, 3), min_size=1))
+    def crash(self, victims):
+        ids = list(dict.fromkeys(self.remote.instance_ids))
+        for process in {row // self.per_process for row in victims}:
+            # Kills with no finished episode between them would each wait longer for their restart.
+            self.daemon.admin.restart(ids[process * len(ids) * self.per_process // 4])
+            self.lost.update(range(process * self.per_process, (process + 1) * self.per_process))
+
+    @rule(gain=amounts)
+    def write(self, gain):
+        self.remote.set_attr("gain", gain)
+        for env in self.locals:
+            env.gain = gain
+
+    @rule()
+    def step(self):
+        observations, rewards, *flags, infos = self.remote.step(np.ones(4, int))
+        for row, env in enumerate(self.locals):
+            _, reward, terminated, truncated, _ = (None, 0, False, True, None) if row in self.lost else env.step(1)
+            if self.is_sb3:
+                assert (flags[0][row], infos[row]["TimeLimit.truncated"]) == (terminated or truncated, truncated)
+                last = infos[row].get("terminal_observation")
+            else:
+                assert (flags[0][row], flags[1][row]) == (terminated, truncated)
+                last = infos["final_obs"][row] if terminated or truncated else None
+            if terminated or truncated:
+                assert last[0] == env.steps
+                env.reset()
+            assert (observations[row][0], rewards[row]) == (env.steps, reward)
+        self.lost.clear()
+        assert self.is_batch or list(self.remote.get_attr("resets")) == [env.resets for env in self.locals]
+
+
+@pytest.mark.parametrize("machine", [OneEnv, ManyEnvs, Truncations])
 def test_any_sequence_of_calls_and_faults_gives_the_local_results(daemon, transport, machine):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", simd_client.SimdWarning)

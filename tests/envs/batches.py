@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from probes import Counter
 
 CRASH, HANG, RAISE, GROW, SLOW = 2, 3, 4, 5, 6
 
@@ -16,6 +17,10 @@ CRASH, HANG, RAISE, GROW, SLOW = 2, 3, 4, 5, 6
 def cartpoles(num_envs, autoreset_mode=AutoresetMode.NEXT_STEP):
     """Env i has the seed `seed + i` however they are divided, and there are masks and all three modes."""
     return SyncVectorEnv([lambda: gymnasium.make("CartPole-v1")] * num_envs, autoreset_mode=autoreset_mode)
+
+
+def counters(num_envs):
+    return SyncVectorEnv([Counter] * num_envs, autoreset_mode=AutoresetMode.SAME_STEP)
 
 
 class Clocks(VectorEnv):
