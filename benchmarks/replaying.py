@@ -41,9 +41,21 @@ def journal_memory(bench):
             for _ in range(1000):
                 step()
             sizes.append(psutil.Process().memory_info().rss / 1e6)
-    print(
-        f"\nWith journals the trainer holds {sizes[1]:.0f} MB after 100,000 steps, and {sizes[-1]:.0f} after a million"
-    )
+        stored = len(simd_client.save(envs, check=False))
+    print(f"\nWith journals the trainer holds {sizes[4]:.0f} MB after 250,000 steps, and {sizes[-1]:.0f} after a million")
+    print(f"Saved, that history takes {stored / 10**6:.1f} MB")
+    for name, count in ((CHEETAH, 1), (CHEETAH, 8), ("CartPole-v1", 64)):
+        with bench.remote(name, count, envs_per_process="auto", on_crash="replay") as envs:
+            envs.reset(seed=0)
+            log, marks = envs._simd_session.envs.log, []
+            for _ in range(2):  # The first fills what stays in memory.
+                steps, before = 0, log.stored_bytes
+                while log.stored_bytes < before + 300_000:
+                    for _ in range(100):
+                        envs.step(envs.action_space.sample())
+                    steps += 100 * count
+                marks.append((log.stored_bytes - before) / steps)
+        print(f"The history of {count} x {name} grows by {marks[-1]:.0f} bytes for each step of an env")
 
 
 def recovery(bench):

@@ -42,7 +42,7 @@ SHARES = {
 }
 SIGNALS = {"kill": signal.SIGKILL, "stop": signal.SIGSTOP, "leak": LEAK_SIGNAL}
 TALLY = {"factory": "benchmarks.soak_env:make", "step_timeout": 2, "reset_timeout": 2, "memory_limit": "90MB"}
-TALLY["gl"] = "none"
+TALLY.update(gl="none", stop_timeout=3)  # A stopped worker holds up its daemon's restart for that long.
 # Envs that carry state from one episode to the next, with no hooks. Each has a lane, and is recycled too.
 STACKS = [f"stacks:{name}" for name in ("sparse_rewards", "cleanrl", "atari", "atari_of_gymnasium", "control")]
 STACKS += ["homemade:Scenes", "homemade:Torch", "stacks:Dreamers", "stacks:rendered_alike"]

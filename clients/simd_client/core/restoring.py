@@ -6,6 +6,7 @@ A replay that fails has spoiled its process. That is replaced, and the next rout
 from __future__ import annotations
 
 import heapq
+import math
 import time
 from collections.abc import Iterator
 from operator import itemgetter
@@ -91,7 +92,8 @@ class Restoration:
         self._calls = heapq.merge(*(run.calls() for run in self.runs), key=itemgetter(0))
         self.next = next(self._calls, None)
         self._most_bytes, self._most_calls = min(_MOST_BYTES, worker.limit // 2), 64
-        self.began = self._sent = time.monotonic()
+        self.began = self._sent = math.inf
+        """When the first reply came, since until then the process may be starting."""
         self._bar: Any = None
 
     def next_piece(self) -> Request:
@@ -108,6 +110,7 @@ class Restoration:
         return Request(piece, [entry.as_block(run.env.index) for _, entry, run in piece.calls])
 
     def check(self, piece: Piece, results: list[Block]) -> None:
+        self.began = min(self.began, time.monotonic())
         for (position, entry, run), result in zip(piece.calls, results):
             run.check(position, entry, result)
         if len(piece.calls) == self._most_calls and time.monotonic() - self._sent < _PIECE_SECONDS:
