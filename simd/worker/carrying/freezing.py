@@ -57,6 +57,8 @@ class Freezer:
         """How many things there were that only the env itself can make again."""
         self._room, self._count = LIMIT_BYTES, 0
         self._seen: dict[int, tuple[Any, int]] = {}
+        self._too_large: dict[int, Any] = {}
+        """What took long to prove so, and is not walked again for each attribute that leads to it."""
         found = {}
         for part in self._inventory.may_have_changed():
             try:
@@ -66,6 +68,7 @@ class Freezer:
                     found[part.path] = changes
             except Exception:  # Too large, or another thread is changing it.
                 self.missing.add(part.path)
+        self._too_large = {}
         return found
 
     def _name_changes(self, part: Part) -> None:
@@ -165,7 +168,15 @@ class Freezer:
             return (BUILT, path)
         if (seen := self._seen.get(id(value))) is not None:
             return (SEEN, seen)
-        return _FREEZERS[kind](self, value, key)
+        if id(value) in self._too_large:
+            raise _TooLarge
+        known = len(self._seen)
+        try:
+            return _FREEZERS[kind](self, value, key)
+        except _TooLarge:
+            if len(self._seen) > known + _FEW:
+                self._too_large[id(value)] = value
+            raise
 
     def _leave(self, tag: int) -> tuple[int]:
         self.handles += 1

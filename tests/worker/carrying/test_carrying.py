@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 import stacks
 
-from simd.worker.carrying import kinds
+from simd.worker.carrying import freezing, kinds
 from simd.worker.carrying.freezing import BUILT
 from simd.worker.carrying.simulators import dm_control
 from tests.support.daemon import ENVS, ROOT, venv_python
@@ -103,6 +103,19 @@ def test_a_long_chain_takes_memory_in_proportion():
             tracemalloc.stop()
 
     assert peak(4000) < 5 * peak(1000)
+
+
+def test_what_is_too_large_is_walked_once_however_many_attributes_hold_it(monkeypatch):
+    def objects_walked(holders):
+        hosted, walked = Hosted(homemade.Scenes), []
+        large = [homemade.Goal(float(number)) for number in range(200)]
+        vars(hosted.env).update({f"holder{number}": large for number in range(holders)})
+        monkeypatch.setattr(freezing, "fields_of", lambda value: walked.append(value) or vars(value))
+        assert hosted.save()["missing"].count("holder") == holders
+        return sum(type(value) is homemade.Goal for value in walked)
+
+    monkeypatch.setattr(freezing, "LIMIT_BYTES", 20_000)
+    assert objects_walked(5) == objects_walked(1) > 0
 
 
 def test_the_private_names_that_are_read_exist():
