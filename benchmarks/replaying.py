@@ -42,7 +42,9 @@ def journal_memory(bench):
                 step()
             sizes.append(psutil.Process().memory_info().rss / 1e6)
         stored = len(simd_client.save(envs, check=False))
-    print(f"\nWith journals the trainer holds {sizes[4]:.0f} MB after 250,000 steps, and {sizes[-1]:.0f} after a million")
+    print(
+        f"\nWith journals the trainer holds {sizes[4]:.0f} MB after 250,000 steps, and {sizes[-1]:.0f} after a million"
+    )
     print(f"Saved, that history takes {stored / 10**6:.1f} MB")
     for name, count in ((CHEETAH, 1), (CHEETAH, 8), ("CartPole-v1", 64)):
         with bench.remote(name, count, envs_per_process="auto", on_crash="replay") as envs:

@@ -64,7 +64,9 @@ class Carrier:
             owner = type(self._inventory.find(part.path))
             if isinstance(part, Fields) and not kinds.name_of(owner).startswith(_STOCK_WRAPPERS):
                 for key, value in part.changed().items():
-                    built = part.built.get(key, getattr(owner, str(key), ABSENT))
+                    built = part.built.get(
+                        key, ABSENT if key == "_np_random_seed" else getattr(owner, str(key), ABSENT)
+                    )
                     is_first_value = built is None and type(value) in (int, str) and value != 0
                     if value is True or (value is False and built is True) or is_first_value:
                         yield part, key, value

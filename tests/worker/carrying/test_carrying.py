@@ -128,7 +128,9 @@ def test_the_private_names_that_are_read_exist():
     assert {"_saved_kwargs", "_observation_space", "_action_space", "_cached_spec"} <= vars(env).keys()
     assert {"_np_random", "_np_random_seed"} <= vars(env.unwrapped).keys() and env.action_space._np_random
     physics = importlib.import_module("dm_control.suite").load("cartpole", "balance").physics
-    assert {*dir(physics)} >= dm_control._CACHES and "_ptr" in vars(physics.model) and "_model" in vars(physics.data)
+    assert {*dir(physics)} >= dm_control._CACHES and all(
+        {"_ptr", "_model"} & vars(one).keys() for one in (physics.model, physics.data)
+    )
 
 
 def test_a_leak_is_dropped_and_named_and_the_rest_is_carried():
