@@ -32,7 +32,7 @@ def load_config(path: Path | None, **flags: object) -> "Config":
     """Flags win over SIMD_* variables, and those over the file."""
     from simd.config import loader
     from simd.config.models import Config, Environment
-    from simd.launchers import ENV_TYPES
+    from simd.simulators.launchers import ENV_TYPES
 
     environment = Environment()
     path = path or environment.config

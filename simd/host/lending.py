@@ -7,7 +7,7 @@ import simd
 import simd_client
 
 _RUN_BY_WORKERS = {
-    simd: ("__init__.py", "worker"),
+    simd: ("__init__.py", "simulators", "worker"),
     simd_client: ("__init__.py", "episodes", "errors.py", "text", "version.py", "video", "wire"),
 }
 

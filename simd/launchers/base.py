@@ -20,9 +20,8 @@ class Health:
 
 @dataclass
 class WorkerPlan:
-    adapter: str
-    """The module whose `make(options, kwargs)` builds the env."""
     options: dict[str, Any]
+    """For the adapter."""
     environ: dict[str, str]
     prefix: Sequence[str] = ()
     """A command, such as vglrun, that runs the worker's interpreter."""
@@ -39,6 +38,8 @@ class WorkerPlan:
 
 class Launcher:
     config_type: type[EnvConfig]
+    adapter: str
+    """The module whose `make(options, kwargs)` builds the env."""
 
     def resolve(self, name: str, config: Config) -> EnvConfig | None:
         """The settings for a name that the config does not list, if this launcher knows such names."""

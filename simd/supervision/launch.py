@@ -210,7 +210,7 @@ class Launch:
         plan = await blueprint.launcher.prepare(env, site)
         await self._start_worker(plan, site)
         launch = {
-            "adapter": plan.adapter,
+            "adapter": blueprint.launcher.adapter,
             "options": plan.options,
             "gl_problem": plan.gl_problem,
             "envs": len(self._ids),

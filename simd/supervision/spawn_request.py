@@ -18,10 +18,10 @@ from simd.config.types import Duration, EnvsPerProcess
 from simd.errors import Forbidden, Invalid, SpawnFailed
 from simd.host.cores import usable_cores
 from simd.host.logs import excerpt, one_line
-from simd.launchers import LAUNCHERS, check
 from simd.launchers.base import Launcher
-from simd.launchers.gym import GymConfig
 from simd.launchers.site import find_python
+from simd.simulators.gym.launcher import GymConfig
+from simd.simulators.launchers import LAUNCHERS, check
 from simd.supervision import batch_request
 from simd.supervision.batch_request import BatchRequest
 from simd.supervision.policy import bounds, grouping

@@ -10,7 +10,7 @@ from simd.config import loader
 from simd.config.models import Config, EnvConfig, Limits
 from simd.config.types import Section
 from simd.errors import SetupError, SpawnFailed
-from simd.launchers import ENV_TYPES, LAUNCHERS
+from simd.simulators.launchers import ENV_TYPES, LAUNCHERS
 
 _BOUND_BY_OPERATOR = (*Limits.model_fields, "envs_per_process")
 _Path = Annotated[str, Field(pattern=r"^[^\x00]*$")]

@@ -14,7 +14,7 @@ from simd.diagnostics.check import recovery, sharing
 from simd.diagnostics.check.comparison import same_as_direct
 from simd.diagnostics.check.subject import SEED, Subject
 from simd.diagnostics.check.trial import Trial, _card, _fit, as_a_script
-from simd.launchers.gym import GymConfig
+from simd.simulators.gym.launcher import GymConfig
 from simd.worker import rehearsal
 from tests.support.daemon import ENVS
 

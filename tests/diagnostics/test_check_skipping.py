@@ -2,7 +2,7 @@
 
 from simd.config.models import Config
 from simd.diagnostics.check.trial import Trial
-from simd.launchers.gym import GymConfig
+from simd.simulators.gym.launcher import GymConfig
 from tests.support.daemon import ENVS
 
 

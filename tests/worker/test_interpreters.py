@@ -85,7 +85,7 @@ def test_old_envs_can_have_pixel_observations(daemon):
 
 
 def test_workers_load_none_of_the_daemons_libraries(daemon):
-    code = "import sys, simd.worker.bootstrap.template, simd.worker.adapters.gym; print(*sys.modules)"
+    code = "import sys, simd.worker.bootstrap.template, simd.simulators.gym.adapter; print(*sys.modules)"
     assert not {"grpc", "fastapi", "pydantic", "psutil"} & set(daemon.python(code).split())
 
 

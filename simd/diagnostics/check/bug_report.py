@@ -8,7 +8,7 @@ from pathlib import Path
 
 from simd.config.models import EnvConfig
 from simd.diagnostics.findings import Finding
-from simd.launchers import LAUNCHERS
+from simd.simulators.launchers import LAUNCHERS
 from simd_client import __version__
 from simd_client.text import printable
 

@@ -13,8 +13,8 @@ from simd.errors import SetupError
 from simd.host.folders import Scratch
 from simd.host.gpu import Nvml
 from simd.launchers.base import WorkerPlan
-from simd.launchers.gym import GymLauncher
 from simd.launchers.site import Site, shared_environ
+from simd.simulators.gym.launcher import GymLauncher
 from simd.supervision.spawn_request import Blueprint, SpawnRequest, resolve
 from simd.worker import counters
 from simd_client.core.journal import Entry
@@ -65,7 +65,7 @@ class InThisProcess:
         from simd.worker.env_runner import HostedEnv
         from simd.worker.written_files import WrittenFiles
 
-        spec = {**blueprint.worker_spec(), "adapter": plan.adapter, "options": plan.options}
+        spec = {**blueprint.worker_spec(), "adapter": blueprint.launcher.adapter, "options": plan.options}
         cells = memoryview(bytearray(COUNTERS_OFFSET + 8 * counters.CELLS)).cast("q")
         self._hosted = HostedEnv(build(spec), 0, spec, cells, WrittenFiles())
         self._hosted.start_carrying()

@@ -24,7 +24,7 @@ from simd_client.wire.objects import PLAIN, Permission
 from simd_client.wire.space_state import parts_of, set_generator_states
 
 # Their flags stand for no handle.
-_STOCK_WRAPPERS = ("gymnasium.wrappers.", "gym.wrappers.", "stable_baselines3.", "simd.worker.")
+_STOCK_WRAPPERS = ("gymnasium.wrappers.", "gym.wrappers.", "stable_baselines3.", "simd.")
 _INDICES = re.compile(r"(\[\d+\])+$")
 _MOST_NAMED = 10
 _PROGRAMS = "what other programs keep for it"

@@ -9,12 +9,14 @@ import sys
 import sysconfig
 import threading
 import types
+from collections import ChainMap
 from collections.abc import Collection, Iterator
 from typing import Any, Callable, MutableMapping, TypeVar
 
 import numpy as np
 
-from simd.worker.carrying import generators, native, simulators
+from simd.simulators import all_of
+from simd.worker.carrying import generators, native
 
 # The numbers are stored in saved envs.
 ATOM, SCALAR, TUPLE, LIST, SET, DICT, ARRAY, OBJECT, FUNCTION, METHOD, NATIVE, NAMED, ITERATOR = range(13)
@@ -24,7 +26,11 @@ UNKNOWN = 14
 """It may hold anything, and cannot be looked into."""
 
 ATOMS = frozenset({type(None), bool, int, float, str, bytes})
-NATIVES = {**native.NATIVES, **generators.NATIVES, **simulators.NATIVES}
+# A simulator's `carrying` module may add to these, by class name.
+NATIVES = dict(ChainMap(native.NATIVES, generators.NATIVES, *all_of("carrying", "NATIVES").values()))
+"""How to read and write a class that keeps its state natively."""
+_SKIPPED = dict(ChainMap(*all_of("carrying", "SKIPPED").values()))
+"""A function that gives the attributes of an object that are caches, or that every reset builds anew."""
 _HANDLES = {
     *("_io._IOBase", "_csv", "csv", "mmap", "tempfile", "logging", "socket", "ssl", "select", "selectors", "zmq"),
     *("grpc", "subprocess", "multiprocessing", "psutil", "threading", "_thread", "concurrent", "asyncio", "weakref"),
@@ -33,7 +39,7 @@ _HANDLES = {
     *("builtins.module", "builtins.builtin_function_or_method", "numpy.ufunc", "functools._lru_cache_wrapper"),
     *("gymnasium.envs.registration.EnvSpec", "gym.envs.registration.EnvSpec", "typing._Final"),
     *("builtins.mappingproxy", "typing.TypeVar", "types.GenericAlias", "types.UnionType"),
-    *simulators.HANDLES,
+    *(name for names in all_of("carrying", "HANDLES").values() for name in names),
 }
 # Python objects that stand for something in a simulator, by numbers that hold in one process only.
 _UNKNOWN = {"_io.StringIO", "_io.BytesIO", "Box2D", "controller", "vehicle", "pyrep", "rlbench", "traci"}
@@ -122,7 +128,7 @@ def is_connection(cls: type) -> bool:
 
 @_cached
 def _skipping(cls: type) -> Any:
-    return next(filter(None, map(simulators.SKIPPED.get, map(name_of, cls.__mro__))), None)
+    return next(filter(None, map(_SKIPPED.get, map(name_of, cls.__mro__))), None)
 
 
 @_cached

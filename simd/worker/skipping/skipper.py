@@ -1,4 +1,8 @@
-"""Runs a row of steps and draws only the frames that are seen, once a comparison has shown that to change nothing."""
+"""Runs a row of steps and draws only the frames that are seen, once a comparison has shown that to change nothing.
+
+A simulator's `skipping` module may `intercept` its drawing, `stop_using_gl` in a copy of the process, say that an env
+`keeps_time` for its own cameras, and then give the step of their `latest_sample`.
+"""
 
 from __future__ import annotations
 
@@ -9,9 +13,10 @@ import time
 from collections.abc import Sequence
 from typing import Any, Callable
 
+from simd.simulators import all_of
 from simd.worker import notices
 from simd.worker.attributes import Attributes, layers
-from simd.worker.skipping import blanks, comparison, mujoco_calls, robosuite
+from simd.worker.skipping import blanks, comparison
 from simd.worker.skipping.isolation import Failed
 from simd.worker.skipping.switch import switch
 from simd_client.episodes.success import reported_success
@@ -54,7 +59,7 @@ class Skipper:
 
     def run(self, step: Step, actions: Sequence[Any]) -> Any:
         """As `run_drawing_all`. The info gains `frame_drawn`."""
-        mujoco_calls.intercept()
+        _ask_simulators("intercept")
         if switch.is_running:  # A repeated action inside a chunk, which has the last word.
             return self._run(step, actions)
         try:
@@ -80,7 +85,7 @@ class Skipper:
     def _run(self, step: Step, actions: Sequence[Any]) -> Any:
         all_are_unseen, steps = switch.is_unseen, int(min(len(actions), _steps_left(self._env)))
         first_seen = int(max(steps - self.draw_last, 0)) if switch.may_skip else 0
-        first_seen = robosuite.latest_sample(self._env, first_seen)
+        first_seen = min(_ask_simulators("latest_sample", self._env, first_seen))
         for index, action in enumerate(actions):
             switch.is_unseen, switch.latest = all_are_unseen or index < first_seen, []
             result = step(action)
@@ -116,7 +121,7 @@ class Skipper:
 
     def _play(self, actions: Sequence[Any], skips: bool, written: int) -> comparison.Outcome | None:
         """In a copy of the process. The row is made long enough to skip a few steps."""
-        mujoco_calls.stop_using_gl()
+        _ask_simulators("stop_using_gl")
         switch.is_pretending, switch.may_skip, used, asked = True, skips, [], [switch.frames]
 
         def step(action: Any) -> Any:
@@ -133,7 +138,7 @@ class Skipper:
         if (
             len({b - a for a, b in zip(asked, asked[1:])}) > 1
             and self.draw_last == 1
-            and not robosuite.core_of(self._env)
+            and not any(_ask_simulators("keeps_time", self._env))
         ):
             raise Failed("does not draw in every step")
         switch.until_cleared.close()
@@ -141,6 +146,10 @@ class Skipper:
         switch.is_unseen, switch.latest = skips, []
         late = _draw_late(self._env.step(actions[0])[::4])[0]
         return comparison.Outcome(results, held, comparison.digests(late))
+
+
+def _ask_simulators(name: str, *arguments: Any) -> list[Any]:
+    return [function(*arguments) for function in all_of("skipping", name).values()]
 
 
 def _draw_late(results: Any) -> tuple[Any, bool]:

@@ -12,7 +12,7 @@ import pytest
 import simd_client
 from simd.config import loader, placeholders
 from simd.errors import SetupError
-from simd.launchers import ENV_TYPES
+from simd.simulators.launchers import ENV_TYPES
 from tests.support.daemon import ENVS
 from tests.support.waiting import wait_until
 

@@ -6,8 +6,8 @@ import pytest
 
 from simd.config import loader
 from simd.errors import SetupError, SpawnFailed
-from simd.launchers import ENV_TYPES, LAUNCHERS
-from simd.launchers.rlbench import RLBenchConfig
+from simd.simulators.launchers import ENV_TYPES, LAUNCHERS
+from simd.simulators.rlbench.launcher import RLBenchConfig
 from simd.supervision import spawn_request
 from tests.launchers.rlbench.support import Standin
 

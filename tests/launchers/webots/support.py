@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from simd.launchers.webots.install import find
+from simd.simulators.webots.launcher.install import find
 from tests.support.daemon import ROOT
 
 REAL = find(os.environ["WEBOTS_HOME"]) if os.environ.get("WEBOTS_HOME") else None

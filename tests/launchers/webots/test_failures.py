@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 import simd_client
-from simd.worker.adapters.webots import library
+from simd.simulators.webots import library
 from simd.worker.faults import Unbuildable
 from tests.launchers.webots import stand_in
 from tests.launchers.webots.support import (

@@ -9,8 +9,8 @@ import pytest
 
 import simd_client
 from simd.host.logs import Log
-from simd.launchers.webots import WebotsConfig, WebotsLauncher
-from simd.launchers.webots.console import Console
+from simd.simulators.webots.launcher import WebotsConfig, WebotsLauncher
+from simd.simulators.webots.launcher.console import Console
 from tests.launchers.webots import stand_in
 from tests.launchers.webots.support import FORWARD, REAL, WORLD, newest, project, releases, simulator_of
 from tests.support.daemon import venv_python, wait_until_gone

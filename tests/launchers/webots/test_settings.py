@@ -2,8 +2,8 @@ import pytest
 
 from simd.config import loader
 from simd.errors import SetupError, SpawnFailed
-from simd.launchers import ENV_TYPES
-from simd.launchers.webots import install
+from simd.simulators.launchers import ENV_TYPES
+from simd.simulators.webots.launcher import install
 from simd.supervision import spawn_request
 from simd_client.wire import link
 from tests.launchers.webots import stand_in

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from simd.config import loader
-from simd.launchers import ENV_TYPES
+from simd.simulators.launchers import ENV_TYPES
 from tests.support.daemon import ROOT, SIMD
 
 

@@ -16,9 +16,9 @@ import numpy as np
 import pytest
 import stacks
 
+from simd.simulators.dm_control import carrying as dm_control
 from simd.worker.carrying import freezing, kinds
 from simd.worker.carrying.freezing import BUILT
-from simd.worker.carrying.simulators import dm_control
 from tests.support.daemon import ENVS, ROOT, venv_python
 from tests.worker.carrying.handing_over import Hosted, hand_over, names_in, successor
 

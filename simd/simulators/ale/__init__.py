@@ -1,0 +1,1 @@
+"""The Arcade Learning Environment."""

@@ -1,0 +1,1 @@
+"""Envs that live wholly in the worker: any Gymnasium id or factory."""

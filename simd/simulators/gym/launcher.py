@@ -1,0 +1,50 @@
+"""Envs that live wholly in the worker: any Gymnasium id or factory, MuJoCo's among them."""
+
+from typing import Any
+
+from pydantic import model_validator
+
+from simd.config.types import ImportName
+from simd.launchers import gl
+from simd.launchers.base import Launcher, WorkerPlan
+from simd.launchers.display import DisplayConfig
+from simd.launchers.site import Site
+
+
+class GymConfig(DisplayConfig):
+    id: str | None = None
+    """A Gymnasium or old gym id. `module:Id` imports the module first."""
+    factory: ImportName | None = None
+    """Instead of `id`: `module:function`, which is called with the kwargs."""
+
+    shares_processes = True
+
+    @model_validator(mode="after")
+    def _names_one_env(self) -> "GymConfig":
+        if bool(self.id) == bool(self.factory):
+            raise ValueError('give either `id` (a Gymnasium id) or `factory` ("module:function")')
+        return self
+
+
+class GymLauncher(Launcher):
+    """Any id may turn out to be MuJoCo's, so GL is set up wherever the interpreter has MuJoCo."""
+
+    config_type = GymConfig
+    adapter = "simd.simulators.gym.adapter"
+
+    def __init__(self, needs_mujoco: bool = False) -> None:
+        self.needs_mujoco = needs_mujoco
+
+    async def prepare(self, env: Any, site: Site) -> WorkerPlan:
+        choice = await gl.choose(env, site, self.needs_mujoco)
+        return WorkerPlan(
+            options={"id": env.id, "factory": env.factory, "known_names": site.known_names},
+            environ={**site.environ, **choice.environ},
+            forkable=True,
+            renderer=choice.renderer,
+            context_bytes=choice.context_bytes,
+            gl_problem=choice.problem,
+        )
+
+
+LAUNCHER = GymLauncher()

@@ -1,0 +1,1 @@
+"""RLBench, whose CoppeliaSim is a library inside the worker."""

@@ -1,0 +1,1 @@
+"""robosuite, and benchmarks such as LIBERO that are built on it."""

@@ -1,0 +1,1 @@
+"""Webots: one simulator for each instance, whose extern controller is the worker."""
