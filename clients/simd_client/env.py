@@ -72,7 +72,7 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
     _simd_session: Session
     _simd_attributes: frozenset[str] | None
     _simd_generator: np.random.Generator | None = None
-    _simd_lent_state: bytes | None = None
+    _simd_copied_state: bytes | None = None
 
     def __init__(self, session: Session, description: Description) -> None:
         vars(self).update(
@@ -123,16 +123,16 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
         self.close()
         return False
 
-    # Wrappers such as Atari's no-op reset draw from the env's own generator. It is lent to them as a copy,
+    # Wrappers such as Atari's no-op reset draw from the env's own generator. They get a copy,
     # and what they drew is written back before the next call.
 
     @property
     def _np_random(self) -> np.random.Generator | None:  # type: ignore[override]
-        if self._simd_lent_state is None:
+        if self._simd_copied_state is None:
             generator = self._simd_read("_np_random")
             vars(self)["_simd_generator"] = generator
             if isinstance(generator, np.random.Generator):
-                vars(self)["_simd_lent_state"] = encode(generator, lenient=True)[1]
+                vars(self)["_simd_copied_state"] = encode(generator, lenient=True)[1]
         return self._simd_generator
 
     @property  # type: ignore[misc]
@@ -150,17 +150,17 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
         return self._simd_read("np_random_seed")
 
     def _simd_ready(self) -> Session:
-        session, lent = self._simd_session, self._simd_lent_state
-        if lent is not None:
+        session, copied = self._simd_session, self._simd_copied_state
+        if copied is not None:
             try:
-                if session.envs[0].worker and encode(self._simd_generator, lenient=True)[1] != lent:
+                if session.envs[0].worker and encode(self._simd_generator, lenient=True)[1] != copied:
                     # In place, since the env may have handed its generator to parts of itself.
                     state = self._simd_generator.bit_generator.state  # type: ignore[union-attr]
                     attributes.write(session, session.rows, "_np_random.bit_generator.state", [state])
             except Exception:  # After Ctrl-C, by contrast, the write is still owed.
-                vars(self)["_simd_lent_state"] = None
+                vars(self)["_simd_copied_state"] = None
                 raise
-            vars(self)["_simd_lent_state"] = None
+            vars(self)["_simd_copied_state"] = None
         return session
 
     def _simd_read(self, path: str) -> Any:

@@ -55,7 +55,7 @@ class _FromException(SimdError):
 class SpawnFailed(_FromException):
     """An instance could not be started, or attached to."""
 
-    _whole: str | None = None
+    _pickled: str | None = None
     """What a callable raised, for a client that may unpickle it."""
     _retries = 0
     """How often the daemon would have tried again, had this been a restart."""

@@ -45,7 +45,7 @@ def complain(error: object) -> None:
 
 
 def reports_errors(command: Callable[..., None]) -> Callable[..., None]:
-    """Turns the failures that a user can mend into a message and exit code 1."""
+    """Turns the failures that a user can fix into a message and exit code 1."""
 
     @functools.wraps(command)
     def run(*args: Any, **kwargs: Any) -> None:

@@ -25,7 +25,7 @@ def doctor(
     quick: Annotated[bool, typer.Option("--quick", help="Check the envs' settings, but do not start them.")] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Say whether each simulator, GL backend, GPU and configured env works here, and how to mend it."""
+    """Say whether each simulator, GL backend, GPU and configured env works here, and how to fix it."""
     from simd.diagnostics.survey import survey
 
     report(survey(load_config(config), start_envs=not quick), as_json)

@@ -1,4 +1,4 @@
-"""`simd doctor`: what works on this host, why not, and what mends it."""
+"""`simd doctor`: what works on this host, why not, and what fixes it."""
 
 import asyncio
 import contextlib
@@ -19,7 +19,7 @@ from simd.diagnostics.findings import Finding
 from simd.errors import SpawnFailed
 from simd.host import network
 from simd.host.gpu import Nvml
-from simd.launchers.site import find_python, shared_environ
+from simd.launchers.context import find_python, shared_environ
 from simd.private import PrivateDaemon
 from simd.simulators.launchers import LAUNCHERS, check, display, gl, gl_probe
 from simd_client.text.units import format_size

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from simd.errors import SetupError
-from simd.host import folder_claim, lending
+from simd.host import folder_claim, worker_code
 
 FORMAT_VERSION = 1
 _OUTSIDE = "outside"
@@ -134,7 +134,7 @@ class Folders:
         """`own` is this host's part of the state folder."""
         self.socket = runtime / "simd.sock"
         self.events = own / "events.jsonl"
-        self.lent = own / "lent"
+        self.code_folder = own / "lent"
         """simd's two packages and nothing else, for workers in other virtualenvs."""
         self._scratch = own / "scratch"
 
@@ -158,14 +158,14 @@ class Folders:
                 self._sweep()
                 stack.callback(self._sweep)
                 self._scratch.mkdir(0o700)
-                lending.lend(self.lent)
+                worker_code.copy_to(self.code_folder)
             yield
 
     def _check_version(self) -> None:
         marker = self.state / "format"
         found = marker.read_text().strip() if marker.exists() else ""
         if not found:
-            taken = [path for path in (self._scratch, self.lent) if path.exists()]
+            taken = [path for path in (self._scratch, self.code_folder) if path.exists()]
             if taken:  # The sweep would delete it.
                 raise SetupError(f"{taken[0]} is not simd's own; choose another state folder")
             marker.write_text(f"{FORMAT_VERSION}\n")
@@ -180,7 +180,7 @@ class Folders:
                 if path.lstat().st_uid == os.getuid():  # Anyone can write there.
                     Scratch(path).remove()
         remove_tree(self._scratch)
-        remove_tree(self.lent)
+        remove_tree(self.code_folder)
         with contextlib.suppress(OSError):  # The disk may have become read-only.
             self.socket.unlink()
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from simd.errors import SpawnFailed
-from simd.host import children, lending
+from simd.host import children, worker_code
 from simd.host.control_socket import socket_pair
 from simd_client.wire import control
 
@@ -27,7 +27,7 @@ async def create(defer: Callable[[Callable[[], object]], object]) -> list[str]:
     ours, theirs = socket_pair()
     with ours:
         with theirs:
-            command = [sys.executable, "-I", "-S", str(lending.keeper_script.with_name("new_network.py"))]
+            command = [sys.executable, "-I", "-S", str(worker_code.keeper_script.with_name("new_network.py"))]
             maker = children.spawn([*command, str(theirs.fileno())], pass_fds=[theirs.fileno()])
         loop, answered = asyncio.get_running_loop(), asyncio.Event()
         loop.add_reader(ours, answered.set)

@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from simd.host import children, lending
+from simd.host import children, worker_code
 from simd.host.control_socket import socket_pair
 from simd.host.logs import Log, OutputPipe
 from simd_client.wire import control, job_signals
@@ -114,7 +114,7 @@ class Process:
         )
         to_daemon = self._keeper_socket.fileno()
         self._popen = children.spawn(
-            [sys.executable, "-I", "-S", str(lending.keeper_script), str(to_daemon)],
+            [sys.executable, "-I", "-S", str(worker_code.keeper_script), str(to_daemon)],
             pass_fds=[to_daemon, *fds],
             stdout=self.output.write_fd,
             stderr=self.output.write_fd,
@@ -175,7 +175,7 @@ class Process:
         with contextlib.suppress(OSError):
             self._socket.send(str(int(number)).encode(), socket.MSG_NOSIGNAL)
 
-    def condemn(self, fault: str) -> None:
+    def end(self, fault: str) -> None:
         """Ends a process that runs on though it is broken. `fault` completes a sentence about it."""
         if not self._fault:
             self._fault = fault

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from simd.config.models import Config, EnvConfig
-from simd.launchers.site import Site
+from simd.launchers.context import LaunchContext
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Launcher:
         """Whether `env`, of `config_type`, can run here. It is quick, and starts nothing."""
         return Health("healthy")
 
-    async def prepare(self, env: Any, site: Site) -> WorkerPlan:
+    async def prepare(self, env: Any, context: LaunchContext) -> WorkerPlan:
         """Starts what must run before the worker, waits until it is ready, and describes the worker.
 
         The caller keeps the deadline, notices a process that dies, and stops whatever was started. To

@@ -14,8 +14,8 @@ from simd.host import display
 from simd.host.process import Command
 from simd.launchers import gl
 from simd.launchers.base import Health
+from simd.launchers.context import LaunchContext
 from simd.launchers.programs import signs
-from simd.launchers.site import Site
 
 INSTALL_ADVICE = "On Debian or Ubuntu, run: sudo apt-get install xvfb libgl1-mesa-dri"
 
@@ -75,7 +75,7 @@ def check(env: DisplayConfig) -> Health:
     return Health("healthy", "each instance gets an Xvfb")
 
 
-async def provide(env: DisplayConfig, site: Site) -> dict[str, str]:
+async def provide(env: DisplayConfig, context: LaunchContext) -> dict[str, str]:
     """The variables that lead to the instance's one display, once it is ready."""
     health = check(env)
     if health.state != "healthy":
@@ -83,25 +83,25 @@ async def provide(env: DisplayConfig, site: Site) -> dict[str, str]:
     # Mesa's software renderer would start a thread for each core, in every instance.
     threads = {"LP_NUM_THREADS": env.environment.get("LP_NUM_THREADS", str(env.threads))}
     if env.displays:
-        cookie = site.environ.get("XAUTHORITY") or os.path.expanduser("~/.Xauthority")
+        cookie = context.environ.get("XAUTHORITY") or os.path.expanduser("~/.Xauthority")
         # NVIDIA's cards are handed out by the daemon, and an instance that was given none keeps off them.
-        driver = {"__GLX_VENDOR_LIBRARY_NAME": "mesa"} if site.gpu is None and site.gpu_count else {}
-        return {"DISPLAY": _existing(env, site), "XAUTHORITY": cookie, **threads, **driver}
-    site.display = site.display or await _start_xvfb(site, threads)
-    return site.display
+        driver = {"__GLX_VENDOR_LIBRARY_NAME": "mesa"} if context.gpu is None and context.gpu_count else {}
+        return {"DISPLAY": _existing(env, context), "XAUTHORITY": cookie, **threads, **driver}
+    context.display = context.display or await _start_xvfb(context, threads)
+    return context.display
 
 
-async def _start_xvfb(site: Site, threads: dict[str, str]) -> dict[str, str]:
-    number, own_cookie = display.new_number(), site.scratch.path / "Xauthority"
+async def _start_xvfb(context: LaunchContext, threads: dict[str, str]) -> dict[str, str]:
+    number, own_cookie = display.new_number(), context.scratch.path / "Xauthority"
     display.write_cookie(own_cookie, number)
     argv = ["Xvfb", *display.xvfb_arguments(number, own_cookie)]
-    xvfb = site.start(Command("Xvfb", argv, {**site.environ, **threads}, site.scratch.path))
-    await signs.until(site, "Xvfb to take clients", signs.printed(xvfb, rf"^{number}$"))
+    xvfb = context.start(Command("Xvfb", argv, {**context.environ, **threads}, context.scratch.path))
+    await signs.until(context, "Xvfb to take clients", signs.printed(xvfb, rf"^{number}$"))
     return {"DISPLAY": f":{number}", "XAUTHORITY": str(own_cookie), **threads}
 
 
-def _existing(env: DisplayConfig, site: Site) -> str:
-    index = site.gpu.index if site.gpu else 0
+def _existing(env: DisplayConfig, context: LaunchContext) -> str:
+    index = context.gpu.index if context.gpu else 0
     if index >= len(env.displays):
         raise SpawnFailed(
             f"the instance was placed on GPU {index}, but `displays` names only {len(env.displays)}. "

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from simd.config.models import EnvConfig
 from simd.errors import SpawnFailed
 from simd.host.gpu import Gpu
+from simd.launchers.context import LaunchContext
 from simd.launchers.gl_probe import Answer, Prober
-from simd.launchers.site import Site
 from simd.worker.building.egl import CHOSEN_BY_SIMD
 
 BACKENDS = ("egl", "osmesa")
@@ -35,30 +35,30 @@ def requires_gpu(env: EnvConfig) -> bool:
     return env.gpu not in ("auto", "none")
 
 
-async def choose(env: EnvConfig, site: Site, needs_mujoco: bool) -> Choice:
+async def choose(env: EnvConfig, context: LaunchContext, needs_mujoco: bool) -> Choice:
     forced = env.environment.get("MUJOCO_GL", env.gl)
     if forced not in (*BACKENDS, "auto"):
         problem = 'Rendering is off: the config says gl = "none".' if forced == "none" else None
         return Choice({"MUJOCO_GL": "disable" if problem else forced}, problem=problem)
-    prober = Prober(site.python, site.lent, site.templates if env.template else None)
+    prober = Prober(context.python, context.code_folder, context.templates if env.template else None)
     try:
-        return await _choose(forced, env, site, needs_mujoco, prober)
+        return await _choose(forced, env, context, needs_mujoco, prober)
     except SpawnFailed:  # No start is refused for a failure that may have passed.
-        return await _choose(forced, env, site, needs_mujoco, replace(prober, failure_seconds=_REFUSAL_SECONDS))
+        return await _choose(forced, env, context, needs_mujoco, replace(prober, failure_seconds=_REFUSAL_SECONDS))
 
 
-async def _choose(forced: str, env: EnvConfig, site: Site, needs_mujoco: bool, prober: Prober) -> Choice:
+async def _choose(forced: str, env: EnvConfig, context: LaunchContext, needs_mujoco: bool, prober: Prober) -> Choice:
     backends = [forced] if forced != "auto" else list(BACKENDS)
-    if forced == "auto" and (env.gpu == "none" or site.environ.get("MUJOCO_GL") == "osmesa"):
+    if forced == "auto" and (env.gpu == "none" or context.environ.get("MUJOCO_GL") == "osmesa"):
         backends.reverse()
     if forced == "auto" and requires_gpu(env):
         backends = ["egl"]  # OSMesa is always software.
     problems = []
     for backend in backends:
-        environ, found = await try_backend(backend, env, prober, site.environ, site.gpu, site.gpu_count)
+        environ, found = await try_backend(backend, env, prober, context.environ, context.gpu, context.gpu_count)
         if found.get("no_mujoco"):
             if needs_mujoco:
-                raise SpawnFailed(f"MuJoCo is missing. Run: {site.python} -m pip install 'gymnasium[mujoco]'")
+                raise SpawnFailed(f"MuJoCo is missing. Run: {context.python} -m pip install 'gymnasium[mujoco]'")
             return Choice()
         if "problem" in found:
             problems.append(f"{backend}: {found['problem']}")

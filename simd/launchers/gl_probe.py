@@ -17,7 +17,7 @@ from simd.host import stamps
 from simd.host.logs import Log
 from simd.host.process import Command, Process
 from simd.host.templates import Templates
-from simd.launchers.site import boot_command
+from simd.launchers.context import boot_command
 from simd_client.version import __version__
 
 Answer = dict[str, Any]
@@ -44,7 +44,7 @@ _records: dict[object, asyncio.Task[_Record]] = {}
 @dataclass(frozen=True)
 class Prober:
     python: str
-    lent: Path
+    code_folder: Path
     templates: Templates | None = None
     afresh: bool = False
     """Takes no earlier daemon's word."""
@@ -95,9 +95,9 @@ class Prober:
     async def _run(self, question: str, environ: Mapping[str, str]) -> _Record:
         template, began_ns = None, time.time_ns()
         if self.templates and question == "draw":  # If this backend works, the workers come from the same one.
-            argv = boot_command(self.python, self.lent, "simd.worker.bootstrap.template")
+            argv = boot_command(self.python, self.code_folder, "simd.worker.bootstrap.template")
             template = await self.templates.get(argv, environ)
-        argv, log = [*boot_command(self.python, self.lent, "simd.worker.bootstrap.probe"), question], Log(2**20)
+        argv, log = [*boot_command(self.python, self.code_folder, "simd.worker.bootstrap.probe"), question], Log(2**20)
         process = Process(Command("", argv, environ, Path("/")), log)
         try:
             if template:
@@ -108,7 +108,7 @@ class Prober:
         finally:
             await process.stop()
         if template and not process.pid:  # The template ended first, which says nothing about GL.
-            return await Prober(self.python, self.lent)._run(question, environ)
+            return await Prober(self.python, self.code_folder)._run(question, environ)
         match = re.search(r"^simd-probe (.*)$", log.text(), re.MULTILINE)
         ending = process.exited.result() if finished else f"hung for {_PROBE_SECONDS:g} s"
         answer: Answer = json.loads(match[1]) if match else {"problem": f"the test render {ending}: {log.tail(0, 1)}"}

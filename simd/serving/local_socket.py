@@ -86,7 +86,7 @@ class _Caller:
         elif not group.is_taken_for(self):
             self._groups[instance_id], self._rows[instance_id] = group, rows
             group.attach(self, generation)
-        elif self._loop.time() < give_up and not group.blueprint.request.owner:
+        elif self._loop.time() < give_up and not group.spec.request.owner:
             self._loop.call_later(0.05, self._attach, instance_id, rows, generation, give_up)
         else:
             self.send(loss_event(instance_id, Reason.BUSY, f"{instance} is in use, and takes one client at a time."))

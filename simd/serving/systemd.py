@@ -51,7 +51,7 @@ class Heartbeat:
         instances = ", ".join(f"{count} {state}" for state, count in states) or "no instances"
         used = format_size(sum(group.usage.ram or 0 for group in manager.groups))
         accounting = "cgroup" if manager.services.cgroups.root else "polling"
-        parts = [instances, f"RAM {used} of {format_size(manager.ledger.budget)}", f"limits kept by {accounting}"]
+        parts = [instances, f"RAM {used} of {format_size(manager.budgets.budget)}", f"limits kept by {accounting}"]
         if self._config_is_stale:
             parts.append("the last reload failed")
         return f"{self._address}: {'; '.join(parts)}"
@@ -67,7 +67,7 @@ def _reload_config(manager: Manager, read_config: Callable[[], Config]) -> bool:
     old = manager.config
     resources = new.resources.model_copy(update={key: getattr(old.resources, key) for key in _FIXED_RESOURCES})
     manager.config = new.model_copy(update={"server": old.server, "resources": resources})
-    manager.ledger.configure(resources)
+    manager.budgets.configure(resources)
     logger.info("reloaded the config: %s", "; ".join(_changes(old, manager.config)) or "nothing to apply")
     waiting = [
         *_differing("server", old.server, new.server),

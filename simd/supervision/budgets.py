@@ -12,7 +12,7 @@ from simd.host.memory import read_memory
 from simd.host.sampler import Sampler
 from simd.launchers.gl import is_software
 from simd.supervision.policy.admission import GpuRoom, Need, Room
-from simd.supervision.spawn_request import Blueprint
+from simd.supervision.spawn_request import InstanceSpec
 from simd.supervision.worker_group import WorkerGroup
 from simd_client.text.units import format_size
 
@@ -26,13 +26,13 @@ _REMEMBERED_KINDS = 1024
 _LEARNING_RESETS = 2
 
 
-def _means_to_draw(blueprint: Blueprint) -> bool:
+def _means_to_draw(spec: InstanceSpec) -> bool:
     """Some clients set a render mode on every env, though few of those ever draw."""
-    env, request = blueprint.env, blueprint.request
+    env, request = spec.env, spec.request
     return not request.prefer_rgb_array or bool(env.pixels) or "render_mode" in {**env.kwargs, **request.kwargs}
 
 
-class Ledger:
+class Budgets:
     def __init__(self, resources: Resources, sampler: Sampler) -> None:
         self._sampler = sampler
         self._learned: OrderedDict[str, Need] = OrderedDict()
@@ -62,10 +62,10 @@ class Ledger:
             raise SpawnFailed(f"there is no GPU {env.gpu} on this host: {f'choose from {valid}' if valid else none}")
         return named
 
-    def knows(self, blueprint: Blueprint) -> bool:
-        env = blueprint.env
+    def knows(self, spec: InstanceSpec) -> bool:
+        env = spec.env
         declared = env.memory is not None and (env.vram is not None or not self.candidates(env))
-        return declared or blueprint.kind in self._learned
+        return declared or spec.kind in self._learned
 
     def has_seen_a_reset(self, kind: str) -> bool:
         return self._learned.get(kind, _SMALLEST_NEED).covers_reset
@@ -90,7 +90,7 @@ class Ledger:
         draws_on_card = group.gpu is not None and launch.renderer is not None and not is_software(launch.renderer)
         if draws_on_card and vram and launch.first_frame_resets is not None:
             new = Need(ram, vram if known.vram_is_allowance else max(known.vram, vram))
-        elif draws_on_card and not known.vram and _means_to_draw(group.blueprint):
+        elif draws_on_card and not known.vram and _means_to_draw(group.spec):
             new = Need(ram, vram + _FIRST_FRAME_VRAM * len(group.ids), vram_is_allowance=True)
         else:
             new = replace(known, vram=max(known.vram, vram))
@@ -102,7 +102,7 @@ class Ledger:
             self._learned.popitem(last=False)
 
     def reserved(self, group: WorkerGroup) -> Need:
-        return self.need(group.blueprint.env, group.kind, len(group.ids))
+        return self.need(group.spec.env, group.kind, len(group.ids))
 
     def charge(self, group: WorkerGroup) -> Need:
         """Its reservation, or its use if that is more."""
@@ -148,8 +148,8 @@ class Ledger:
         ids: dict[str, list[str]] = {}
         for group in groups:
             charge = self.charge(group)
-            held[group.blueprint.name] += charge.vram if resource == "vram" else charge.ram
-            ids.setdefault(group.blueprint.name, []).extend(group.ids)
+            held[group.spec.name] += charge.vram if resource == "vram" else charge.ram
+            ids.setdefault(group.spec.name, []).extend(group.ids)
         parts = [
             f"{format_size(size)} by {len(ids[name])} x {name} ({textwrap.shorten(', '.join(ids[name]), 40)})"
             for name, size in held.most_common(5)

@@ -34,8 +34,8 @@ class EndedInstances(Mapping[str, Instance]):
         return len(self._instances)
 
     def add(self, instance: Instance) -> None:
-        sort = self._faulty if instance.group.chronicle.last_fault else self._faultless
-        trainer = instance.group.blueprint.trainer.id
+        sort = self._faulty if instance.group.exit_history.last_fault else self._faultless
+        trainer = instance.group.spec.trainer.id
         sort[trainer] = sort.pop(trainer, deque())
         sort[trainer].append(instance.id)
         self._instances[instance.id] = instance

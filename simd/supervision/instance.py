@@ -21,7 +21,7 @@ class Instance:
 
     @property
     def name(self) -> str:
-        return self.group.blueprint.name_of(self.place)
+        return self.group.spec.name_of(self.place)
 
     @property
     def id(self) -> str:
@@ -36,8 +36,8 @@ class Instance:
         group = self.group
         if group.state not in SERVING or not group.current:
             raise Conflict(f"{self} is {group.state.value}, and has no picture")
-        in_use = group.client is not None or group.blueprint.request.lease
-        leeway = bounds.preview_leeway(group.blueprint.env, group.usage.ram, group.usage.vram.bytes)
+        in_use = group.client is not None or group.spec.request.lease
+        leeway = bounds.preview_leeway(group.spec.env, group.usage.ram, group.usage.vram.bytes)
         request = {"op": "frame", "place": self.place, "in_use": in_use, **leeway}
         answer = await group.current.channel.ask(request, _FRAME_SECONDS)
         if answer is None or "problem" in answer:

@@ -20,12 +20,12 @@ from simd.host.process import Command, Process
 from simd.host.sampler import Sample
 from simd.launchers import gl
 from simd.launchers.base import WorkerPlan
+from simd.launchers.context import LaunchContext, own_environ, shared_environ, split_variables
 from simd.launchers.programs.starting import Programs
-from simd.launchers.site import Site, own_environ, shared_environ, split_variables
 from simd.supervision.helpers import Helpers
 from simd.supervision.policy import bounds
 from simd.supervision.services import Services
-from simd.supervision.spawn_request import Blueprint
+from simd.supervision.spawn_request import InstanceSpec
 from simd.supervision.worker_channel import WorkerChannel
 from simd_client.text import printable
 from simd_client.text.units import format_size
@@ -75,14 +75,14 @@ class Launch:
     def __init__(
         self,
         ids: Sequence[str],
-        blueprint: Blueprint,
+        spec: InstanceSpec,
         gpu: Gpu | None,
         log: Log,
         services: Services,
         on_replay: Callable[[], None],
         admit_first_reset: Callable[["Launch"], Coroutine[Any, Any, None]],
     ) -> None:
-        self._ids, self._blueprint, self._gpu, self._log, self._services = ids, blueprint, gpu, log, services
+        self._ids, self._spec, self._gpu, self._log, self._services = ids, spec, gpu, log, services
         self._on_replay, self._admit_first_reset = on_replay, admit_first_reset
         self._loop = asyncio.get_running_loop()
         self.verdict: asyncio.Future[Exit] = self._loop.create_future()
@@ -104,7 +104,7 @@ class Launch:
         self._close_fault: CloseFault | None = None
         self._cgroup: Cgroup | None = None
         self._helpers = Helpers()
-        self._site: Site | None = None
+        self._context: LaunchContext | None = None
         self._programs: Programs | None = None
         self._namespaces: list[str] = []
         self._scratch = services.folders.new_scratch()
@@ -117,7 +117,7 @@ class Launch:
     def keepers(self) -> list[int]:
         return [process.keeper_pid for process in (self.worker, *self._helpers) if process and process.keeper_pid]
 
-    def condemn(self, reason: Reason, summary: str, **details: Any) -> None:
+    def end(self, reason: Reason, summary: str, **details: Any) -> None:
         if self.verdict.done():
             return
         board, ram = self.channel.board, self.sample.ram if self.sample else None
@@ -137,7 +137,7 @@ class Launch:
         return f"step {self.channel.counts(range(place, place + 1)).steps + 1}" if op in STEPPING else op_name(op)
 
     def keep_deadline(self, now: int) -> None:
-        env = self._blueprint.env
+        env = self._spec.env
         is_paused = self._debugged_until == math.inf or self._waits_for_room
         if not is_paused and (late := self.channel.overdue(now, env.step_timeout, env.reset_timeout)):
             if env.batched and late.seconds < env.start_timeout and not self.channel.counts(range(1)).steps:
@@ -146,28 +146,28 @@ class Launch:
                 late = late._replace(setting="start_timeout", seconds=env.start_timeout)
             call = self._call_name(late.op)
             summary = f"did not finish {call} within its {late.setting} of {late.seconds:g} s, and was killed"
-            self.condemn(Reason.TIMEOUT, summary, request=self.channel.board.asked)
+            self.end(Reason.TIMEOUT, summary, request=self.channel.board.asked)
 
     async def start(self) -> bool:
         """Says whether the worker has built its env. If not, there is a verdict."""
-        timeout = self._blueprint.env.start_timeout
+        timeout = self._spec.env.start_timeout
         launch: asyncio.Future[Any] = asyncio.create_task(self._launch())
         left = timeout
         while left > 0 and not (launch.done() or self.verdict.done()):
             await asyncio.wait([launch, self.verdict], timeout=min(left, timeout), return_when=asyncio.FIRST_COMPLETED)
             left = self._debugged_until and self._debugged_until + timeout - self._loop.time()
         if not launch.done():
-            awaited = self._site and self._site.awaited
+            awaited = self._context and self._context.awaited
             if awaited and not self.verdict.done():
                 self._helpers.blame_the_last()
             cause = f", waiting for {awaited}{self._port_advice()}" if awaited else ""
-            self.condemn(Reason.TIMEOUT, f"was not ready within its start_timeout of {timeout:g} s{cause}")
+            self.end(Reason.TIMEOUT, f"was not ready within its start_timeout of {timeout:g} s{cause}")
             launch.cancel()
             await asyncio.wait([launch])
         elif error := launch.exception():
             if not isinstance(error, SpawnFailed | OSError):
                 logger.error("the launcher failed", exc_info=error)
-            self.condemn(Reason.START_FAILED, f"could not start: {error}")
+            self.end(Reason.START_FAILED, f"could not start: {error}")
         return not self.verdict.done()
 
     def lost_port(self) -> str | None:
@@ -179,51 +179,51 @@ class Launch:
         return self._programs.advice() if self._programs and not self._built.done() else ""
 
     async def _launch(self) -> None:
-        blueprint, env = self._blueprint, self._blueprint.env
+        spec, env = self._spec, self._spec.env
         self._scratch.create(env.private_home)
         self._cgroup = self._services.cgroups.create(f"{self._ids[0]}-{self._scratch.path.name}", env.memory_limit)
-        program = blueprint.request.program
+        program = spec.request.program
         at_start, later = split_variables(env, program.variables)
         if env.private_network:
             self._namespaces = await network.create(self._defer)
-        site = self._site = Site(
-            python=blueprint.python,
-            lent=self._services.folders.lent,
+        context = self._context = LaunchContext(
+            python=spec.python,
+            code_folder=self._services.folders.code_folder,
             environ={
-                **shared_environ(env, blueprint.python, self._gpu, program.variables, program.is_owner),
+                **shared_environ(env, spec.python, self._gpu, program.variables, program.is_owner),
                 **at_start,
             },
             own_environ={**later, **own_environ(env, self._ids[0], self._scratch)},
-            cwd=blueprint.cwd,
+            cwd=spec.cwd,
             scratch=self._scratch,
             gpu=self._gpu,
             gpu_count=self._services.sampler.gpus.installed,
-            known_names=blueprint.known_names,
-            start=lambda command: self._start_helper(command, site),
+            known_names=spec.known_names,
+            start=lambda command: self._start_helper(command, context),
             defer=self._defer,
             templates=self._services.templates,
             warn=self.channel.warn_trainer,
             keepers=lambda: self.keepers,
         )
-        programs = self._programs = Programs(env, site, self._ids[0])
+        programs = self._programs = Programs(env, context, self._ids[0])
         await programs.start()
-        plan = await blueprint.launcher.prepare(env, site)
-        await self._start_worker(plan, site)
+        plan = await spec.launcher.prepare(env, context)
+        await self._start_worker(plan, context)
         launch = {
-            "adapter": blueprint.launcher.adapter,
+            "adapter": spec.launcher.adapter,
             "options": plan.options,
             "gl_problem": plan.gl_problem,
             "envs": len(self._ids),
             "programs": programs.pids,
-            "held_natively": blueprint.held_natively or self._services.held_natively.get(blueprint.kind, []),
+            "held_natively": spec.held_natively or self._services.held_natively.get(spec.kind, []),
             "message_limit": self._services.message_limit,
-            "seal_key": self._services.folders.seal_key if blueprint.restricted else None,
+            "seal_key": self._services.folders.seal_key if spec.restricted else None,
         }
-        self.channel.send_spec({**blueprint.worker_spec(len(self._ids), programs.fill), **launch})
+        self.channel.send_spec({**spec.worker_spec(len(self._ids), programs.fill), **launch})
         if env.private_network:
             self.channel.send_debugger_socket()
         built = await asyncio.shield(self._built)
-        blueprint.note_built(built["names"])
+        spec.note_built(built["names"])
         self.descriptions = [sys.intern(description) for description in built.pop("descriptions")]
         if self.renderer is None and (built["draws"] or not plan.forkable):
             self.renderer, self.expected_growth = plan.renderer, plan.context_bytes
@@ -234,20 +234,22 @@ class Launch:
     def _process(self, command: Command) -> Process:
         return Process(command, self._log, self._cgroup.path if self._cgroup else None, self._namespaces)
 
-    def _start_helper(self, command: Command, site: Site) -> Process:
-        helper = self._process(replace(command, environ={**command.environ, **site.own_environ, **command.own_environ}))
+    def _start_helper(self, command: Command, context: LaunchContext) -> Process:
+        helper = self._process(
+            replace(command, environ={**command.environ, **context.own_environ, **command.own_environ})
+        )
         self._helpers.add(helper)
         helper.execute()
         self._watch(helper)
         return helper
 
-    async def _start_worker(self, plan: WorkerPlan, site: Site) -> None:
+    async def _start_worker(self, plan: WorkerPlan, context: LaunchContext) -> None:
         template = None
-        if plan.forkable and self._blueprint.env.template:
-            template = await self._services.templates.get(site.boot("simd.worker.bootstrap.template"), plan.environ)
+        if plan.forkable and self._spec.env.template:
+            template = await self._services.templates.get(context.boot("simd.worker.bootstrap.template"), plan.environ)
         with self.channel.open(self._services.message_limit) as theirs:
-            argv = [*plan.prefix, *site.boot("simd.worker.loop"), str(theirs.fileno())]
-            command = Command("", argv, {**plan.environ, **site.own_environ}, site.cwd, plan.read_signal)
+            argv = [*plan.prefix, *context.boot("simd.worker.loop"), str(theirs.fileno())]
+            command = Command("", argv, {**plan.environ, **context.own_environ}, context.cwd, plan.read_signal)
             self.worker = self._process(command)
             if template:
                 self.worker.fork_from(template.control_socket.send, theirs.fileno())
@@ -278,15 +280,15 @@ class Launch:
         what = f"lost {name}, which {status}" if name else str(status)
         reason = self._cgroup.oom_reason() if self._cgroup else None
         if reason:
-            limit = f"its memory_limit of {format_size(self._blueprint.env.memory_limit)}"
+            limit = f"its memory_limit of {format_size(self._spec.env.memory_limit)}"
             what = f"was killed by the kernel for passing {limit if reason == 'memory_limit' else 'what the host has'}"
         summary = f"{what} {self.activity()}{self._port_advice()}"
-        self.condemn(Reason(reason or Reason.CRASHED), summary, signal=status.signal, code=status.code)
+        self.end(Reason(reason or Reason.CRASHED), summary, signal=status.signal, code=status.code)
 
     async def _miss_worker(self) -> None:
         """Its control socket has closed. Usually its exit follows at once, and says more."""
         await asyncio.wait([self.verdict], timeout=_EXIT_SECONDS)
-        self.condemn(Reason.CRASHED, f"replaced its own process, or closed simd's descriptors, {self.activity()}")
+        self.end(Reason.CRASHED, f"replaced its own process, or closed simd's descriptors, {self.activity()}")
 
     def _hear_worker(self, message: Message) -> None:
         op = message["op"]
@@ -302,9 +304,7 @@ class Launch:
             self._close_fault = CloseFault(next(texts), next(texts), tuple(message["types"]))
         elif op == "failed":
             details = f"\n\nIn the worker:\n{message['traceback']}" if message["traceback"] else ""
-            self.condemn(
-                Reason.START_FAILED, f"could not start: {message['message']}{details}", exception=message, code=1
-            )
+            self.end(Reason.START_FAILED, f"could not start: {message['message']}{details}", exception=message, code=1)
         elif op == "renderer":
             self._check_renderer(message)
         elif op == "resetting":
@@ -314,9 +314,9 @@ class Launch:
             self._spawn(self._admit_first_reset(self))
         elif op == "ending":
             reason = Reason(message["reason"])
-            self.condemn(reason, printable(message["summary"]) + f" {self.activity()}" * (reason is Reason.CRASHED))
+            self.end(reason, printable(message["summary"]) + f" {self.activity()}" * (reason is Reason.CRASHED))
         elif op == "files":
-            self._blueprint.held_natively = self._services.held_natively[self._blueprint.kind] = message["paths"]
+            self._spec.held_natively = self._services.held_natively[self._spec.kind] = message["paths"]
         elif op == "debugging":
             self._debugged_until = math.inf if message["paused"] else self._loop.time()
             if self._namespaces and not message["paused"]:
@@ -339,12 +339,12 @@ class Launch:
         self.renderer, self.expected_growth = found["renderer"], 0
         self.first_frame_resets = self.channel.counts(range(len(self._ids))).resets
         elsewhere = self._gpu and (found["uuid"] or found["pci"]) and not self._gpu.is_card(found["uuid"], found["pci"])
-        env, in_software = self._blueprint.env, gl.is_software(found["renderer"])
+        env, in_software = self._spec.env, gl.is_software(found["renderer"])
         if (gl.requires_gpu(env) and (elsewhere or in_software)) or (env.gpu == "none" and not in_software):
-            self.condemn(Reason.WRONG_GPU, f"asked for gpu = {env.gpu!r}, but renders on {self.renderer}")
+            self.end(Reason.WRONG_GPU, f"asked for gpu = {env.gpu!r}, but renders on {self.renderer}")
 
     async def _consider_recycling(self, resets: int) -> None:
-        env, cause = self._blueprint.env, None
+        env, cause = self._spec.env, None
         try:
             # Measured now, because a fast env can leak a great deal between two of the monitor's rounds.
             sample = await self._measure() if env.recycle_above else None
@@ -368,7 +368,7 @@ class Launch:
     async def stop(self) -> Exit:
         """Ends every process. There must be a verdict, which comes back with what the ending added."""
         ending, worker = self.verdict.result(), self.worker
-        orderly = ending.reason.fate.orderly and self._built.done()
+        orderly = ending.reason.consequences.orderly and self._built.done()
         if worker and orderly:
             await self._close_envs(worker, is_forced=ending.reason in (Reason.KILLED, Reason.RESTARTED))
         elif worker and ending.reason is Reason.TIMEOUT:
@@ -392,7 +392,7 @@ class Launch:
 
     async def _close_envs(self, worker: Process, is_forced: bool) -> None:
         """As it would end locally: a call that is under way finishes, then close() runs, and then its threads end."""
-        env, asked = self._blueprint.env, time.monotonic_ns()
+        env, asked = self._spec.env, time.monotonic_ns()
         self.channel.tell({"op": "close"})
         limit = f"its stop_timeout of {env.stop_timeout:g} s"
         while not await worker.wait(_EXIT_CAUSE_SECONDS) and clock.seconds_since(asked) < env.stop_timeout:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from simd.supervision.launch import Exit
-from simd.supervision.spawn_request import Blueprint
+from simd.supervision.spawn_request import InstanceSpec
 from simd_client.text.units import format_size
 from simd_client.wire import control
 from simd_client.wire.reasons import FOR_GOOD, Reason
@@ -29,8 +29,8 @@ def loss_event(instance_id: str, reason: Reason, message: str, request: int = 0,
 class Losses:
     """Keeps the latest loss of a process, and the instances' own."""
 
-    def __init__(self, ids: Sequence[str], blueprint: Blueprint) -> None:
-        self._ids, self._name_of, self._memory_limit = ids, blueprint.name_of, blueprint.env.memory_limit
+    def __init__(self, ids: Sequence[str], spec: InstanceSpec) -> None:
+        self._ids, self._name_of, self._memory_limit = ids, spec.name_of, spec.env.memory_limit
         self._process: control.Message | None = None
         self._partial_reply: list[int] = []
         self._final: control.Message | None = None
@@ -53,7 +53,7 @@ class Losses:
 
     def add_final(self, ending: Exit, reason: Reason, kills_all: bool) -> None:
         control.close_all(self._partial_reply)
-        self._final, self._partial_reply = self._event(ending, reason.fate.told_as or reason, FOR_GOOD), []
+        self._final, self._partial_reply = self._event(ending, reason.consequences.told_as or reason, FOR_GOOD), []
         self._final["loss"]["kills_all"] = kills_all
 
     def _event(self, ending: Exit, reason: Reason, generation: int, ram: str = "", advice: str = "") -> control.Message:

@@ -51,27 +51,27 @@ async def _round(manager: Manager) -> None:
     for group in await manager.measure(over_limit, exact=True) if over_limit else ():
         if group.current and (breach := _breach(group)):
             reason, summary = breach
-            group.current.condemn(reason, f"{summary}, {group.current.activity()}")
+            group.current.end(reason, f"{summary}, {group.current.activity()}")
     for group in running:
         if group.state in SERVING and not _breach(group):
-            manager.ledger.learn(group)
+            manager.budgets.learn(group)
         _check_gpu(group)
     _relieve_host(manager, running)
 
 
 def _breach(group: WorkerGroup) -> tuple[Reason, str] | None:
-    return bounds.breach(group.blueprint.env, group.usage.ram, group.usage.vram.bytes)
+    return bounds.breach(group.spec.env, group.usage.ram, group.usage.vram.bytes)
 
 
 def _check_gpu(group: WorkerGroup) -> None:
     found, meant = group.usage.vram.gpu, group.gpu
-    if group.current and meant and found not in (None, meant.index) and requires_gpu(group.blueprint.env):
-        group.current.condemn(Reason.WRONG_GPU, f"was meant for GPU {meant.index}, but runs on GPU {found}")
+    if group.current and meant and found not in (None, meant.index) and requires_gpu(group.spec.env):
+        group.current.end(Reason.WRONG_GPU, f"was meant for GPU {meant.index}, but runs on GPU {found}")
 
 
 def _relieve_host(manager: Manager, running: list[WorkerGroup]) -> None:
     """Sheds one instance at a time, before the kernel picks a victim of its own."""
-    available, floor = read_memory().available, manager.ledger.min_free
+    available, floor = read_memory().available, manager.budgets.min_free
     if available >= floor:
         manager.services.host_has_room.set()
         return
@@ -79,11 +79,11 @@ def _relieve_host(manager: Manager, running: list[WorkerGroup]) -> None:
     running = [group for group in running if group.current and group.usage.ram]
     if not running or any(group.state == State.STOPPING for group in manager.groups):
         return
-    tenants = [bounds.Tenant(i.usage.ram or 0, manager.ledger.reserved(i).ram, i.created) for i in running]
+    tenants = [bounds.Tenant(i.usage.ram or 0, manager.budgets.reserved(i).ram, i.created) for i in running]
     chosen = bounds.choose_victim(tenants)
     victim, tenant = running[chosen].current, tenants[chosen]
     if victim:
-        victim.condemn(
+        victim.end(
             Reason.HOST_MEMORY,
             f"was killed because the host had only {format_size(available)} of RAM left, under resources.min_free "
             f"of {format_size(floor)}; it used {format_size(tenant.ram)}, "

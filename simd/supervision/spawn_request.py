@@ -19,7 +19,7 @@ from simd.errors import Forbidden, Invalid, SpawnFailed
 from simd.host.cores import usable_cores
 from simd.host.logs import excerpt, one_line
 from simd.launchers.base import Launcher
-from simd.launchers.site import find_python
+from simd.launchers.context import find_python
 from simd.simulators.gym.launcher import GymConfig
 from simd.simulators.launchers import LAUNCHERS, check
 from simd.supervision import batch_request
@@ -81,7 +81,7 @@ class SpawnRequest(Limits):
 
 
 @dataclass
-class Blueprint:
+class InstanceSpec:
     name: str
     env: EnvConfig
     launcher: Launcher
@@ -175,7 +175,7 @@ class Blueprint:
         }
 
 
-def resolve(request: SpawnRequest, config: Config) -> Blueprint:
+def resolve(request: SpawnRequest, config: Config) -> InstanceSpec:
     if (request.code or request.table) and config.restrict:
         raise Forbidden(
             "the daemon has `restrict = true`, so it runs no callable, no wrappers and no table from a client. "
@@ -216,7 +216,7 @@ def resolve(request: SpawnRequest, config: Config) -> Blueprint:
     else:
         sizes = _group_sizes(request, envs_per_process, env, warnings)
     python = find_python(env)
-    return Blueprint(
+    return InstanceSpec(
         request.env, env, launcher, python, cwd, request, config.restrict, names, warnings, sizes, batch=batch
     )
 

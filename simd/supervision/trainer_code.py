@@ -35,4 +35,4 @@ class TrainerCode(Section):
     context: str = Field(description="The trainer's sys.path, folder and Gymnasium specs, as a base64 Value.")
     factories: Annotated[list[str], Field(fail_fast=True)] = Field([], description="Pickles, in base64.")
     wrappers: str | None = Field(None, description="A pickled list, in base64.")
-    whole: bool = Field(False, description="The client trusts the daemon, so results may hold pickles.")
+    pickles: bool = Field(False, description="The client trusts the daemon, so results may hold pickles.")

@@ -7,17 +7,17 @@ from pathlib import Path
 from simd.config.models import EnvConfig
 from simd.errors import SpawnFailed
 from simd.launchers import gl
-from simd.launchers.site import Site, shared_environ
+from simd.launchers.context import LaunchContext, shared_environ
 from simd.supervision.manager import Manager
 
 
 async def warm_up(manager: Manager) -> None:
     services, env = manager.services, EnvConfig(**manager.config.defaults.model_dump(exclude_unset=True))
     with contextlib.suppress(SpawnFailed, OSError):  # The request will meet it again, and report it.
-        gpu = next(iter(manager.ledger.candidates(env)), None)
-        site = Site(
+        gpu = next(iter(manager.budgets.candidates(env)), None)
+        context = LaunchContext(
             python=sys.executable,
-            lent=services.folders.lent,
+            code_folder=services.folders.code_folder,
             environ=shared_environ(env, sys.executable, gpu),
             own_environ={},
             cwd=Path("/"),
@@ -29,5 +29,7 @@ async def warm_up(manager: Manager) -> None:
             defer=NotImplemented,
             templates=services.templates,
         )
-        choice = await gl.choose(env, site, needs_mujoco=False)
-        await services.templates.get(site.boot("simd.worker.bootstrap.template"), {**site.environ, **choice.environ})
+        choice = await gl.choose(env, context, needs_mujoco=False)
+        await services.templates.get(
+            context.boot("simd.worker.bootstrap.template"), {**context.environ, **choice.environ}
+        )

@@ -14,17 +14,17 @@ from typing import Any
 from simd.errors import Conflict, SpawnFailed
 from simd.host.gpu import Gpu
 from simd.host.logs import Log, excerpt
-from simd.supervision.chronicle import Chronicle
+from simd.supervision.exit_history import ExitHistory
 from simd.supervision.launch import Exit, Launch
 from simd.supervision.losses import Client, Losses
 from simd.supervision.policy import restarts
 from simd.supervision.policy.states import ENDED, SERVING, TRANSITIONS, State
 from simd.supervision.services import Services
-from simd.supervision.spawn_request import Blueprint
+from simd.supervision.spawn_request import InstanceSpec
 from simd.supervision.trainers import Evaluation
 from simd.supervision.usage import Usage
 from simd.worker.counters import Counts
-from simd_client.wire.reasons import Reason, Sequel
+from simd_client.wire.reasons import Reason, Restart
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ _SUMMARY_CHARACTERS = 20_000
 class WorkerGroup:
     def __init__(
         self,
-        blueprint: Blueprint,
+        spec: InstanceSpec,
         size: int,
         gpu: Gpu | None,
         services: Services,
@@ -45,8 +45,8 @@ class WorkerGroup:
         self._admit_first_reset = admit_first_reset
         self.ids = [secrets.token_hex(4) for _ in range(size)]
         """Of its instances. Clients name the process by the first."""
-        self.blueprint, self.gpu, self._services = copy.copy(blueprint), gpu, services
-        self.kind = blueprint.kind
+        self.spec, self.gpu, self._services = copy.copy(spec), gpu, services
+        self.kind = spec.kind
         self.state = State.QUEUED
         self.created = time.time()
         self.generation = 0
@@ -59,8 +59,8 @@ class WorkerGroup:
         self.evaluation: Evaluation | None = None
         """As its client last told it."""
         self.log, self.usage = Log(), Usage()
-        self.chronicle = Chronicle(services.history, self.ids, self.blueprint)
-        self._losses = Losses(self.ids, self.blueprint)
+        self.exit_history = ExitHistory(services.history, self.ids, self.spec)
+        self._losses = Losses(self.ids, self.spec)
         self._earlier_steps = [0] * size
         self._stop: Exit | None = None
         self._kills_all = False
@@ -98,7 +98,7 @@ class WorkerGroup:
         if self._stop is None:
             self._stop, self._kills_all = Exit(reason, summary, time=time.time()), kills_all
             if self.current:
-                self.current.condemn(reason, summary)
+                self.current.end(reason, summary)
             self._notify()
 
     async def until_ready(self, after_generation: int = 0) -> None:
@@ -106,8 +106,8 @@ class WorkerGroup:
         ending = self.last_exit
         if self.state in ENDED and ending:
             tail = f"\nLast log lines:\n{ending.log_tail}" if ending.log_tail and not ending.exception else ""
-            error = SpawnFailed(f"{self.blueprint.name} {ending.summary}{tail}", ending.exception)
-            error.retries = 0 if self._stop or ending.reason.fate.is_final else self.blueprint.env.max_restarts
+            error = SpawnFailed(f"{self.spec.name} {ending.summary}{tail}", ending.exception)
+            error.retries = 0 if self._stop or ending.reason.consequences.is_final else self.spec.env.max_restarts
             raise error
 
     async def restart(self) -> None:
@@ -115,14 +115,14 @@ class WorkerGroup:
             raise Conflict(f"{self} has ended; spawn a new one")
         generation = self.generation
         if self.state in SERVING and self.current:
-            self.current.condemn(Reason.RESTARTED, "was restarted by an operator")
+            self.current.end(Reason.RESTARTED, "was restarted by an operator")
         elif self.state == State.STARTING:
             generation -= 1
         await self.until_ready(generation)
 
     def is_taken_for(self, client: Client) -> bool:
         holder = self.client if self.state not in ENDED else None
-        claim = self.blueprint.request.owner or (holder.owner if holder else None)
+        claim = self.spec.request.owner or (holder.owner if holder else None)
         return claim is not None and not (claim and secrets.compare_digest(claim.encode(), client.owner.encode()))
 
     def attach(self, client: Client, generation: int) -> None:
@@ -141,8 +141,8 @@ class WorkerGroup:
 
     def on_replay(self) -> None:
         """A client has brought a new process to where the last one was."""
-        self._services.replays[self.blueprint.name] += 1
-        self.chronicle.replayed(self.generation)
+        self._services.replays[self.spec.name] += 1
+        self.exit_history.replayed(self.generation)
 
     def _notify(self) -> None:
         self._changed.set()
@@ -180,13 +180,13 @@ class WorkerGroup:
         async with contextlib.AsyncExitStack() as last_to_first:
             last_to_first.callback(self._notify)
             last_to_first.callback(setattr, self, "state", State.FAILED)
-            last_to_first.callback(self.blueprint.forget_arguments)
+            last_to_first.callback(self.spec.forget_arguments)
             last_to_first.callback(self.usage.clear)
             last_to_first.callback(setattr, self, "current", None)
-            last_to_first.callback(self.chronicle.ended, self.generation, ending, self.usage.process_peak)
+            last_to_first.callback(self.exit_history.ended, self.generation, ending, self.usage.process_peak)
             if self.current:
                 last_to_first.push_async_callback(self.current.clean_up)
-                last_to_first.callback(self.current.condemn, ending.reason, summary)
+                last_to_first.callback(self.current.end, ending.reason, summary)
             self._losses.add_final(ending, Reason.FAILED, self._kills_all)
             if self.client:
                 self._losses.tell(self.client, since=self.generation)
@@ -198,14 +198,14 @@ class WorkerGroup:
             self._enter(State.STOPPING)
             ending = await launch.stop() if launch else self._stop
             assert ending
-            fate, counts = ending.reason.fate, self.counts
-            if launch and not fate.orderly:
+            consequences, counts = ending.reason.consequences, self.counts
+            if launch and not consequences.orderly:
                 progressed = counts.episodes > 0 or (launch.has_replayed and counts.steps > 0)
                 streak = restarts.failure_streak(streak, served_seconds or 0, progressed)
             final = self._conclude(ending, streak, was_serving=served_seconds is not None)
             if launch:
                 if self.descriptions:
-                    past, name = self._services.past_counts, self.blueprint.name
+                    past, name = self._services.past_counts, self.spec.name
                     past[name] = past[name].plus(counts)
                 self._last_code = self.code
                 self._earlier_steps, self.current = list(map(self.steps_of, range(len(self.ids)))), None
@@ -213,15 +213,15 @@ class WorkerGroup:
             self.usage.clear()
             if final:
                 self.log.shrink(_ENDED_LOG_BYTES)
-                self.blueprint.forget_arguments()
+                self.spec.forget_arguments()
                 self._enter(final)
                 return
-            self._services.restarts[self.blueprint.name, ending.reason.value] += 1
+            self._services.restarts[self.spec.name, ending.reason.value] += 1
             self._enter(State.BACKOFF)
-            if fate.sequel is not Sequel.PROCESS_AT_ONCE:
+            if consequences.restart is not Restart.AT_ONCE:
                 await self._unless_stopped(asyncio.sleep(restarts.backoff_seconds(streak)))
-            if fate.sequel is Sequel.PROCESS_ONCE_THERE_IS_ROOM:
-                patience = asyncio.wait_for(self._services.host_has_room.wait(), self.blueprint.env.start_timeout)
+            if consequences.restart is Restart.ONCE_THERE_IS_ROOM:
+                patience = asyncio.wait_for(self._services.host_has_room.wait(), self.spec.env.start_timeout)
                 await self._unless_stopped(_quietly(patience))
             self._enter(State.QUEUED)
 
@@ -243,16 +243,16 @@ class WorkerGroup:
         self._enter(State.READY)
         pid = launch.worker.pid if launch.worker else None
         logger.info("%s is ready, with pid %s", self, pid)
-        self.chronicle.started(self.generation, pid)
+        self.exit_history.started(self.generation, pid)
         await self._serve(launch)
         return launch, time.monotonic() - ready_at
 
     async def _start(self, tries: int = _PORT_TRIES) -> Launch:
         admit = functools.partial(self._admit_first_reset, self)
-        launch = Launch(self.ids, self.blueprint, self.gpu, self.log, self._services, self.on_replay, admit)
+        launch = Launch(self.ids, self.spec, self.gpu, self.log, self._services, self.on_replay, admit)
         self.current = launch
         if self._stop:  # It came while the last try was being cleaned up.
-            launch.condemn(self._stop.reason, self._stop.summary)
+            launch.end(self._stop.reason, self._stop.summary)
         if await launch.start() or tries == 1 or not (lost := launch.lost_port()):
             return launch
         await launch.stop()
@@ -278,7 +278,7 @@ class WorkerGroup:
         try:
             fds = launch.channel.link(client.rows(self.ids[0]))
         except OSError as error:
-            launch.condemn(Reason.CRASHED, f"could not be linked to its client: {error}")
+            launch.end(Reason.CRASHED, f"could not be linked to its client: {error}")
             return False
         client.send({"event": "attached", "instance": self.ids[0], "generation": self.generation}, fds)
         return True
@@ -286,36 +286,34 @@ class WorkerGroup:
     async def _unlink(self, launch: Launch, client: Client) -> None:
         answer = None if launch.verdict.done() else await launch.channel.unlink()
         returning = self.client and client.owner and self.client.owner == client.owner
-        if answer and answer["altered"] and not self.blueprint.request.lease and not returning:
-            launch.condemn(
-                Reason.REFRESHED, "was replaced, so that its next client gets none of the last one's changes"
-            )
+        if answer and answer["altered"] and not self.spec.request.lease and not returning:
+            launch.end(Reason.REFRESHED, "was replaced, so that its next client gets none of the last one's changes")
 
     def _conclude(self, ending: Exit, streak: int, was_serving: bool) -> State | None:
         """Records an ending and tells the client. Returns the final state, if no new process is to come."""
-        final, budget, fate = None, self.blueprint.env.max_restarts, ending.reason.fate
+        final, budget, consequences = None, self.spec.env.max_restarts, ending.reason.consequences
         ending = replace(ending, summary=excerpt(ending.summary, _SUMMARY_CHARACTERS))  # It may quote the env.
         if self._stop:
             final = State.STOPPED
-        elif not self.descriptions or fate.sequel is Sequel.NOTHING:
+        elif not self.descriptions or consequences.restart is Restart.NEVER:
             final = State.FAILED
-        elif streak > budget and fate.sequel is not Sequel.PROCESS_AT_ONCE:
+        elif streak > budget and consequences.restart is not Restart.AT_ONCE:
             final = State.FAILED
             spent = f"{ending.summary}. It has spent its {budget} restarts (max_restarts) without finishing an episode"
             ending = replace(ending, summary=spent)
         self.last_exit = ending
         if ending.reason in (Reason.CRASHED, Reason.TIMEOUT) and self.current and self.current.worker:
             self.usage.note_peak(self.current.worker.peak_rss)
-        self.chronicle.ended(self.generation, ending, self.usage.process_peak)
+        self.exit_history.ended(self.generation, ending, self.usage.process_peak)
         self.log.note(f"generation {self.generation} {ending.summary.splitlines()[0]}")
-        level = logging.INFO if fate.orderly and not ending.close_fault else logging.WARNING
+        level = logging.INFO if consequences.orderly and not ending.close_fault else logging.WARNING
         logger.log(level, "%s %s", self._losses.subject(ending.running), ending.summary.splitlines()[0])
-        if was_serving and self.current and not (self._stop or fate.is_final):
+        if was_serving and self.current and not (self._stop or consequences.is_final):
             partial_reply = self.current.channel.partial_reply(ending.request)
             peak = self.usage.process_peak.ram or 0
             self._losses.add_process(ending, peak, self.generation, partial_reply, is_last=bool(final))
         if final:
-            reason = self._stop.reason if self._stop else ending.reason if fate.is_final else Reason.FAILED
+            reason = self._stop.reason if self._stop else ending.reason if consequences.is_final else Reason.FAILED
             self._losses.add_final(ending, reason, self._kills_all)
         if self.client:
             self._losses.tell(self.client, since=self.generation)

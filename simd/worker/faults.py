@@ -165,7 +165,7 @@ def describe_start_failure(error: Exception, spec: dict[str, Any]) -> dict[str, 
     # A traceback quotes the callable, and a message may quote its arguments.
     if isinstance(arguments := _arguments(error, permission := objects.permission_in(spec)), dict):
         with contextlib.suppress(ValueError):
-            found["whole"] = to_base64(arguments, True, permission)
+            found["pickled"] = to_base64(arguments, True, permission)
     return {
         "message": for_operators(error, spec),
         "types": type_names(error),

@@ -10,7 +10,7 @@ import pytest
 from simd.host import stamps
 from simd.host.templates import Templates
 from simd.launchers import gl_probe
-from simd.launchers.site import boot_command
+from simd.launchers.context import boot_command
 from tests.support.daemon import ROOT
 
 MUJOCO = """

@@ -8,7 +8,7 @@ from simd.supervision.policy.deadlines import Stopwatch
 from simd_client import InstanceLost
 from simd_client.wire import ops
 from simd_client.wire.memory import BLANK_BOARD
-from simd_client.wire.reasons import Episode, Reason, Sequel
+from simd_client.wire.reasons import EpisodeOutcome, Reason, Restart
 from tests.support.daemon import ROOT
 
 SECOND = 10**9
@@ -47,9 +47,11 @@ def test_a_request_can_only_shorten_its_deadline(timeout, verdict):
 
 @pytest.mark.parametrize("reason", Reason)
 def test_each_reason_has_a_fate_that_holds_together(reason):
-    fate, told = reason.fate, reason.fate.told_as or reason
-    assert told.fate[:3] == fate[:3]
-    assert issubclass(fate.error, InstanceLost) == (fate.sequel is not Sequel.NOTHING)
-    assert fate.episode is not Episode.UNTOUCHED or (fate.orderly and fate.sequel is Sequel.PROCESS_AT_ONCE)
+    consequences, told = reason.consequences, reason.consequences.told_as or reason
+    assert told.consequences[:3] == consequences[:3]
+    assert issubclass(consequences.error, InstanceLost) == (consequences.restart is not Restart.NEVER)
+    assert consequences.episode is not EpisodeOutcome.UNTOUCHED or (
+        consequences.orderly and consequences.restart is Restart.AT_ONCE
+    )
     documented = re.search(r"message Loss \{(.*?)string reason", (ROOT / "proto/simd.proto").read_text(), re.S)[1]
-    assert told.value in documented or fate.episode is Episode.UNTOUCHED
+    assert told.value in documented or consequences.episode is EpisodeOutcome.UNTOUCHED

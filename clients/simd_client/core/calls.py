@@ -125,7 +125,7 @@ def remote_error(serialized: bytes, env: EnvState) -> errors.RemoteError:
 
 def loss_error(loss: Loss, instance_id: str | None, journal: bytes | None = None) -> errors.SimdError:
     tail = f"\nLast log lines:\n{loss.log_tail}" if loss.log_tail else ""
-    error = Reason(loss.reason).fate.error(loss.message + tail)
+    error = Reason(loss.reason).consequences.error(loss.message + tail)
     if isinstance(error, errors.InstanceLost):
         error.instance_id, error.reason, error.log_tail = loss.running or instance_id, loss.reason, loss.log_tail
         error.signal, error.journal, error.kills_all = loss.signal or None, journal, loss.kills_all

@@ -11,7 +11,7 @@ from simd_client.core.journal import Route
 from simd_client.making.recipe import Recipe
 from simd_client.wire import ops
 from simd_client.wire.columns import Block, select
-from simd_client.wire.reasons import Episode, Reason
+from simd_client.wire.reasons import EpisodeOutcome, Reason
 from simd_client.wire.simd_pb2 import Loss
 
 _MOST_FAILED_REPLAYS = 5
@@ -21,17 +21,17 @@ _AGAINST_LEAKS = (Reason.RECYCLED, Reason.MEMORY_LIMIT, Reason.VRAM_LIMIT)
 
 def lose_episode(recipe: Recipe, env: EnvState, loss: Loss, begun: Request | None) -> None:
     """`begun` is the request that the process was running."""
-    episode, journal = Reason(loss.reason).fate.episode, env.journal
+    episode, journal = Reason(loss.reason).consequences.episode, env.journal
     has_episode = env.condition in (Condition.READY, Condition.REPLAYING)
     deaths = begun.deaths.count(env.index) if begun else 0
     in_replay = begun is not None and begun.call.op == ops.RESTORE
     failed_replays = env.problem.failed_replays + bool(in_replay and deaths)
-    if episode is Episode.UNTOUCHED and not (has_episode and env.observed and not journal.is_between_episodes):
+    if episode is EpisodeOutcome.UNTOUCHED and not (has_episode and env.observed and not journal.is_between_episodes):
         return
     if failed_replays >= _MOST_FAILED_REPLAYS:
         give_up_episode(recipe, env, loss, f"{failed_replays} processes have ended while they replayed it.")
         journal.drop_state()
-    elif episode is Episode.LOST or not has_episode or not (recipe.replays or env.problem.plan):
+    elif episode is EpisodeOutcome.LOST or not has_episode or not (recipe.replays or env.problem.plan):
         give_up_episode(recipe, env, loss)
         env.become(env.condition, env.problem._replace(failed_replays=failed_replays))
     elif begun and not in_replay and deaths > 1:
@@ -69,7 +69,7 @@ def give_up_episode(
         if route := route or next(iter(env.journal.routes()), None):
             own.message += " The error's `journal` can be saved to a file for `simd replay`."
             report = saving.crash_report(recipe, env, route, fatal)
-    elif recipe.on_crash == "raise" and not Reason(loss.reason).fate.is_final and env.observed:
+    elif recipe.on_crash == "raise" and not Reason(loss.reason).consequences.is_final and env.observed:
         own.message += " Your writes and calls are repeated there, but all else that the env kept starts afresh."
     condition = Condition.NEEDS_RESET if env.condition is Condition.NEEDS_RESET else Condition.LOST_UNTOLD
     env.become(condition, Problem(own, env.problem.why_reset, difference, report))

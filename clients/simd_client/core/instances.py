@@ -67,7 +67,9 @@ class Instances(Workers):
                 if lacking := [row for row in rows if row in wanted]:
                     self._leases += self._place(self._placer_for(recipe, rows), lacking)
             leases = sorted(self._leases[held:], key=lambda lease: lease.rows[0])
-            self.envs.permission = self.envs.permission._replace(load=all(lease.is_whole for lease in self._leases))
+            self.envs.permission = self.envs.permission._replace(
+                load=all(lease.takes_pickles for lease in self._leases)
+            )
             description = self.description = self._describe(leases)
         except SimdError:
             self._release_unused()

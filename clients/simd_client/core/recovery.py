@@ -20,7 +20,7 @@ from simd_client.making.recipe import Recipe
 from simd_client.wire import ops
 from simd_client.wire.columns import Block, select
 from simd_client.wire.objects import Permission
-from simd_client.wire.reasons import Episode, Reason, Sequel
+from simd_client.wire.reasons import EpisodeOutcome, Reason, Restart
 from simd_client.wire.simd_pb2 import Loss
 
 # The daemon's restart budget usually ends a crash loop first.
@@ -150,17 +150,17 @@ class Recovery:
         return again
 
     def _lose(self, worker: Worker, loss: Loss, results: list[Block]) -> list[Request]:
-        fate, requests = Reason(loss.reason).fate, worker.withdraw()
+        consequences, requests = Reason(loss.reason).consequences, worker.withdraw()
         is_irreplaceable = self._workers.borrowed and loss.reason != Reason.DAEMON_LOST
-        is_hopeless = fate.sequel is Sequel.NOTHING or (fate.is_final and is_irreplaceable)
+        is_hopeless = consequences.restart is Restart.NEVER or (consequences.is_final and is_irreplaceable)
         self._envs.unready.update(worker.rows)
         worker.is_restoring = worker.is_spoiled = False
-        if not fate.is_final:
+        if not consequences.is_final:
             worker.generation, worker.is_new = loss.generation + 1, True
         elif not is_hopeless:
             self._workers.dissolve(worker)
         begun = requests[0] if requests and loss.in_call else None
-        if begun and not (fate.orderly or fate.is_final):
+        if begun and not (consequences.orderly or consequences.is_final):
             begun.deaths += tuple(env.index for env in worker.envs if loss.running in ("", env.instance_id))
         for env in worker.envs:
             lose_episode(self._recipe, env, loss, begun)
@@ -193,7 +193,10 @@ class Recovery:
 
     def _may_go_on(self, call: Call, block: Block, loss: Loss, was_begun: bool) -> bool:
         """Whether the row goes on to `prepare`. No call runs twice unless the user asked for that."""
-        if self._envs[block.rows[0]].loss is None or Reason(loss.reason).fate.episode is Episode.UNTOUCHED:
+        if (
+            self._envs[block.rows[0]].loss is None
+            or Reason(loss.reason).consequences.episode is EpisodeOutcome.UNTOUCHED
+        ):
             return True
         if self._is_final(loss):
             return self._recovers and call.op == ops.RESET and not was_begun

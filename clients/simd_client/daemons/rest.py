@@ -141,7 +141,7 @@ class Connection:
         if raised:
             error = errors.from_exception(errors.SpawnFailed, raised["types"], answer["detail"], raised["traceback"])
         if isinstance(error, errors.SpawnFailed):
-            error._whole, error._retries = raised and raised.get("whole"), answer.get("retries", 0)
+            error._pickled, error._retries = raised and raised.get("pickled"), answer.get("retries", 0)
         return error
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""The trainer's terminal, lent to its envs: for what they print, and for a debugger that stops in one."""
+"""The trainer's terminal, shared with its envs: for what they print, and for a debugger that stops in one."""
 
 from __future__ import annotations
 

@@ -34,7 +34,7 @@ _resumable: weakref.WeakKeyDictionary[Lease, int] = weakref.WeakKeyDictionary()
 class Lease:
     def __init__(self, host: Host, recipe: Recipe, rows: Sequence[int], owner: str) -> None:
         self.host, self.rows, self.count, self._recipe = host, rows, len(rows), recipe
-        self.is_whole = False
+        self.takes_pickles = False
         """Its results may hold pickles, and those may be loaded."""
         self.instance_ids: list[str] = []
         """Those that are still in use."""
@@ -75,12 +75,12 @@ class Lease:
                 request = {**self._request, "client_socket": socket_name(connection.socket.getsockname())}
                 request["program"] = {**self._seeds, **self._confide(connection)}
                 if "code" in request:
-                    request["code"] = {**request["code"], "whole": self.is_whole}
+                    request["code"] = {**request["code"], "pickles": self.takes_pickles}
                 answer = connection.request("POST", "/v1/instances", request, self.host.health)
                 self._accept(answer)
             except BaseException as error:
                 connection.close()
-                if self.is_whole and isinstance(error, SpawnFailed):
+                if self.takes_pickles and isinstance(error, SpawnFailed):
                     raise _with_own_class(error) from None
                 raise
         # On the daemon's own host the kernel vouches for this process, even while it holds the GIL.
@@ -96,7 +96,7 @@ class Lease:
         has_factories, is_programs_own = bool(code and code["factories"]), self.host.token in tokens_of_own_daemons
         is_own = is_programs_own or (has_factories and challenge.is_own(connection))
         is_only_host = len(recipe.addresses) == 1 and not recipe.uses_ray
-        self.is_whole = recipe.is_callable and (
+        self.takes_pickles = recipe.is_callable and (
             recipe.trust_daemon or (is_own and is_only_host and self.host.has_own_gateway(connection))
         )
         told: dict[str, Any] = {}
@@ -217,10 +217,10 @@ def open_all(leases: Sequence[Lease], tolerate: tuple[type[SimdError], ...] = ()
 
 
 def _with_own_class(error: SpawnFailed) -> SpawnFailed:
-    if error._whole and error._recipe:
+    if error._pickled and error._recipe:
         kind, types, message, traceback, _ = error._recipe
         with contextlib.suppress(ValueError):
-            arguments = from_base64(error._whole, objects.Permission(load=True))
+            arguments = from_base64(error._pickled, objects.Permission(load=True))
             own: SpawnFailed = from_exception(kind, types, message, traceback, arguments)
             own._retries = error._retries
             return own

@@ -125,7 +125,7 @@ def _walk_rare(value: Any, signature: Signature, parts: list[Buffer], depth: int
         parts.append(value.array.flat[:1].tobytes())
     elif kind is Placeholder:
         signature.append((Layout.OPAQUE, value.type_name))
-    elif record := _whole_record(value, lenient) if dump else split_record(value):
+    elif record := _pickle_record(value, lenient) if dump else split_record(value):
         signature.append((Layout.RECORD, len(record[1]), record[0], space_details(value, record[0])))
         _walk(record[1], signature, parts, depth + 1, lenient, dump)
     elif named := classes.split(value):
@@ -142,7 +142,7 @@ def _walk_rare(value: Any, signature: Signature, parts: list[Buffer], depth: int
         )
 
 
-def _whole_record(value: Any, lenient: bool) -> tuple[str, tuple[Any, ...]] | None:
+def _pickle_record(value: Any, lenient: bool) -> tuple[str, tuple[Any, ...]] | None:
     record = split_record(value)
     if record and not is_custom_space(value):
         return record

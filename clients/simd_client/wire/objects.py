@@ -22,7 +22,7 @@ PLAIN = Permission()
 
 def permission_in(spec: dict[str, Any]) -> Permission:
     """A worker's, by what the daemon has told it to build."""
-    return Permission(dump=spec["code"]["whole"], load=True) if spec["factories"] else PLAIN
+    return Permission(dump=spec["code"]["pickles"], load=True) if spec["factories"] else PLAIN
 
 
 def dump(value: Any) -> bytes:

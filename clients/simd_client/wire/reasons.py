@@ -8,20 +8,20 @@ from typing import NamedTuple
 from simd_client import errors
 
 
-class Sequel(Enum):
+class Restart(Enum):
     """What comes after the process."""
 
-    PROCESS_AT_ONCE = auto()
+    AT_ONCE = auto()
     """Nothing went wrong, so it costs no delay and none of the restart budget."""
-    PROCESS_AFTER_BACKOFF = auto()
-    PROCESS_ONCE_THERE_IS_ROOM = auto()
-    ANOTHER_INSTANCE = auto()
+    AFTER_BACKOFF = auto()
+    ONCE_THERE_IS_ROOM = auto()
+    AS_ANOTHER_INSTANCE = auto()
     """This one is gone, but a client that leased it may lease another."""
-    NOTHING = auto()
+    NEVER = auto()
     """Another try would end the same way."""
 
 
-class Episode(Enum):
+class EpisodeOutcome(Enum):
     """What becomes of the client's episode."""
 
     UNTOUCHED = auto()
@@ -54,13 +54,13 @@ class Reason(str, Enum):
         return self.value
 
     @property
-    def fate(self) -> Fate:
-        return _FATES[self]
+    def consequences(self) -> Consequences:
+        return _CONSEQUENCES[self]
 
 
-class Fate(NamedTuple):
-    sequel: Sequel
-    episode: Episode
+class Consequences(NamedTuple):
+    restart: Restart
+    episode: EpisodeOutcome
     error: type[errors.SimdError]
     orderly: bool = False
     """The env gets the chance to close."""
@@ -69,29 +69,31 @@ class Fate(NamedTuple):
 
     @property
     def is_final(self) -> bool:
-        return self.sequel in (Sequel.ANOTHER_INSTANCE, Sequel.NOTHING)
+        return self.restart in (Restart.AS_ANOTHER_INSTANCE, Restart.NEVER)
 
 
 _LOST, _TOO_BIG = errors.InstanceLost, errors.MemoryLimitExceeded
-_FATES = {
-    Reason.CRASHED: Fate(Sequel.PROCESS_AFTER_BACKOFF, Episode.REPLAYABLE, errors.SimulatorCrashed),
-    Reason.TIMEOUT: Fate(Sequel.PROCESS_AFTER_BACKOFF, Episode.REPLAYABLE, errors.SimulatorTimeout),
-    Reason.MEMORY_LIMIT: Fate(Sequel.PROCESS_AFTER_BACKOFF, Episode.REPLAYABLE, _TOO_BIG),
-    Reason.VRAM_LIMIT: Fate(Sequel.PROCESS_AFTER_BACKOFF, Episode.REPLAYABLE, _TOO_BIG),
-    Reason.HOST_MEMORY: Fate(Sequel.PROCESS_ONCE_THERE_IS_ROOM, Episode.REPLAYABLE, _TOO_BIG),
-    Reason.START_FAILED: Fate(Sequel.PROCESS_AFTER_BACKOFF, Episode.REPLAYABLE, _LOST),
-    Reason.RESTARTED: Fate(Sequel.PROCESS_AT_ONCE, Episode.REPLAYABLE, _LOST, True),
-    Reason.RECYCLED: Fate(Sequel.PROCESS_AT_ONCE, Episode.UNTOUCHED, _LOST, True),
-    Reason.REFRESHED: Fate(Sequel.PROCESS_AT_ONCE, Episode.UNTOUCHED, _LOST, True),
-    Reason.KILLED: Fate(Sequel.ANOTHER_INSTANCE, Episode.LOST, _LOST, True),
-    Reason.RELEASED: Fate(Sequel.ANOTHER_INSTANCE, Episode.LOST, _LOST, True, Reason.KILLED),
-    Reason.SHUTDOWN: Fate(Sequel.ANOTHER_INSTANCE, Episode.REPLAYABLE, errors.DaemonLost, True, Reason.DAEMON_LOST),
-    Reason.WRONG_GPU: Fate(Sequel.NOTHING, Episode.LOST, errors.SpawnFailed, False, Reason.FAILED),
-    Reason.NO_ROOM: Fate(Sequel.NOTHING, Episode.LOST, errors.NoCapacity, True),
-    Reason.DAEMON_LOST: Fate(Sequel.ANOTHER_INSTANCE, Episode.REPLAYABLE, errors.DaemonLost),
-    Reason.UNKNOWN: Fate(Sequel.ANOTHER_INSTANCE, Episode.REPLAYABLE, _LOST),
-    Reason.FAILED: Fate(Sequel.NOTHING, Episode.LOST, errors.SpawnFailed),
-    Reason.BUSY: Fate(Sequel.NOTHING, Episode.LOST, errors.SpawnFailed),
+_CONSEQUENCES = {
+    Reason.CRASHED: Consequences(Restart.AFTER_BACKOFF, EpisodeOutcome.REPLAYABLE, errors.SimulatorCrashed),
+    Reason.TIMEOUT: Consequences(Restart.AFTER_BACKOFF, EpisodeOutcome.REPLAYABLE, errors.SimulatorTimeout),
+    Reason.MEMORY_LIMIT: Consequences(Restart.AFTER_BACKOFF, EpisodeOutcome.REPLAYABLE, _TOO_BIG),
+    Reason.VRAM_LIMIT: Consequences(Restart.AFTER_BACKOFF, EpisodeOutcome.REPLAYABLE, _TOO_BIG),
+    Reason.HOST_MEMORY: Consequences(Restart.ONCE_THERE_IS_ROOM, EpisodeOutcome.REPLAYABLE, _TOO_BIG),
+    Reason.START_FAILED: Consequences(Restart.AFTER_BACKOFF, EpisodeOutcome.REPLAYABLE, _LOST),
+    Reason.RESTARTED: Consequences(Restart.AT_ONCE, EpisodeOutcome.REPLAYABLE, _LOST, True),
+    Reason.RECYCLED: Consequences(Restart.AT_ONCE, EpisodeOutcome.UNTOUCHED, _LOST, True),
+    Reason.REFRESHED: Consequences(Restart.AT_ONCE, EpisodeOutcome.UNTOUCHED, _LOST, True),
+    Reason.KILLED: Consequences(Restart.AS_ANOTHER_INSTANCE, EpisodeOutcome.LOST, _LOST, True),
+    Reason.RELEASED: Consequences(Restart.AS_ANOTHER_INSTANCE, EpisodeOutcome.LOST, _LOST, True, Reason.KILLED),
+    Reason.SHUTDOWN: Consequences(
+        Restart.AS_ANOTHER_INSTANCE, EpisodeOutcome.REPLAYABLE, errors.DaemonLost, True, Reason.DAEMON_LOST
+    ),
+    Reason.WRONG_GPU: Consequences(Restart.NEVER, EpisodeOutcome.LOST, errors.SpawnFailed, False, Reason.FAILED),
+    Reason.NO_ROOM: Consequences(Restart.NEVER, EpisodeOutcome.LOST, errors.NoCapacity, True),
+    Reason.DAEMON_LOST: Consequences(Restart.AS_ANOTHER_INSTANCE, EpisodeOutcome.REPLAYABLE, errors.DaemonLost),
+    Reason.UNKNOWN: Consequences(Restart.AS_ANOTHER_INSTANCE, EpisodeOutcome.REPLAYABLE, _LOST),
+    Reason.FAILED: Consequences(Restart.NEVER, EpisodeOutcome.LOST, errors.SpawnFailed),
+    Reason.BUSY: Consequences(Restart.NEVER, EpisodeOutcome.LOST, errors.SpawnFailed),
 }
 
 FOR_GOOD = 2**32 - 1

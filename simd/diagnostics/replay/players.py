@@ -13,9 +13,9 @@ from simd.errors import SetupError
 from simd.host.folders import Scratch
 from simd.host.gpu import Nvml
 from simd.launchers.base import WorkerPlan
-from simd.launchers.site import Site, shared_environ
+from simd.launchers.context import LaunchContext, shared_environ
 from simd.simulators.gym.launcher import GymLauncher
-from simd.supervision.spawn_request import Blueprint, SpawnRequest, resolve
+from simd.supervision.spawn_request import InstanceSpec, SpawnRequest, resolve
 from simd.worker import counters
 from simd_client.core.journal import Entry
 from simd_client.core.session import Session
@@ -52,12 +52,12 @@ class InThisProcess:
             "owner": "this process",
         }
         if "code" in asked:
-            asked["code"]["whole"] = recipe.is_callable
+            asked["code"]["pickles"] = recipe.is_callable
         request = SpawnRequest.model_validate(asked)
-        blueprint = resolve(request, config.model_copy(update={"restrict": False}))
-        plan = _plan(blueprint)
+        spec = resolve(request, config.model_copy(update={"restrict": False}))
+        plan = _plan(spec)
         os.environ.update(plan.environ)
-        os.chdir(blueprint.cwd)
+        os.chdir(spec.cwd)
         del sys.argv[1:]  # Some envs parse the command line as they are imported.
         faulthandler.enable()
         # Only now, because simulators read the variables as they are imported.
@@ -65,9 +65,9 @@ class InThisProcess:
         from simd.worker.env_runner import HostedEnv
         from simd.worker.written_files import WrittenFiles
 
-        spec = {**blueprint.worker_spec(), "adapter": blueprint.launcher.adapter, "options": plan.options}
+        worker_spec = {**spec.worker_spec(), "adapter": spec.launcher.adapter, "options": plan.options}
         cells = memoryview(bytearray(COUNTERS_OFFSET + 8 * counters.CELLS)).cast("q")
-        self._hosted = HostedEnv(build(spec), 0, spec, cells, WrittenFiles())
+        self._hosted = HostedEnv(build(worker_spec), 0, worker_spec, cells, WrittenFiles())
         self._hosted.start_carrying()
         self.permission = self._hosted.attributes.permission
         self.metadata, self.render_mode = self._hosted.env.metadata, self._hosted.env.render_mode
@@ -84,29 +84,29 @@ class InThisProcess:
         self._hosted.env.close()
 
 
-def _plan(blueprint: Blueprint) -> WorkerPlan:
-    env, python = blueprint.env, blueprint.python
+def _plan(spec: InstanceSpec) -> WorkerPlan:
+    env, python = spec.env, spec.python
 
     def refuse(*_: object) -> NoReturn:
-        raise SetupError(f"{blueprint.name} needs {env.simulator}'s processes beside it; leave out --foreground")
+        raise SetupError(f"{spec.name} needs {env.simulator}'s processes beside it; leave out --foreground")
 
-    if not isinstance(blueprint.launcher, GymLauncher):
+    if not isinstance(spec.launcher, GymLauncher):
         refuse()
     if Path(python).absolute().parent != Path(sys.executable).parent:
-        raise SetupError(f"{blueprint.name} has its own interpreter. Install simd there, and run: {python} -m simd")
+        raise SetupError(f"{spec.name} has its own interpreter. Install simd there, and run: {python} -m simd")
     cards = Nvml().read()
     gpu = None if env.gpu == "none" else next(iter(cards.gpus), None)
-    site = Site(
+    context = LaunchContext(
         python=python,
-        lent=Path(simd.__path__[0]).parent,
+        code_folder=Path(simd.__path__[0]).parent,
         environ=shared_environ(env, python, gpu),
         own_environ={},
-        cwd=blueprint.cwd,
+        cwd=spec.cwd,
         scratch=Scratch(Path(os.devnull)),
         gpu=gpu,
         gpu_count=cards.installed,
-        known_names=blueprint.known_names,
+        known_names=spec.known_names,
         start=refuse,
         defer=refuse,
     )
-    return asyncio.run(blueprint.launcher.prepare(env, site))
+    return asyncio.run(spec.launcher.prepare(env, context))

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator
 import psutil
 
 from simd.errors import SpawnFailed
-from simd.launchers.site import Site
+from simd.launchers.context import LaunchContext
 
 USUAL_RANGE = (21000, 28999)
 """Below the ports that Linux hands to outgoing connections."""
@@ -21,14 +21,14 @@ _LISTENING = {"tcp": "0A", "tcp6": "0A", "udp": "07", "udp6": "07"}
 _promised: set[int] = set()
 
 
-def choose(site: Site, bounds: tuple[int, int] = USUAL_RANGE, suits: Callable[[int], bool] = bool) -> int:
+def choose(context: LaunchContext, bounds: tuple[int, int] = USUAL_RANGE, suits: Callable[[int], bool] = bool) -> int:
     """It is this instance's until that ends, though another program may yet take it first."""
     first, last = bounds
     start = random.randint(first, last)  # Other daemons are choosing too.
     for port in itertools.chain(range(start, last + 1), range(first, start)):
         if port not in _promised and _is_free(port) and suits(port):
             _promised.add(port)
-            site.defer(lambda: _promised.discard(port))  # noqa: B023
+            context.defer(lambda: _promised.discard(port))  # noqa: B023
             return port
     raise SpawnFailed(f"it needs a port, and none from {first} to {last} is free")
 
@@ -51,8 +51,8 @@ def listeners(ports: Collection[int], keepers: Collection[int], network_of: int 
     own = _sockets_below(keepers) if found else set()
     # One that has just closed was in the table, and is in no process.
     still = set(_listening(network_of)) if any(inode not in own for _, inode in found) else set()
-    strangers = {port: False for port, inode in found if inode not in own and (port, inode) in still}
-    return {**strangers, **{port: True for port, inode in found if inode in own}}
+    others = {port: False for port, inode in found if inode not in own and (port, inode) in still}
+    return {**others, **{port: True for port, inode in found if inode in own}}
 
 
 def _listening(pid: int | str) -> Iterator[tuple[int, str]]:

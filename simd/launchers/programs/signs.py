@@ -7,7 +7,7 @@ from typing import TypeVar
 import regex
 
 from simd.host.process import Process
-from simd.launchers.site import Site
+from simd.launchers.context import LaunchContext
 from simd_client.text import printable
 
 _T = TypeVar("_T")
@@ -16,12 +16,12 @@ _REMEMBERED_BYTES = 8192
 _SEARCH_SECONDS = 0.1
 
 
-async def until(site: Site, what: str, find: Callable[[], _T | None]) -> _T:
+async def until(context: LaunchContext, what: str, find: Callable[[], _T | None]) -> _T:
     """`what` says what is awaited, as in "sumo to listen on port 8813", should it never come."""
-    site.awaited = what
+    context.awaited = what
     while not (found := find()):
         await asyncio.sleep(_POLL_SECONDS)
-    site.awaited = None
+    context.awaited = None
     return found
 
 
@@ -37,7 +37,7 @@ def printed(process: Process, pattern: str) -> Callable[[], bool]:
                 seen = bool(regex.search(pattern, text, regex.MULTILINE, timeout=_SEARCH_SECONDS))
             except TimeoutError:
                 process.output.readers.remove(read)
-                process.condemn(f"printed text that takes too long to search for {pattern!r}; simplify ready.output")
+                process.end(f"printed text that takes too long to search for {pattern!r}; simplify ready.output")
 
     process.output.readers.append(read)
     return lambda: seen

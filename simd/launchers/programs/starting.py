@@ -14,9 +14,9 @@ from simd.errors import SpawnFailed
 from simd.host.process import Command, Process, signal_as_a_shell_reports
 from simd.launchers import display
 from simd.launchers.base import Health
+from simd.launchers.context import LaunchContext
 from simd.launchers.display import DisplayConfig
 from simd.launchers.programs import ports, signs
-from simd.launchers.site import Site
 
 _TAKEN = re.compile(r"address (already )?in use|EADDRINUSE", re.IGNORECASE)
 
@@ -39,12 +39,12 @@ def _find(word: str, program: ProgramConfig, env: DisplayConfig) -> str | None:
 class Programs:
     """For one start of one instance."""
 
-    def __init__(self, env: Any, site: Site, instance_id: str) -> None:
-        self._env, self._site = env, site
+    def __init__(self, env: Any, context: LaunchContext, instance_id: str) -> None:
+        self._env, self._context = env, context
         self._values: dict[str, object] = {
             "instance.id": instance_id,
-            "instance.folder": str(site.scratch.tmp),
-            "instance.gpu": site.gpu and site.gpu.index,
+            "instance.folder": str(context.scratch.tmp),
+            "instance.gpu": context.gpu and context.gpu.index,
         }
         self._ports: dict[str, int] = {}
         self._started: list[Process] = []
@@ -58,7 +58,7 @@ class Programs:
 
     def _value(self, name: str) -> object:
         if name not in self._values:
-            self._values[name] = self._ports[name] = ports.choose(self._site)
+            self._values[name] = self._ports[name] = ports.choose(self._context)
         return self._values[name]
 
     @property
@@ -68,24 +68,24 @@ class Programs:
     async def start(self) -> None:
         for name, value in self._env.environment.items() if self._env.has_placeholders else ():
             if (filled := self.fill_text(value)) != value:  # It is this instance's own, so no template may have it.
-                self._site.own_environ[name] = filled
+                self._context.own_environ[name] = filled
         for program in self._env.processes:
             await self._start(program)
 
     async def _start(self, program: ProgramConfig) -> None:
-        site, ready, name = self._site, program.ready, program.label
+        context, ready, name = self._context, program.ready, program.label
         if program.display:
-            site.own_environ.update(await display.provide(self._env, site))
+            context.own_environ.update(await display.provide(self._env, context))
         argv = list(map(self.fill_text, program.command))
         argv[0] = _find(argv[0], program, self._env) or argv[0]
-        cwd = Path(site.cwd, self.fill_text(program.cwd or ""))
+        cwd = Path(context.cwd, self.fill_text(program.cwd or ""))
         if program.cwd and not cwd.is_dir():
             raise SpawnFailed(f"the cwd of {name}, {cwd}, is no folder")
         own = {key: self.fill_text(value) for key, value in program.environment.items()}
         # C holds back what it prints to a pipe, which would be the very line that is awaited.
         prefix = [*(self._env.prefix if program.display else ()), *(("stdbuf", "-oL") if ready.output else ())]
-        command = Command(name, [*prefix, *argv], site.environ, cwd, signal_as_a_shell_reports)
-        process = site.start(dataclasses.replace(command, own_environ=own, follows_worker=True, gets_signals=True))
+        command = Command(name, [*prefix, *argv], context.environ, cwd, signal_as_a_shell_reports)
+        process = context.start(dataclasses.replace(command, own_environ=own, follows_worker=True, gets_signals=True))
         self._started.append(process)
         awaited: dict[str, Any] = {}
         if ready.output:
@@ -97,15 +97,15 @@ class Programs:
         if ready.port:
             port = int(self.fill_text(ready.port))
             awaited[f"listen on port {port}"] = lambda: self._listeners({port}).get(port)
-        await signs.until(site, f"{name} to start", lambda: process.pid)  # Before that, its sockets look foreign.
+        await signs.until(context, f"{name} to start", lambda: process.pid)  # Before that, its sockets look foreign.
         for what, shows in awaited.items():
-            await signs.until(site, f"{name} to {what}", lambda: self._check_ports() and shows())  # noqa: B023
+            await signs.until(context, f"{name} to {what}", lambda: self._check_ports() and shows())  # noqa: B023
 
     def _listeners(self, wanted: set[int]) -> dict[int, bool]:
         if not wanted or (self._env.private_network and not self.pids):
             return {}
         inside = self.pids[-1] if self._env.private_network else "self"
-        return ports.listeners(wanted, self._site.keepers(), inside)
+        return ports.listeners(wanted, self._context.keepers(), inside)
 
     def _check_ports(self) -> bool:
         self._lost = self.lost_port()
@@ -114,7 +114,7 @@ class Programs:
         return True
 
     def lost_port(self, output: str = "") -> str | None:
-        """What shows that a stranger got one of the chosen ports. Its `output` may tell of one that has gone again."""
+        """What shows that another got one of the chosen ports. Its `output` may tell of one that has gone again."""
         if self._lost or self._env.private_network or not self._ports:
             return self._lost
         held = self._listeners(set(self._ports.values()))
@@ -123,8 +123,8 @@ class Programs:
         return "a port was in use" if _TAKEN.search(output) else None
 
     def advice(self) -> str:
-        """For a start that failed, if a stranger has a port that the table fixes."""
+        """For a start that failed, if another has a port that the table fixes."""
         fixed = {int(one.ready.port) for one in self._env.processes if (one.ready.port or "").isdigit()}
         taken = [port for port, is_own in self._listeners(fixed).items() if not is_own]
-        mend = 'Write "{port.NAME}" for it, or set private_network = true'
-        return f". Another program listens on port {taken[0]}. {mend}" if taken else ""
+        remedy = 'Write "{port.NAME}" for it, or set private_network = true'
+        return f". Another program listens on port {taken[0]}. {remedy}" if taken else ""

@@ -58,7 +58,7 @@ class DrivenInstance(Workers):
     @property
     def is_gone(self) -> bool:
         loss = self.envs[0].loss
-        return loss is not None and Reason(loss.reason).fate.is_final
+        return loss is not None and Reason(loss.reason).consequences.is_final
 
     def send(self, call: ProtocolCall) -> None:
         self._dispatcher.send(Request(call, [call.block]))

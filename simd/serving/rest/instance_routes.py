@@ -69,7 +69,7 @@ async def spawn(request: SpawnRequest, context: Context) -> models.Spawned:
     return models.Spawned(
         instances=context.show_all(groups),
         daemon=context.daemon,
-        warnings=groups[0].blueprint.warnings,
+        warnings=groups[0].spec.warnings,
         lease=models.LeaseInfo(timeout=timeout, heartbeat=not lease.is_direct) if lease else None,
         lease_id=lease.id if lease else None,
         descriptions=list(distinct),
@@ -188,7 +188,7 @@ async def description(id: str, context: Context) -> models.DescriptionInfo:
     group = instance.group
     if group.state in ENDED or not group.descriptions:
         raise Conflict(f"{instance} is {group.state.value}")
-    request = group.blueprint.request
+    request = group.spec.request
     if request.code:
         raise Conflict(f"{instance} runs a callable, which only the program that sent it can use")
     return models.DescriptionInfo(

@@ -72,7 +72,7 @@ def _counts_by_env(manager: Manager) -> dict[str, Counts]:
     totals = defaultdict(Counts, manager.services.past_counts)
     for group in manager.groups:
         if group.current and group.descriptions:  # A name that never started gets no series.
-            totals[group.blueprint.name] = totals[group.blueprint.name].plus(group.counts)
+            totals[group.spec.name] = totals[group.spec.name].plus(group.counts)
     return totals
 
 

@@ -57,8 +57,8 @@ async def _refused(request: Request, error: Refusal) -> Response:
         return error_response(error.status, error.code, str(error), **more)
     types = [excerpt(name, 200) for name in raised["types"]]
     exception = {"types": types, "traceback": excerpt(raised["traceback"], _MOST_CHARACTERS)}
-    if "whole" in raised:
-        exception["whole"] = raised["whole"]
+    if "pickled" in raised:
+        exception["pickled"] = raised["pickled"]
     return error_response(error.status, error.code, str(error), exception=exception, **more)
 
 

@@ -11,7 +11,7 @@ from simd.host.cores import usable_cores
 from simd.host.memory import read_memory
 from simd.serving.identity import Identity
 from simd.serving.rest import models
-from simd.supervision.chronicle import is_fault
+from simd.supervision.exit_history import is_fault
 from simd.supervision.instance import Instance
 from simd.supervision.launch import Exit
 from simd.supervision.manager import Manager
@@ -52,8 +52,8 @@ def instance_info(
     instance: Instance, manager: Manager, endpoint: str, history: bool = False, exits: bool = False
 ) -> models.InstanceInfo:
     group, envs = instance.group, len(instance.group.ids)
-    usage, current, ending, blueprint = group.usage, group.current, group.last_exit, group.blueprint
-    reserved = None if group.state in ENDED else manager.ledger.reserved(group)
+    usage, current, ending, spec = group.usage, group.current, group.last_exit, group.spec
+    reserved = None if group.state in ENDED else manager.budgets.reserved(group)
 
     def share(figure: Any) -> Any:
         return figure if figure is None else figure // envs if isinstance(figure, int) else round(figure / envs, 2)
@@ -63,22 +63,22 @@ def instance_info(
     return models.InstanceInfo(
         id=instance.id,
         env=instance.name,
-        simulator=blueprint.env.simulator,
+        simulator=spec.env.simulator,
         state=group.state,
         generation=group.generation,
         pid=current.worker.pid if current and current.worker else None,
         envs_in_process=envs,
-        batch_size=blueprint.batch_size,
+        batch_size=spec.batch_size,
         endpoint=endpoint,
-        leased=blueprint.request.lease,
-        trainer=blueprint.trainer,
+        leased=spec.request.lease,
+        trainer=spec.trainer,
         created=group.created,
         age_seconds=round((ending.time if ending and group.state in ENDED else time.time()) - group.created, 1),
         ram_bytes=share(usage.ram),
         process_ram_bytes=usage.ram,
         peak_ram_bytes=share(usage.peak.ram),
         reserved_ram_bytes=share(reserved.ram) if reserved else 0,
-        memory_limit_bytes=blueprint.env.memory_limit,
+        memory_limit_bytes=spec.env.memory_limit,
         vram_bytes=share(usage.vram.bytes),
         vram_unknown_reason=usage.vram.why_unknown,
         peak_vram_bytes=share(usage.peak.vram),
@@ -88,13 +88,13 @@ def instance_info(
         renderer=current.renderer if current else None,
         cpu_percent=share(usage.cpu_percent),
         steps=instance.steps,
-        action_chunk=blueprint.env.action_chunk or None,
-        trainer_ended_steps=manager.ended.steps[blueprint.trainer.id],
+        action_chunk=spec.env.action_chunk or None,
+        trainer_ended_steps=manager.ended.steps[spec.trainer.id],
         evaluation=group.evaluation,
         steps_per_second=share(usage.steps_per_second),
         last_exit=_exit_info(ending) if ending else None,
-        last_fault=_exit_info(fault) if (fault := group.chronicle.last_fault) else None,
-        exits=list(map(_exit_info, group.chronicle.exits)) if exits else None,
+        last_fault=_exit_info(fault) if (fault := group.exit_history.last_fault) else None,
+        exits=list(map(_exit_info, group.exit_history.exits)) if exits else None,
         code=group.code if exits else None,
         history=[
             models.HistoryPoint(
@@ -108,8 +108,8 @@ def instance_info(
 
 
 def status(identity: Identity, manager: Manager) -> models.Status:
-    ledger, live, host = manager.ledger, list(manager.groups), read_memory()
-    room = ledger.room(live)
+    budgets, live, host = manager.budgets, list(manager.groups), read_memory()
+    room = budgets.room(live)
     return models.Status(
         daemon=daemon_info(identity, manager),
         hostname=socket.gethostname(),
@@ -119,9 +119,9 @@ def status(identity: Identity, manager: Manager) -> models.Status:
         memory=models.MemoryInfo(
             total_bytes=host.total,
             available_bytes=host.available,
-            budget_bytes=ledger.budget,
+            budget_bytes=budgets.budget,
             used_bytes=sum(group.usage.ram or 0 for group in live),
-            reserved_bytes=sum(ledger.charge(group).ram for group in live),
+            reserved_bytes=sum(budgets.charge(group).ram for group in live),
             room_bytes=max(room.ram, 0),
         ),
         gpus=[
@@ -131,12 +131,12 @@ def status(identity: Identity, manager: Manager) -> models.Status:
                 uuid=gpu.uuid,
                 total_bytes=gpu.total,
                 free_bytes=gpu.free,
-                budget_bytes=ledger.vram_budget(gpu),
-                reserved_bytes=sum(ledger.charge(i).vram for i in live if i.gpu and i.gpu.index == gpu.index),
+                budget_bytes=budgets.vram_budget(gpu),
+                reserved_bytes=sum(budgets.charge(i).vram for i in live if i.gpu and i.gpu.index == gpu.index),
                 room_bytes=None if (vram := room.gpus[gpu.index].vram) is None else max(vram, 0),
                 instances=room.gpus[gpu.index].instances,
             )
-            for gpu in ledger.gpus
+            for gpu in budgets.gpus
             if gpu.index in room.gpus
         ],
         vram_unknown_reason=manager.services.sampler.gpus.problem,

@@ -7,8 +7,8 @@ from pydantic import model_validator
 from simd.config.types import ImportName
 from simd.launchers import gl
 from simd.launchers.base import Launcher, WorkerPlan
+from simd.launchers.context import LaunchContext
 from simd.launchers.display import DisplayConfig
-from simd.launchers.site import Site
 
 
 class GymConfig(DisplayConfig):
@@ -35,11 +35,11 @@ class GymLauncher(Launcher):
     def __init__(self, needs_mujoco: bool = False) -> None:
         self.needs_mujoco = needs_mujoco
 
-    async def prepare(self, env: Any, site: Site) -> WorkerPlan:
-        choice = await gl.choose(env, site, self.needs_mujoco)
+    async def prepare(self, env: Any, context: LaunchContext) -> WorkerPlan:
+        choice = await gl.choose(env, context, self.needs_mujoco)
         return WorkerPlan(
-            options={"id": env.id, "factory": env.factory, "known_names": site.known_names},
-            environ={**site.environ, **choice.environ},
+            options={"id": env.id, "factory": env.factory, "known_names": context.known_names},
+            environ={**context.environ, **choice.environ},
             forkable=True,
             renderer=choice.renderer,
             context_bytes=choice.context_bytes,

@@ -49,7 +49,7 @@ def _import_rlbench(home: str) -> None:
         importlib.import_module("rlbench.action_modes.action_mode")
     except ImportError as error:
         package = (error.name or "").partition(".")[0]
-        # The usual advice, to install a package by its name, would fetch strangers' projects of these names.
+        # The usual advice, to install a package by its name, would fetch unrelated projects of these names.
         if error.name == "rlbench":
             raise Unbuildable(
                 f"RLBench is not installed. Run: {pip} git+https://github.com/stepjam/RLBench.git\n"

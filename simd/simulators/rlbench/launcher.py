@@ -14,7 +14,7 @@ from simd.config.types import FilePath, Timeout
 from simd.errors import SpawnFailed
 from simd.launchers import display
 from simd.launchers.base import Health, Launcher, WorkerPlan
-from simd.launchers.site import Site
+from simd.launchers.context import LaunchContext
 from simd.simulators.rlbench import settings as rlbench_settings
 
 _ID = re.compile(rf"(?:rlbench:)?rlbench/({rlbench_settings.TASK_NAME})-(state|vision)-v0")
@@ -100,18 +100,18 @@ class RLBenchLauncher(Launcher):
             )
         if env.dataset_root and not os.path.isdir(env.dataset_root):
             return Health("unhealthy", f"the dataset_root {env.dataset_root} is not a folder", "Correct or drop it.")
-        screen = display.check(env)
-        return Health("healthy", f"CoppeliaSim is in {home}; {screen.detail}") if screen.state == "healthy" else screen
+        shown = display.check(env)
+        return Health("healthy", f"CoppeliaSim is in {home}; {shown.detail}") if shown.state == "healthy" else shown
 
-    async def prepare(self, env: RLBenchConfig, site: Site) -> WorkerPlan:
+    async def prepare(self, env: RLBenchConfig, context: LaunchContext) -> WorkerPlan:
         assert env.install
-        root = site.scratch.path / "coppeliasim"
+        root = context.scratch.path / "coppeliasim"
         if not str(root).isascii() or ":" in str(root):  # Its launch would wait forever.
             raise SpawnFailed(
                 f"CoppeliaSim needs a path of ASCII with no colon, and {root} is not one. Choose another --state-dir."
             )
         _make_private_root(env.install, root)
-        libraries = filter(None, (str(root), site.environ.get("LD_LIBRARY_PATH")))
+        libraries = filter(None, (str(root), context.environ.get("LD_LIBRARY_PATH")))
         return WorkerPlan(
             options={
                 "settings": env.settings,
@@ -121,8 +121,8 @@ class RLBenchLauncher(Launcher):
             },
             environ={
                 "QT_QPA_PLATFORM": "xcb",
-                **site.environ,
-                **await display.provide(env, site),
+                **context.environ,
+                **await display.provide(env, context),
                 "COPPELIASIM_ROOT": str(root),
                 "QT_QPA_PLATFORM_PLUGIN_PATH": str(root),
                 "LD_LIBRARY_PATH": os.pathsep.join(libraries),

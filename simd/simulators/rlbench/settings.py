@@ -63,7 +63,7 @@ def _flag(value: Any) -> bool:
     return value
 
 
-def _whole(least: int) -> Parser:
+def _integer(least: int) -> Parser:
     def parse(value: Any) -> int:
         if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
             raise ValueError(f"{value!r} is not a whole number from {least} up")
@@ -107,7 +107,7 @@ def _list_of(item: Parser) -> Parser:
 
 
 def _size(value: Any) -> list[int]:
-    sides: list[int] = _list_of(_whole(1))(value)
+    sides: list[int] = _list_of(_integer(1))(value)
     if len(sides) not in (1, 2):
         raise ValueError(f"{value!r} is not a side, or [width, height]")
     return [sides[0], sides[-1]]
@@ -138,7 +138,7 @@ def parse_task(value: Any) -> str:
 def parse_variation(value: Any) -> int | str:
     """RLBench would take a negative number. "all" is the datasets' word for "random"."""
     try:
-        return "random" if isinstance(value, str) and value in ("random", "all") else int(_whole(0)(value))
+        return "random" if isinstance(value, str) and value in ("random", "all") else int(_integer(0)(value))
     except ValueError:
         raise ValueError(f'{value!r} is not a variation; give a number from 0 up, or "random"') from None
 
@@ -183,7 +183,7 @@ _ARM_MODES: dict[str, dict[str, Parser]] = {
     "joint_torque": {},
     "ee_pose_planning": _POSE,
     "ee_pose_ik": _POSE,
-    "er_joint_ik": {**_POSE, "commanded_joints": _list_of(_whole(0)), "eps": _positive, "delta_angle": _flag},
+    "er_joint_ik": {**_POSE, "commanded_joints": _list_of(_integer(0)), "eps": _positive, "delta_angle": _flag},
 }
 _SCENE: dict[str, Parser] = {
     "static_positions": _flag,
@@ -197,7 +197,7 @@ KEYS: dict[str, Parser] = {
     "robot": _one_of(*ROBOTS),
     "observation_mode": _one_of("state", "vision", "dataset"),
     "state": _list_of(_one_of(*STATE, "gripper_matrix", "ignore_collisions")),
-    "task_state_size": _whole(1),
+    "task_state_size": _integer(1),
     "cameras": _cameras,
     "camera_matrices": _flag,
     "image_size": _size,
@@ -209,7 +209,7 @@ KEYS: dict[str, Parser] = {
     "action_low": _list_of(_number),
     "action_high": _list_of(_number),
     "on_invalid_action": _one_of("raise", "terminate"),
-    "max_episode_steps": _whole(-1),
+    "max_episode_steps": _integer(-1),
     **_SCENE,
 }
 

@@ -31,7 +31,7 @@ class DemoFailed(RuntimeError):
 
 @contextlib.contextmanager
 def exit_on_native_failure() -> Iterator[None]:
-    """After a failed call into the library the scene may be gone, and only a new process mends that."""
+    """After a failed call into the library the scene may be gone, and only a new process fixes that."""
     try:
         yield
     except RuntimeError as error:

@@ -1,4 +1,4 @@
-"""Run by path, as `python boot.py LENT_FOLDER MODULE ARGS...`, in an interpreter that need not have simd."""
+"""Run by path, as `python boot.py CODE_FOLDER MODULE ARGS...`, in an interpreter that need not have simd."""
 
 import importlib
 import importlib.util

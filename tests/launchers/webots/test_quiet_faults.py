@@ -58,7 +58,7 @@ def test_a_webots_that_would_print_nothing_is_warned_of(serve, release, tmp_path
 
 def test_no_flood_or_split_hides_a_line_and_warnings_are_few():
     warnings, faults = [], []
-    console = Console(SimpleNamespace(output=SimpleNamespace(own=Log()), condemn=faults.append), 1, warnings.append)
+    console = Console(SimpleNamespace(output=SimpleNamespace(own=Log()), end=faults.append), 1, warnings.append)
     console.start_ending_on_faults()
     console.write(b"ipc://1/seeker\nipc://1/hidden\nINFO: 'a' controller exited successfully.\n")
     assert warnings == ["Webots waits for each synchronous extern robot, and has several: hidden, seeker."]

@@ -15,8 +15,8 @@ import pytest
 
 import simd_client
 from simd.host.folders import Folders
-from simd.supervision.chronicle import KEPT_EXITS
 from simd.supervision.events import History
+from simd.supervision.exit_history import KEPT_EXITS
 from simd.supervision.trainers import OPERATOR
 from tests.serving.rest import wire
 from tests.support.daemon import SIMD, Daemon

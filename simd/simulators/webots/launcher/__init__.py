@@ -12,7 +12,7 @@ from simd.errors import SpawnFailed
 from simd.host.process import Command, Process, signal_as_a_shell_reports
 from simd.launchers import display
 from simd.launchers.base import Health, Launcher, WorkerPlan
-from simd.launchers.site import Site
+from simd.launchers.context import LaunchContext
 from simd.simulators.webots.launcher import leftovers, preferences, rendezvous, world
 from simd.simulators.webots.launcher.config import WebotsConfig
 from simd.simulators.webots.launcher.console import Console
@@ -64,39 +64,39 @@ class WebotsLauncher(Launcher):
         healths = (self.detect(env), world.check(env), display.check(env))
         return next((health for health in healths if health.state != "healthy"), healths[0])
 
-    async def prepare(self, env: WebotsConfig, site: Site) -> WorkerPlan:
+    async def prepare(self, env: WebotsConfig, context: LaunchContext) -> WorkerPlan:
         install = _find(env)
         if isinstance(install, Health):
             raise SpawnFailed(str(install))
         if not install.has_port:
-            site.defer(lambda: leftovers.remove(site.scratch))
-            leftovers.move_tmp_if_too_long(site.scratch)
-        _warn_of_blind_spots(env, install, site)
-        tmp, user = site.scratch.short_tmp, _user(site)
-        site.own_environ.update(TMPDIR=str(tmp), WEBOTS_TMPDIR=str(tmp), USER=user)
-        environ = {name: value for name, value in site.environ.items() if name not in _MISLEADING}
-        environ.update(await display.provide(env, site), WEBOTS_HOME=str(install.home))
+            context.defer(lambda: leftovers.remove(context.scratch))
+            leftovers.move_tmp_if_too_long(context.scratch)
+        _warn_of_blind_spots(env, install, context)
+        tmp, user = context.scratch.short_tmp, _user(context)
+        context.own_environ.update(TMPDIR=str(tmp), WEBOTS_TMPDIR=str(tmp), USER=user)
+        environ = {name: value for name, value in context.environ.items() if name not in _MISLEADING}
+        environ.update(await display.provide(env, context), WEBOTS_HOME=str(install.home))
 
-        settings = site.scratch.path / "config"
+        settings = context.scratch.path / "config"
         preferences.write(env, install, environ, settings)
-        port = rendezvous.choose_port(env.ports, user, site) if install.has_port else None
+        port = rendezvous.choose_port(env.ports, user, context) if install.has_port else None
         argv = [*env.prefix, str(install.program), *_flags(env, install, port), str(env.world)]
-        own = {**environ, "XDG_CONFIG_HOME": str(settings), "PATH": _path_with_envs_python(site)}
+        own = {**environ, "XDG_CONFIG_HOME": str(settings), "PATH": _path_with_envs_python(context)}
         own.setdefault("WEBOTS_DISABLE_SAVE_SCREEN_PERSPECTIVE_ON_CLOSE", "1")
         # Told to quit, Webots before R2022b rewrites the .wbproj beside the world even so. But only then does it
         # write its performance log.
         gets_grace = any(flag.startswith("--log-performance") for flag in env.flags)
-        webots = site.start(Command("Webots", argv, own, site.cwd, signal_as_a_shell_reports, gets_grace))
-        console = Console(webots, 1 + len(world.others(env, world.extern_robots(env.world))), site.warn)
+        webots = context.start(Command("Webots", argv, own, context.cwd, signal_as_a_shell_reports, gets_grace))
+        console = Console(webots, 1 + len(world.others(env, world.extern_robots(env.world))), context.warn)
         if install.has_port:
-            environ.update(await rendezvous.by_port(console, env.robot, install, user, site))
+            environ.update(await rendezvous.by_port(console, env.robot, install, user, context))
         else:
-            environ.update(await rendezvous.by_pid(console, env.robot, tmp, site))
+            environ.update(await rendezvous.by_pid(console, env.robot, tmp, context))
         console.start_ending_on_faults()
 
         libraries = filter(None, (str(install.home / "lib/controller"), environ.get("LD_LIBRARY_PATH")))
         environ.update(
-            WEBOTS_HOME=str(_home_for_library(install, site)),
+            WEBOTS_HOME=str(_home_for_library(install, context)),
             LD_LIBRARY_PATH=os.pathsep.join(libraries),
             PYTHONIOENCODING="UTF-8",
             SIMD_QUALITY_IS_SET="1",
@@ -105,7 +105,7 @@ class WebotsLauncher(Launcher):
             options={
                 "id": env.id,
                 "factory": env.factory,
-                "known_names": site.known_names,
+                "known_names": context.known_names,
                 "home": str(install.home),
                 "world": str(env.world),
                 "pid_to_pause": _simulator_pid(webots) if env.pause_when_idle else None,
@@ -119,24 +119,24 @@ def _find(env: WebotsConfig) -> Install | Health:
     return find(env.home or env.environment.get("WEBOTS_HOME"))
 
 
-def _warn_of_blind_spots(env: WebotsConfig, install: Install, site: Site) -> None:
+def _warn_of_blind_spots(env: WebotsConfig, install: Install, context: LaunchContext) -> None:
     if install.logs_only_through_console and not world.has_console(env.world):
-        site.warn(
+        context.warn(
             f"Webots {install.release} prints nothing for {env.world}, whose saved layout has no console, so simd "
             "cannot tell if it loses a node or a controller. In Webots, choose Tools > Restore Layout, and quit."
         )
     if env.render_quality == "fast" and not preferences.take_effect():
-        site.warn(f'render_quality = "fast" has no effect. {_AS_ROOT}')
+        context.warn(f'render_quality = "fast" has no effect. {_AS_ROOT}')
 
 
-def _path_with_envs_python(site: Site) -> str:
+def _path_with_envs_python(context: LaunchContext) -> str:
     """Webots starts other robots' controllers with the first Python on its PATH."""
-    folder = site.scratch.path / "bin"
+    folder = context.scratch.path / "bin"
     folder.mkdir()
     for name in ("python", "python3"):  # Through a link, an interpreter would not find its virtualenv.
-        (folder / name).write_text(f'#!/bin/sh\nexec {shlex.quote(site.python)} "$@"\n')
+        (folder / name).write_text(f'#!/bin/sh\nexec {shlex.quote(context.python)} "$@"\n')
         (folder / name).chmod(0o700)
-    return os.pathsep.join((str(folder), site.environ.get("PATH", os.defpath)))
+    return os.pathsep.join((str(folder), context.environ.get("PATH", os.defpath)))
 
 
 def _simulator_pid(script: Process) -> int | None:
@@ -163,14 +163,14 @@ def _flags(env: WebotsConfig, install: Install, port: int | None) -> list[str]:
     return [*flags, *env.flags]
 
 
-def _user(site: Site) -> str:
+def _user(context: LaunchContext) -> str:
     """Webots and its library each put this in a path, and a service manager may not have set it."""
     with contextlib.suppress(KeyError, OSError):
-        return site.environ.get("USER") or getpass.getuser()
+        return context.environ.get("USER") or getpass.getuser()
     return "default"
 
 
-def _home_for_library(install: Install, site: Site) -> Path:
+def _home_for_library(install: Install, context: LaunchContext) -> Path:
     """Under a snap's own name, the library would look for Webots in ~/snap.
 
     That is for a Webots that `snap run` confines. simd runs the start script itself, which keeps the
@@ -178,7 +178,7 @@ def _home_for_library(install: Install, site: Site) -> Path:
     """
     if "/snap/webots" not in str(install.home):
         return install.home
-    alias = site.scratch.path / "install"
+    alias = context.scratch.path / "install"
     alias.symlink_to(install.home)
     return alias
 

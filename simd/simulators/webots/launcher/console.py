@@ -12,7 +12,7 @@ _LONGEST_LINE = 1000
 _MOST_LINES = 10
 _LINE = re.compile(rb"^(?:ERROR: |WARNING: |ipc://).*", re.MULTILINE)
 _CONTROLLER_ADVICE = "Its output is in the log. A Python controller runs in the env's `python`."
-# What ends the instance: the sign, what it means, and the mend.
+# What ends the instance: the sign, what it means, and the remedy.
 _FATAL = (
     (r"Failed to load due to", "could not load the world", ""),
     (
@@ -55,7 +55,7 @@ class Console(Log):
         for line in _LINE.findall(lines):
             self._read(printable(line[:_LONGEST_LINE].decode(errors="replace")))
         if self._fault and self._started:
-            self._webots.condemn(self._fault)
+            self._webots.end(self._fault)
 
     def check(self) -> None:
         if self._fault:
@@ -67,9 +67,9 @@ class Console(Log):
 
     def _read(self, line: str) -> None:
         message = line.partition(": ")[2]
-        for sign, meaning, mend in _FATAL:
+        for sign, meaning, remedy in _FATAL:
             if re.search(sign, line):
-                self._fault = self._fault or f"{meaning}: {message} {mend}".strip()
+                self._fault = self._fault or f"{meaning}: {message} {remedy}".strip()
                 return
         if line.startswith("ipc://"):
             self._urls.add(line)

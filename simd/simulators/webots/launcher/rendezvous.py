@@ -16,8 +16,8 @@ from typing import TypeVar
 from urllib.parse import quote
 
 from simd.errors import SpawnFailed
+from simd.launchers.context import LaunchContext
 from simd.launchers.programs import ports, signs
-from simd.launchers.site import Site
 from simd.simulators.webots.launcher.console import Console
 from simd.simulators.webots.launcher.install import Install
 
@@ -27,25 +27,27 @@ _PLAIN_NAME = "simd-robot"
 _URL = re.compile(r"^ipc://(\d+)/(\S+)\n", re.MULTILINE)
 
 
-def choose_port(bounds: tuple[int, int], user: str, site: Site) -> int:
+def choose_port(bounds: tuple[int, int], user: str, context: LaunchContext) -> int:
     """A port to ask for. Another program may yet take it first, and Webots then moves on to the next."""
     try:
-        return ports.choose(site, bounds, lambda port: not os.path.lexists(_SHARED_TMP / "webots" / user / str(port)))
+        return ports.choose(
+            context, bounds, lambda port: not os.path.lexists(_SHARED_TMP / "webots" / user / str(port))
+        )
     except SpawnFailed as error:
         raise SpawnFailed(f"{error}. Widen `ports`.") from None
 
 
-async def by_pid(console: Console, robot: str | None, tmp: Path, site: Site) -> dict[str, str]:
+async def by_pid(console: Console, robot: str | None, tmp: Path, context: LaunchContext) -> dict[str, str]:
     """R2020a to R2022a. Waits until Webots listens, and returns the variables that lead a controller to it."""
-    folder = await _until(lambda: _serving_folder(site.scratch.tmp), console, site)
+    folder = await _until(lambda: _serving_folder(context.scratch.tmp), console, context)
     # The start script names the folder after itself, and under a prefix it need not be simd's own child.
     pid = folder.name.split("-")[1]
     plain = f"webots-{pid}"
     if folder.name != plain:
-        (site.scratch.tmp / plain).symlink_to(folder)
+        (context.scratch.tmp / plain).symlink_to(folder)
     # If the name is taken it stays so: the variables below lead past it.
     with contextlib.suppress(FileExistsError):
-        site.scratch.link_from(_SHARED_TMP / plain, folder)
+        context.scratch.link_from(_SHARED_TMP / plain, folder)
     # The library takes WEBOTS_PID for a prefix, so 1234 would also match 12345. The exact path overrides it.
     selectors = {"WEBOTS_PID": pid, "WEBOTS_TMP_PATH": f"{tmp / folder.name}/"}
     return {**selectors, "WEBOTS_ROBOT_NAME": robot} if robot else selectors
@@ -59,15 +61,17 @@ def _serving_folder(tmp: Path) -> Path | None:
     return None
 
 
-async def by_port(console: Console, robot: str | None, install: Install, user: str, site: Site) -> dict[str, str]:
+async def by_port(
+    console: Console, robot: str | None, install: Install, user: str, context: LaunchContext
+) -> dict[str, str]:
     """From R2022b on. The port is the one that Webots prints, which need not be the one it was asked for."""
-    port, name = await _until(lambda: _announced(console.text(), robot), console, site)
-    folder = site.scratch.tmp / (f"webots/{user}/{port}" if install.library_ignores_tmpdir else f"webots-{port}")
+    port, name = await _until(lambda: _announced(console.text(), robot), console, context)
+    folder = context.scratch.tmp / (f"webots/{user}/{port}" if install.library_ignores_tmpdir else f"webots-{port}")
     # Only looked at: Webots freezes on a connection that sends nothing.
     extern = folder / "ipc" / name / "extern"
-    await _until(lambda: extern.is_socket() and not (folder / "loading").exists(), console, site)
+    await _until(lambda: extern.is_socket() and not (folder / "loading").exists(), console, context)
     if install.library_ignores_tmpdir:
-        _link_for_library(folder, user, site)
+        _link_for_library(folder, user, context)
     if "%" in name:  # Some releases' libraries take the name as it is printed, and others encode it again.
         (folder / "ipc" / _PLAIN_NAME).symlink_to(name)
         name = _PLAIN_NAME
@@ -83,13 +87,13 @@ def _announced(output: str, robot: str | None) -> tuple[str, str] | None:
     return None
 
 
-def _link_for_library(folder: Path, user: str, site: Site) -> None:
+def _link_for_library(folder: Path, user: str, context: LaunchContext) -> None:
     link = _own_shared_folder(user) / folder.name
     # This Webots holds the port, so a link that leads nowhere is left from one that has gone.
     if link.is_symlink() and not link.exists():
         link.unlink()
     try:
-        site.scratch.link_from(link, folder)
+        context.scratch.link_from(link, folder)
     except FileExistsError:
         raise SpawnFailed(
             f"Webots took port {folder.name}, but another has left {link}. Start again, or remove that folder."
@@ -118,9 +122,9 @@ def _own_shared_folder(user: str) -> Path:
     return folder
 
 
-async def _until(find: Callable[[], _T | None], console: Console, site: Site) -> _T:
+async def _until(find: Callable[[], _T | None], console: Console, context: LaunchContext) -> _T:
     def look() -> _T | None:
         console.check()
         return find()
 
-    return await signs.until(site, "Webots to take a controller", look)
+    return await signs.until(context, "Webots to take a controller", look)

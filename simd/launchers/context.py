@@ -44,9 +44,9 @@ _READ_AT_START = ("LD_", "PYTHON", "MALLOC_", "GLIBC_", "NPY_", "OPENBLAS_", "MK
 
 
 @dataclass
-class Site:
+class LaunchContext:
     python: str
-    lent: Path
+    code_folder: Path
     environ: dict[str, str]
     """For every instance of the env. Each process gets `own_environ` on top."""
     own_environ: dict[str, str]
@@ -73,11 +73,11 @@ class Site:
 
     def boot(self, module: str) -> list[str]:
         """The command that runs `module`'s main() in the env's interpreter."""
-        return boot_command(self.python, self.lent, module)
+        return boot_command(self.python, self.code_folder, module)
 
 
-def boot_command(python: str, lent: Path, module: str) -> list[str]:
-    return [python, str(lent / "simd/worker/bootstrap/boot.py"), str(lent), module]
+def boot_command(python: str, code_folder: Path, module: str) -> list[str]:
+    return [python, str(code_folder / "simd/worker/bootstrap/boot.py"), str(code_folder), module]
 
 
 def find_python(env: EnvConfig) -> str:

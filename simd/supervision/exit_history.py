@@ -6,19 +6,19 @@ from typing import Any
 
 from simd.supervision.events import History
 from simd.supervision.launch import Exit
-from simd.supervision.spawn_request import Blueprint
+from simd.supervision.spawn_request import InstanceSpec
 from simd.supervision.usage import Peak
 
 KEPT_EXITS = 10
 
 
 def is_fault(ending: Exit) -> bool:
-    return not ending.reason.fate.orderly
+    return not ending.reason.consequences.orderly
 
 
-class Chronicle:
-    def __init__(self, history: History, ids: Sequence[str], blueprint: Blueprint) -> None:
-        self._history, self._ids, self._blueprint = history, ids, blueprint
+class ExitHistory:
+    def __init__(self, history: History, ids: Sequence[str], spec: InstanceSpec) -> None:
+        self._history, self._ids, self._spec = history, ids, spec
         self._has_started = False
         self._exits: deque[Exit] = deque(maxlen=KEPT_EXITS)
         self.last_fault: Exit | None = None
@@ -55,13 +55,13 @@ class Chronicle:
         )
 
     def _record(self, kind: str, summary: str, generation: int, running: str | None = None, **details: Any) -> None:
-        name = self._blueprint.name_of(self._ids.index(running) if running else 0)
+        name = self._spec.name_of(self._ids.index(running) if running else 0)
         self._history.record(
             kind=kind,
             env=name,
             message=f"{name} {summary}",
             instances=sorted(self._ids, key=lambda id_: id_ != running),
             generation=generation,
-            trainer=self._blueprint.trainer,
+            trainer=self._spec.trainer,
             **details,
         )

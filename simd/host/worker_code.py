@@ -15,7 +15,7 @@ keeper_script = Path(simd.__path__[0], "worker/bootstrap/keeper.py")
 """The copy's, once there is one."""
 
 
-def lend(folder: Path) -> None:
+def copy_to(folder: Path) -> None:
     """The rest of both packages is linked to, for an env's own code that imports it."""
     global keeper_script
     folder.mkdir(0o700)
