@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from simd.cli import check, compare, demo, demos, doctor, events, instances, replay, run, serve, service, status
+from simd.cli import compare, demo, demos, diagnostics, instances, run, serve, service, status
 from simd.cli.common import reports_errors
 from simd_client import __version__
 
@@ -27,16 +27,16 @@ def _main(
 for _command in (
     serve.serve,
     demo.demo,
-    doctor.doctor,
-    check.check,
-    replay.replay,
+    diagnostics.doctor,
+    diagnostics.check,
+    diagnostics.replay,
     compare.compare,
     serve.token,
     instances.spawn,
     status.ps,
     status.status,
     status.top,
-    events.events,
+    status.events,
     instances.logs,
     instances.snapshot,
     instances.restart,

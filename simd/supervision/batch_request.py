@@ -7,8 +7,8 @@ from pydantic import Field
 from simd.config.models import Config, EnvConfig
 from simd.config.types import Section
 from simd.errors import Batched, SpawnFailed
-from simd.host.cores import usable_cores
-from simd.supervision.policy import grouping
+from simd.host.capacity import usable_cores
+from simd.supervision.policy import admission
 
 _Envs = Annotated[int, Field(ge=1, le=2**24, strict=True)]
 _Mode = Literal["NextStep", "SameStep", "Disabled"]
@@ -33,7 +33,7 @@ def require_shares(
     """Refuses a request that is not divided as it must be, and tells the client how."""
     total = batch.total if batch else count
     configured = env.envs_per_process if "envs_per_process" in env.model_fields_set else total
-    most = grouping.group_sizes(total, asked or configured, usable_cores())[0]
+    most = admission.group_sizes(total, asked or configured, usable_cores())[0]
     if configured != "auto" and most > configured:
         if asked != "auto":
             warnings.append(f"envs_per_process={asked} is over the operator's {configured}, which stays in force")

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from simd.config.models import EnvConfig, Resources
 from simd.errors import SpawnFailed
+from simd.host.capacity import read_memory
 from simd.host.gpu import Gpu
-from simd.host.memory import read_memory
 from simd.host.sampler import Sampler
 from simd.launchers.gl import is_software
 from simd.supervision.policy.admission import GpuRoom, Need, Room

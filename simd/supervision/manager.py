@@ -11,8 +11,7 @@ from simd.config.models import Config
 from simd.errors import Batched, Conflict, NoCapacity, NotFound, Refusal, ShuttingDown, SpawnFailed
 from simd.host.gpu import Gpu
 from simd.supervision.budgets import Budgets
-from simd.supervision.ended import EndedInstances
-from simd.supervision.instance import Instance
+from simd.supervision.instance import EndedInstances, Instance
 from simd.supervision.launch import Launch
 from simd.supervision.policy.admission import Shortfall, place
 from simd.supervision.services import Services

@@ -4,8 +4,8 @@ import asyncio
 import logging
 import time
 
+from simd.host.capacity import read_memory
 from simd.host.clock import clock
-from simd.host.memory import read_memory
 from simd.launchers.gl import requires_gpu
 from simd.supervision.manager import Manager
 from simd.supervision.policy import bounds

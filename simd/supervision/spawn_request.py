@@ -16,7 +16,7 @@ from simd.config import placeholders
 from simd.config.models import Config, EnvConfig, Limits, Wrapping
 from simd.config.types import Duration, EnvsPerProcess
 from simd.errors import Forbidden, Invalid, SpawnFailed
-from simd.host.cores import usable_cores
+from simd.host.capacity import usable_cores
 from simd.host.logs import excerpt, one_line
 from simd.launchers.base import Launcher
 from simd.launchers.context import find_python
@@ -24,9 +24,8 @@ from simd.simulators.gym.launcher import GymConfig
 from simd.simulators.launchers import LAUNCHERS, check
 from simd.supervision import batch_request
 from simd.supervision.batch_request import BatchRequest
-from simd.supervision.policy import bounds, grouping
-from simd.supervision.trainer_code import TrainerCode, TrainerProgram, Variant
-from simd.supervision.trainer_table import TrainerTable
+from simd.supervision.policy import admission, bounds
+from simd.supervision.trainer_request import TrainerCode, TrainerProgram, TrainerTable, Variant
 from simd.supervision.trainers import OPERATOR, Trainer, TrainerReport
 from simd_client.making import callables
 
@@ -234,11 +233,11 @@ def _group_sizes(request: SpawnRequest, asked: Any, env: EnvConfig, warnings: li
         if asked not in (None, 1, "auto"):
             raise SpawnFailed(f'{request.env} cannot have envs_per_process={asked}: {why}. Use 1 or "auto".')
         wanted = 1
-    sizes = grouping.group_sizes(request.count, wanted, usable_cores() if wanted == "auto" else 1)
+    sizes = admission.group_sizes(request.count, wanted, usable_cores() if wanted == "auto" else 1)
     if "envs_per_process" in env.model_fields_set and configured != "auto" and sizes[0] > configured:
         if asked != "auto":
             warnings.append(f"envs_per_process={asked} is over the operator's {configured}, which stays in force")
-        return grouping.group_sizes(request.count, configured, 1)
+        return admission.group_sizes(request.count, configured, 1)
     return sizes
 
 

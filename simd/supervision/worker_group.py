@@ -17,7 +17,7 @@ from simd.host.logs import Log, excerpt
 from simd.supervision.exit_history import ExitHistory
 from simd.supervision.launch import Exit, Launch
 from simd.supervision.losses import Client, Losses
-from simd.supervision.policy import restarts
+from simd.supervision.policy import states
 from simd.supervision.policy.states import ENDED, SERVING, TRANSITIONS, State
 from simd.supervision.services import Services
 from simd.supervision.spawn_request import InstanceSpec
@@ -201,7 +201,7 @@ class WorkerGroup:
             consequences, counts = ending.reason.consequences, self.counts
             if launch and not consequences.orderly:
                 progressed = counts.episodes > 0 or (launch.has_replayed and counts.steps > 0)
-                streak = restarts.failure_streak(streak, served_seconds or 0, progressed)
+                streak = states.failure_streak(streak, served_seconds or 0, progressed)
             final = self._conclude(ending, streak, was_serving=served_seconds is not None)
             if launch:
                 if self.descriptions:
@@ -219,7 +219,7 @@ class WorkerGroup:
             self._services.restarts[self.spec.name, ending.reason.value] += 1
             self._enter(State.BACKOFF)
             if consequences.restart is not Restart.AT_ONCE:
-                await self._unless_stopped(asyncio.sleep(restarts.backoff_seconds(streak)))
+                await self._unless_stopped(asyncio.sleep(states.backoff_seconds(streak)))
             if consequences.restart is Restart.ONCE_THERE_IS_ROOM:
                 patience = asyncio.wait_for(self._services.host_has_room.wait(), self.spec.env.start_timeout)
                 await self._unless_stopped(_quietly(patience))

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Callable, TextIO
 
 from simd_client.wire import control
-from simd_client.wire.debugging import socket_address
+from simd_client.wire.control import socket_address
 
 CHARACTERS_A_SECOND = 64_000
 _MESSAGE_CHARACTERS = 2000  # Even escaped, they fit in one packet.

@@ -3,7 +3,7 @@
 import itertools
 from types import SimpleNamespace as Stub
 
-from simd.supervision.ended import KEPT, KEPT_OF_A_TRAINER, KEPT_WITHOUT_A_FAULT, EndedInstances
+from simd.supervision.instance import KEPT, KEPT_OF_A_TRAINER, KEPT_WITHOUT_A_FAULT, EndedInstances
 
 _numbers = itertools.count()
 

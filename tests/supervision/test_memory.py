@@ -10,7 +10,7 @@ import pytest
 from misbehaving import END, FINE, HOG, MB, SLOW
 
 import simd_client
-from simd.host.memory import read_memory
+from simd.host.capacity import read_memory
 from simd.supervision.policy.bounds import Tenant, choose_victim
 from tests.support.equality import assert_same
 from tests.support.mounts import in_own_mounts

@@ -16,8 +16,8 @@ import numpy as np
 
 from simd_client.core.results import ARRAY_SPACES, Group, Infos, is_special
 from simd_client.wire import decoding
-from simd_client.wire.cache import LayoutCache
 from simd_client.wire.columns import Block
+from simd_client.wire.limits import LayoutCache
 from simd_client.wire.ops import BEGAN
 
 _ROWS = attrgetter("rows")

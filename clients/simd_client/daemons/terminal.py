@@ -13,7 +13,7 @@ from typing import TextIO
 
 from simd_client.text import printable
 from simd_client.wire import control
-from simd_client.wire.debugging import socket_address
+from simd_client.wire.control import socket_address
 
 _PIECE = select.PIPE_BUF // 4 if hasattr(select, "PIPE_BUF") else 1024  # In characters, of up to 4 bytes each.
 _PATIENCE_MILLISECONDS = 20

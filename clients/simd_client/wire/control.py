@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import contextlib
+import hashlib
 import json
 import os
 import socket
@@ -65,3 +66,8 @@ def short_path(path: str) -> Iterator[str]:
         yield f"/proc/self/fd/{folder}/{os.path.basename(path)}"
     finally:
         os.close(folder)
+
+
+def socket_address(secret: str) -> str:
+    """Abstract, so it leaves no file. Any user can list it, so it does not give the secret away."""
+    return f"\0simd-debugger-{hashlib.sha256(secret.encode()).hexdigest()[:32]}"

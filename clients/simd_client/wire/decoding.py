@@ -15,9 +15,8 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from simd_client.wire import classes, objects
-from simd_client.wire.cache import LayoutCache
 from simd_client.wire.encoding import Buffer
-from simd_client.wire.limits import MAX_DEPTH, MAX_FILLED_BYTES, MAX_LAYOUT_BYTES, MAX_NODES
+from simd_client.wire.limits import MAX_DEPTH, MAX_FILLED_BYTES, MAX_LAYOUT_BYTES, MAX_NODES, LayoutCache
 from simd_client.wire.objects import PLAIN, Permission
 from simd_client.wire.records import BUILDERS, MAY_HOLD_RANGES, Placeholder
 from simd_client.wire.simd_pb2 import Layout

@@ -16,8 +16,7 @@ from typing import Any, List, Union
 import numpy as np
 
 from simd_client.wire import classes, objects
-from simd_client.wire.cache import LayoutCache
-from simd_client.wire.limits import MAX_DEPTH, MAX_LAYOUT_BYTES
+from simd_client.wire.limits import MAX_DEPTH, MAX_LAYOUT_BYTES, LayoutCache
 from simd_client.wire.objects import PLAIN, Permission
 from simd_client.wire.records import Placeholder, split_record
 from simd_client.wire.simd_pb2 import Layout

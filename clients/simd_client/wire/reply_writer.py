@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from typing import Any, Callable
 
 from simd_client.wire import compression
-from simd_client.wire.cache import LayoutCache
 from simd_client.wire.columns import pack_bulk_row, pack_label
 from simd_client.wire.encoding import Buffer, encode_parts
-from simd_client.wire.limits import too_large
+from simd_client.wire.limits import LayoutCache, too_large
 from simd_client.wire.objects import PLAIN, Permission
 from simd_client.wire.row_packer import Packer, compile_packer
 

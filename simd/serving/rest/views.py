@@ -7,8 +7,7 @@ from collections import Counter
 from typing import Any
 
 from simd.config.models import EnvConfig
-from simd.host.cores import usable_cores
-from simd.host.memory import read_memory
+from simd.host.capacity import read_memory, usable_cores
 from simd.serving.identity import Identity
 from simd.serving.rest import models
 from simd.supervision.exit_history import is_fault

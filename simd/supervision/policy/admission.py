@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from simd_client.text.units import format_size
 
@@ -79,3 +80,12 @@ def _free_on(index: int, vram: int | None) -> str:
 def _lacking(resource: str, each: int, count: int, free: str) -> str:
     total = format_size(each * count) + (f" ({count} x {format_size(each)})" if count > 1 else "")
     return f"it needs {total} of {resource}, and {free}"
+
+
+def group_sizes(count: int, envs_per_process: int | Literal["auto"], cores: int) -> list[int]:
+    """Largest first. With "auto" there is a process for each core, and their loads are as even as can be."""
+    if envs_per_process == "auto":
+        processes = min(count, cores)
+        return [count // processes + (index < count % processes) for index in range(processes)]
+    full, rest = divmod(count, envs_per_process)
+    return [envs_per_process] * full + [rest] * bool(rest)

@@ -9,7 +9,7 @@ import importlib.util
 import json
 import os
 
-from simd.worker.bootstrap.loaded import loaded_files
+from simd.worker.bootstrap.startup import loaded_files
 from simd.worker.building import egl
 from simd.worker.building.graphics import current_renderer
 

@@ -15,8 +15,7 @@ import tempfile
 
 from simd.worker import loop
 from simd.worker.bootstrap import keeper, probe
-from simd.worker.bootstrap.loaded import loaded_files
-from simd.worker.bootstrap.startup import importing
+from simd.worker.bootstrap.startup import importing, loaded_files
 from simd_client.wire import control
 
 _LIBRARIES = (

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Callable, cast
 import numpy as np
 
 from simd.worker.attributes import layers
-from simd.worker.building import graphics, missing_spaces, settings, shared_blocks, wrappers
+from simd.worker.building import graphics, missing_spaces, settings, wrappers
 from simd.worker.building.action_chunk import ActionChunk, restart_deadline
 from simd.worker.building.callables import TrainersCode
 from simd.worker.building.from_dm_env import FromDmEnv
@@ -96,7 +96,7 @@ def build(spec: dict[str, Any], place: int = 0) -> Any:
     code, own = spec["code"] and TrainersCode(spec), spec["each"][place]
     settings.seed_generators(spec["seeds"], spec["rows"][place])
     if place == 0:
-        shared_blocks.spare_those_of_others()
+        settings.spare_those_of_others()
         if spec["settings"]:
             settings.apply(from_base64(spec["settings"]))
     spaces = {name: spec[name] for name in ("observation_space", "action_space")}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import functools
 import hashlib
 import logging
 import pickle
@@ -123,3 +124,23 @@ def _set_up(name: str, level: int, propagates: bool, handlers: list[dict[str, An
             handler.setLevel(wanted["level"])
             handler.setFormatter(logging.Formatter(*wanted["format"]))
             logger.addHandler(handler)
+
+
+def spare_those_of_others() -> None:
+    after_import("multiprocessing.shared_memory", _track_only_what_is_created)
+
+
+def _track_only_what_is_created(module: Any) -> None:
+    from multiprocessing import resource_tracker
+
+    begin, register = module.SharedMemory.__init__, resource_tracker.register
+
+    @functools.wraps(begin)
+    def open_or_create(self: Any, name: str | None = None, create: bool = False, *args: Any, **kwargs: Any) -> None:
+        vars(resource_tracker)["register"] = register if create else lambda *_: None
+        try:
+            begin(self, name, create, *args, **kwargs)
+        finally:
+            vars(resource_tracker)["register"] = register
+
+    module.SharedMemory.__init__ = open_or_create

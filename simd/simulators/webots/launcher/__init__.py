@@ -13,7 +13,7 @@ from simd.host.process import Command, Process, signal_as_a_shell_reports
 from simd.launchers import display
 from simd.launchers.base import Health, Launcher, WorkerPlan
 from simd.launchers.context import LaunchContext
-from simd.simulators.webots.launcher import leftovers, preferences, rendezvous, world
+from simd.simulators.webots.launcher import preferences, rendezvous, world
 from simd.simulators.webots.launcher.config import WebotsConfig
 from simd.simulators.webots.launcher.console import Console
 from simd.simulators.webots.launcher.install import Install, find
@@ -69,8 +69,8 @@ class WebotsLauncher(Launcher):
         if isinstance(install, Health):
             raise SpawnFailed(str(install))
         if not install.has_port:
-            context.defer(lambda: leftovers.remove(context.scratch))
-            leftovers.move_tmp_if_too_long(context.scratch)
+            context.defer(lambda: rendezvous.remove(context.scratch))
+            rendezvous.move_tmp_if_too_long(context.scratch)
         _warn_of_blind_spots(env, install, context)
         tmp, user = context.scratch.short_tmp, _user(context)
         context.own_environ.update(TMPDIR=str(tmp), WEBOTS_TMPDIR=str(tmp), USER=user)

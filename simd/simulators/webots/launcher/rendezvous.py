@@ -10,12 +10,16 @@ import hashlib
 import os
 import re
 import stat
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import quote
 
+import psutil
+
 from simd.errors import SpawnFailed
+from simd.host.folders import Scratch, remove_tree
 from simd.launchers.context import LaunchContext
 from simd.launchers.programs import ports, signs
 from simd.simulators.webots.launcher.console import Console
@@ -128,3 +132,35 @@ async def _until(find: Callable[[], _T | None], console: Console, context: Launc
         return find()
 
     return await signs.until(context, "Webots to take a controller", look)
+
+
+_LONGEST_TMP = 60
+_PREFIX, _OWNER = "simd-webots-", ".owner"
+
+
+def move_tmp_if_too_long(scratch: Scratch) -> None:
+    """Qt puts the socket under the folder's real path, so a short link to it is not enough."""
+    if len(os.fsencode(scratch.tmp.resolve())) > _LONGEST_TMP:
+        short = Path(tempfile.mkdtemp(prefix=_PREFIX, dir="/tmp"))
+        (short / _OWNER).symlink_to(scratch.path)
+        scratch.tmp.rmdir()
+        scratch.tmp.symlink_to(short)
+
+
+def remove(scratch: Scratch) -> None:
+    for owner in _own(Path("/tmp"), f"{_PREFIX}*"):
+        with contextlib.suppress(OSError):
+            if (belongs_to := (owner / _OWNER).readlink()) == scratch.path or not belongs_to.exists():
+                remove_tree(owner)
+    for image in _own(Path("/dev/shm"), "snap.webots.Camera_Image_*_*"):
+        with contextlib.suppress(OSError, ValueError):
+            if not psutil.pid_exists(int(image.name.split("_")[2])):
+                image.unlink()
+
+
+def _own(folder: Path, pattern: str) -> list[Path]:
+    found = []
+    for path in folder.glob(pattern):
+        with contextlib.suppress(OSError):
+            found += [path] * (path.lstat().st_uid == os.geteuid() and not path.is_symlink())
+    return found

@@ -1,6 +1,8 @@
-"""The host's RAM, within whatever limit a container or a service puts on this process."""
+"""The RAM and the cores that this process may use, within whatever limits a container or a service puts on it."""
 
 import contextlib
+import math
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -44,3 +46,15 @@ def own_cgroups(root: Path, controller: str) -> Iterator[tuple[Path, bool]]:
             own = Path(path.lstrip("/"))
             for level in (own, *own.parents):
                 yield mount / level, bool(controllers)
+
+
+def usable_cores(root: Path = Path("/")) -> int:
+    """Its affinity, within whatever quota a container or a service puts on it."""
+    cores = len(os.sched_getaffinity(0))
+    for folder, is_v1 in own_cgroups(root, "cpu"):
+        with contextlib.suppress(OSError, ValueError):  # No such controller here, or the quota is "max".
+            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if is_v1 else ("cpu.max",)
+            quota, period = map(int, " ".join((folder / name).read_text() for name in files).split())
+            if quota > 0:
+                cores = min(cores, math.ceil(quota / period))
+    return cores
