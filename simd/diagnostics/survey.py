@@ -19,9 +19,10 @@ from simd.diagnostics.findings import Finding
 from simd.errors import SpawnFailed
 from simd.host import network
 from simd.host.gpu import Nvml
+from simd.launchers import display, gl, gl_probe
 from simd.launchers.context import find_python, shared_environ
 from simd.private import PrivateDaemon
-from simd.simulators.launchers import LAUNCHERS, check, display, gl, gl_probe
+from simd.simulators.launchers import LAUNCHERS, check
 from simd_client.text.units import format_size
 
 

@@ -27,6 +27,7 @@ from simd.supervision.policy import bounds
 from simd.supervision.services import Services
 from simd.supervision.spawn_request import InstanceSpec
 from simd.supervision.worker_channel import WorkerChannel
+from simd.worker.spec import ProcessSpec
 from simd_client.text import printable
 from simd_client.text.units import format_size
 from simd_client.wire import job_signals
@@ -209,8 +210,7 @@ class Launch:
         await programs.start()
         plan = await spec.launcher.prepare(env, context)
         await self._start_worker(plan, context)
-        launch = {
-            "adapter": spec.launcher.adapter,
+        launch: ProcessSpec = {
             "options": plan.options,
             "gl_problem": plan.gl_problem,
             "envs": len(self._ids),
@@ -219,7 +219,7 @@ class Launch:
             "message_limit": self._services.message_limit,
             "seal_key": self._services.folders.seal_key if spec.restricted else None,
         }
-        self.channel.send_spec({**spec.worker_spec(len(self._ids), programs.fill), **launch})
+        self.channel.send_spec(dict(spec.worker_spec(launch, programs.fill)))
         if env.private_network:
             self.channel.send_debugger_socket()
         built = await asyncio.shield(self._built)

@@ -27,6 +27,7 @@ from simd.supervision.batch_request import BatchRequest
 from simd.supervision.policy import admission, bounds
 from simd.supervision.trainer_request import TrainerCode, TrainerProgram, TrainerTable, Variant
 from simd.supervision.trainers import OPERATOR, Trainer, TrainerReport
+from simd.worker.spec import ProcessSpec, WorkerSpec
 from simd_client.making import callables
 
 MAX_COUNT = 4096
@@ -134,9 +135,9 @@ class InstanceSpec:
         request = self.request
         self.request = SpawnRequest.model_construct(env=request.env, lease=request.lease, owner=request.owner)
 
-    def worker_spec(self, size: int = 1, fill: Callable[[Any], Any] = dict) -> dict[str, Any]:
+    def worker_spec(self, launch: ProcessSpec, fill: Callable[[Any], Any] = dict) -> WorkerSpec:
         """`fill` fills in the placeholders of the config's kwargs."""
-        env, request = self.env, self.request
+        env, request, size = self.env, self.request, launch.get("envs", 1)
         factories = request.code.factories if request.code else []
         variants = request.each[self.first : self.first + size] or [Variant(factory=0)] * size
         used = {variant.factory for variant in variants}
@@ -149,20 +150,24 @@ class InstanceSpec:
             "is_rebuilt": self.was_built or request.earlier_files == "keep",
         }
         return {
-            **env.model_dump(mode="json", include={"path", "wrappers", "replay_limit"}),
+            **launch,
+            "adapter": self.launcher.adapter,
+            "path": list(map(str, env.path)),
+            "wrappers": [wrapper.model_dump() for wrapper in env.wrappers],
+            "replay_limit": env.replay_limit,
             "wrapping": env.model_dump(include=set(Wrapping.model_fields)),
             "table_keys": list(type(env).model_fields),
-            "batch": batch,
+            "batch": batch or None,
             "taken": request.taken,
             "seeds": request.program.seeds,
             "rows": (request.program.rows or list(range(request.count)))[self.first : self.first + size],
             "settings": request.program.settings,
             "is_rebuilt": is_rebuilt,
             "kwargs": {**fill(env.kwargs), **request.kwargs},
-            **env.model_dump(include={"observation_space", "action_space"}),
-            "cwd": env.cwd and str(env.cwd),
+            "spaces": env.model_dump(include={"observation_space", "action_space"}),
+            "cwd": str(env.cwd) if env.cwd else None,
             "each": [variant.model_dump() for variant in variants],
-            "code": request.code and request.code.model_dump(exclude={"factories"}),
+            "code": request.code.model_dump(exclude={"factories"}) if request.code else None,
             "factories": [text if index in used else None for index, text in enumerate(factories)],
             "packed_kwargs": self.request.packed_kwargs,
             "prefer_rgb_array": self.request.prefer_rgb_array and may_render,

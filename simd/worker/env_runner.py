@@ -21,10 +21,10 @@ from simd.worker.counters import EPISODES, FIRST_BUCKET, LATENCY_BOUNDS, RESETS,
 from simd.worker.inbox import IncomingRequest
 from simd.worker.notices import pending
 from simd.worker.preview.frames import Frames
+from simd.worker.spec import WorkerSpec
 from simd.worker.written_files import WrittenFiles
 from simd_client.wire import objects, ops
 from simd_client.wire.columns import Block
-from simd_client.wire.control import Message
 from simd_client.wire.memory import OP, PLACE, STARTED
 from simd_client.wire.ops import (
     BEGAN,
@@ -69,7 +69,7 @@ class Process(Protocol):
 
 
 class HostedEnv:
-    def __init__(self, env: Any, place: int, spec: Message, cells: memoryview, files: WrittenFiles) -> None:
+    def __init__(self, env: Any, place: int, spec: WorkerSpec, cells: memoryview, files: WrittenFiles) -> None:
         self._files, self._spec = files, spec
         self.carrier: Carrier | None = None
         """Only where the env may have to go on in another process."""
@@ -152,7 +152,7 @@ class EnvRunner:
     def __init__(
         self,
         envs: list[Any],
-        spec: Message,
+        spec: WorkerSpec,
         cells: memoryview,
         reply: ReplyWriter,
         process: Process,

@@ -10,6 +10,7 @@ import traceback
 from typing import Any
 
 from simd.worker import programs
+from simd.worker.spec import WorkerSpec
 from simd_client.wire import objects
 from simd_client.wire.base64_values import from_base64, to_base64
 from simd_client.wire.encoding import encode
@@ -44,7 +45,7 @@ def _clip(text: str) -> str:
     return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}\n[...]\n{text[-half:]}"
 
 
-def _message(error: BaseException, spec: dict[str, Any]) -> str:
+def _message(error: BaseException, spec: WorkerSpec) -> str:
     try:
         message = _clip(str(error))
     except Exception:
@@ -77,22 +78,22 @@ def _working_folder() -> str:
     return os.readlink("/proc/self/cwd")  # Unlike os.getcwd(), also once it has been deleted.
 
 
-def summarize(error: BaseException, spec: dict[str, Any]) -> str:
+def summarize(error: BaseException, spec: WorkerSpec) -> str:
     return f"{type(error).__name__}: {_message(error, spec)}"
 
 
-def for_operators(error: BaseException, spec: dict[str, Any]) -> str:
+def for_operators(error: BaseException, spec: WorkerSpec) -> str:
     """What a trainer's code raises may quote that code, its arguments or the trainer's variables."""
     if spec["code"]:
         return f"{type(error).__name__}. Only the program that started it is told more."
     return _without_kwargs(summarize(error, spec), spec)
 
 
-def log(error: BaseException, spec: dict[str, Any]) -> None:
+def log(error: BaseException, spec: WorkerSpec) -> None:
     print(type(error).__name__ if spec["code"] else _without_kwargs(_traceback(error), spec), file=sys.stderr)
 
 
-def _without_kwargs(text: str, spec: dict[str, Any]) -> str:
+def _without_kwargs(text: str, spec: WorkerSpec) -> str:
     """Logs and events are kept and passed around, and a kwarg may be a key. Its name stands for each text in it."""
     names: dict[str, str] = {}
     for part in (spec, *spec["each"]):
@@ -134,7 +135,7 @@ def _arguments(error: Exception, permission: objects.Permission) -> Any:
     return arguments
 
 
-def serialize(error: Exception, spec: dict[str, Any]) -> bytes:
+def serialize(error: Exception, spec: WorkerSpec) -> bytes:
     if not isinstance(error, AttributeError):  # Wrappers probe for attributes.
         programs.wait_if_one_has_died(spec.get("programs", ()))
     arguments = _arguments(error, permission := objects.permission_in(spec))
@@ -148,7 +149,7 @@ def serialize(error: Exception, spec: dict[str, Any]) -> bytes:
     return bytes(message.SerializeToString())
 
 
-def describe_start_failure(error: Exception, spec: dict[str, Any]) -> dict[str, Any]:
+def describe_start_failure(error: Exception, spec: WorkerSpec) -> dict[str, Any]:
     programs.wait_if_one_has_died(spec.get("programs", ()))
     found: dict[str, Any] = {
         "message": summarize(error, spec),

@@ -13,7 +13,7 @@ import signal
 import socket
 import sys
 import time
-from typing import Any, Callable, NoReturn
+from typing import Any, Callable, NoReturn, cast
 
 from simd.worker import faults, landlock, notices
 from simd.worker.attributes import layers, outermost
@@ -26,6 +26,7 @@ from simd.worker.gl_contexts import GlContexts
 from simd.worker.inbox import Inbox, IncomingRequest
 from simd.worker.provenance import Provenance
 from simd.worker.sharing import SharedProcess
+from simd.worker.spec import WorkerSpec
 from simd.worker.terminal import Terminal
 from simd.worker.written_files import WrittenFiles
 from simd_client.errors import MessageTooLarge
@@ -41,7 +42,8 @@ from simd_client.wire.space_watch import NAMES
 def main(fd: str) -> None:
     daemon = socket.socket(fileno=int(fd))
     daemon.set_inheritable(False)
-    spec, (memory_fd,) = control.receive(daemon)
+    told, (memory_fd,) = control.receive(daemon)
+    spec = cast(WorkerSpec, told)
     try:
         _work(daemon, spec, memory_fd)
     except _Closed as closed:
@@ -63,7 +65,7 @@ class _Closed(BaseException):
     """The envs have been closed as the daemon asked. It holds them until it is dropped."""
 
 
-def _work(daemon: socket.socket, spec: control.Message, memory_fd: int) -> NoReturn:
+def _work(daemon: socket.socket, spec: WorkerSpec, memory_fd: int) -> NoReturn:
     faulthandler.enable()
     for number in (signal.SIGUSR1, job_signals.own_signal()):  # The daemon asks where it hangs before it kills it.
         faulthandler.register(number)
@@ -122,7 +124,7 @@ def _pause_deadlines(daemon: socket.socket, cells: memoryview, paused: bool) -> 
     control.send(daemon, {"op": "debugging", "paused": paused})
 
 
-def _describe(env: Any, spec: control.Message, code: Provenance) -> dict[str, Any]:
+def _describe(env: Any, spec: WorkerSpec, code: Provenance) -> dict[str, Any]:
     has_one_space = outermost(env).observation_space is outermost(env).action_space
     whole = {"own_spec": [getattr(env, "spec", None)], **{name: getattr(outermost(env), name) for name in NAMES}}
     types = (base for layer in list(layers(env))[:-1] for base in type(layer).__mro__)
@@ -148,7 +150,7 @@ class WorkerLoop:
         self,
         daemon: socket.socket,
         envs: list[Any],
-        spec: control.Message,
+        spec: WorkerSpec,
         memory_fd: int,
         turn_to: Callable[[int], None] | None,
         code: Provenance,

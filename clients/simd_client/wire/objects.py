@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import enum
 import pickle
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 RECORD = "pickle"
@@ -20,7 +21,7 @@ class Permission(NamedTuple):
 PLAIN = Permission()
 
 
-def permission_in(spec: dict[str, Any]) -> Permission:
+def permission_in(spec: Mapping[str, Any]) -> Permission:
     """A worker's, by what the daemon has told it to build."""
     return Permission(dump=spec["code"]["pickles"], load=True) if spec["factories"] else PLAIN
 

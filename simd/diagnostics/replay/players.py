@@ -65,7 +65,7 @@ class InThisProcess:
         from simd.worker.env_runner import HostedEnv
         from simd.worker.written_files import WrittenFiles
 
-        worker_spec = {**spec.worker_spec(), "adapter": spec.launcher.adapter, "options": plan.options}
+        worker_spec = spec.worker_spec({"options": plan.options})
         cells = memoryview(bytearray(COUNTERS_OFFSET + 8 * counters.CELLS)).cast("q")
         self._hosted = HostedEnv(build(worker_spec), 0, worker_spec, cells, WrittenFiles())
         self._hosted.start_carrying()

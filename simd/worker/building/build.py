@@ -7,6 +7,7 @@ import functools
 import importlib
 import inspect
 import sys
+from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Callable, cast
 
@@ -22,6 +23,7 @@ from simd.worker.building.from_old_gym import LegacyEnv, is_modern
 from simd.worker.building.from_pettingzoo import FromPettingZoo
 from simd.worker.faults import Unbuildable
 from simd.worker.skipping.skipper import Skipper
+from simd.worker.spec import WorkerSpec
 from simd_client.wire.base64_values import from_base64
 from simd_client.wire.objects import permission_in
 
@@ -87,25 +89,26 @@ def rejects_render_mode(error: TypeError) -> bool:
     return any(sign in str(error) for sign in signs)
 
 
-def build(spec: dict[str, Any], place: int = 0) -> Any:
+def build(spec: WorkerSpec, place: int = 0) -> Any:
     """An adapter is a module with `make(options, kwargs)`, which returns an env in Gymnasium's style.
 
     Its `prepare(options)`, if it has one, makes its simulator's library importable.
     """
     sys.path[1:1] = [folder for folder in spec["path"] if folder not in sys.path[1 : 1 + len(spec["path"])]]
-    code, own = spec["code"] and TrainersCode(spec), spec["each"][place]
+    code, own = TrainersCode(spec) if spec["code"] else None, spec["each"][place]
     settings.seed_generators(spec["seeds"], spec["rows"][place])
     if place == 0:
         settings.spare_those_of_others()
         if spec["settings"]:
             settings.apply(from_base64(spec["settings"]))
-    spaces = {name: spec[name] for name in ("observation_space", "action_space")}
-    adapter, options = importlib.import_module(spec["adapter"]), {**spec["options"], "spaces": spaces}
-    options["batch"] = spec["batch"]
+    adapter, options = (
+        importlib.import_module(spec["adapter"]),
+        {**spec["options"], "spaces": spec["spaces"], "batch": spec["batch"]},
+    )
     if hasattr(adapter, "prepare"):
         adapter.prepare(options)
     kwargs = {**_arguments(spec, spec), **_arguments(own, spec)}
-    if spec["factories"]:
+    if code and spec["factories"]:
         factory, given = code.load(spec["factories"][own["factory"]])
         code.register_specs()
         options, kwargs = {**options, "factory": factory}, {**given, **kwargs}
@@ -152,7 +155,7 @@ def _refuse_shared_names(env: Any, factory: Any, taken: set[str]) -> None:
         )
 
 
-def _wrap(env: Any, spec: dict[str, Any], code: TrainersCode | None) -> Any:
+def _wrap(env: Any, spec: WorkerSpec, code: TrainersCode | None) -> Any:
     for wrapper in spec["wrappers"]:
         env = load(wrapper["name"])(env, **wrapper["kwargs"])
     return code.wrap(env) if code else env
@@ -162,7 +165,7 @@ def _skipper(env: Any, wrapping: Wrapping) -> Skipper | None:
     return Skipper(env, wrapping.draw_last, restart_deadline) if wrapping.skip_unseen_frames else None
 
 
-def _arguments(part: dict[str, Any], spec: dict[str, Any]) -> dict[str, Any]:
+def _arguments(part: Mapping[str, Any], spec: WorkerSpec) -> dict[str, Any]:
     def need(module: str) -> None:
         """An enum must be the very one that the env will compare it with."""
         if spec["allowed"] is not None and module not in sys.modules:
@@ -174,7 +177,7 @@ def _arguments(part: dict[str, Any], spec: dict[str, Any]) -> dict[str, Any]:
     return {**part["kwargs"], **packed}
 
 
-def describe(env: Any, spec: dict[str, Any]) -> dict[str, Any]:
+def describe(env: Any, spec: WorkerSpec) -> dict[str, Any]:
     stack = list(layers(env))
     core = env.unwrapped
     registered = getattr(vars(core).get("legacy_core", core), "spec", None)

@@ -15,12 +15,13 @@ from simd.worker import notices
 from simd.worker.building import specs
 from simd.worker.building.compat import gym
 from simd.worker.faults import Unbuildable
+from simd.worker.spec import WorkerSpec
 from simd_client.wire.base64_values import from_base64
 
 
 class TrainersCode:
-    def __init__(self, spec: dict[str, Any]) -> None:
-        code, own = spec["code"], "{}.{}".format(*sys.version_info)
+    def __init__(self, spec: WorkerSpec) -> None:
+        code, own = spec["code"] or {}, "{}.{}".format(*sys.version_info)
         if code["python"] != own:
             raise Unbuildable(
                 f"the callable comes from Python {code['python']}, and {sys.executable} on {socket.gethostname()} "

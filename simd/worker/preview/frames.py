@@ -8,6 +8,7 @@ from typing import Any, Callable
 from simd.worker import faults
 from simd.worker.carrying import generators
 from simd.worker.preview.camera import Camera
+from simd.worker.spec import WorkerSpec
 from simd_client.video.pictures import pictures_in
 from simd_client.wire.base64_values import to_base64
 from simd_client.wire.control import Message
@@ -20,7 +21,7 @@ class NoFrame(Exception):
 
 
 class Frames:
-    def __init__(self, env: Any, spec: Message) -> None:
+    def __init__(self, env: Any, spec: WorkerSpec) -> None:
         self._env, self._spec = env, spec
         self.observation: Any = None
         self.was_reset = False
