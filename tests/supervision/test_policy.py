@@ -46,7 +46,7 @@ def test_a_request_can_only_shorten_its_deadline(timeout, verdict):
 
 
 @pytest.mark.parametrize("reason", Reason)
-def test_each_reason_has_a_fate_that_holds_together(reason):
+def test_each_reason_has_consequences_that_hold_together(reason):
     consequences, told = reason.consequences, reason.consequences.told_as or reason
     assert told.consequences[:3] == consequences[:3]
     assert issubclass(consequences.error, InstanceLost) == (consequences.restart is not Restart.NEVER)
