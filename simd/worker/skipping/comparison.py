@@ -15,8 +15,8 @@ from typing import Any, Callable, NamedTuple
 
 import numpy as np
 
+from simd.worker.carrying.kinds import origin
 from simd.worker.skipping.isolation import Copy, Failed
-from simd_client.daemons.import_path import is_installed
 
 _NUMBERS_AND_TEXT = frozenset({bool, int, float, str, bytes})
 _ENCODERS = ("VideoWriter", "OutputContainer")  # OpenCV's and PyAV's, which keep frames where nobody can look.
@@ -64,11 +64,7 @@ def _distance(one: Counter[int], other: Counter[int]) -> int:
 
 def held_by(env: Any, written: int) -> Counter[int]:
     """With what the user's own modules hold, and what has been written to open files."""
-    own = [
-        [*vars(module).values()]
-        for name, module in _modules()
-        if not (name.startswith("simd") or _is_of_library(module))
-    ]
+    own = [[*vars(module).values()] for name, module in _modules() if origin(name) == "user"]
     found = digests([env, own])
     found[zlib.crc32(os.pread(written, os.fstat(written).st_size, 0))] += 1
     return found
@@ -76,11 +72,6 @@ def held_by(env: Any, written: int) -> Counter[int]:
 
 def _modules() -> list[tuple[str, Any]]:
     return [(name, module) for name, module in sys.modules.items() if type(module) is types.ModuleType]
-
-
-def _is_of_library(module: Any) -> bool:
-    file = vars(module).get("__file__")
-    return not isinstance(file, str) or is_installed(file)
 
 
 def digests(root: Any) -> Counter[int]:
