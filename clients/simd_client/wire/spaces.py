@@ -6,13 +6,11 @@ import functools
 import importlib
 import json
 import math
-import warnings
 from collections import OrderedDict
 from typing import Any, Callable, NamedTuple
 
 import numpy as np
 
-from simd_client.errors import SimdWarning
 from simd_client.wire import space_state
 from simd_client.wire.limits import MAX_NODES
 
@@ -88,13 +86,12 @@ def _traits(space: Any, name: str, with_class: bool = True) -> dict[str, Any]:
     for side in ("bounded_below", "bounded_above") if name == "Box" and space.low.dtype.kind != "f" else ():
         if not np.all(flags := getattr(space, side)):  # Integers have no infinity to show it.
             traits[side] = np.packbits(flags).tobytes().hex() if np.any(flags) else ""
-    kind = type(space)
+    kind, library = type(space), ("gymnasium.", "gym.")
+    own = [method for method in ("sample", "contains") if not getattr(kind, method).__module__.startswith(library)]
     if with_class and name == "Space":
         traits["class"] = getattr(space, "class_name", None) or f"{kind.__module__}.{kind.__qualname__}"
-    elif with_class and not all(
-        getattr(kind, method).__module__.startswith(("gymnasium.", "gym.")) for method in ("sample", "contains")
-    ):
-        traits["class"] = f"{kind.__module__}.{kind.__qualname__}"
+    elif with_class and own:
+        traits.update({"class": f"{kind.__module__}.{kind.__qualname__}", "own": own})
     return traits
 
 
@@ -112,9 +109,8 @@ def add_details(space: Any, name: str, text: str) -> Any:
     details = json.loads(text)
     if "class" in details and name == "Space":
         space = _stand_in(details["class"], space.shape, space.dtype)
-    elif "class" in details:
-        message = f"the space {details['class']} arrives as a plain {name}, without its own sample() and contains(). "
-        warnings.warn(message + _WAY_OUT, SimdWarning, stacklevel=2)
+    for method in {"sample", "contains"}.intersection(details.get("own", ())):  # The base type's would differ.
+        setattr(space, method, functools.partial(_refuse, str(details["class"])))
     if "sort_keys" in details and hasattr(space, "sort_keys"):
         space.sort_keys = bool(details["sort_keys"])
     if "dtype" in details:
@@ -127,10 +123,11 @@ def add_details(space: Any, name: str, text: str) -> Any:
     return space
 
 
-_WAY_OUT = (
-    "Give simd the env as a callable, as in make(lambda: MyEnv()), and its classes cross whole; "
-    "with a daemon that is not your own on this host, add trust_daemon=True."
-)
+def _refuse(class_name: str, *_: Any, **__: Any) -> Any:
+    raise NotImplementedError(
+        f"the space {class_name} is a class that only the worker has. Give simd the env as a callable, as in "
+        "make(lambda: MyEnv()); with a daemon that is not your own on this host, add trust_daemon=True."
+    )
 
 
 def _stand_in(class_name: str, shape: Any, dtype: Any) -> Any:
@@ -145,7 +142,7 @@ def _stand_in_class() -> Any:
         class_name = ""
 
         def sample(self, *args: Any, **kwargs: Any) -> Any:
-            raise NotImplementedError(f"the space {self.class_name} is a class that only the worker has. {_WAY_OUT}")
+            _refuse(self.class_name)
 
         contains = sample
 

@@ -8,7 +8,6 @@ from gymnasium.vector.utils import batch_space
 from hypothesis import given
 from hypothesis import strategies as st
 
-from simd_client import SimdWarning
 from simd_client.wire.decoding import decode
 from simd_client.wire.encoding import encode
 from tests.client.wire.test_values import seeded
@@ -101,8 +100,10 @@ def test_a_custom_space_names_its_class_and_the_way_out():
     assert back == decode(*encode(back)) and len(batch_space(back, 2)) == 2
     with pytest.raises(NotImplementedError, match=r"Bare is a class that only the worker has.*callable"):
         back.sample()
-    with pytest.warns(SimdWarning, match="Lopsided arrives as a plain Discrete"):
-        assert decode(*encode(Lopsided(3))) == spaces.Discrete(3)
+    plain = copy.deepcopy(decode(*encode(Lopsided(3))))
+    assert plain == spaces.Discrete(3) and 2 in plain
+    with pytest.raises(NotImplementedError, match="Lopsided is a class that only the worker has"):
+        plain.sample()
 
 
 def test_a_cameras_space_is_small_on_the_wire():
