@@ -20,6 +20,9 @@ def instance(number, **fields):
         "created": 0,
         "age_seconds": 61,
         "last_exit": None,
+        "last_fault": None,
+        "envs_in_process": 1,
+        "batch_size": None,
         "trainer": ADA,
         **fields,
     }

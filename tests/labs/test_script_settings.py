@@ -149,6 +149,11 @@ def test_settings_in_objects_that_the_script_imports_by_name_are_carried(run, tm
     assert run(script) == ((1.6, {"legs": 6}, 9.8), [], [])
 
 
+def test_more_data_than_a_request_holds_does_not_stop_an_env_that_has_no_use_for_it(run, tmp_path):
+    (tmp_path / "dataset.py").write_text("import numpy\n" + "".join(f"A{n} = numpy.ones(10**6)\n" for n in range(9)))
+    assert run(f"import dataset\n{SETTINGS}{VECTOR}")[0] == SET
+
+
 def test_a_setting_that_cannot_travel_is_an_error_where_the_env_uses_it(run):
     more = """
     import threading, pytest

@@ -22,6 +22,7 @@ def own_folders() -> list[str]:
     return [os.path.normpath(folder) for folder in entries if os.path.isdir(folder) and not is_installed(folder)]
 
 
+@functools.lru_cache(maxsize=None)
 def is_installed(path: str) -> bool:
     return os.path.join(path, "").startswith(_installed_in())
 

@@ -59,6 +59,9 @@ class Lease:
             "terminal": debuggers.invitation(),
         }
         self._seeds = recipe.snapshot.seeds(rows)
+        self._has_factories = any(member.factory for member in recipe.members)
+        if self._has_factories or host.token in tokens_of_own_daemons:
+            recipe.snapshot.settings(True)  # Now, since it may take longer than the daemon waits for a request.
         self._connection: Connection | None = None
         self._path = ""
         """Where another connection can take it up."""
@@ -92,17 +95,16 @@ class Lease:
 
     def _confide(self, connection: Connection) -> dict[str, Any]:
         """What depends on whose daemon this is. Variables and settings can hold secrets, and pickles run any code."""
-        recipe, code = self._recipe, self._request.get("code")
-        has_factories, is_programs_own = bool(code and code["factories"]), self.host.token in tokens_of_own_daemons
-        is_own = is_programs_own or (has_factories and challenge.is_own(connection))
+        recipe, is_programs_own = self._recipe, self.host.token in tokens_of_own_daemons
+        is_own = is_programs_own or (self._has_factories and challenge.is_own(connection))
         is_only_host = len(recipe.addresses) == 1 and not recipe.uses_ray
         self.takes_pickles = recipe.is_callable and (
             recipe.trust_daemon or (is_own and is_only_host and self.host.has_own_gateway(connection))
         )
         told: dict[str, Any] = {}
-        if code:
+        if "code" in self._request:
             told["variables"] = trainer.variables(None if is_own else recipe.send_variables)
-        if has_factories or is_programs_own:
+        if self._has_factories or is_programs_own:
             told["settings"] = to_base64(recipe.snapshot.settings(is_own))
         return {**told, **(recipe.snapshot.surroundings() if is_programs_own else {})}
 

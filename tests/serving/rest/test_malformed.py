@@ -31,51 +31,53 @@ def entries(count):
     return ",".join(f'"k{number}":0' for number in range(count))
 
 
-BODIES = {
-    "empty": (b"", 422, "send a JSON object"),
-    "cut short": (b'{"env": "coun', 422, "not valid JSON"),
-    "a form": (b"env=counter", 422, "line 1 column 1"),
-    "not UTF-8": (b'{"env": "\xff"}', 422, "UTF-8"),
-    "UTF-16": ('{"env": "counter"}'.encode("utf-16"), 422, "UTF-8"),
-    "a list": (b"[]", 422, "send a JSON object"),
-    "null": (b"null", 422, "send a JSON object"),
-    "no env": (b"{}", 422, "env: Field required"),
-    "NUL in the name": (b'{"env": "a\\u0000"}', 422, "control characters"),
-    "long name": (b'{"env": "%s"}' % (b"x" * 10**6), 422, "200 characters"),
-    "NaN": (with_length("NaN"), 422, "NaN"),
-    "infinity": (with_fields('"wait": -Infinity'), 422, "infinity"),
-    "overflow": (with_length("1e999"), 422, "infinity"),
-    "endless digits": (with_length("9" * 10**6), 422, "not valid JSON"),
-    "lone surrogate": (with_length('"\\ud800"'), 422, "not valid JSON"),
-    "lone surrogate in a key": (with_fields('"\\udfff": 1'), 422, "surrogate"),
-    "deep": (with_length("[" * 60 + "]" * 60), 422, "50 levels"),
-    "bottomless": (b"[" * 10**5, 422, "50 levels"),
-    "many values": (with_length("[" + "[]," * 10**6 + "0]"), 413, "values"),
-    "misspelt field": (with_fields('"cuont": 2'), 422, "did you mean 'count'"),
-    "stray env argument": (with_fields('"length": 2'), 422, '"kwargs"'),
-    "config-only field": (with_fields('"python": "/bin/false"'), 422, "unknown field"),
-    "zero count": (with_fields('"count": 0'), 422, "count"),
-    "huge count": (with_fields(f'"count": {10**30}'), 422, "4096"),
-    "large count": (with_fields('"count": 4096'), 429, "no room"),
-    "true count": (with_fields('"count": true'), 422, "count"),
-    "bad size": (with_fields('"memory": "lots"'), 422, "600MB"),
-    "long size": (with_fields(f'"memory": "{"x" * 10**5}"'), 422, "600MB"),
-    "endless size": (with_fields(f'"memory": "{"1" * 10**6}!"'), 422, "600MB"),
-    "endless duration": (with_fields(f'"wait": "1{" " * 10**6}!"'), 422, "not a duration"),
-    "many keys": (with_fields(entries(2**17)), 413, "131,072 keys"),
-    "many fields": (with_fields(entries(100)), 413, "101 fields"),
-    "many bad entries": (with_fields(f'"packed_kwargs": {{{entries(10_001)}}}'), 413, "limit of 10,000"),
-    "huge size": (with_fields(f'"memory": {10**400}'), 422, "not a size"),
-    "negative timeout": (with_fields('"step_timeout": -1'), 422, "not a duration"),
-    "unknown GPU": (with_fields(f'"gpu": {10**30}'), 422, "no GPU"),
-    "kwargs as a list": (with_fields('"kwargs": [1]'), 422, "kwargs"),
-    "bad packed value": (with_fields('"packed_kwargs": {"length": "!"}'), 422, "base64"),
-}
+def bodies():
+    """Not a constant, whose megabytes would go with every callable of the other tests."""
+    return {
+        "empty": (b"", 422, "send a JSON object"),
+        "cut short": (b'{"env": "coun', 422, "not valid JSON"),
+        "a form": (b"env=counter", 422, "line 1 column 1"),
+        "not UTF-8": (b'{"env": "\xff"}', 422, "UTF-8"),
+        "UTF-16": ('{"env": "counter"}'.encode("utf-16"), 422, "UTF-8"),
+        "a list": (b"[]", 422, "send a JSON object"),
+        "null": (b"null", 422, "send a JSON object"),
+        "no env": (b"{}", 422, "env: Field required"),
+        "NUL in the name": (b'{"env": "a\\u0000"}', 422, "control characters"),
+        "long name": (b'{"env": "%s"}' % (b"x" * 10**6), 422, "200 characters"),
+        "NaN": (with_length("NaN"), 422, "NaN"),
+        "infinity": (with_fields('"wait": -Infinity'), 422, "infinity"),
+        "overflow": (with_length("1e999"), 422, "infinity"),
+        "endless digits": (with_length("9" * 10**6), 422, "not valid JSON"),
+        "lone surrogate": (with_length('"\\ud800"'), 422, "not valid JSON"),
+        "lone surrogate in a key": (with_fields('"\\udfff": 1'), 422, "surrogate"),
+        "deep": (with_length("[" * 60 + "]" * 60), 422, "50 levels"),
+        "bottomless": (b"[" * 10**5, 422, "50 levels"),
+        "many values": (with_length("[" + "[]," * 10**6 + "0]"), 413, "values"),
+        "misspelt field": (with_fields('"cuont": 2'), 422, "did you mean 'count'"),
+        "stray env argument": (with_fields('"length": 2'), 422, '"kwargs"'),
+        "config-only field": (with_fields('"python": "/bin/false"'), 422, "unknown field"),
+        "zero count": (with_fields('"count": 0'), 422, "count"),
+        "huge count": (with_fields(f'"count": {10**30}'), 422, "4096"),
+        "large count": (with_fields('"count": 4096'), 429, "no room"),
+        "true count": (with_fields('"count": true'), 422, "count"),
+        "bad size": (with_fields('"memory": "lots"'), 422, "600MB"),
+        "long size": (with_fields(f'"memory": "{"x" * 10**5}"'), 422, "600MB"),
+        "endless size": (with_fields(f'"memory": "{"1" * 10**6}!"'), 422, "600MB"),
+        "endless duration": (with_fields(f'"wait": "1{" " * 10**6}!"'), 422, "not a duration"),
+        "many keys": (with_fields(entries(2**17)), 413, "131,072 keys"),
+        "many fields": (with_fields(entries(100)), 413, "101 fields"),
+        "many bad entries": (with_fields(f'"packed_kwargs": {{{entries(10_001)}}}'), 413, "limit of 10,000"),
+        "huge size": (with_fields(f'"memory": {10**400}'), 422, "not a size"),
+        "negative timeout": (with_fields('"step_timeout": -1'), 422, "not a duration"),
+        "unknown GPU": (with_fields(f'"gpu": {10**30}'), 422, "no GPU"),
+        "kwargs as a list": (with_fields('"kwargs": [1]'), 422, "kwargs"),
+        "bad packed value": (with_fields('"packed_kwargs": {"length": "!"}'), 422, "base64"),
+    }
 
 
-@pytest.mark.parametrize("name", BODIES)
+@pytest.mark.parametrize("name", list(bodies()))
 def test_a_bad_body_gets_a_short_error_that_names_the_cause(daemon, name):
-    body, status, cause = BODIES[name]
+    body, status, cause = bodies()[name]
     response = daemon.http("POST", "/v1/instances", content=body)
     assert response.status_code == status, response.text[:2000]
     assert cause in response.json()["detail"]

@@ -17,7 +17,7 @@ from simd_client.daemons.import_path import is_installed
 from simd_client.making.settings.syntax import source_of
 from simd_client.wire import pickling
 
-_MOST_BYTES = 10**7
+_MOST_BYTES, _MOST_IN_ALL = 10**7, 3 * 10**7
 _DATA_PACKAGES = frozenset(
     "__main__ builtins types argparse collections datetime decimal fractions pathlib functools "  # noqa: SIM905
     "numpy omegaconf ml_collections".split()
@@ -56,7 +56,16 @@ def settings() -> list[Setting]:
         for place, (value, is_changed) in found.items()
         if place[0] in modules
     )
-    return [setting for setting in pickled if setting.pickled or setting.is_changed]
+    return [setting for setting in _within_a_request(list(pickled)) if setting.pickled or setting.is_changed]
+
+
+def _within_a_request(found: list[Setting]) -> list[Setting]:
+    """The largest are left out, and first those that may not have changed."""
+    total = sum(len(one.pickled or b"") for one in found)
+    for index in sorted(range(len(found)), key=lambda at: (found[at].is_changed, -len(found[at].pickled or b""))):
+        if total > _MOST_IN_ALL and len(found[index].pickled or b"") > 10**5:
+            total, found[index] = total - len(found[index].pickled or b""), found[index]._replace(pickled=None)
+    return found
 
 
 def _may_hold_settings(name: str, module: object) -> bool:
