@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from typing import Any
 
@@ -58,18 +57,15 @@ def _problem(job: Job, player: Player, stored: Played, has_policy_id: bool) -> s
 
 def _replay(job: Job, player: Player, stored: Played) -> tuple[Played, dict[int, Any]]:
     """Also the policy's answers, by the number of the step."""
-    index = stored.outcome["index"]
-    for _ in range(job.attempts - 1):
-        with contextlib.suppress(RemoteError, InstanceLost):
-            start = player.reset(index)
-            break
-    else:
-        start = player.reset(index)
-    try:
-        with job.policy.episode() as ask:
-            return player.replay(player.begin(index, *start), stored.calls, ask)
-    except PolicyFailed as failure:
-        raise failure.__cause__ or failure from None
+    index, attempt = stored.outcome["index"], 0
+    while True:
+        try:
+            with job.policy.episode() as ask:
+                return player.replay(player.begin(index, *player.reset(index)), stored.calls, ask)
+        except (RemoteError, InstanceLost, PolicyFailed) as error:
+            player.drop_instance()
+            if (attempt := attempt + 1) == job.attempts or getattr(error, "kills_all", False):
+                raise (error.__cause__ or error) if isinstance(error, PolicyFailed) else error from None
 
 
 def _distances(one: dict[int, Any], other: dict[int, Any]) -> list[float]:
