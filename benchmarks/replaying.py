@@ -41,12 +41,10 @@ def journal_memory(bench):
             for _ in range(1000):
                 step()
             sizes.append(psutil.Process().memory_info().rss / 1e6)
-        stored = len(simd_client.save(envs, check=False))
     print(
         f"\nWith journals the trainer holds {sizes[4]:.0f} MB after 250,000 steps, and {sizes[-1]:.0f} after a million"
     )
-    print(f"Saved, that history takes {stored / 10**6:.1f} MB")
-    for name, count in ((CHEETAH, 1), (CHEETAH, 8), ("CartPole-v1", 64)):
+    for name, count in ((CHEETAH, 1), (CHEETAH, 8)):
         with bench.remote(name, count, envs_per_process="auto", on_crash="replay") as envs:
             envs.reset(seed=0)
             log, marks = envs._simd_session.envs.log, []

@@ -69,6 +69,8 @@ class Exit:
     log_tail: str = ""
     exception: dict[str, Any] | None = None
     close_fault: CloseFault | None = None
+    kept_files: Sequence[str] = ()
+    """A warning for each earlier file that close() overwrote."""
     time: float = 0.0
 
 
@@ -103,6 +105,7 @@ class Launch:
         """By the loop's clock. Deadlines wait while a person is at the debugger's prompt, and then begin anew."""
         self._waits_for_room = self._has_closed = False
         self._close_fault: CloseFault | None = None
+        self._kept_files: list[str] = []
         self._cgroup: Cgroup | None = None
         self._helpers = Helpers()
         self._context: LaunchContext | None = None
@@ -298,7 +301,7 @@ class Launch:
         elif op == "code":
             self.code = message["code"]
         elif op == "closed":
-            self._has_closed = True
+            self._has_closed, self._kept_files = True, message["kept"]
         elif op == "close_raised":
             texts = (f"its close() raised {printable(message[name])}" for name in ("summary", "detail"))
             self._close_fault = CloseFault(next(texts), next(texts), tuple(message["types"]))
@@ -388,7 +391,9 @@ class Launch:
             summary = f"{ending.summary}, and {self._close_fault.summary}"
             ending = replace(ending, summary=summary, close_fault=self._close_fault)
         tail = self._helpers.with_last_output(self._log.tail(self._log_start))
-        return replace(ending, request=ending.request or self.channel.board.begun, log_tail=tail)
+        return replace(
+            ending, request=ending.request or self.channel.board.begun, log_tail=tail, kept_files=self._kept_files
+        )
 
     async def _close_envs(self, worker: Process, is_forced: bool) -> None:
         """As it would end locally: a call that is under way finishes, then close() runs, and then its threads end."""

@@ -307,8 +307,9 @@ class WorkerLoop:
                 summary, detail = faults.for_operators(error, self._spec), faults.summarize(error, self._spec)
                 told = {"summary": summary[:500], "detail": detail[:500], "types": faults.type_names(error)}
                 control.send(self._daemon, {"op": "close_raised", **told})
+        notices.pending.clear()
         self._files.finish()
-        control.send(self._daemon, {"op": "closed"})
+        control.send(self._daemon, {"op": "closed", "kept": [text for _, text in notices.pending][:10]})
         raise _Closed([hosted.env for hosted in self.runner.envs])
 
     def _obey(self, message: control.Message, fds: list[int]) -> None:

@@ -99,3 +99,13 @@ def test_a_restart_that_the_user_makes_no_use_of_leaves_the_recording(daemon, tm
             env.step(0)
         daemon.wait_for(env.instance_id, generation=2, state="attached")
     assert recorded(tmp_path) == {"run.rec": "1,2,"}
+
+
+def test_a_file_that_close_overwrites_is_kept_and_named_by_close(daemon, tmp_path):
+    env = daemon.make({"factory": "homemade:Recorder"}, path=str(tmp_path / "run.rec"), way="overwritten at close")
+    env.reset(), env.reset()
+    daemon.admin.restart(env.instance_id)
+    env.reset()
+    with pytest.warns(simd_client.SimdWarning, match=r"kept in .*run\.before-restart-1\.rec"):
+        env.close()
+    assert recorded(tmp_path) == {"run.rec": "1,", "run.before-restart-1.rec": "1,2,"}

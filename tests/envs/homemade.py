@@ -417,7 +417,7 @@ class Recorder(Scenes):
 
     def close(self):
         if self.episodes:
-            with open(self.path, "ab") as file:
+            with open(self.path, "ab" if self.way == "at close" else "wb") as file:
                 file.writelines(self.episodes)
 
 

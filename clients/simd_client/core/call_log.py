@@ -123,7 +123,7 @@ class CallLog:
         if self._file and (not self._stored or 2 * self._stored[0].offset > self._file.seek(0, 2)):
             self._drop_the_files_start()
         while sum(chunk.size for chunk in self._recent) > self._memory_limit:
-            self._store(self._recent[0], _pack((asked, _brief(result)) for asked, result in self._recent[0].records))
+            self._store(self._recent[0], self._packed(self._recent[0], is_brief=True))
             self._recent.popleft()
 
     def _store(self, chunk: _Chunk, packed: bytes) -> None:
@@ -144,9 +144,9 @@ class CallLog:
                 for chunk in self._stored:
                     chunk.offset -= shift
 
-    def _packed(self, chunk: _Chunk) -> bytes:
+    def _packed(self, chunk: _Chunk, is_brief: bool = False) -> bytes:
         if chunk.records:
-            return _pack(chunk.records)
+            return _pack((asked, _brief(result) if is_brief else result) for asked, result in chunk.records)
         assert self._file
         self._file.seek(chunk.offset)
         return self._file.read(chunk.size)
@@ -164,8 +164,10 @@ class CallLog:
                     data, digest = bytes(asked.data_of(row)), bytes(result.data_of(row))
                     yield position, Entry(op, asked.layout, data, result.code, result.layout, digest)
 
-    def to_store(self, start: int) -> list[tuple[int, int, bytes]]:
-        return [(chunk.start, chunk.end, self._packed(chunk)) for chunk in self._chunks(start)]
+    def to_store(self, start: int, brief_until: int = 0) -> list[tuple[int, int, bytes]]:
+        return [
+            (chunk.start, chunk.end, self._packed(chunk, chunk.end <= brief_until)) for chunk in self._chunks(start)
+        ]
 
     def load(self, stored: Iterable[tuple[int, int, bytes]], end: int) -> None:
         """Into an empty log."""

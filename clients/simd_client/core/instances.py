@@ -10,6 +10,7 @@ import os
 import secrets
 import sys
 import time
+import warnings
 import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -19,7 +20,15 @@ from simd_client.core.env_state import Envs, EnvState
 from simd_client.core.workers import Worker, Workers
 from simd_client.daemons.host import Host
 from simd_client.daemons.survey import Presence, presence
-from simd_client.errors import DaemonUnavailable, InstanceLost, RemoteError, SimdError, SpawnFailed, from_exception
+from simd_client.errors import (
+    DaemonUnavailable,
+    InstanceLost,
+    RemoteError,
+    SimdError,
+    SimdWarning,
+    SpawnFailed,
+    from_exception,
+)
 from simd_client.making.recipe import Recipe
 from simd_client.placement.lease import Lease, close_all
 from simd_client.placement.placer import Placer, placer_for
@@ -213,7 +222,10 @@ class Instances(Workers):
         close_all(leases, patience)
         while self._placers:
             self._placers.popitem()[1].close(patience)
-        if faults := [lease.close_faults for lease in leases if lease.close_faults]:
+        answers = [lease.close_faults for lease in leases if lease.close_faults]
+        for text in (text for answer in answers for text in answer["kept_files"]):
+            warnings.warn(text, SimdWarning, stacklevel=2)
+        if faults := [answer for answer in answers if answer["warnings"]]:
             message, types = (
                 "\n".join(text for one in faults for text in one["warnings"]),
                 min(f["types"] for f in faults),

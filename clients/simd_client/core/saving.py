@@ -86,9 +86,9 @@ class Saved:
                 (journal.row, journal.episode_start, start, first, journal.states, journal.needs_history, why)
             )
         assert envs.log
-        chunks = envs.log.to_store(
-            min((at for one in routes for at in one[1:3] if at is not None), default=envs.log.end)
-        )
+        end = envs.log.end
+        episodes = min((one[1] for one in routes if one[1] is not None), default=end)
+        chunks = envs.log.to_store(min(episodes, *(end if one[2] is None else one[2] for one in routes)), episodes)
         log = b"".join([_CHUNK.pack(start, end, len(packed)) + packed for start, end, packed in chunks])
         saved.run = {"log": log, "end": envs.log.end, "routes": routes, "noise": sorted(envs.noise)}
         if recipe.truncates:  # A step that stands in for a lost one repeats the latest observation.

@@ -121,10 +121,12 @@ async def release(context: Context, wait: bool = True) -> Response:
     if groups and wait:
         await asyncio.wait([group.task for group in groups])
     faults = {group: group.last_exit.close_fault for group in groups if group.last_exit and group.last_exit.close_fault}
-    if not faults:
+    kept = [text for group in groups if group.last_exit for text in group.last_exit.kept_files]
+    if not (faults or kept):
         return Response(status_code=204)
-    types = min(fault.types for fault in faults.values())  # Empty if any process had to be killed.
-    return JSONResponse({"warnings": [f"{group}: {fault.detail}" for group, fault in faults.items()], "types": types})
+    types = min((fault.types for fault in faults.values()), default=())  # Empty if any process had to be killed.
+    texts = [f"{group}: {fault.detail}" for group, fault in faults.items()]
+    return JSONResponse({"warnings": texts, "types": types, "kept_files": kept})
 
 
 @router.get("/instances", responses=problems(422))

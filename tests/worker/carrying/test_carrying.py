@@ -127,6 +127,10 @@ def test_the_private_names_that_are_read_exist():
     env.reset(seed=1), env.action_space.seed(1)
     assert {"_saved_kwargs", "_observation_space", "_action_space", "_cached_spec"} <= vars(env).keys()
     assert {"_np_random", "_np_random_seed"} <= vars(env.unwrapped).keys() and env.action_space._np_random
+    reacher = gymnasium.make("Reacher-v5").unwrapped
+    assert reacher.model._address and reacher.mujoco_renderer._viewers == {} and reacher.mujoco_renderer._get_viewer
+    assert kinds.native_name(type(reacher.model)) and kinds.native_name(type(reacher.data))
+    assert kinds.native_name(importlib.import_module("ale_py").ALEInterface)
     physics = importlib.import_module("dm_control.suite").load("cartpole", "balance").physics
     assert {*dir(physics)} >= dm_control._CACHES and all(
         {"_ptr", "_model"} & vars(one).keys() for one in (physics.model, physics.data)
