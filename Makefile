@@ -44,7 +44,7 @@ reference: .venv/dev-installed
 proto: .venvs/protoc/installed
 	$(GENERATE) --python_out=clients --pyi_out=clients
 
-bench: .venv/dev-installed .venvs/trainers-installed .venvs/batched-installed
+bench: .venv/dev-installed .venvs/trainers-installed .venvs/batched-installed .venvs/lerobot-installed
 	scripts/install-packages demo
 	$(UV) pip install --quiet --python $(BIN)/python --group bench
 	$(BIN)/python -m benchmarks.speed $(ARGS)
@@ -54,8 +54,8 @@ fuzz: .venv/dev-installed
 	$(BIN)/python -m tests.fuzz $(ARGS)
 
 proof: .venv/dev-installed packages .venvs/trainers-installed .venvs/gazebo-installed .venvs/batched-installed \
-		.venvs/maniskill-installed .venvs/third-party-installed
-	$(BIN)/pytest $(addsuffix /proof.py,$(addprefix tests/,client client/batched launchers/programs trainers worker/carrying)) \
+		.venvs/lerobot-installed .venvs/maniskill-installed .venvs/third-party-installed
+	$(BIN)/pytest $(addsuffix /proof.py,$(addprefix tests/,client client/batched client/evaluation launchers/programs trainers worker/carrying)) \
 		tests/client/batched/proof_maniskill.py $(ARGS)
 
 proof-gpu: .venv/installed
@@ -111,6 +111,13 @@ $(UV):
 	scripts/make-venv $(BIN)/python .venvs/torch --editable '.[classic-control]' pip gymnasium-robotics==1.4.2 mujoco==3.11.0
 	.venvs/torch/bin/pip install --quiet $(TORCH)
 	$(UV) pip install --quiet --python .venvs/torch/bin/python rl-zoo3==2.9.2 torchrl==0.15.0
+	touch $@
+
+# Several GB, since on Python 3.12 PyTorch is the CUDA build. openpi's client pins an older NumPy than LeRobot's.
+.venvs/lerobot-installed: Makefile pyproject.toml | $(UV)
+	scripts/make-venv 3.12 .venvs/lerobot --editable . 'lerobot[pusht,aloha,diffusion,evaluation]==0.7.1' \
+		torchvision==0.28.0 'minari[create,hdf5]' dm-tree msgpack websockets
+	$(UV) pip install --quiet --python .venvs/lerobot/bin/python --no-deps openpi-client==0.1.2
 	touch $@
 
 .venvs/batched-installed: Makefile | $(UV)
