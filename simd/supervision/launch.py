@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import math
+import signal
 import sys
 import time
 from collections.abc import Callable, Coroutine, Sequence
@@ -399,6 +400,7 @@ class Launch:
         """As it would end locally: a call that is under way finishes, then close() runs, and then its threads end."""
         env, asked = self._spec.env, time.monotonic_ns()
         self.channel.tell({"op": "close"})
+        worker.send_signal(signal.SIGCONT)  # One that was stopped would use up the whole time.
         limit = f"its stop_timeout of {env.stop_timeout:g} s"
         while not await worker.wait(_EXIT_CAUSE_SECONDS) and clock.seconds_since(asked) < env.stop_timeout:
             board = self.channel.board

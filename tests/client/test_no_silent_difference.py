@@ -169,9 +169,10 @@ def test_a_close_that_does_not_finish_is_an_error(daemon, kwargs, fault):
     assert fault in daemon.admin.instance(env.instance_id)["last_exit"]["message"]
 
 
-def test_a_worker_that_never_gets_to_its_close_is_an_error(daemon):
-    with pytest.raises(simd_client.InstanceLost, match="before its close"), daemon.make("hasty") as env:
+def test_a_worker_that_was_stopped_still_closes(daemon, tmp_path):
+    with daemon.make(UNUSUAL, farewell=tmp_path / "video") as env:
         daemon.signal_worker(env.instance_id, signal.SIGSTOP)
+    assert (tmp_path / "video").read_text() == "written in close()"
 
 
 @pytest.mark.parametrize(("how", "cause"), [("exit", "code 3"), ("interrupt", "code 1"), ("exec", "replaced its own")])
