@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.measuring import compare
 from simd_client.daemons.address import DEFAULT_HOST, DEFAULT_PORT
-from simd_client.daemons.programs import listens
+from simd_client.daemons.autostart import listens
 
 PROGRAM = """
 import {library}

@@ -17,6 +17,9 @@ class SimdError(Exception):
     indices: Sequence[int] = ()
     """From a vector env: the envs that failed."""
 
+    def set_message(self, message: str) -> None:
+        self.args = (message,)
+
 
 class DaemonUnavailable(SimdError):
     """No daemon answers at the address."""
@@ -47,6 +50,12 @@ class _FromException(SimdError):
 
     def __str__(self) -> str:
         return str(self._recipe[2]) if self._recipe else super().__str__()
+
+    def set_message(self, message: str) -> None:
+        if self._recipe:  # Its `args` are the env's own.
+            self._recipe = (*self._recipe[:2], message, *self._recipe[3:])
+        else:
+            super().set_message(message)
 
     def __reduce__(self) -> Any:
         return (from_exception, self._recipe) if self._recipe else super().__reduce__()

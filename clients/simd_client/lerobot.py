@@ -146,9 +146,8 @@ class _Model:
 
         config = self._policy.config
         noise = {} if self._noise is None else {"noise": self._noise.expand(rows, *self._noise.shape[-2:])}
-        with torch.no_grad(), torch.autocast(
-            torch.device(config.device).type
-        ) if config.use_amp else contextlib.nullcontext():
+        precision = torch.autocast(torch.device(config.device).type) if config.use_amp else contextlib.nullcontext()
+        with torch.no_grad(), precision:
             return method(batch, **noise)
 
     def _finish(self, action: Any) -> Any:

@@ -6,6 +6,7 @@ import contextlib
 import contextvars
 import dataclasses
 import math
+import numbers
 import os
 import sys
 import threading
@@ -18,7 +19,7 @@ from typing import Any, Callable
 from simd_client.admin import Admin, instance_path
 from simd_client.daemons.address import list_addresses, names_ray
 from simd_client.daemons.host import Host
-from simd_client.daemons.survey import ANSWER_SECONDS, ask_all
+from simd_client.daemons.survey import ANSWER_SECONDS, ask_statuses
 from simd_client.env import RemoteEnv, make
 from simd_client.errors import DaemonUnavailable, NoCapacity, SimdError, SimdWarning
 
@@ -29,6 +30,12 @@ _POLL_SECONDS, _ABANDON_SECONDS = 0.2, 3.0
 
 class Stopped(Exception):
     """Ends a thread whose work is no longer wanted."""
+
+
+def check_count(name: str, value: Any, least: int = 1) -> int:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}")
+    return int(value)
 
 
 def in_background(work: Callable[..., Any], *arguments: Any) -> Future[Any]:
@@ -95,16 +102,12 @@ class Pool:
             return Admin(given, keywords.get("token"), keywords.get("ca_file"), ANSWER_SECONDS).status()
 
         hosts: list[str | None] = [*addresses] if len(addresses) > 1 else [None]
-        statuses, failures = ask_all(hosts, ask)
-        for address, error in failures.items():
-            if not isinstance(error, DaemonUnavailable):
-                raise type(error)(f"at {address}: {error}") if address else error
-            if statuses:
-                warnings.warn(f"skipping the host {address}: {error}", SimdWarning, stacklevel=2)
+        statuses, failures = ask_statuses(hosts, ask)
+        for address, error in failures.items() if statuses else ():
+            warnings.warn(f"skipping the host {address}: {error}", SimdWarning, stacklevel=2)
         self._has_answered = bool(statuses)
-        # Two names for one daemon would count its cores twice. If none answers, the first start may start one here.
-        by_daemon = {status["daemon"]["id"]: (address, status["cpus"]) for address, status in statuses.items()}
-        return dict(by_daemon.values()) or {None: len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1}
+        own_cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1  # For a daemon that autostarts.
+        return {address: status["cpus"] for address, status in statuses.items()} or {None: own_cores}
 
     def idle(self) -> list[Instance]:
         return list(self._idle)
@@ -191,10 +194,9 @@ class Pool:
                     held = Counter(one.address for one in self._held if one is not instance)
                     address = instance.address = min(untried, key=lambda one: held[one] / self._cores[one])
                 untried.remove(address)
+                keywords = {**self._keywords, "address": address} if address else self._keywords
                 try:
-                    return self._make_env(
-                        instance.source, **{**self._keywords, **({"address": address} if address else {})}
-                    )
+                    return self._make_env(instance.source, **keywords)
                 except (NoCapacity, DaemonUnavailable) as error:
                     refusals.append(error)
             give_up = min(give_up, time.monotonic() + _RESTART_SECONDS)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from simd.cli.common import complain
 from simd.errors import SetupError
 from simd_client.admin import Admin
-from simd_client.daemons import programs
+from simd_client.daemons import autostart
 from simd_client.daemons.address import DEFAULT_HOST, DEFAULT_PORT, is_unset, list_addresses
 from simd_client.daemons.rest import TIMEOUT_SECONDS
 from simd_client.daemons.survey import ANSWER_SECONDS, ask_all
@@ -22,8 +22,8 @@ class Hosts:
     def __init__(self, address: str | None, with_private: bool = True) -> None:
         """With no address: the default daemon, and those that this user's programs have started for themselves."""
         try:
-            tokens: dict[str, str | None] = dict(programs.running()) if with_private and is_unset(address) else {}
-            if not tokens or programs.listens(DEFAULT_HOST, DEFAULT_PORT):
+            tokens: dict[str, str | None] = dict(autostart.running()) if with_private and is_unset(address) else {}
+            if not tokens or autostart.listens(DEFAULT_HOST, DEFAULT_PORT):
                 tokens = {**dict.fromkeys(list_addresses(address)), **tokens}
             self.several = len(tokens) > 1
             timeout = ANSWER_SECONDS if self.several else TIMEOUT_SECONDS

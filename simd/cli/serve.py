@@ -14,7 +14,7 @@ import typer
 
 from simd.errors import SetupError
 from simd.worker.bootstrap.startup import importing
-from simd_client.daemons import programs
+from simd_client.daemons import autostart
 from simd_client.daemons.address import is_unset, list_addresses
 from simd_client.daemons.host import Host
 from simd_client.daemons.private import ADDRESS_FILE
@@ -126,7 +126,7 @@ def token(
             return
         except (SimdError, ValueError):
             # The daemon is down, but its token outlives it.
-            if is_unset(None) and len(private := programs.running()) == 1:
+            if is_unset(None) and len(private := autostart.running()) == 1:
                 print(private[0].token)
                 return
     path = load_config(config, state_dir=state_dir).server.state_dir / "token"

@@ -8,7 +8,7 @@ import simd_client
 
 _RUN_BY_WORKERS = {
     simd: ("__init__.py", "simulators", "worker"),
-    simd_client: ("__init__.py", "episodes", "errors.py", "text", "version.py", "video", "wire"),
+    simd_client: ("__init__.py", "errors.py", "success.py", "text", "version.py", "video.py", "wire"),
 }
 
 keeper_script = Path(simd.__path__[0], "worker/bootstrap/keeper.py")

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from enum import Enum, auto
-from typing import Callable, NamedTuple, TypeVar
+from typing import Any, Callable, NamedTuple, TypeVar
 
 from simd_client.daemons.host import Host
-from simd_client.errors import SimdError
+from simd_client.errors import DaemonUnavailable, SimdError
 
 ANSWER_SECONDS = 5.0
 """How long one silent host may hold up the rest."""
@@ -29,6 +29,25 @@ def ask_all(
             except SimdError as error:
                 failures[host] = error
     return answers, failures
+
+
+def naming_host(address: object, error: SimdError) -> SimdError:
+    """The same error, with a message that says which of several hosts it came from."""
+    if address and str(address) not in str(error):
+        error.set_message(f"at {address}: {error}")
+    return error
+
+
+def ask_statuses(
+    hosts: Sequence[_Host], ask: Callable[[_Host], dict[str, Any]]
+) -> tuple[dict[_Host, dict[str, Any]], dict[_Host, SimdError]]:
+    """The status of each daemon, under the first of its names, and the error of each host that is down."""
+    answers, failures = ask_all(hosts, ask)
+    for host, error in failures.items():
+        if not isinstance(error, DaemonUnavailable):  # A wrong token is a mistake, not an outage.
+            raise naming_host(host, error)
+    first_names = {status["daemon"]["id"]: host for host, status in reversed(answers.items())}
+    return {host: status for host, status in answers.items() if host in first_names.values()}, failures
 
 
 class Presence(Enum):

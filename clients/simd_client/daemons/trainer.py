@@ -1,14 +1,42 @@
-"""Who this program is, so that a daemon's operators can tell whose instances are whose."""
+"""This program as its daemon is told of it: who it is, its variables, and where its own code is."""
 
 from __future__ import annotations
 
+import functools
 import getpass
 import os
 import secrets
+import site
 import socket
 import sys
+import sysconfig
 from collections.abc import Sequence
 from typing import Any
+
+
+def working_folder() -> str:
+    try:
+        return os.getcwd()
+    except OSError:  # It was deleted.
+        return ""
+
+
+def own_folders() -> list[str]:
+    """Those on `sys.path`."""
+    entries = (os.path.join(working_folder(), entry) for entry in sys.path if isinstance(entry, str))
+    return [os.path.normpath(folder) for folder in entries if os.path.isdir(folder) and not is_installed(folder)]
+
+
+@functools.lru_cache(maxsize=None)
+def is_installed(path: str) -> bool:
+    return os.path.join(path, "").startswith(_installed_in())
+
+
+@functools.lru_cache
+def _installed_in() -> tuple[str, ...]:
+    folders = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+    return tuple(os.path.join(folder, "") for folder in folders)
+
 
 _RUN = secrets.token_hex(8)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import numbers
 import os
 import queue
 from collections import deque
@@ -13,11 +12,11 @@ from pathlib import Path
 from typing import Any, Callable, Literal, overload
 
 from simd_client.demos import writer
-from simd_client.demos.layouts import ArchiveLayout, Dataset, RLBenchLayout
 from simd_client.demos.reader import Demos
+from simd_client.demos.writer import ArchiveLayout, Dataset, RLBenchLayout
 from simd_client.env import RemoteEnv
 from simd_client.errors import DaemonLost, InstanceLost, MessageTooLarge, RemoteError, SimdError
-from simd_client.pool import Pool, Stopped, in_background
+from simd_client.pool import Pool, Stopped, check_count, in_background
 
 # A task that has no demos at all should not be tried for every episode.
 _HOPELESS_FAILURES = 30
@@ -67,10 +66,9 @@ def collect(
     on this thread. With `layout="rlbench"`, `out` is the root of a dataset that RLBench itself reads.
     Other keywords are as for `make`.
     """
-    counts = {"episodes": (episodes, 1), "parallel": (parallel, 1), "attempts": (attempts, 1), "seed": (seed or 0, 0)}
-    for name, (value, least) in counts.items():
-        if not isinstance(value, numbers.Integral) or value < least:
-            raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}")
+    for name, count in {"episodes": episodes, "parallel": parallel, "attempts": attempts}.items():
+        check_count(name, count)
+    seed = None if seed is None else check_count("seed", seed, least=0)
     if layout not in ("simd", "rlbench"):
         raise ValueError(f'layout must be "simd" or "rlbench", not {layout!r}')
     folder, report = Path(out).expanduser().absolute(), progress or (lambda _: None)
@@ -85,7 +83,7 @@ def collect(
         store = ArchiveLayout(folder, all_variations) if is_own else RLBenchLayout(folder, all_variations, first.env)
         with writer.claim(store.folder, store.format):
             settings = store.settings(first.env)
-            seed = writer.begin_or_resume(store.folder, store.format, settings, None if seed is None else int(seed))
+            seed = writer.begin_or_resume(store.folder, store.format, settings, seed)
             pool.release(first)
             missing = [index for index in range(episodes) if not store.path(index).exists()]
             report(begun := Progress(episodes, episodes - len(missing)))

@@ -1,10 +1,11 @@
-"""Reads a demo folder. Arrays stay on disk until they are asked for."""
+"""The demo folder: a manifest, and one NumPy archive for each episode. docs/rlbench.md specifies it."""
 
 from __future__ import annotations
 
 import contextlib
 import json
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -13,7 +14,46 @@ from typing import Any, Mapping, Sequence, overload
 
 import numpy as np
 
-from simd_client.demos.format import EPISODE_FACTS, BadDemoFolder, episode_path, read_manifest, stored_indices
+from simd_client.errors import SimdError
+
+FORMAT, VERSION = "simd-demos", 1
+DATASET_FORMAT = "simd-rlbench-dataset"
+"""Of a manifest in a task's folder of RLBench's own layout."""
+MANIFEST = "demos.json"
+EPISODE_FACTS = "episode.json"
+"""The one member of an archive that is not an array."""
+
+
+class BadDemoFolder(SimdError):
+    """The folder cannot be read, or added to, as a set of demos."""
+
+
+def episode_path(folder: Path, index: int) -> Path:
+    return folder / f"episode-{index:06d}.npz"
+
+
+def stored_indices(folder: Path) -> list[int]:
+    matches = (re.fullmatch(r"episode-([0-9]{6}|[1-9][0-9]{6,})\.npz", path.name) for path in folder.iterdir())
+    return sorted(int(match[1]) for match in matches if match)
+
+
+def read_manifest(folder: Path, format: str = FORMAT) -> dict[str, Any]:
+    path = folder / MANIFEST
+    try:
+        manifest = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        raise BadDemoFolder(f"{folder} is not a folder of demos: it has no {MANIFEST}") from None
+    except ValueError as error:
+        raise BadDemoFolder(f"{path} is damaged: {error}") from None
+    if not isinstance(manifest, dict) or manifest.get("format") not in (FORMAT, DATASET_FORMAT):
+        raise BadDemoFolder(f"{path} was not written by simd")
+    if manifest["format"] != format:
+        raise BadDemoFolder(f"{folder} is in {'simd' if format == DATASET_FORMAT else 'RLBench'}'s own layout")
+    if manifest.get("version") != VERSION:
+        raise BadDemoFolder(f"{folder} has format version {manifest.get('version')}, and this simd reads {VERSION}")
+    if not (isinstance(manifest.get("seed"), int) and isinstance(manifest.get("settings"), dict)):
+        raise BadDemoFolder(f"{path} is damaged: it lacks the seed or the settings")
+    return manifest
 
 
 def load(folder: str | os.PathLike[str]) -> Demos:
@@ -21,7 +61,7 @@ def load(folder: str | os.PathLike[str]) -> Demos:
     return Demos(Path(folder).expanduser().absolute())
 
 
-class Episode(Mapping[str, Any]):
+class Demo(Mapping[str, Any]):
     """Maps each field to its array, with time first. Every look-up reads the file."""
 
     def __init__(self, path: Path) -> None:
@@ -62,10 +102,10 @@ class Episode(Mapping[str, Any]):
         return len(self._fields)
 
     def __repr__(self) -> str:
-        return f"<Episode {self.index}: {self.task}, variation {self.variation}, {self.length} frames>"
+        return f"<Demo {self.index}: {self.task}, variation {self.variation}, {self.length} frames>"
 
 
-class Demos(Sequence[Episode]):
+class Demos(Sequence[Demo]):
     def __init__(self, folder: Path) -> None:
         manifest = read_manifest(folder)
         self.folder = folder
@@ -75,13 +115,13 @@ class Demos(Sequence[Episode]):
         self._indices = stored_indices(folder)
 
     @overload
-    def __getitem__(self, position: int) -> Episode: ...
+    def __getitem__(self, position: int) -> Demo: ...
     @overload
-    def __getitem__(self, position: slice) -> list[Episode]: ...
-    def __getitem__(self, position: int | slice) -> Episode | list[Episode]:
+    def __getitem__(self, position: slice) -> list[Demo]: ...
+    def __getitem__(self, position: int | slice) -> Demo | list[Demo]:
         if isinstance(position, slice):
             return [self[each] for each in range(len(self))[position]]
-        return Episode(episode_path(self.folder, self._indices[position]))
+        return Demo(episode_path(self.folder, self._indices[position]))
 
     def __len__(self) -> int:
         return len(self._indices)

@@ -1,4 +1,4 @@
-"""Adds to a demo folder. A file has its name only once it is whole and on disk."""
+"""Where a demo goes, and how it is written: in simd's archives, or in RLBench's own dataset layout."""
 
 from __future__ import annotations
 
@@ -8,20 +8,26 @@ import math
 import re
 import secrets
 import zipfile
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable
 
 import numpy as np
 
-from simd_client.demos.format import (
+from simd_client import job_folder
+from simd_client.demos.reader import (
+    DATASET_FORMAT,
     EPISODE_FACTS,
+    FORMAT,
     MANIFEST,
     VERSION,
     BadDemoFolder,
+    Demos,
     episode_path,
+    load,
     read_manifest,
 )
-from simd_client.episodes import files
+from simd_client.env import RemoteEnv
 
 _DESCRIPTIONS = "variation_descriptions.pkl"
 _PIECE_BYTES = 4 * 2**20
@@ -31,7 +37,7 @@ def claim(folder: Path, format: str) -> contextlib.AbstractContextManager[None]:
     """Keeps other collections out, and clears away what a killed one left."""
     if (folder / MANIFEST).exists():
         read_manifest(folder, format)
-    return files.claim(folder, MANIFEST, BadDemoFolder, "collection")
+    return job_folder.claim(folder, MANIFEST, BadDemoFolder, "collection")
 
 
 def begin_or_resume(folder: Path, format: str, settings: dict[str, Any], seed: int | None) -> int:
@@ -40,7 +46,7 @@ def begin_or_resume(folder: Path, format: str, settings: dict[str, Any], seed: i
         # Not a constant, or a training set and a test set would be the same episodes.
         seed = secrets.randbits(32) if seed is None else seed
         new = {"format": format, "version": VERSION, "seed": seed, "settings": settings}
-        files.write(folder, folder / MANIFEST, json.dumps(new, indent=2).encode() + b"\n")
+        job_folder.write(folder, folder / MANIFEST, json.dumps(new, indent=2).encode() + b"\n")
     manifest = read_manifest(folder, format)
     stored = {**manifest["settings"], "seed": manifest["seed"]}
     asked = {**settings, "seed": stored["seed"] if seed is None else seed}
@@ -56,9 +62,8 @@ def write_episode(folder: Path, index: int, demo: dict[str, Any], read: Callable
     """`demo` and `read` are the env's record_demo() and read_demo. One piece is in memory at a time."""
     facts = {"index": index, **{key: demo[key] for key in ("length", "descriptions", "start")}}
     with contextlib.ExitStack() as stack:
-        file = stack.enter_context(
-            files.synced(stack.enter_context(files.atomically(folder, episode_path(folder, index))))
-        )
+        partial = stack.enter_context(job_folder.atomically(folder, episode_path(folder, index)))
+        file = stack.enter_context(job_folder.synced(partial))
         archive = stack.enter_context(zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1))
         archive.writestr(EPISODE_FACTS, json.dumps(facts))
         for field, layout in demo["fields"].items():
@@ -83,17 +88,17 @@ def write_files(
         read("files", start, start + _PIECE_BYTES) for start in range(0, sum(demo["files"].values()), _PIECE_BYTES)
     )
     waiting = bytearray()
-    with files.atomically(folder, episode) as partial:
+    with job_folder.atomically(folder, episode) as partial:
         for name, size in demo["files"].items():
             path = partial.joinpath(*map(plain_name, name.split("/")))
             while len(waiting) < size:
                 waiting += next(pieces).tobytes()
-            with files.synced(path) as file:
+            with job_folder.synced(path) as file:
                 file.write(waiting[:size])
             del waiting[:size]
         beside_episodes = episode.parents[1] / _DESCRIPTIONS
         if describes_variation and not beside_episodes.exists():
-            files.write(folder, beside_episodes, (partial / _DESCRIPTIONS).read_bytes())
+            job_folder.write(folder, beside_episodes, (partial / _DESCRIPTIONS).read_bytes())
 
 
 def plain_name(name: str) -> str:
@@ -101,3 +106,94 @@ def plain_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.-]*", name):
         raise BadDemoFolder(f"{name!r} cannot name a file or folder of a dataset")
     return name
+
+
+# The settings that shape a demo. Action modes and time limits do not.
+_RECORDED_SETTINGS = ("task", "variation", "robot", "state", "cameras", "scene")
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """What a collection in RLBench's layout ended with. RLBench reads it."""
+
+    folder: Path
+    """The task's, within the dataset's root."""
+    seed: int
+    episodes: list[Path]
+    """Of every variation."""
+
+    def __len__(self) -> int:
+        return len(self.episodes)
+
+
+class ArchiveLayout:
+    format = FORMAT
+
+    def __init__(self, folder: Path, all_variations: bool) -> None:
+        self.folder, self._all_variations = folder, all_variations
+
+    def settings(self, env: RemoteEnv) -> dict[str, Any]:
+        settings = {key: _facts(env)[key] for key in _RECORDED_SETTINGS}
+        return {**settings, "variation": "all"} if self._all_variations else settings
+
+    def path(self, index: int) -> Path:
+        return episode_path(self.folder, index)
+
+    def record(self, env: RemoteEnv, index: int, seed: int, attempt: int) -> None:
+        _reset(env, seed, (index, attempt), index % _facts(env)["variation_count"] if self._all_variations else None)
+        write_episode(self.folder, index, env.record_demo(), env.read_demo)
+
+    def result(self, seed: int) -> Demos:
+        return load(self.folder)
+
+
+class RLBenchLayout:
+    """Each task has a folder under the root, with a manifest and a lock of its own."""
+
+    format = DATASET_FORMAT
+
+    def __init__(self, root: Path, all_variations: bool, env: RemoteEnv) -> None:
+        facts = _facts(env)
+        self.folder = root / plain_name(facts["task_name"])
+        self._turns: int | None = facts["variation_count"] if all_variations else None
+        self._variation: int | None = None if facts["variation"] == "random" else int(facts["variation"])
+        self._mixed = facts["fork"] and (all_variations or self._variation is None)
+        if self._variation is None and not (self._mixed or all_variations):
+            raise ValueError("this RLBench keeps each variation in a folder, so name one, or ask for all variations")
+
+    def settings(self, env: RemoteEnv) -> dict[str, Any]:
+        return {key: _facts(env)[key] for key in (*_RECORDED_SETTINGS, "fork") if key != "variation"}
+
+    def _place(self, index: int) -> tuple[int | None, int]:
+        """The variation, or None for a random one, and the episode's number within its folder."""
+        if self._turns is None:
+            return self._variation, index
+        return index % self._turns, index if self._mixed else index // self._turns
+
+    def path(self, index: int) -> Path:
+        variation, number = self._place(index)
+        return (
+            self.folder / ("all_variations" if self._mixed else f"variation{variation}") / f"episodes/episode{number}"
+        )
+
+    def record(self, env: RemoteEnv, index: int, seed: int, attempt: int) -> None:
+        variation, number = self._place(index)
+        # By its place, so that an episode is the same whichever command asks for it.
+        _reset(env, seed, (number, attempt) if self._mixed else (number, attempt, variation or 0), variation)
+        demo = env.record_demo("rlbench")
+        write_files(self.folder, self.path(index), demo, env.read_demo, describes_variation=not self._mixed)
+
+    def result(self, seed: int) -> Dataset:
+        found = self.folder.glob("*/episodes/episode*")
+        return Dataset(self.folder, seed, sorted(found, key=lambda path: (path.parent, len(path.name), path.name)))
+
+
+def _facts(env: RemoteEnv) -> dict[str, Any]:
+    facts: dict[str, Any] = env.metadata["rlbench"]
+    return facts
+
+
+def _reset(env: RemoteEnv, seed: int, key: tuple[int, ...], variation: int | None) -> None:
+    """This is also where a lost process is replaced, and one that has grown is recycled."""
+    own_seed = np.random.SeedSequence(seed, spawn_key=key).generate_state(1, np.uint64)[0]
+    env.reset(seed=int(own_seed), options=None if variation is None else {"variation": variation})

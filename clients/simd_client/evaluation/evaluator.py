@@ -22,9 +22,9 @@ from simd_client.evaluation.report import Report, Timing
 from simd_client.evaluation.results import Results
 from simd_client.evaluation.run import Run
 from simd_client.evaluation.settings import describe_run
-from simd_client.evaluation.tasks import Rules, Task, by_name, check_count
-from simd_client.pool import Pool
-from simd_client.video.writer import load_ffmpeg
+from simd_client.evaluation.tasks import Rules, Task, by_name
+from simd_client.pool import Pool, check_count
+from simd_client.video import load_ffmpeg
 
 RUN_KEYWORDS = ("seed", "policy_id", "attempts", "out", "video", "quiet")
 _Self = TypeVar("_Self", bound="Evaluator")

@@ -10,7 +10,7 @@ import re
 from pathlib import Path
 from typing import Any, Callable, ContextManager, Dict
 
-from simd_client.episodes import files
+from simd_client import job_folder
 from simd_client.errors import SimdError
 from simd_client.evaluation.settings import differences, from_format_1
 
@@ -52,7 +52,7 @@ class Folder:
         self._version = VERSION
 
     def claim(self) -> ContextManager[None]:
-        return files.claim(self.path, MANIFEST, BadEvaluationFolder, "evaluation")
+        return job_folder.claim(self.path, MANIFEST, BadEvaluationFolder, "evaluation")
 
     def read(self) -> list[dict[str, Any]]:
         """Takes in the manifest, and returns the episodes."""
@@ -69,10 +69,8 @@ class Folder:
             )
         try:
             settings = from_format_1(manifest["settings"]) if self._version == 1 else manifest["settings"]
-            self.settings, self.packages = (
-                settings,
-                {task: {**own} for task, own in manifest.get("packages", {}).items()},
-            )
+            self.settings = settings
+            self.packages = {task: {**own} for task, own in manifest.get("packages", {}).items()}
             wanted = [(task, index) for task in settings["tasks"].keys() for index in range(settings["episodes"])]  # noqa: SIM118
             records = [self._read_episode(task, index, settings["seed"] + index) for task, index in wanted]
         except (LookupError, TypeError, AttributeError) as error:
@@ -132,7 +130,7 @@ class Folder:
         for stale in (journal_file, video_file):
             (self.path / stale).unlink(missing_ok=True)
         if journal:  # It holds the env's kwargs, or a pickle of its callable.
-            files.write(self.path, self.path / journal_file, journal, mode=0o600)
+            job_folder.write(self.path, self.path / journal_file, journal, mode=0o600)
         if video:
             (self.path / video_file).parent.mkdir(parents=True, exist_ok=True)
             video.replace(self.path / video_file)
@@ -141,14 +139,14 @@ class Folder:
 
     def write_page(self, page: bytes) -> None:
         self.require_manifest()
-        files.write(self.path, self.path / PAGE, page)
+        job_folder.write(self.path, self.path / PAGE, page)
 
     def require_manifest(self) -> None:
         if not (self.path / MANIFEST).exists():
             raise BadEvaluationFolder(f"{self.path} was deleted or moved during the run")
 
     def _write_json(self, name: str, value: dict[str, Any]) -> None:
-        files.write(self.path, self.path / name, json.dumps(value, indent=2).encode() + b"\n")
+        job_folder.write(self.path, self.path / name, json.dumps(value, indent=2).encode() + b"\n")
 
     def _read_json(self, path: Path) -> dict[str, Any]:
         try:

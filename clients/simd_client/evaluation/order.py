@@ -27,10 +27,8 @@ _MOST_VALUES, _TOLERANCE = 2**16, 1e-3
 def start_of(observation: Any) -> Start:
     """Its length, and its projections on two fixed directions."""
     start = []
-    for array in (
-        np.ravel(leaf) for leaf in leaves(observation) if isinstance(leaf, (np.ndarray, np.generic, int, float))
-    ):
-        if array.dtype.kind in "biuf":
+    for leaf in leaves(observation):
+        if isinstance(leaf, (np.ndarray, np.generic, int, float)) and (array := np.ravel(leaf)).dtype.kind in "biuf":
             values = np.nan_to_num(array[:: array.size // _MOST_VALUES | 1].astype(float), posinf=0, neginf=0)
             start += [float(np.sqrt(np.square(values).sum())), *(values * _weights(len(values))).sum(axis=1).tolist()]
     return start

@@ -24,7 +24,7 @@ from simd_client.evaluation import journals
 from simd_client.evaluation.journals import Played
 from simd_client.evaluation.order import OUT_OF_ORDER, History, Order, is_same_start, start_of
 from simd_client.evaluation.policies import Ask, Caller, PolicyFailed
-from simd_client.evaluation.results import Film, Results
+from simd_client.evaluation.results import EpisodeVideo, Results
 from simd_client.evaluation.tally import Tally
 from simd_client.evaluation.tasks import Episode, Rules
 from simd_client.pool import Instance, Pool, Stopped
@@ -98,8 +98,8 @@ class Player:
         self._attempt = 1
         while True:
             try:
-                with self._job.policy.episode() as ask, self._job.results.film() as film:
-                    return self._play(index, ask, film)
+                with self._job.policy.episode() as ask, self._job.results.episode_video() as video:
+                    return self._play(index, ask, video)
             except _BeginAgain:
                 _warn(f"{self.order.name}, episode {index}, is run again: its env did not repeat what was lost")
             except PolicyFailed as failure:
@@ -107,7 +107,7 @@ class Player:
                     raise failure.__cause__ or failure from None
                 time.sleep(_RECONNECT_SECONDS * (self._attempt - 2))
 
-    def _play(self, index: int, ask: Ask, film: Film) -> None:
+    def _play(self, index: int, ask: Ask, video: EpisodeVideo) -> None:
         """After a failure the same actions run in a new process, so that a policy never gets a second chance."""
         tally, failed_after, was_lost = None, None, False
         while True:
@@ -117,33 +117,28 @@ class Player:
                 has_begun = True
                 if tally is None:
                     start, tally = start_of(observation), self.begin(index, observation, info)
-                    film.add(self.env, tally)
+                    video.add(self.env, tally)
                 elif not self._catch_up(tally, observation) and was_lost:
                     raise _BeginAgain
                 with self._job.results.playing():
-                    self._play_on(tally, ask, film)
+                    self._play_on(tally, ask, video)
             except _FAILURES as error:
                 sent = len(tally.sent) if tally and (tally.sent or tally.pending is not None) else None
-                is_repeated = (
-                    has_begun and sent is not None and sent == failed_after and not isinstance(error, DaemonLost)
-                )
+                is_repeated = has_begun and sent is not None and sent == failed_after
                 if has_begun:
                     failed_after, was_lost = sent, isinstance(error, InstanceLost)
-                is_final = is_repeated or not self._may_retry(index, error)
+                is_final = (is_repeated and not isinstance(error, DaemonLost)) or not self._may_retry(index, error)
                 if is_final:
                     journal = journals.journal_of(self.env) if self.instance else None
                     journal = getattr(error, "journal", None) or journal
-                    outcome = {
-                        **(tally.outcome() if tally and sent is not None else {}),
-                        "success": None,
-                        "error": error,
-                    }
-                    self._job.results.add(self.order, index, {**outcome, "attempts": self._attempt}, journal, film)
+                    outcome = tally.outcome() if tally and sent is not None else {}
+                    outcome.update(success=None, error=error, attempts=self._attempt)
+                    self._job.results.add(self.order, index, outcome, journal, video)
                 self.drop_instance()
                 if is_final:
                     return
             else:
-                return self._finish(tally, start, film)
+                return self._finish(tally, start, video)
 
     def _may_retry(self, index: int, error: Exception) -> bool:
         if self._job.policy.is_stopped:
@@ -169,7 +164,7 @@ class Player:
             observation = self.env.step(action)[0]
         return is_same_start(start_of(observation), start_of(tally.observation))
 
-    def _play_on(self, tally: Tally, ask: Ask, film: Film) -> None:
+    def _play_on(self, tally: Tally, ask: Ask, video: EpisodeVideo) -> None:
         order, timing, began = self.order, self._job.results.timing, time.monotonic()
         stepped, simulated = began, 0.0
         while not tally.is_over:
@@ -180,7 +175,7 @@ class Player:
             asked = time.monotonic()
             timing.waiting_seconds += asked - stepped
             tally.step(self.env)
-            film.add(self.env, tally)
+            video.add(self.env, tally)
             stepped = time.monotonic()
             timing.simulating_seconds += stepped - asked
             simulated += stepped - asked
@@ -190,14 +185,14 @@ class Player:
                     _warn(f"{order.name} states no time limit. If its episodes may never end, pass max_steps")
         order.has_ended_once, order.episode_seconds = True, simulated
 
-    def _finish(self, tally: Tally, start: list[float], film: Film) -> None:
+    def _finish(self, tally: Tally, start: list[float], video: EpisodeVideo) -> None:
         order, index, results = self.order, tally.episode.index, self._job.results
         is_sample = order.evidence.seed_decides is None and order.sample is None
         journal = journals.journal_of(self.env) if is_sample or results.folder else None
         outcome = {**tally.outcome(), "attempts": self._attempt, "start": start}
         if is_sample and journal:
             order.sample = index, Played(outcome, journals.calls_in(journal))
-        results.add(order, index, outcome, journal, film)
+        results.add(order, index, outcome, journal, video)
 
     def reset(self, index: int) -> tuple[Any, dict[str, Any]]:
         """Begins that episode, on another instance if need be. It raises only for that episode's own reset."""

@@ -15,8 +15,8 @@ import numpy as np
 
 from simd_client.evaluation.actions import rows_of
 from simd_client.evaluation.report import Timing
-from simd_client.evaluation.tasks import Episode, check_count
-from simd_client.pool import Stopped
+from simd_client.evaluation.tasks import Episode
+from simd_client.pool import Stopped, check_count
 from simd_client.wire.trees import NUMERIC, stack
 
 Ask = Callable[[Any, Episode], Any]

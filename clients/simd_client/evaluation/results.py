@@ -14,28 +14,29 @@ from typing import Any, Callable
 import numpy as np
 from tqdm.auto import tqdm
 
+from simd_client import job_folder
 from simd_client.env import RemoteEnv
-from simd_client.episodes import files
 from simd_client.errors import SimdWarning
 from simd_client.evaluation.folder import Folder
 from simd_client.evaluation.order import Order
 from simd_client.evaluation.report import Report, Timing, one_line
 from simd_client.evaluation.tally import USERS_FUNCTIONS, Tally
 from simd_client.pool import Instance, Stopped
-from simd_client.video.pictures import side_by_side
-from simd_client.video.writer import DEFAULT_FPS, VideoWriter, is_frame
+from simd_client.video import DEFAULT_FPS, VideoWriter, is_frame, side_by_side
 
 _LOG_SECONDS = 30.0
 _TASKS_IN_BAR = 4
 _NO_RESULT = {"success": None, "reward": 0.0, "steps": 0, "error": None, "attempts": 0}
 
 
-class Film:
+class EpisodeVideo:
     """The frames that the policy saw in one episode."""
 
     def __init__(self, video: bool | Callable[[Any], Any], folder: Folder | None) -> None:
         self._video = video
-        self._writer = VideoWriter(files.partial_path(folder.path).with_suffix(".mp4")) if video and folder else None
+        self._writer = (
+            VideoWriter(job_folder.partial_path(folder.path).with_suffix(".mp4")) if video and folder else None
+        )
 
     def add(self, env: RemoteEnv, tally: Tally) -> None:
         if not self._writer:
@@ -85,9 +86,8 @@ class Results:
         description = instance.env._simd_session.instances.description
         with self._lock:
             self.has_started = True
-            self.timing.simulating_seconds += seconds * bool(
-                self.timing.batches
-            )  # First starts would decide a short run.
+            if self.timing.batches:  # First starts would decide a short run.
+                self.timing.simulating_seconds += seconds
             known = self.packages.setdefault(task, {})
             for name, version in ((description and description.code) or {}).get("packages", {}).items():
                 known[name] = ", ".join(dict.fromkeys([*known.get(name, version).split(", "), version]))
@@ -102,36 +102,35 @@ class Results:
             self._playing.remove(threading.get_ident())
 
     @contextlib.contextmanager
-    def film(self) -> Iterator[Film]:
-        film = Film(self._video, self.folder)
+    def episode_video(self) -> Iterator[EpisodeVideo]:
+        video = EpisodeVideo(self._video, self.folder)
         try:
-            yield film
+            yield video
         finally:
             with contextlib.suppress(OSError):  # Ctrl-C reaches FFmpeg too.
-                if unused := film.finish():
+                if unused := video.finish():
                     unused.unlink(missing_ok=True)
 
     def add(
-        self, order: Order, index: int, outcome: dict[str, Any], journal: bytes | None = None, film: Film | None = None
+        self,
+        order: Order,
+        index: int,
+        outcome: dict[str, Any],
+        journal: bytes | None = None,
+        video: EpisodeVideo | None = None,
     ) -> None:
-        record = {
-            "task": order.name,
-            "index": index,
-            "seed": order.seed + index,
-            **_NO_RESULT,
-            "metrics": {},
-            **outcome,
-        }
+        episode = {"task": order.name, "index": index, "seed": order.seed + index}
+        record = {**episode, **_NO_RESULT, "metrics": {}, **outcome}
         if error := record["error"]:
             record["error"] = f"{type(error).__name__}: {error}"
-        video = film.finish() if film else None
+        video_file = video.finish() if video else None
         with self._lock:
             if self._is_closed:
                 raise Stopped
             self.records.append(record)
             self.timing.episodes += 1
             if self.folder:
-                self.folder.write_episode(record, journal, video, self.packages)
+                self.folder.write_episode(record, journal, video_file, self.packages)
 
     def show_progress(self, at_once: bool = False) -> None:
         if self._bar is None or self._bar.disable or not (at_once or time.monotonic() > self._next_showing):
@@ -140,9 +139,8 @@ class Results:
         self._next_showing = time.monotonic() + (0.25 if is_watched else _LOG_SECONDS)
         report = self.report()
         latest = list(dict.fromkeys(record["task"] for record in reversed(self.records)))[:_TASKS_IN_BAR]
-        scores = [("all", report.overall)] * (len(report.tasks) > 1) + [
-            (one, report.tasks[one]) for one in sorted(latest)
-        ]
+        scores = [("all", report.overall)] if len(report.tasks) > 1 else []
+        scores += [(task, report.tasks[task]) for task in sorted(latest)]
         parts = [f"{name[:24]} {score.rate:.1%}" for name, score in scores if score.rate is not None]
         errors = [f"{report.overall.errors} errors"] * bool(report.overall.errors)
         self._bar.set_postfix_str(one_line(", ".join(parts + errors)), refresh=False)

@@ -21,9 +21,8 @@ from simd_client.env import RemoteEnv
 from simd_client.errors import ReplayFailed
 from simd_client.evaluation import actions, journals
 from simd_client.evaluation.folder import Folder
-from simd_client.evaluation.tasks import check_count
 from simd_client.making import options
-from simd_client.pool import Instance, Pool, in_background
+from simd_client.pool import Instance, Pool, check_count, in_background
 
 
 @dataclasses.dataclass(repr=False)

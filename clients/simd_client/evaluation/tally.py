@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from simd_client.env import RemoteEnv
-from simd_client.episodes.success import reported_success, verdict_of
 from simd_client.evaluation import actions
 from simd_client.evaluation.tasks import REDUCTIONS, Episode, Rules, Task
+from simd_client.success import reported_success, verdict_of
 
 USERS_FUNCTIONS = threading.RLock()
 """Held while a function for success, options, metrics or video runs, so that none need be thread-safe."""

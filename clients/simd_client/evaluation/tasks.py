@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import numbers
 from collections.abc import Mapping
 from typing import Any, Callable, Dict, Optional, Union
 
 import numpy as np
+
+from simd_client.pool import check_count
 
 Success = Union[str, Callable[..., Any]]
 """The word "any" or "last", or a function of each step's observation, reward, terminated, truncated and info."""
@@ -106,12 +107,6 @@ class Episode:
     """Of its row of the policy's answer."""
     state: dict[str, Any] = dataclasses.field(default_factory=dict)
     """The policy's own, for what it remembers within the episode."""
-
-
-def check_count(name: str, value: Any, least: int = 1) -> int:
-    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}")
-    return int(value)
 
 
 def by_name(tasks: Any, table_keys: dict[str, Any]) -> dict[str, Task]:

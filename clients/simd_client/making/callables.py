@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from simd_client.daemons.import_path import working_folder
+from simd_client.daemons.trainer import working_folder
 
 NAME = "<callable>"
 """What a daemon calls one until it has made its env. No config can have this name."""

@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from simd_client.daemons.import_path import own_folders, working_folder
+from simd_client.daemons.trainer import own_folders, working_folder
 from simd_client.making import callables
 from simd_client.making.arguments import survives_json
 from simd_client.wire.base64_values import to_base64

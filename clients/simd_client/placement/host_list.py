@@ -4,18 +4,57 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import math
 import os
 import time
 import warnings
-from collections.abc import Sequence
-from typing import Any, Dict
+from collections.abc import Mapping, Sequence
+from typing import Any, Dict, NamedTuple
 
-from simd_client.daemons.survey import ANSWER_SECONDS, ask_all
+from simd_client.daemons.survey import ANSWER_SECONDS, ask_statuses
 from simd_client.errors import Batched, DaemonUnavailable, NoCapacity, SimdError, SimdWarning
 from simd_client.making.recipe import Recipe
-from simd_client.placement.division import Need, Offer, divide, instances_that_fit
 from simd_client.placement.lease import Lease, close_all, open_all
 from simd_client.text.units import format_size
+
+
+class Need(NamedTuple):
+    """Of one instance, in bytes."""
+
+    ram: int
+    vram: int = 0
+
+
+class Offer(NamedTuple):
+    room: float
+    """In any unit that all offers share."""
+    most: float
+    """Instances."""
+
+
+def instances_that_fit(status: Mapping[str, Any], need: Need, figure: str = "room_bytes") -> float:
+    """By a daemon's status. The fraction tells which of two hosts is nearer to full."""
+    fit: float = status["memory"][figure] / max(need.ram, 1)
+    cards = [gpu[figure] for gpu in status["gpus"]]
+    if need.vram and cards and None not in cards:
+        fit = min(fit, sum(card // need.vram for card in cards))
+    return fit
+
+
+def divide(count: int, offers: Sequence[Offer]) -> list[int] | None:
+    """Shares in proportion to room, or None if the offers do not add up to `count`.
+
+    Each instance goes where that leaves the most room per instance. So, whatever one instance turns out to
+    need, these shares fit if any do.
+    """
+    shares = [0] * len(offers)
+    for _ in range(count):
+        willing = [i for i, offer in enumerate(offers) if shares[i] < math.floor(offer.most)]
+        if not willing:
+            return None
+        shares[max(willing, key=lambda i: offers[i].room / (shares[i] + 1))] += 1
+    return shares
+
 
 Statuses = Dict[str, Dict[str, Any]]
 
@@ -25,7 +64,7 @@ _RELEASE_SECONDS = 4.0
 _FREEING_SECONDS = 5.0
 
 
-class Spread:
+class HostList:
     single_host = False
 
     def __init__(self, recipe: Recipe) -> None:
@@ -123,18 +162,13 @@ class Spread:
         )
 
     def _survey(self, addresses: list[str]) -> Statuses:
-        answers, failures = ask_all(addresses, self._ask)
-        for address, error in failures.items():
-            if not isinstance(error, DaemonUnavailable):  # A wrong token is a mistake, not an outage.
-                raise type(error)(f"at {address}: {error}")
+        answers, failures = ask_statuses(addresses, self._ask)
         if not answers:
             raise DaemonUnavailable("\n  ".join(["none of the hosts answers:", *map(str, failures.values())]))
         for address, error in failures.items():
             self._skip(address, error)
-        self._skipped -= set(answers)
-        # Two names for one daemon would count its room twice.
-        first_names = {status["daemon"]["id"]: address for address, status in reversed(answers.items())}
-        return {address: status for address, status in answers.items() if address in first_names.values()}
+        self._skipped -= set(addresses) - set(failures)
+        return answers
 
     def _ask(self, address: str) -> dict[str, Any]:
         with self.recipe.host(address).connect(ANSWER_SECONDS) as connection:

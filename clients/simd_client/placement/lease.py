@@ -18,8 +18,9 @@ from simd_client.daemons.address import socket_name
 from simd_client.daemons.host import Host
 from simd_client.daemons.private import tokens_of_own_daemons
 from simd_client.daemons.rest import Connection
+from simd_client.daemons.survey import naming_host
 from simd_client.daemons.terminal import debuggers
-from simd_client.errors import Batched, DaemonUnavailable, SimdError, SimdWarning, SpawnFailed, from_exception
+from simd_client.errors import DaemonUnavailable, SimdError, SimdWarning, SpawnFailed, from_exception
 from simd_client.making.recipe import Recipe
 from simd_client.wire import link, objects
 from simd_client.wire.base64_values import from_base64, to_base64
@@ -76,7 +77,7 @@ class Lease:
                 if self._closed.is_set():
                     raise SimdError("the request was cancelled")
                 request = {**self._request, "client_socket": socket_name(connection.socket.getsockname())}
-                request["program"] = {**self._seeds, **self._confide(connection)}
+                request["program"] = {**self._seeds, **self._program_facts(connection)}
                 if "code" in request:
                     request["code"] = {**request["code"], "pickles": self.takes_pickles}
                 answer = connection.request("POST", "/v1/instances", request, self.host.health)
@@ -93,7 +94,7 @@ class Lease:
             threading.Thread(target=self._keep, name="simd-lease", daemon=True).start()
         return self
 
-    def _confide(self, connection: Connection) -> dict[str, Any]:
+    def _program_facts(self, connection: Connection) -> dict[str, Any]:
         """What depends on whose daemon this is. Variables and settings can hold secrets, and pickles run any code."""
         recipe, is_programs_own = self._recipe, self.host.token in tokens_of_own_daemons
         is_own = is_programs_own or (self._has_factories and challenge.is_own(connection))
@@ -183,11 +184,10 @@ class Lease:
     def _say_goodbye(self, connection: Connection, wait: float) -> bool:
         with contextlib.suppress(SimdError, OSError):
             connection.socket.settimeout(wait / 2 or _GOODBYE_SECONDS)
-            answer = connection.request(
-                "DELETE",
-                *(("/v1/lease", None, lambda: self.host.health(wait / 2)) if wait else ("/v1/lease?wait=false",)),
-            )
-            self.close_faults = answer
+            if wait:
+                self.close_faults = connection.request("DELETE", "/v1/lease", None, lambda: self.host.health(wait / 2))
+            else:
+                self.close_faults = connection.request("DELETE", "/v1/lease?wait=false")
             return True
         return False
 
@@ -211,7 +211,7 @@ def open_all(leases: Sequence[Lease], tolerate: tuple[type[SimdError], ...] = ()
                 except tolerate as error:
                     failures[attempts[attempt]] = error
                 except SimdError as error:
-                    raise _naming(attempts[attempt].host, error) from None
+                    raise naming_host(attempts[attempt].host.address, error) from None
         except BaseException:
             close_all(leases)
             raise
@@ -227,21 +227,6 @@ def _with_own_class(error: SpawnFailed) -> SpawnFailed:
             own._retries = error._retries
             return own
     return error
-
-
-def _naming(host: Host, error: SimdError) -> SimdError:
-    message = str(error) if str(host.address) in str(error) else f"at {host.address}: {error}"
-    named = type(error)(message) if not getattr(error, "_recipe", None) else _with_message(error, message)
-    if isinstance(error, SpawnFailed) and isinstance(named, SpawnFailed):
-        named._retries = error._retries
-    if isinstance(error, Batched) and isinstance(named, Batched):
-        named.most = error.most
-    return named
-
-
-def _with_message(error: Any, message: str) -> Any:
-    kind, types, _, traceback, args = error._recipe
-    return from_exception(kind, types, message, traceback, args)
 
 
 def close_all(leases: Sequence[Lease], wait: float = 0.0) -> None:

@@ -10,14 +10,14 @@ from typing import Any, Protocol
 import gymnasium
 
 from simd_client.daemons import autostart
+from simd_client.daemons.autostart import Found
 from simd_client.daemons.host import Host
-from simd_client.daemons.programs import Found
 from simd_client.daemons.survey import ANSWER_SECONDS
 from simd_client.errors import DaemonUnavailable
 from simd_client.making import callables
 from simd_client.making.recipe import Recipe
 from simd_client.placement import own_ids
-from simd_client.placement.host_list import Spread
+from simd_client.placement.host_list import HostList
 from simd_client.placement.lease import Lease
 
 _RETRY_SECONDS = 0.1
@@ -117,4 +117,4 @@ def placer_for(recipe: Recipe, size: int) -> Placer:
     if len(recipe.addresses) == 1:
         return OneHost(recipe)
     _await_any([recipe.host(address) for address in recipe.addresses], recipe.limits.get("wait", 0.0))
-    return Spread(recipe)
+    return HostList(recipe)

@@ -6,8 +6,7 @@ from typing import Any
 from simd.diagnostics.replay.players import InThisProcess, InWorker
 from simd.errors import SetupError
 from simd_client.core.journal import Entry
-from simd_client.video.pictures import side_by_side
-from simd_client.video.writer import FORMATS, VideoWriter, is_frame
+from simd_client.video import FORMATS, VideoWriter, is_frame, side_by_side
 from simd_client.wire import ops
 from simd_client.wire.encoding import encode
 

@@ -14,8 +14,8 @@ from simd.worker.building.compat import gym
 from simd.worker.building.wrappers import Forwarding
 from simd.worker.skipping.blanks import without_pictures
 from simd.worker.skipping.skipper import Skipper, run_drawing_all
-from simd_client.episodes.success import reported_success
-from simd_client.video.pictures import frame_of
+from simd_client.success import reported_success
+from simd_client.video import frame_of
 from simd_client.wire import trees
 from simd_client.wire.memory import STARTED
 

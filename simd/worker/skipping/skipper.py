@@ -19,7 +19,7 @@ from simd.worker.attributes import Attributes, layers
 from simd.worker.skipping import blanks, comparison
 from simd.worker.skipping.isolation import Failed
 from simd.worker.skipping.switch import switch
-from simd_client.episodes.success import reported_success
+from simd_client.success import reported_success
 
 Step = Callable[[Any], Any]
 """Takes an action, and gives a step's five results."""

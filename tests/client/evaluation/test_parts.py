@@ -13,7 +13,6 @@ from scipy.stats import binomtest
 
 import simd_client
 from simd_client import Task
-from simd_client.episodes.success import reported_success
 from simd_client.evaluation import BadEvaluationFolder, NotPaired, Report, Timing, actions
 from simd_client.evaluation.folder import episode_file
 from simd_client.evaluation.order import Evidence, History, Order, is_same_start, start_of
@@ -21,6 +20,7 @@ from simd_client.evaluation.report import wilson_interval
 from simd_client.evaluation.settings import describe_run, differences, from_format_1
 from simd_client.evaluation.tasks import Rules
 from simd_client.pool import Instance
+from simd_client.success import reported_success
 
 FORMAT_1 = Path(__file__).with_name("format1")
 

@@ -14,8 +14,7 @@ from benchmark_rules import Brittle, Counting, Slipping, slow_to_reset
 from chunked import Walk
 
 import simd_client
-from simd_client import SimdWarning, Task
-from simd_client.episodes import files
+from simd_client import SimdWarning, Task, job_folder
 from simd_client.evaluation import BadEvaluationFolder, player, run
 from tests.client.evaluation.plain_loop import plain_loop
 from tests.client.evaluation.support import results, stride, strides
@@ -143,12 +142,12 @@ def test_a_folder_holds_no_text_of_the_env_in_the_clear(evaluate, tmp_path):
 
 
 def test_a_full_disk_hides_neither_the_cause_nor_the_report(evaluate, tmp_path, monkeypatch):
-    def write(folder, path, *rest, write=files.write, **options):
+    def write(folder, path, *rest, write=job_folder.write, **options):
         if path.suffix == ".html":
             raise OSError(errno.ENOSPC, "No space left on device")
         write(folder, path, *rest, **options)
 
-    monkeypatch.setattr(files, "write", write)
+    monkeypatch.setattr(job_folder, "write", write)
     for policy, raised, count in ((stopping_at(2), KeyboardInterrupt, 2), (stride, OSError, 3)):
         with pytest.raises(raised) as caught:
             evaluate(policy, {"a": Walk}, 3, parallel=1, out=tmp_path)

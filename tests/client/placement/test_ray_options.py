@@ -20,9 +20,9 @@ def test_a_daemons_vram_budget_is_its_share_of_its_card(monkeypatch):
     node = pytest.importorskip("simd_client.placement.ray.node")
     monkeypatch.setattr(node, "_card_bytes", lambda gpu: 24 * GB)
     config = {"resources": {"memory": "1TB", "max_starting": 2}}
-    shared = node.budgeted(node.Order(config, "", "", 2 * GB, "1", 0.25))
+    shared = node.budgeted(node.DaemonSettings(config, "", "", 2 * GB, "1", 0.25))
     assert shared["resources"] == {"memory": 2 * GB, "max_starting": 2, "gpus": ["1"], "vram": 6 * GB}
-    without = node.budgeted(node.Order(config, "", "", 2 * GB, None, 0))
+    without = node.budgeted(node.DaemonSettings(config, "", "", 2 * GB, None, 0))
     assert (without["resources"]["gpus"], without["defaults"]) == ([], {"gpu": "none"})
 
 

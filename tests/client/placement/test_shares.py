@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from simd_client.placement.division import Need, Offer, divide, instances_that_fit
+from simd_client.placement.host_list import Need, Offer, divide, instances_that_fit
 
 GB = 10**9
 

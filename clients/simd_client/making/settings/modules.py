@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
-from simd_client.daemons.import_path import is_installed
+from simd_client.daemons.trainer import is_installed
 from simd_client.making.settings.syntax import source_of
 from simd_client.wire import pickling
 

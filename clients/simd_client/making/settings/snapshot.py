@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from simd_client.daemons import trainer
-from simd_client.daemons.import_path import own_folders, working_folder
+from simd_client.daemons.trainer import own_folders, working_folder
 
 _envs_made: Counter[bytes] = Counter()
 """With each state of the generators."""

@@ -20,7 +20,7 @@ from simd_client.wire import job_signals
 _WATCH_SECONDS = 1.0
 
 
-class Order(NamedTuple):
+class DaemonSettings(NamedTuple):
     """What a daemon is to be started with."""
 
     config: dict[str, Any]
@@ -45,16 +45,16 @@ def reserved_gpu() -> str:
     return str(ray.get_gpu_ids()[0])
 
 
-def budgeted(order: Order) -> dict[str, Any]:
+def budgeted(settings: DaemonSettings) -> dict[str, Any]:
     """The trainer's config, with what Ray reserved as the budget."""
-    resources = section(order.config, "resources")
-    resources.update(memory=order.memory, gpus=[] if order.gpu is None else [order.gpu])
-    defaults = section(order.config, "defaults")
-    if order.gpu is None:
+    resources = section(settings.config, "resources")
+    resources.update(memory=settings.memory, gpus=[] if settings.gpu is None else [settings.gpu])
+    defaults = section(settings.config, "defaults")
+    if settings.gpu is None:
         defaults.setdefault("gpu", "none")
-    elif total := _card_bytes(order.gpu):
-        resources["vram"] = int(total * order.gpu_share)
-    return {**order.config, "resources": resources, "defaults": defaults}
+    elif total := _card_bytes(settings.gpu):
+        resources["vram"] = int(total * settings.gpu_share)
+    return {**settings.config, "resources": resources, "defaults": defaults}
 
 
 def _card_bytes(gpu: str) -> int | None:
@@ -69,7 +69,7 @@ def _card_bytes(gpu: str) -> int | None:
 
 
 class _NodeDaemon(OwnedDaemon):
-    # As an actor ends, Ray sends SIGKILL to its children. A shell takes that blow, and the daemon stops in order.
+    # As an actor ends, Ray sends SIGKILL to its children. A shell receives that, and the daemon stops in order.
     _wrapper = ("/bin/sh", "-c", f'trap : {job_signals.own_signal()}; "$@"; exit $?', "simd")
 
 
@@ -79,7 +79,7 @@ class SimdNode:
     def __init__(self) -> None:
         self._daemon: OwnedDaemon | None = None
 
-    def start(self, order: Order, lifeline: list[Any]) -> Started:
+    def start(self, settings: DaemonSettings, lifeline: list[Any]) -> Started:
         group, node = ray.util.get_current_placement_group(), ray.get_runtime_context().get_node_id()
         threading.Thread(target=self._watch, args=(lifeline[0], group), name="simd-watch", daemon=True).start()
         ip = ray.util.get_node_ip_address()
@@ -87,11 +87,11 @@ class SimdNode:
             return Started(
                 node, problem=f"the Ray node {ip} has simd's client, but not its daemon, in {sys.executable}"
             )
-        if order.gpu is not None:  # Ray may have hidden every card from this actor, which holds no share itself.
-            os.environ["CUDA_VISIBLE_DEVICES"] = order.gpu
-        cwd = order.config_folder if os.path.isdir(order.config_folder) else None
+        if settings.gpu is not None:  # Ray may have hidden every card from this actor, which holds no share itself.
+            os.environ["CUDA_VISIBLE_DEVICES"] = settings.gpu
+        cwd = settings.config_folder if os.path.isdir(settings.config_folder) else None
         try:
-            self._daemon = _NodeDaemon(budgeted(order), ip, cwd, order.script_folder)
+            self._daemon = _NodeDaemon(budgeted(settings), ip, cwd, settings.script_folder)
         except DaemonUnavailable as error:
             return Started(node, problem=f"on the Ray node {ip}, {error}")
         return Started(node, self._daemon.address, self._daemon.token)

@@ -19,7 +19,7 @@ from simd_client.errors import DaemonUnavailable, NoCapacity, SpawnFailed
 from simd_client.making.ray_options import bundle_for, read_config
 from simd_client.making.recipe import Recipe
 from simd_client.placement.lease import Lease, open_all
-from simd_client.placement.ray.node import Order, SimdNode, Started
+from simd_client.placement.ray.node import DaemonSettings, SimdNode, Started
 from simd_client.placement.ray.reservation import Reservation, Spot, StillQueued, describe, join
 from simd_client.text.units import format_size
 
@@ -102,7 +102,7 @@ class RayPlacer:
             actor = node_class.options(scheduling_strategy=reservation.within(bundles[0])).remote()
             daemons.append(_Daemon(actor, bundles))
             self._daemons.append(daemons[-1])
-            answers.append(actor.start.remote(self._order(len(bundles), spot.gpu), [self._lifeline]))
+            answers.append(actor.start.remote(self._settings(len(bundles), spot.gpu), [self._lifeline]))
         started: list[Started] = ray.get(answers, timeout=_START_SECONDS)
         nodes = reservation.nodes() or {}
         for daemon, (node, address, token, problem) in zip(daemons, started):
@@ -112,9 +112,9 @@ class RayPlacer:
                 raise _NodeLost("Ray moved the reservation while the daemon started")
             daemon.address, daemon.token = address, token
 
-    def _order(self, instances: int, gpu: str | None) -> Order:
+    def _settings(self, instances: int, gpu: str | None) -> DaemonSettings:
         memory, share = int(self._bundle["memory"]) * instances, self._bundle.get("GPU", 0) * instances
-        return Order(self._config, self._config_folder, sys.path[0] or os.getcwd(), memory, gpu, share)
+        return DaemonSettings(self._config, self._config_folder, sys.path[0] or os.getcwd(), memory, gpu, share)
 
     def _lease(self, wanted: set[int], rows: Sequence[int], owner: str) -> list[Lease]:
         homes, waiting = {}, iter(rows)

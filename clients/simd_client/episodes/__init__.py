@@ -1,1 +1,0 @@
-"""What the jobs that run many episodes share: evaluations and collections of demos."""
