@@ -16,8 +16,8 @@ from simd_client.core.session import Session, delivers
 from simd_client.errors import DaemonUnavailable, NotFound, SpawnFailed
 from simd_client.making.recipe import Member, Recipe
 from simd_client.wire import ops
-from simd_client.wire.base64_values import from_base64
 from simd_client.wire.columns import Block
+from simd_client.wire.decoding import from_base64
 from simd_client.wire.encoding import encode
 
 # Kept on the proxy; the session keeps the spaces like the env's. Trainers take an `env` attribute for the

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gymnasium
 
-from simd_client.core.spec import SPEC_FIELDS, entry_point
+from simd_client.core.description import SPEC_FIELDS, entry_point
 from simd_client.daemons import autostart
 from simd_client.errors import DaemonUnavailable, SimdError
 from simd_client.placement import own_ids

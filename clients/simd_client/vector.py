@@ -11,7 +11,7 @@ from typing import Any, Dict, Tuple, TypeVar
 from gymnasium.error import AlreadyPendingCallError, ResetNeeded
 from gymnasium.vector import utils
 
-from simd_client.batched import starting
+from simd_client.batched.rows import lease, rows_for
 from simd_client.core import results
 from simd_client.core.calls import Call
 from simd_client.core.description import Description
@@ -42,7 +42,7 @@ def make_vec(
     """
     mode = None if autoreset_mode is None else parse_mode(autoreset_mode)
     count = _count(env, keywords) if num_envs is None else num_envs
-    return RemoteVectorEnv(*starting.lease(Recipe.from_keywords(env, keywords, count), count, mode), mode)
+    return RemoteVectorEnv(*lease(Recipe.from_keywords(env, keywords, count), count, mode), mode)
 
 
 def _count(env: Any, keywords: dict[str, Any]) -> int:
@@ -86,7 +86,7 @@ class RemoteVectorEnv(VectorEnv):
         self.num_envs = session.recipe.batch.total if session.recipe.batch else len(session.rows)
         self.observation_mode, self.render_mode = session.recipe.observation_mode, description.render_mode
         self.observation_space, self.single_observation_space = _observation_spaces(session, description, self.num_envs)
-        self._rows = rows = starting.rows_for(session, description, autoreset_mode, self.single_observation_space)
+        self._rows = rows = rows_for(session, description, autoreset_mode, self.single_observation_space)
         self.action_space, self.single_action_space = rows.batched_action_space, rows.action_space
         self.autoreset_mode = rows.mode
         self.metadata = {**description.metadata, **({"autoreset_mode": rows.mode} if HAS_MODES else {})}

@@ -12,8 +12,8 @@ from typing import Any
 from simd.worker import programs
 from simd.worker.spec import WorkerSpec
 from simd_client.wire import objects
-from simd_client.wire.base64_values import from_base64, to_base64
-from simd_client.wire.encoding import encode
+from simd_client.wire.decoding import from_base64
+from simd_client.wire.encoding import encode, to_base64
 from simd_client.wire.simd_pb2 import Error, Value
 
 _LONGEST_TEXT = 20_000

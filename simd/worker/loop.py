@@ -31,7 +31,7 @@ from simd.worker.terminal import Terminal
 from simd.worker.written_files import WrittenFiles
 from simd_client.errors import MessageTooLarge
 from simd_client.wire import control, job_signals, link, memory, objects, ops
-from simd_client.wire.base64_values import to_base64
+from simd_client.wire.encoding import to_base64
 from simd_client.wire.memory import ANSWERED, ASKED, BEGUN, OP, PARTIAL_REPLY, PLACE, STARTED
 from simd_client.wire.ops import SPIN
 from simd_client.wire.reasons import Reason

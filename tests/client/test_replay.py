@@ -344,7 +344,7 @@ def test_a_variables_value_is_not_saved_and_comes_from_the_program_that_loads(da
         env.reset()
         data = simd_client.save(env)
     assert "1.625" not in repr(Saved.from_bytes(data)) and reward() == 1.625
-    monkeypatch.setattr("simd_client.core.variables._tickets", {})  # As in another program.
+    monkeypatch.setattr("simd_client.core.saving._tickets", {})  # As in another program.
     with pytest.raises(ReplayFailed, match="needs the variable TUNABLE_G"):
         reward()
     monkeypatch.setenv("TUNABLE_G", "2")

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from simd_client.core.saving import Saved
-from simd_client.wire import columns, compression, ops
+from simd_client.wire import columns, ops
 from simd_client.wire import simd_pb2 as pb
 from simd_client.wire.encoding import encode
 from simd_client.wire.parcels import pack_parcels
@@ -50,7 +50,7 @@ REQUESTS = [
     for actions in (np.ones((2, 3)), np.arange(2), [1, "a"], *([value] * 2 for value in (*_VALUES, _SPACES[0])))
 ]
 _FRAME_LAYOUT, _FRAME = encode(np.zeros((16, 16), np.uint8))
-_SHRUNK = compression.lz4().compress(_FRAME, store_size=False)
+_SHRUNK = columns.lz4().compress(_FRAME, store_size=False)
 BULK = _SHRUNK + _FRAME
 REPLIES = [
     columns.pack_bulk_row(ops.VALUE, 0, _FRAME_LAYOUT, len(_SHRUNK), 0, compressed=True),

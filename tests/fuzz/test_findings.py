@@ -13,7 +13,7 @@ from simd_client.wire.columns import Block, pack_request
 from simd_client.wire.decoding import decode
 from simd_client.wire.encoding import encode
 from simd_client.wire.simd_pb2 import Layout
-from simd_client.wire.space_state import parts_of
+from simd_client.wire.spaces import parts_of
 from tests.fuzz import seeds
 from tests.fuzz.targets import TARGETS, is_read, watching
 

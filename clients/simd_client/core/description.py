@@ -5,11 +5,12 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from gymnasium.envs.registration import EnvSpec
 
 from simd_client.errors import SpawnFailed, from_exception
-from simd_client.wire.base64_values import from_base64
-from simd_client.wire.decoding import Malformed
+from simd_client.wire.decoding import Malformed, from_base64
 from simd_client.wire.objects import PLAIN, Permission
 
 _HINT = '. If that is intended, pass observation_mode="different".'
@@ -83,3 +84,26 @@ def _batch_alike(one: Any, another: Any) -> bool:
         return bool(utils.is_space_dtype_shape_equiv(one, another))
     except (AttributeError, NotImplementedError, TypeError):  # An older Gymnasium, or a custom space.
         return type(one) is type(another) and (one.shape, one.dtype) == (another.shape, another.dtype)
+
+
+if TYPE_CHECKING:
+    from simd_client.making.recipe import Recipe
+
+SPEC_FIELDS = ("max_episode_steps", "reward_threshold", "nondeterministic")
+
+
+def entry_point(fields: dict[str, Any]) -> str:
+    return "simd_client.registry:make_unlimited" if fields.get("max_episode_steps") else "simd_client.env:make"
+
+
+def spec_for(recipe: Recipe, remote: dict[str, Any]) -> EnvSpec:
+    fields = {name: remote[name] for name in SPEC_FIELDS if name in remote}
+    name = re.sub(r"[^\w.-]", ".", recipe.env.rpartition(":")[2].strip("<>"))
+    return EnvSpec(
+        f"simd/{name}",
+        entry_point=entry_point(fields if remote.get("limit_is_outermost") else {}),
+        kwargs={**recipe.keywords(), "env": recipe.source},
+        disable_env_checker=True,
+        order_enforce=False,
+        **fields,
+    )

@@ -33,8 +33,8 @@ from simd_client.making.recipe import Recipe
 from simd_client.placement.lease import Lease, close_all
 from simd_client.placement.placer import Placer, placer_for
 from simd_client.transport import Transport
-from simd_client.wire import compression, ops
-from simd_client.wire.base64_values import from_base64
+from simd_client.wire import columns, ops
+from simd_client.wire.decoding import from_base64
 
 if TYPE_CHECKING:
     from simd_client.transport.grpc import GrpcTransport
@@ -49,7 +49,7 @@ _inherited: list[object] = []
 
 class Instances(Workers):
     def __init__(self, recipe: Recipe, envs: Envs) -> None:
-        if recipe.wire_compression == "lz4" and compression.lz4() is None:
+        if recipe.wire_compression == "lz4" and columns.lz4() is None:
             raise ImportError('wire_compression="lz4" needs lz4. Run: pip install lz4')
         super().__init__(envs, _TO_REPLAY * recipe.replays | ops.SHOW_OUTPUT * recipe.shows_output)
         self._recipe = recipe
@@ -197,7 +197,7 @@ class Instances(Workers):
         self._grpc, self.transport_name = GrpcTransport(self._owner), "grpc"
         for worker, route in self._routes.items():
             self._grpc.route(worker.id, worker.rows, *route)
-        if compression.lz4():
+        if columns.lz4():
             self.flags |= {"auto": ops.COMPRESS, "lz4": ops.ALWAYS_COMPRESS, "none": 0}[self._recipe.wire_compression]
         return self._grpc
 

@@ -14,10 +14,10 @@ from typing import Any
 
 from simd_client.core.call_log import Entry
 from simd_client.core.calls import Call, Request, remote_error
+from simd_client.core.dispatch import Listener
 from simd_client.core.env_state import Condition, Envs, EnvState
-from simd_client.core.episodes import give_up_episode
 from simd_client.core.journal import MOST_CALLS, Counter, Route
-from simd_client.core.recording import Listener
+from simd_client.core.recovery import give_up_episode
 from simd_client.core.workers import Worker
 from simd_client.making.recipe import Recipe
 from simd_client.wire import digests, ops

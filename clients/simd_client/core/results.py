@@ -6,16 +6,15 @@ read row by row.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from operator import attrgetter
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from simd_client.core.info_clashes import BATCHING_ERRORS, find_clash
 from simd_client.core.session import Session
 from simd_client.errors import SimdError
 from simd_client.wire import decoding, internals, ops
@@ -268,3 +267,38 @@ def _misfit(space: spaces.Space[Any], value: Any, path: str) -> str | None:
         if not np.can_cast(array.dtype, space.dtype, "same_kind"):
             return f"{path} has dtype {array.dtype}, which does not cast to its space's {space.dtype}"
     return None
+
+
+BATCHING_ERRORS = (ValueError, TypeError, AttributeError, IndexError, OverflowError)
+
+
+class InfosClash(SimdError, ValueError, TypeError):
+    """A ValueError and a TypeError too, because SyncVectorEnv raises either."""
+
+
+def find_clash(infos: Mapping[int, Any], add: Callable[[Any, Any, int], Any], path: str = "info") -> InfosClash | None:
+    """`infos` is by env, and `add` is Gymnasium's way to add one to a batch."""
+    for key in dict.fromkeys(key for info in infos.values() for key in info or ()):
+        values = {row: info[key] for row, info in infos.items() if info and key in info}
+        if all(isinstance(value, dict) for value in values.values()):
+            if clash := find_clash(values, add, f"{path}[{key!r}]"):
+                return clash
+            continue
+        batch: dict[str, Any] = {}
+        for place, (row, value) in enumerate(values.items()):
+            try:
+                add(batch, {key: value}, place)
+            except BATCHING_ERRORS:
+                first = next(iter(values))
+                both = ", and ".join(f"{_kind(values[one])} in env {one}" for one in dict.fromkeys((first, row)))
+                clash = InfosClash(
+                    f"{path}[{key!r}] cannot be batched: it is {both}. Give it one type and shape, or make it a list; "
+                    "or take the results with recv(batched=False)."
+                )
+                clash.indices = [row]
+                return clash
+    return None
+
+
+def _kind(value: Any) -> str:
+    return f"an array of shape {value.shape}" if isinstance(value, np.ndarray) else f"of type {type(value).__name__}"

@@ -7,12 +7,14 @@ import dataclasses
 import itertools
 import json
 import os
+import re
+import secrets
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, Callable
 
-from simd_client.core import call_log, saved_file, variables
+from simd_client.core import call_log, saved_file
 from simd_client.core.call_log import BRIEF, CallLog, Entry
 from simd_client.core.env_state import Envs, EnvState
 from simd_client.core.journal import Journal, Route
@@ -103,7 +105,7 @@ class Saved:
         codes = [Code(pickled, context) for pickled in extras.get("pickles", ()) if context]
         recipe.wrappers = recipe.wrappers or (codes[extras["wrappers"]] if "wrappers" in extras else None)
         each = extras.get("each") or [(self.env, {}, extras.get("factory"))]
-        tables = [None if table is None else variables.filled_in(table, environment) for table in self.tables()]
+        tables = [None if table is None else filled_in(table, environment) for table in self.tables()]
         given = recipe.kwargs
         recipe.members = tuple(
             Member(env, {**self.keywords["kwargs"], **own}, None if at is None else codes[at], table)
@@ -291,7 +293,7 @@ def _extras(recipe: Recipe) -> dict[str, Any]:
     members, shared = recipe.members, recipe.kwargs
     codes = filter(None, (*(member.factory for member in members), recipe.wrappers))
     index: dict[Code | None, int] = {code: place for place, code in enumerate(dict.fromkeys(codes))}
-    tables = [None if one is None else (variables.withheld(one), one.folder, list(one.path)) for *_, one in members]
+    tables = [None if one is None else (withheld(one), one.folder, list(one.path)) for *_, one in members]
     each = [
         (env, _storable({name: kwargs[name] for name in kwargs if name not in shared}), index.get(factory))
         for env, kwargs, factory, _ in members
@@ -340,3 +342,41 @@ def _unpack_entries(raw: bytes) -> Iterator[Entry]:
         if not 0 < op <= ops.RESTORE or not (status == 0 or ops.STEPPED <= status & ~BRIEF <= ops.RAISED):
             raise Malformed(f"a call has op {op} and status {status}")
         yield Entry(op, layout, data, status, result_layout, digest)
+
+
+_PLACEHOLDER = re.compile(r"\{(port|instance)\.\w+\}")
+_tickets: dict[str, str] = {}
+"""A random text for each value that this program has withheld, by which it finds the value when it loads the data."""
+
+
+def withheld(table: Table) -> dict[str, Any]:
+    def withhold(_: str, value: Any) -> Any:
+        is_public = _PLACEHOLDER.fullmatch(str(value))
+        return value if is_public else {"withheld": _tickets.setdefault(str(value), secrets.token_hex(8))}
+
+    return _with_values(table, withhold)
+
+
+def filled_in(table: Table, given: Mapping[str, str]) -> Table:
+    def fill_in(name: str, value: Any) -> Any:
+        if name in given or not isinstance(value, dict):  # Formats up to 3 hold the value.
+            return given.get(name, value)
+        found = next((own for own, ticket in _tickets.items() if ticket == value["withheld"]), os.environ.get(name))
+        if found is None:
+            raise ReplayFailed(
+                f"the saved env needs the variable {name}, whose value is not saved. Set it in this program's "
+                f"environment, or pass environment={{{name!r}: ...}} to load()."
+            )
+        return found
+
+    return Table.of(_with_values(table, fill_in), table.folder, table.path)
+
+
+def _with_values(table: Mapping[str, Any], change: Callable[[str, Any], Any]) -> dict[str, Any]:
+    """Also in the table of each of its programs."""
+    changed = dict(table)
+    if isinstance(table.get("environment"), dict):
+        changed["environment"] = {name: change(name, value) for name, value in table["environment"].items()}
+    if isinstance(table.get("processes"), list):
+        changed["processes"] = [_with_values(program, change) for program in table["processes"]]
+    return changed

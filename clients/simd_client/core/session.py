@@ -26,10 +26,10 @@ from simd_client.core.calls import Call, Request
 from simd_client.core.description import Description
 from simd_client.core.dispatch import Dispatcher
 from simd_client.core.env_state import Envs, EnvState
-from simd_client.core.episodes import begin_replay
 from simd_client.core.instances import Instances
 from simd_client.core.journal import Entry, Journal
 from simd_client.core.notices import Notices
+from simd_client.core.recovery import begin_replay
 from simd_client.daemons import terminal
 from simd_client.errors import RemoteError, SimdError, SimdWarning
 from simd_client.making.recipe import Recipe

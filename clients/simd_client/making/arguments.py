@@ -7,7 +7,7 @@ import os
 import pathlib
 from typing import Any
 
-from simd_client.wire.base64_values import to_base64
+from simd_client.wire.encoding import to_base64
 from simd_client.wire.objects import PLAIN, Permission
 
 

@@ -53,7 +53,7 @@ class Context:
 
     def request(self, with_specs: bool) -> dict[str, Any]:
         """The part of a spawn request. A copy in another program adds that one's folders and ids."""
-        from simd_client.wire.base64_values import to_base64
+        from simd_client.wire.encoding import to_base64
 
         specs = {**dict(_registry() if self.is_stored else ()), **dict(self.specs)} if with_specs else {}
         told = {"path": list(dict.fromkeys([*self.path, *_path()])), "cwd": self.cwd, "specs": list(specs.items())}

@@ -11,7 +11,7 @@ from typing import Any
 from simd_client.daemons.trainer import own_folders, working_folder
 from simd_client.making import callables
 from simd_client.making.arguments import survives_json
-from simd_client.wire.base64_values import to_base64
+from simd_client.wire.encoding import to_base64
 from simd_client.wire.limits import MAX_DEPTH
 
 _NAMING_KEYS = ("id", "factory", "task", "world", "simulator")

@@ -23,7 +23,8 @@ from simd_client.daemons.terminal import debuggers
 from simd_client.errors import DaemonUnavailable, SimdError, SimdWarning, SpawnFailed, from_exception
 from simd_client.making.recipe import Recipe
 from simd_client.wire import link, objects
-from simd_client.wire.base64_values import from_base64, to_base64
+from simd_client.wire.decoding import from_base64
+from simd_client.wire.encoding import to_base64
 
 _RETRY_SECONDS = 0.2
 _GOODBYE_SECONDS = 0.5

@@ -5,21 +5,23 @@ A layout is checked once and becomes a plan, in which every leaf knows its offse
 
 from __future__ import annotations
 
+import base64
+import binascii
 import functools
 import math
 import re
 import struct
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from simd_client.wire import classes, objects
+from simd_client.wire import objects
 from simd_client.wire.encoding import Buffer
 from simd_client.wire.limits import MAX_DEPTH, MAX_FILLED_BYTES, MAX_LAYOUT_BYTES, MAX_NODES, LayoutCache
 from simd_client.wire.objects import PLAIN, Permission
-from simd_client.wire.records import BUILDERS, MAY_HOLD_RANGES, Placeholder
-from simd_client.wire.simd_pb2 import Layout
+from simd_client.wire.records import BUILDERS, MAY_HOLD_RANGES, NAMED_BUILDERS, Placeholder
+from simd_client.wire.simd_pb2 import Layout, Value
 from simd_client.wire.spaces import SPACE_BUILDERS, add_details
 
 _DTYPE = re.compile(r"[<>|][biufcSUMm][1-9]\d{0,8}(\[\w{1,8}\])?", re.ASCII)
@@ -257,9 +259,9 @@ class Plan:
             if _doublings(within) > _MOST_DOUBLINGS:
                 raise Malformed(f"Sequence and Graph spaces are nested more than {_MOST_DOUBLINGS} deep")
         items = [self._node(item, depth + 1, within) for item in layout.items]
-        if kind == Layout.RECORD and layout.name in classes.BUILDERS:
+        if kind == Layout.RECORD and layout.name in NAMED_BUILDERS:
             self.modules.update(layout.keys[:1])
-            return Record(layout.name, items, "", functools.partial(classes.BUILDERS[layout.name], *layout.keys))
+            return Record(layout.name, items, "", functools.partial(NAMED_BUILDERS[layout.name], *layout.keys))
         if kind == Layout.RECORD:
             is_pickle = layout.name == objects.RECORD
             self.holds_pickles |= is_pickle
@@ -313,3 +315,14 @@ def decode(layout: bytes, data: Buffer, permission: Permission = PLAIN) -> Any:
         raise
     except (ValueError, OverflowError, SystemError) as error:  # Bad text, or a shape that NumPy refuses.
         raise Malformed(f"the data does not fit its layout: {error}") from None
+
+
+def from_base64(text: str, permission: Permission = PLAIN, need: Callable[[str], object] = str) -> Any:
+    """`need` is first told the module of each class that the value names."""
+    try:
+        value = Value.FromString(base64.b64decode(text, validate=True))
+    except (binascii.Error, DecodeError) as error:
+        raise Malformed(f"not a base64 Value: {error}") from None
+    for module in plan_for(value.layout, permission).modules:
+        need(module)
+    return decode(value.layout, value.data, permission)

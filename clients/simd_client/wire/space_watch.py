@@ -6,8 +6,7 @@ from typing import Any
 
 from simd_client.wire.encoding import encode
 from simd_client.wire.objects import PLAIN, Permission
-from simd_client.wire.space_state import generator_states, parts_of, set_generator_states
-from simd_client.wire.spaces import outline
+from simd_client.wire.spaces import generator_states, outline, parts_of, set_generator_states
 
 NAMES = ("observation_space", "action_space")
 GENERATORS = ".np_random"

@@ -20,7 +20,7 @@ from simd.supervision.worker_group import WorkerGroup
 from simd_client.daemons.address import socket_name
 from simd_client.daemons.host import other_release
 from simd_client.wire import link
-from simd_client.wire.base64_values import from_base64
+from simd_client.wire.decoding import from_base64
 from simd_client.wire.reasons import Reason
 
 router = APIRouter(prefix="/v1", tags=["instances"], responses=problems(401))

@@ -24,7 +24,7 @@ from simd.worker.building.from_pettingzoo import FromPettingZoo
 from simd.worker.faults import Unbuildable
 from simd.worker.skipping.skipper import Skipper
 from simd.worker.spec import WorkerSpec
-from simd_client.wire.base64_values import from_base64
+from simd_client.wire.decoding import from_base64
 from simd_client.wire.objects import permission_in
 
 if TYPE_CHECKING:

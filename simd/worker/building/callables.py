@@ -16,7 +16,7 @@ from simd.worker.building import specs
 from simd.worker.building.compat import gym
 from simd.worker.faults import Unbuildable
 from simd.worker.spec import WorkerSpec
-from simd_client.wire.base64_values import from_base64
+from simd_client.wire.decoding import from_base64
 
 
 class TrainersCode:

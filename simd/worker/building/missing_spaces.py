@@ -13,7 +13,7 @@ from simd.worker.building.foreign import box, dict_space
 from simd.worker.building.from_old_gym import has_info
 from simd.worker.carrying import generators
 from simd.worker.faults import Unbuildable
-from simd_client.wire.base64_values import from_base64
+from simd_client.wire.decoding import from_base64
 
 _DEEPEST = 20
 

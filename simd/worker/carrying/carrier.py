@@ -21,7 +21,7 @@ from simd.worker.carrying.thawing import Thawer
 from simd_client.wire.decoding import decode
 from simd_client.wire.encoding import encode
 from simd_client.wire.objects import PLAIN, Permission
-from simd_client.wire.space_state import parts_of, set_generator_states
+from simd_client.wire.spaces import parts_of, set_generator_states
 
 # Their flags stand for no handle.
 _STOCK_WRAPPERS = ("gymnasium.wrappers.", "gym.wrappers.", "stable_baselines3.", "simd.")

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from simd.worker.carrying.native import Native, dump_plain, load_plain, memory_at
-from simd_client.wire.space_state import new_generator
+from simd_client.wire.spaces import new_generator
 
 _OBJECT_HEADER = object.__basicsize__
 _TWISTER_BYTES = 625 * 4

@@ -10,8 +10,8 @@ from simd.worker.carrying import generators
 from simd.worker.preview.camera import Camera
 from simd.worker.spec import WorkerSpec
 from simd_client.video import pictures_in
-from simd_client.wire.base64_values import to_base64
 from simd_client.wire.control import Message
+from simd_client.wire.encoding import to_base64
 
 _PURE_RENDERERS = "gymnasium.envs.classic_control."
 

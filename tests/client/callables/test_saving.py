@@ -10,7 +10,7 @@ import pytest
 
 import simd_client
 from simd_client.core.saving import Saved
-from simd_client.wire.base64_values import from_base64
+from simd_client.wire.decoding import from_base64
 from tests.client.callables.unimportable import CONFIG as CONFIG
 from tests.client.callables.unimportable import Trap, arms, assert_runs_alike, own
 from tests.support.equality import assert_same

@@ -12,9 +12,8 @@ import pytest
 from simd_client import SimdWarning, SimulatorCrashed, SpawnFailed
 from simd_client.daemons import challenge
 from simd_client.wire import objects
-from simd_client.wire.base64_values import to_base64
 from simd_client.wire.decoding import Malformed, decode
-from simd_client.wire.encoding import encode
+from simd_client.wire.encoding import encode, to_base64
 from tests.client.callables.unimportable import CONFIG as CONFIG
 from tests.client.callables.unimportable import Trap, own
 from tests.support.proxy import Proxy

@@ -14,7 +14,7 @@ from simd_client.wire.decoding import Malformed, decode
 from simd_client.wire.encoding import encode
 from simd_client.wire.limits import MAX_DEPTH
 from simd_client.wire.records import BUILDERS, Placeholder
-from simd_client.wire.row_packer import compile_packer
+from simd_client.wire.reply_writer import compile_packer
 from simd_client.wire.simd_pb2 import Layout
 from tests.support.equality import assert_same
 

@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from simd_client.wire import link
-from simd_client.wire.base64_values import from_base64
+from simd_client.wire.decoding import from_base64
 from tests.serving.rest import wire
 from tests.support.daemon import wait_until_gone
 from tests.support.waiting import wait_until
