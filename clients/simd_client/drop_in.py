@@ -13,15 +13,15 @@ import numpy as np
 from gymnasium.error import AlreadyPendingCallError, ClosedEnvironmentError, NoAsyncCallError
 from gymnasium.vector.async_vector_env import AsyncState
 
-from simd_client.core import attributes
+from simd_client.core import attributes, results
 from simd_client.core.calls import Call
 from simd_client.core.description import Description
-from simd_client.core.first_ready import FirstReady
-from simd_client.core.old_gymnasium import IS_029, OWN_MODE, in_029_form
-from simd_client.core.session import Session, delivers
+from simd_client.core.old_gymnasium import IS_029, OWN_MODE
+from simd_client.core.session import Session, delivers, start_session
 from simd_client.errors import reporting_env_errors
 from simd_client.making.options import is_observation_mode, refuse_unknown
-from simd_client.vector import AutoresetMode, RemoteVectorEnv, Results, parse_mode, start
+from simd_client.making.recipe import Recipe
+from simd_client.vector import AutoresetMode, FirstReady, RemoteVectorEnv, Results, parse_mode
 from simd_client.wire.columns import Block
 
 _NOT_BY_CALL = ("reset", "step", "close", "_setattr", "_check_spaces")
@@ -34,7 +34,8 @@ def _start(
     if not is_observation_mode(observation_mode):
         kind = TypeError if isinstance(observation_mode, tuple) and len(observation_mode) == 2 else ValueError
         raise kind(f"`observation_mode` is 'same', 'different' or a tuple of two Spaces, not {observation_mode!r}")
-    return start(list(env_fns), None, {**keywords, "observation_mode": observation_mode})
+    callables, keywords = list(env_fns), {**keywords, "observation_mode": observation_mode}
+    return start_session(Recipe.from_keywords(callables, keywords, len(callables)), len(callables))
 
 
 class AsyncVectorEnv(RemoteVectorEnv, gymnasium.vector.AsyncVectorEnv):
@@ -105,9 +106,6 @@ class AsyncVectorEnv(RemoteVectorEnv, gymnasium.vector.AsyncVectorEnv):
         self.call_async(name, *args, **kwargs)
         return self.call_wait()
 
-    def render(self) -> tuple[Any, ...]:
-        return self.call("render")
-
     def call_async(self, name: str, /, *args: Any, **kwargs: Any) -> None:
         session = self._simd_session
         with session.lock:
@@ -138,9 +136,6 @@ class AsyncVectorEnv(RemoteVectorEnv, gymnasium.vector.AsyncVectorEnv):
         finally:
             with reporting_env_errors():
                 session.close(wait=not terminate)
-
-    def __del__(self) -> None:
-        """The session ends the instances when it goes."""
 
     def _check_open(self) -> None:
         if self.closed:
@@ -187,9 +182,35 @@ class SyncVectorEnv(RemoteVectorEnv, gymnasium.vector.SyncVectorEnv):
         RemoteVectorEnv.__init__(self, *_start(env_fns, observation_mode, keywords), mode)
         self.envs = attributes.handles(self._simd_session)
 
-    def __del__(self) -> None:
-        """The session ends the instances when it goes."""
+
+def _in_029_form(served: Any) -> type:
+    """simd's subclass of one of Gymnasium's vector classes, with 0.29's arguments."""
+
+    class Served(served):  # type: ignore[misc]
+        def __init__(
+            self, env_fns: Any, observation_space: Any = None, action_space: Any = None, *args: Any, **keywords: Any
+        ) -> None:
+            super().__init__(env_fns, *args, **keywords)
+            for given, own in ((observation_space, "observation"), (action_space, "action")):
+                if given is not None and given != getattr(self, f"single_{own}_space"):
+                    self.close()
+                    raise RuntimeError(f"Some environments have an {own} space different from `{given}`.")
+
+    class ServedAsync(Served):
+        def reset_wait(self, timeout: float | None = None, seed: Any = None, options: Any = None) -> Any:
+            return super().reset_wait(timeout)
+
+        def _results(self, call: Any, rows: Any = None) -> Any:
+            """Its rewards keep the envs' own type."""
+            observations, _, *rest = super()._results(call, rows)
+            batch = results.Results(self._simd_session, call.results, rows)
+            return (observations, np.array(batch.each(batch.steps + batch.finals, results.REWARD, 0.0)), *rest)
+
+    form = ServedAsync if issubclass(served, gymnasium.vector.AsyncVectorEnv) else Served
+    form.__name__ = form.__qualname__ = served.__name__
+    form.__module__ = served.__module__
+    return form
 
 
 if IS_029 and not TYPE_CHECKING:
-    AsyncVectorEnv, SyncVectorEnv = in_029_form(AsyncVectorEnv), in_029_form(SyncVectorEnv)
+    AsyncVectorEnv, SyncVectorEnv = _in_029_form(AsyncVectorEnv), _in_029_form(SyncVectorEnv)

@@ -10,9 +10,9 @@ import numpy as np
 
 from simd_client.admin import instance_path
 from simd_client.core import attributes
-from simd_client.core.description import Description
+from simd_client.core.description import Description, spec_for
 from simd_client.core.journal import Entry
-from simd_client.core.session import Session, delivers
+from simd_client.core.session import Session, delivers, start_session
 from simd_client.errors import DaemonUnavailable, NotFound, SpawnFailed
 from simd_client.making.recipe import Member, Recipe
 from simd_client.wire import ops
@@ -32,8 +32,7 @@ def make(env: str | Mapping[str, Any] | Callable[..., Any], **keywords: Any) -> 
     `env` is a Gymnasium id, a name from the daemon's config, the table that the config would hold for it, or a
     callable that returns an env. docs/envs.md lists simd's own keywords; all others go to the env.
     """
-    session = Session(Recipe.from_keywords(env, keywords), 1)
-    return RemoteEnv(session, session.lease())
+    return RemoteEnv(*start_session(Recipe.from_keywords(env, keywords), 1))
 
 
 def attach(instance_id: str, **keywords: Any) -> RemoteEnv:
@@ -82,7 +81,7 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
             action_space=description.action_space,
             metadata=description.metadata,
             render_mode=description.render_mode,
-            spec=attributes.spec_of(session.recipe, description),
+            spec=spec_for(session.recipe, description),
         )
         session.watch_spaces(self)
 
@@ -114,7 +113,7 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
 
     def render(self) -> Any:
         session = self._simd_ready()
-        return attributes.render(session, session.rows)[0]
+        return attributes.call(session, session.rows, "render", (), {})[0]
 
     def close(self) -> None:
         self._simd_session.close()

@@ -7,18 +7,16 @@ import functools
 import sys
 import threading
 import warnings
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium
 
 from simd_client.core.description import SPEC_FIELDS, entry_point
 from simd_client.daemons import autostart
 from simd_client.errors import DaemonUnavailable, SimdError
+from simd_client.making.recipe import Recipe
 from simd_client.placement import own_ids
 from simd_client.wire import internals
-
-if TYPE_CHECKING:
-    from simd_client.making.recipe import Recipe
 
 _IMPORT_PATIENCE_SECONDS = 0.7
 _IN_PLACE_OF = " in place of "
@@ -41,11 +39,10 @@ def register(*envs: str, namespace: str | None = "simd", **keywords: Any) -> lis
     Keywords are as for `make`, and become the ids' defaults. With `namespace=None` an env takes over its
     original id, for trainers that look up hyperparameters by id.
     """
-    from simd_client.making.recipe import Recipe
-
     recipe = Recipe.from_keywords("", keywords)
     try:
-        offers = _ask(recipe)
+        # There is no daemon to ask until Ray has started one.
+        offers = {} if recipe.uses_ray else _offers_in(_list_envs(recipe))
     except DaemonUnavailable:
         if not _may_autostart(recipe):
             raise
@@ -59,9 +56,6 @@ def register(*envs: str, namespace: str | None = "simd", **keywords: Any) -> lis
 
 def register_on_import() -> None:
     """Registers what the daemon can start, or this program's own ids if none answers at once."""
-    # Imported here, because a thread would wait for the lock on this package until its import ends.
-    from simd_client.making.recipe import Recipe
-
     answers: list[Any] = []
     failures = [f"no answer came within {_IMPORT_PATIENCE_SECONDS} s."]
     recipe = None
@@ -90,11 +84,6 @@ def register_on_import() -> None:
 
 def _may_autostart(recipe: Recipe) -> bool:
     return recipe.unaddressed and autostart.is_possible()
-
-
-def _ask(recipe: Recipe) -> dict[str, _Offer]:
-    # There is no daemon to ask until Ray has started one.
-    return {} if recipe.uses_ray else _offers_in(_list_envs(recipe))
 
 
 def _list_envs(recipe: Recipe, timeout: float = 10.0) -> Any:

@@ -189,7 +189,7 @@ def test_a_grpc_port_that_has_answered_before_gets_its_grace_on_a_new_connection
         daemon.admin.kill(env.instance_id)
         with pytest.raises(simd_client.InstanceLost):
             env.step(0)
-        monkeypatch.setattr("simd_client.transport.stream.find_gateway", cut_once)
+        monkeypatch.setattr("simd_client.transport.grpc.find_gateway", cut_once)
         assert_same(rollout(env, 3), rollout(gymnasium.make(WORKSHOP), 3))
 
 

@@ -9,8 +9,8 @@ from gymnasium import spaces
 from simd_client.core.saving import Saved
 from simd_client.wire import columns, ops
 from simd_client.wire import simd_pb2 as pb
+from simd_client.wire.columns import pack_parcels
 from simd_client.wire.encoding import encode
-from simd_client.wire.parcels import pack_parcels
 from simd_client.wire.records import Placeholder
 from tests.support.daemon import ROOT
 

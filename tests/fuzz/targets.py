@@ -17,7 +17,7 @@ from simd_client import checkpoints
 from simd_client.core import saved_file, saving
 from simd_client.errors import ReplayFailed
 from simd_client.text.units import parse_duration, parse_size
-from simd_client.wire import columns, decoding, link, memory, parcels
+from simd_client.wire import columns, decoding, link, memory
 from simd_client.wire import simd_pb2 as pb
 from simd_client.wire.decoding import Malformed
 from tests.fuzz import seeds
@@ -110,7 +110,7 @@ TARGETS = {
     "requests": Target(seeds.REQUESTS, request),
     "replies": Target(seeds.REPLIES, reply),
     "packets": Target(seeds.PACKETS, packet, (Malformed, ConnectionResetError)),
-    "parcels": Target(seeds.PARCELS, parcels.unpack_parcels),
+    "parcels": Target(seeds.PARCELS, columns.unpack_parcels),
     "calls": Target(seeds.CALLS, calls, (DecodeError,)),
     "journal-files": Target(seeds.JOURNAL_FILES, journal_file, (ReplayFailed,)),
     "journals": Target(seeds.JOURNALS, journal, (ReplayFailed,), has_layout=True),

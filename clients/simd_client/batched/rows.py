@@ -19,13 +19,14 @@ from simd_client.core.description import Description
 from simd_client.core.old_gymnasium import OWN_MODE, AutoresetMode
 from simd_client.core.results import ARRAY_SPACES
 from simd_client.core.rows import Listed, Rows
-from simd_client.core.session import Session
+from simd_client.core.session import Session, start_session
 from simd_client.errors import Batched
 from simd_client.making.batch_plan import BatchPlan
 from simd_client.making.recipe import Recipe
 from simd_client.wire import ops, trees
 from simd_client.wire.columns import Block
 
+_MOST_INSTANCES = 4096
 _INDEXING_OPTIONS = ("env_idx", "env_id", "env_ids")
 
 
@@ -34,8 +35,7 @@ class BatchRows(Rows):
 
     def __init__(self, session: Session, description: Description) -> None:
         plan, traits = session.recipe.batch, description.batch
-        assert plan
-        assert traits
+        assert plan and traits
         own = description.observation_space, description.action_space
         super().__init__(session, plan.total, AutoresetMode(traits["autoreset_mode"]), own)
         self._name, self._traits, self._spans = session.recipe.env, traits, plan.spans
@@ -138,7 +138,7 @@ class BatchRows(Rows):
         steps: dict[int, Any] = {}
         resets: dict[int, Any] = {}
         for block in call.results:
-            session.warn_of_placeholders(block.layout)
+            session.notices.warn_of_placeholders(block.layout)
             (resets if block.code == ops.BEGAN else steps).update(zip(block.rows, block.values(session.permission)))
         parts = [self._part(row, steps.get(row), resets.get(row)) for row in rows]
         if len(parts) == 1 or None in parts:
@@ -261,9 +261,6 @@ def _call_one(method: Any, *args: Any, **kwargs: Any) -> Any:
     return method(*args, **kwargs)[0]
 
 
-_MOST_INSTANCES = 4096
-
-
 def lease(recipe: Recipe, count: int, mode: Any, preferred_mode: str | None = None) -> tuple[Session, Description]:
     """The session's recipe has a `batch` if it is one. Of a name only the daemon knows that, and tells by refusing."""
     Session.check_count(count)
@@ -272,15 +269,16 @@ def lease(recipe: Recipe, count: int, mode: Any, preferred_mode: str | None = No
     if told.get("batched") is not True:
         with contextlib.suppress(Batched):
             if count > _MOST_INSTANCES and len(recipe.addresses) == 1 and not recipe.uses_ray:
-                _leased(recipe, 1)[0].close()  # A request for so many is turned down before its name is looked up.
-            return _leased(recipe, count)
+                # A request for so many is turned down before its name is looked up.
+                start_session(recipe, 1)[0].close()
+            return start_session(recipe, count)
     _refuse_what_no_batch_can(recipe)
     plan = BatchPlan(
         int(count), most if type(most) is int and most > 0 else int(count), mode and mode.value, preferred_mode
     )
     while True:
         try:
-            return _leased(dataclasses.replace(recipe, batch=plan, prefer_rgb_array=False), len(plan.spans))
+            return start_session(dataclasses.replace(recipe, batch=plan, prefer_rgb_array=False), len(plan.spans))
         except Batched as refusal:
             if not 0 < refusal.most < plan.most:
                 raise
@@ -299,11 +297,6 @@ def rows_for(session: Session, description: Description, mode: AutoresetMode | N
             f'"{rows.mode.name.lower()}", and it lacks "{mode and mode.name.lower()}". Leave autoreset_mode out.'
         )
     return rows
-
-
-def _leased(recipe: Recipe, count: int) -> tuple[Session, Description]:
-    session = Session(recipe, count)
-    return session, session.lease()
 
 
 def _refuse_what_no_batch_can(recipe: Recipe) -> None:

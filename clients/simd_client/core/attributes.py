@@ -1,4 +1,7 @@
-"""Reading, writing and calling what an env has, by dotted path."""
+"""Reading, writing and calling what an env has, by dotted path.
+
+What cannot travel comes as a handle. Any other value is a copy, which passes its changes on or refuses them.
+"""
 
 from __future__ import annotations
 
@@ -10,21 +13,35 @@ import operator
 import sys
 import weakref
 from collections.abc import Iterator, MappingView, Sequence
-from typing import Any, Callable, NamedTuple, Protocol
+from typing import Any, Callable, NamedTuple
 
 import gymnasium
 import numpy as np
 
 from simd_client.core.calls import Call
-from simd_client.core.description import Description, spec_for
+from simd_client.core.description import spec_for
 from simd_client.core.session import Session
-from simd_client.making.recipe import Recipe
 from simd_client.wire.columns import Block
 from simd_client.wire.decoding import decode
 from simd_client.wire.encoding import encode
 from simd_client.wire.item_paths import item_path
 from simd_client.wire.ops import CALL, GET, RENDER, SET
 from simd_client.wire.records import Placeholder
+
+_GENERATORS = (np.random.Generator, np.random.RandomState)
+_CONTAINERS = (dict, list, set, collections.deque, bytearray)
+_METHODS = (
+    "add append appendleft clear difference_update discard extend extendleft insert intersection_update move_to_end "
+    "pop popitem popleft remove reverse rotate sort symmetric_difference_update update"
+)
+_OPERATORS = {
+    "__iadd__": "extend",
+    "__ior__": "update",
+    "__isub__": "difference_update",
+    "__iand__": "intersection_update",
+    "__ixor__": "symmetric_difference_update",
+    "__imul__": "__imul__",  # The worker refuses it.
+}
 
 
 def _run(session: Session, op: int, rows: Sequence[int], arguments: Sequence[tuple[bytes, bytes]]) -> list[Any]:
@@ -40,24 +57,18 @@ def _values(session: Session, rows: Sequence[int], call: Call, warns: bool = Tru
     values: dict[int, Any] = {}
     for block in call.results:
         if warns:
-            session.warn_of_placeholders(block.layout)
+            session.notices.warn_of_placeholders(block.layout)
         values.update((row, decode(block.layout, block.data_of(row), session.permission)) for row in block.rows)
     return [values[row] for row in rows]
 
 
-def spec_of(recipe: Recipe, description: Description | None) -> Any:
-    """An env's own holds code, so only a callable's can cross."""
-    assert description
-    if description.own_spec and not isinstance(description.own_spec[0], Placeholder):
-        return description.own_spec[0]
-    return spec_for(recipe, description.spec)
-
-
 def read(session: Session, rows: Sequence[int], path: str) -> list[Any]:
     if path == "spec" and session.instances.description:
-        return [spec_of(session.recipe.of(row), session.description_of(row)) for row in rows]
+        return [spec_for(session.recipe.of(row), session.description_of(row)) for row in rows]
     return [
-        bind(value, _Source(session, row), path) if kind == "value" else _HANDLES[kind](session, row, path, value)
+        _bind(value, _Place(session, row, path))
+        if kind == "value"
+        else _HANDLES[kind](_Place(session, row, path), value)
         for row, (kind, value) in zip(rows, _run(session, GET, rows, [encode(path)] * len(rows)))
     ]
 
@@ -102,35 +113,30 @@ def prepare_call(
 
 def handles(session: Session) -> list[Any]:
     """For each env of a vector env, something that has its attributes."""
-    return [RemoteObject(session, row, "", "env") for row in session.rows]
+    return [RemoteObject(_Place(session, row, ""), "env") for row in session.rows]
 
 
-def render(session: Session, rows: Sequence[int]) -> list[Any]:
-    return _run(session, RENDER, rows, [(b"", b"")] * len(rows))
+class _Place(NamedTuple):
+    """An attribute of one env."""
 
+    session: Session
+    row: int
+    path: str
 
-class _Source:
-    """A copy that the trainer keeps must not keep the env alive."""
+    def attribute(self, name: str) -> _Place:
+        return self._replace(path=f"{self.path}.{name}".lstrip("."))
 
-    def __init__(self, session: Session, row: int) -> None:
-        self._session: Any = weakref.ref(session)
-        self._row = row
+    def item(self, key: Any) -> _Place:
+        return self._replace(path=item_path(self.path, key))
 
-    @property
-    def is_open(self) -> bool:
-        return not getattr(self._session(), "closed", True)
+    def read(self) -> Any:
+        return read(self.session, [self.row], self.path)[0]
 
-    def read(self, path: str) -> Any:
-        return read(self._session(), [self._row], path)[0]
+    def write(self, value: Any) -> None:
+        write(self.session, [self.row], self.path, [value])
 
-    def write(self, path: str, value: Any) -> None:
-        write(self._session(), [self._row], path, [value])
-
-    def call(self, path: str, args: Any, kwargs: dict[str, Any]) -> Any:
-        return call(self._session(), [self._row], path, args, kwargs)[0]
-
-    def handle(self, path: str, type_name: str) -> Any:
-        return RemoteCallable(self._session(), self._row, path, type_name)
+    def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return call(self.session, [self.row], self.path, args, kwargs)[0]
 
 
 def is_dunder(name: str) -> bool:
@@ -141,23 +147,21 @@ class RemoteObject:
     """An attribute that cannot travel, such as a MuJoCo model. Its own attributes can be read and set."""
 
     __slots__ = ("_simd",)
-    _simd: tuple[Session, int, str, str]
+    _simd: tuple[_Place, str]
 
-    def __init__(self, session: Session, row: int, path: str, type_name: str) -> None:
-        object.__setattr__(self, "_simd", (session, row, path, type_name))
+    def __init__(self, place: _Place, type_name: str) -> None:
+        object.__setattr__(self, "_simd", (place, type_name))
 
     def __getattr__(self, name: str) -> Any:
         if is_dunder(name) or name == "_simd":
             raise AttributeError(name)
-        session, row, path, _ = self._simd
-        return read(session, [row], f"{path}.{name}".lstrip("."))[0]
+        return self._simd[0].attribute(name).read()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        session, row, path, _ = self._simd
-        write(session, [row], f"{path}.{name}".lstrip("."), [value])
+        self._simd[0].attribute(name).write(value)
 
     def __repr__(self) -> str:
-        session, row, path, type_name = self._simd
+        (session, row, path), type_name = self._simd
         return f"<{type_name} at {path or 'the top'} in simd instance {session.envs[row].instance_id}>"
 
     def __reduce__(self) -> Any:
@@ -168,50 +172,18 @@ class RemoteCallable(RemoteObject):
     __slots__ = ()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        session, row, path, _ = self._simd
-        return call(session, [row], path, args, kwargs)[0]
+        return self._simd[0].call(args, kwargs)
 
 
 _HANDLES = {"object": RemoteObject, "callable": RemoteCallable}
 
 
-_CONTAINERS = (dict, list, set, collections.deque, bytearray)
-_METHODS = (
-    "add append appendleft clear difference_update discard extend extendleft insert intersection_update move_to_end "
-    "pop popitem popleft remove reverse rotate sort symmetric_difference_update update"
-)
-_OPERATORS = {
-    "__iadd__": "extend",
-    "__ior__": "update",
-    "__isub__": "difference_update",
-    "__iand__": "intersection_update",
-    "__ixor__": "symmetric_difference_update",
-    "__imul__": "__imul__",  # The worker refuses it.
-}
+_places: dict[int, tuple[weakref.ref[Session], int, str]] = {}
+"""By the id of a copy, which so holds nothing of simd's, and does not keep the env alive."""
 
 
-class Source(Protocol):
-    """The env that a value came from."""
-
-    @property
-    def is_open(self) -> bool: ...
-    def read(self, path: str) -> Any: ...
-    def write(self, path: str, value: Any) -> None: ...
-    def call(self, path: str, args: Any, kwargs: dict[str, Any]) -> Any: ...
-    def handle(self, path: str, type_name: str) -> Any: ...
-
-
-class _Place(NamedTuple):
-    source: Source
-    path: str
-
-
-_places: dict[int, _Place] = {}
-"""By the id of a copy, which so holds nothing of simd's."""
-
-
-def bind(value: Any, source: Source, path: str, within: tuple[int, ...] = ()) -> Any:
-    """`value`, or a copy of it, whose changes go to `path` in the env."""
+def _bind(value: Any, place: _Place, within: tuple[int, ...] = ()) -> Any:
+    """`value`, or a copy of it, whose changes go to that place in the env."""
     torch = sys.modules.get("torch")
     if isinstance(value, np.ndarray):
         value.flags.writeable = False
@@ -219,32 +191,28 @@ def bind(value: Any, source: Source, path: str, within: tuple[int, ...] = ()) ->
         with torch.inference_mode():  # Such a tensor refuses changes in place.
             return value.clone()
     elif isinstance(value, Placeholder):
-        return source.handle(path, value.type_name)
-    elif id(value) in within or (_is_generator(value) and path not in ("np_random", "_np_random")):
-        return source.handle(path, type(value).__name__)
+        return RemoteCallable(place, value.type_name)
+    elif id(value) in within or (isinstance(value, _GENERATORS) and place.path not in ("np_random", "_np_random")):
+        return RemoteCallable(place, type(value).__name__)
     elif isinstance(value, tuple):
-        items = [bind(item, source, item_path(path, index), within) for index, item in enumerate(value)]
+        items = [_bind(item, place.item(index), within) for index, item in enumerate(value)]
         return value if all(map(operator.is_, items, value)) else getattr(value, "_make", tuple)(items)
     elif isinstance(value, _CONTAINERS) or _is_plain_object(value):
         within += (id(value),)
         try:
             bound: Any = copy.copy(_Reduced(value, type(value), _bound_type(value.__class__)))
         except Exception:  # Its class has its own way of being made.
-            return source.handle(path, type(value).__name__)
+            return RemoteCallable(place, type(value).__name__)
         if isinstance(value, (dict, list, collections.deque)):
             for key, item in value.items() if isinstance(value, dict) else enumerate(value):
                 if not isinstance(item, (int, float, str)):
-                    bound[key] = bind(item, source, item_path(path, key), within)
+                    bound[key] = _bind(item, place.item(key), within)
         for name, item in getattr(value, "__dict__", {}).items():
-            vars(bound)[name] = bind(item, source, f"{path}.{name}", within)
-        _places[id(bound)] = _Place(source, path)
+            vars(bound)[name] = _bind(item, place.attribute(name), within)
+        _places[id(bound)] = weakref.ref(place.session), place.row, place.path
         weakref.finalize(bound, _places.pop, id(bound), None).atexit = False
         return bound
     return value
-
-
-def _is_generator(value: Any) -> bool:
-    return isinstance(value, (np.random.Generator, np.random.RandomState))
 
 
 def _is_plain_object(value: Any) -> bool:
@@ -269,9 +237,10 @@ class _Reduced:
 def _bound_type(base: Any) -> type:
     def passing_on(name: str, change: Callable[..., Any]) -> Callable[..., Any]:
         def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-            place = _places.get(id(self))
-            if place is None or not place.source.is_open:
+            origin = _places.get(id(self))
+            if origin is None or (session := origin[0]()) is None or session.closed:
                 return getattr(base, name)(self, *args, **kwargs)
+            place = _Place(session, *origin[1:])
             if isinstance(self, _CONTAINERS):
                 _require_unchanged(self, place)
             return change(self, place, *args, **kwargs)
@@ -298,22 +267,22 @@ def _bound_type(base: Any) -> type:
 
 def _require_unchanged(held: Any, place: _Place) -> None:
     """Else the env may have put another object there since, or moved this one."""
-    now = place.source.read(place.path)
+    now = place.read()
     if held != now if isinstance(held, set) else encode(held, lenient=True) != encode(now, lenient=True):
         raise RuntimeError(f"the env's {place.path} has changed since this copy of it was read. Read it again")
 
 
 def _set_attribute(held: Any, place: _Place, name: str, value: Any) -> None:
-    place.source.write(f"{place.path}.{name}", value)
-    held.__class__.__setattr__(held, name, place.source.read(f"{place.path}.{name}"))
+    place.attribute(name).write(value)
+    held.__class__.__setattr__(held, name, place.attribute(name).read())
 
 
 def _set_item(held: Any, place: _Place, key: Any, value: Any) -> None:
-    place.source.write(path := item_path(place.path, key), _listed(value) if isinstance(key, slice) else value)
+    place.item(key).write(_listed(value) if isinstance(key, slice) else value)
     if isinstance(key, slice):
         _refresh(held, place)
     else:
-        held.__class__.__setitem__(held, key, place.source.read(path))
+        held.__class__.__setitem__(held, key, place.item(key).read())
 
 
 def _delete_item(held: Any, place: _Place, key: Any) -> None:
@@ -330,7 +299,7 @@ def _set_default(held: Any, _: _Place, key: Any, default: Any = None) -> Any:
 
 
 def _call(name: str, held: Any, place: _Place, /, *args: Any, **kwargs: Any) -> Any:
-    result = place.source.call(f"{place.path}.{name}", list(map(_listed, args)), kwargs)
+    result = place.attribute(name).call(list(map(_listed, args)), kwargs)
     _refresh(held, place)
     return result
 
@@ -346,7 +315,7 @@ def _listed(value: Any) -> Any:
 
 
 def _refresh(held: Any, place: _Place) -> None:
-    now, base = place.source.read(place.path), held.__class__
+    now, base = place.read(), held.__class__
     base.clear(held)
     if isinstance(held, dict):
         for key, item in now.items():

@@ -5,14 +5,17 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
 
 from simd_client.errors import SpawnFailed, from_exception
+from simd_client.making.recipe import Recipe
 from simd_client.wire.decoding import Malformed, from_base64
 from simd_client.wire.objects import PLAIN, Permission
+from simd_client.wire.records import Placeholder
 
+SPEC_FIELDS = ("max_episode_steps", "reward_threshold", "nondeterministic")
 _HINT = '. If that is intended, pass observation_mode="different".'
 
 
@@ -86,17 +89,16 @@ def _batch_alike(one: Any, another: Any) -> bool:
         return type(one) is type(another) and (one.shape, one.dtype) == (another.shape, another.dtype)
 
 
-if TYPE_CHECKING:
-    from simd_client.making.recipe import Recipe
-
-SPEC_FIELDS = ("max_episode_steps", "reward_threshold", "nondeterministic")
-
-
 def entry_point(fields: dict[str, Any]) -> str:
     return "simd_client.registry:make_unlimited" if fields.get("max_episode_steps") else "simd_client.env:make"
 
 
-def spec_for(recipe: Recipe, remote: dict[str, Any]) -> EnvSpec:
+def spec_for(recipe: Recipe, description: Description | None) -> Any:
+    """An env's own holds code, so only a callable's can cross. Any other's `make()` goes through simd."""
+    assert description
+    if description.own_spec and not isinstance(description.own_spec[0], Placeholder):
+        return description.own_spec[0]
+    remote = description.spec
     fields = {name: remote[name] for name in SPEC_FIELDS if name in remote}
     name = re.sub(r"[^\w.-]", ".", recipe.env.rpartition(":")[2].strip("<>"))
     return EnvSpec(

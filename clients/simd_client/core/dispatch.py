@@ -1,4 +1,4 @@
-"""Gives each worker its rows of a call, one request at a time, and takes the replies in.
+"""Gives each worker its rows of a call, one request at a time, and enters the results in the call and the journals.
 
 It never waits, so a session and the gateway can both run it. Rows that are not ready for a call, and replies that come
 with a loss, go to `recovery`.
@@ -9,34 +9,34 @@ from __future__ import annotations
 import secrets
 from itertools import chain, count
 from operator import itemgetter
-from typing import Any, List, Protocol, Tuple
+from typing import Any, Callable, List, Tuple
 
-from simd_client.core.call_log import Entry
-from simd_client.core.calls import Request
+from simd_client.core.calls import Request, Worker, Workers
 from simd_client.core.env_state import Condition, Envs
+from simd_client.core.journal import Entry
 from simd_client.core.recovery import Recovery
-from simd_client.core.restoring import Piece, Restorer
-from simd_client.core.workers import Worker, Workers
+from simd_client.core.restoring import ReplayCall, Restoration
 from simd_client.making.recipe import Recipe
 from simd_client.transport import Reply
 from simd_client.wire import ops
 from simd_client.wire.columns import OP_SHIFT, REQUEST, Block, join_alike
 from simd_client.wire.limits import too_large
-from simd_client.wire.ops import NOTICE
-from simd_client.wire.simd_pb2 import Loss
 
 Answer = Tuple[Tuple[int, ...], List[Block]]
 """A worker's rows, and its results."""
 
+Listener = Callable[[str, Any], None]
+"""Takes a NOTICE: its kind, and the news."""
+
 _RESULTS = itemgetter(1)
+_STEPS = frozenset({ops.STEPPED, ops.ENDED})
 
 
 class Dispatcher:
     def __init__(self, recipe: Recipe, workers: Workers, listener: Listener, recovers: bool = True) -> None:
         """`recovers` is Recovery's."""
-        self._workers, self._envs = workers, workers.envs
+        self._recipe, self._workers, self._envs, self._listener = recipe, workers, workers.envs, listener
         self.recorder = Recorder(recipe, workers.envs, listener)
-        self._restorer = Restorer(recipe, workers.envs, listener)
         self.recovery = Recovery(recipe, workers, recovers)
         self._numbers = count(secrets.randbits(62) + 1)  # No two clients of a worker may share one.
 
@@ -51,8 +51,14 @@ class Dispatcher:
         for row in request.among(self._envs.unready):
             process = self._envs[row].worker
             worker = self._workers.by_id[process.id] if process and process.is_new else None
-            if worker and not worker.queue and (piece := self._restorer.request_for(worker)):
-                self._enqueue(piece)
+            if worker is None or worker.queue:
+                continue
+            if worker.must_be_replaced:
+                self._enqueue(Request(ReplayCall(), [Block(ops.REPLACE, worker.rows[:1])]))
+                continue
+            worker.restoration = worker.restoration or Restoration(self._recipe, self._envs, worker, self._listener)
+            if replay := worker.restoration.next_request():
+                self._enqueue(replay)
 
     def _enqueue(self, request: Request) -> None:
         workers, call = self._workers, request.call
@@ -72,7 +78,7 @@ class Dispatcher:
     def _refuse_large_parts(self, request: Request) -> None:
         for worker, part in list(request.parts.items()):
             size = len(request.header) + len(part)
-            if size > worker.limit and not isinstance(request.call, Piece):
+            if size > worker.limit and not isinstance(request.call, ReplayCall):
                 del request.parts[worker]
                 for row in request.among(worker.rows):
                     request.call.fail(self._envs[row], too_large(size, worker.limit))
@@ -103,24 +109,29 @@ class Dispatcher:
     def _follow_up(self, lost: list[Any], large: list[Any], queued: list[Worker], again: list[Request]) -> None:
         """In this order: no request may go to a worker before what its reply would overwrite has been copied."""
         for worker, loss, results in lost:
-            again += self._lose(worker, loss, results)
+            if worker.id in self._workers.by_id:  # Or else it went with a neighbour's daemon.
+                if not isinstance(worker.queue[0].call, ReplayCall):
+                    self.recorder.accept(worker.queue[0], results)
+                again += self.recovery.lose(worker, loss, results)
         for worker, results in large:
             worker.note_large_results(results)
         for worker in queued:
-            self._submit_next(worker)
+            if worker.queue:  # Unless it has been withdrawn since.
+                message = worker.queue[0].header + worker.queue[0].parts[worker]
+                self._workers.transport().submit(worker.id, worker.generation, worker.rows, message)
         for request in again:
             self.send(request)
 
     def _accept(self, request: Request, answers: list[Answer]) -> list[Request]:
-        """Like `_lose`, it returns what is to be sent again."""
+        """Returns what is to be sent again."""
         call, results = request.call, answers[0][1]
         call.unanswered -= len(answers)
-        if type(call) is Piece:
+        if type(call) is ReplayCall:
             (worker,) = request.parts
-            for notice in (block for block in results if block.code == NOTICE):
+            for notice in (block for block in results if block.code == ops.NOTICE):
                 self.recorder.hear(notice)
-            self._restorer.check(worker, call, [block for block in results if block.code != NOTICE])
-            return list(worker.withdraw())  # They wait for the next piece, or the replay has failed, or it is over.
+            worker.restoration.check(call, [block for block in results if block.code != ops.NOTICE])
+            return worker.withdraw()  # They wait for the replay's next request, or it has failed, or it is over.
         if len(answers) > 1:
             answers.sort()
             results = join_alike(chain.from_iterable(map(_RESULTS, answers)))
@@ -130,29 +141,10 @@ class Dispatcher:
                 call.arrivals += request.among(rows)
         return []
 
-    def _lose(self, worker: Worker, loss: Loss, results: list[Block]) -> list[Request]:
-        if worker.id not in self._workers.by_id:
-            return []
-        if not isinstance(worker.queue[0].call, Piece):
-            self.recorder.accept(worker.queue[0], results)
-        return self.recovery.lose(worker, loss, results)
-
-    def _submit_next(self, worker: Worker) -> None:
-        if worker.queue:  # Unless it has been withdrawn since.
-            request = worker.queue[0]
-            message = request.header + request.parts[worker]
-            self._workers.transport().submit(worker.id, worker.generation, worker.rows, message)
-
-
-_STEPS = frozenset({ops.STEPPED, ops.ENDED})
-
-
-class Listener(Protocol):
-    def hear(self, kind: str, news: Any) -> None:
-        """Takes a NOTICE."""
-
 
 class Recorder:
+    """What each result changes: its call, the env's latest result and condition, and the journal."""
+
     def __init__(self, recipe: Recipe, envs: Envs, listener: Listener) -> None:
         self._name, self._listener, self._envs, self._latest = recipe.env, listener, envs, envs.latest
         self._log = envs.log if recipe.replays else None
@@ -232,17 +224,17 @@ class Recorder:
             if kind == "too_long":
                 self._outgrow(*news)
             else:
-                self._listener.hear(kind, news)
+                self._listener(kind, news)
 
     def _outgrow(self, row: int, is_episode: bool, why: str) -> None:
         journal = self._envs[row].journal
         if is_episode and journal.episode_start is not None:
             journal.episode_start = None
-            self._listener.hear("cannot_move", "")
-            self._listener.hear("warning", f"an episode of {self._name} {why}, so it cannot be replayed or saved")
+            self._listener("cannot_move", "")
+            self._listener("warning", f"an episode of {self._name} {why}, so it cannot be replayed or saved")
         elif journal.history:
             lacking = journal.about_state("missing") or journal.about_state("unread")
             rest = f"which lacks {lacking}, so it may fail" if lacking else "in which nothing is known to be missing"
             text = f"the history of {self._name} {why}. From now on a replay has only the carried state, {rest}."
-            self._listener.hear("warning", text)
+            self._listener("warning", text)
         journal.forget_history(why)

@@ -17,8 +17,7 @@ from typing import Any, List, NamedTuple, Protocol
 
 import numpy as np
 
-from simd_client.core.call_log import CallLog
-from simd_client.core.journal import Journal, Route
+from simd_client.core.journal import CallLog, Journal, Route
 from simd_client.wire.columns import Block
 from simd_client.wire.objects import PLAIN, Permission
 from simd_client.wire.ops import ENDED
@@ -45,13 +44,6 @@ class Condition(Enum):
 
 
 _FROM_ANY = {Condition.READY, Condition.LOST_UNTOLD, Condition.NEEDS_RESET}
-TRANSITIONS = {
-    Condition.READY: {*_FROM_ANY, Condition.REPLAYING},
-    Condition.REPLAYING: {*_FROM_ANY, Condition.REPLAYING},
-    Condition.LOST_UNTOLD: {*_FROM_ANY, Condition.LOST},
-    Condition.LOST: {*_FROM_ANY, Condition.LOST},
-    Condition.NEEDS_RESET: {*_FROM_ANY, Condition.LOST},
-}
 
 
 @dataclass
@@ -115,7 +107,8 @@ class EnvState:
 
     def become(self, condition: Condition, problem: Problem = _NO_PROBLEM) -> None:
         """The only writer of `condition` and `problem`."""
-        assert condition in TRANSITIONS[self.condition], f"{self.condition} cannot become {condition}"
+        is_allowed = condition in _FROM_ANY or (condition is Condition.REPLAYING) == self.has_episode
+        assert is_allowed, f"{self.condition} cannot become {condition}"
         if condition is not Condition.READY:
             self._envs.unready.add(self.index)
         self.condition, self.problem = condition, problem
@@ -123,6 +116,10 @@ class EnvState:
     @property
     def permission(self) -> Permission:
         return self._envs.permission
+
+    @property
+    def has_episode(self) -> bool:
+        return self.condition in (Condition.READY, Condition.REPLAYING)
 
     @property
     def is_ready(self) -> bool:

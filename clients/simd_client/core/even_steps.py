@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from simd_client.core.old_gymnasium import IS_029
 from simd_client.core.results import ARRAY_SPACES, Group, Infos, is_special
 from simd_client.wire import decoding
 from simd_client.wire.columns import Block
@@ -170,14 +171,14 @@ class EvenSteps:
             assert fit
             order += fit.order
             if fit.extras.items and len(same) == len(same[0].rows) == 1:
-                adding.add_one(infos, fit.extras.read(same[0].data), same[0].rows[0])
+                adding._add_info(infos, fit.extras.read(same[0].data), same[0].rows[0])
             elif fit.extras.items:
                 adding.add(infos, Group(decoding.plan_for(layout), same, None), fit.extras)
         return {**dict.fromkeys(order), **infos}
 
     def _table_for(self, layout: bytes) -> _Table | None:
         try:
-            if not isinstance(self._space, ARRAY_SPACES):
+            if IS_029 or not isinstance(self._space, ARRAY_SPACES):  # 0.29 keeps each array of an info apart.
                 raise _Uneven
             step = _Row(layout)
             columns = tuple(step.columns.items())

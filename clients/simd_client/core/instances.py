@@ -15,9 +15,9 @@ import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from simd_client.core.calls import Worker, Workers
 from simd_client.core.description import Description
 from simd_client.core.env_state import Envs, EnvState
-from simd_client.core.workers import Worker, Workers
 from simd_client.daemons.host import Host
 from simd_client.daemons.survey import Presence, presence
 from simd_client.errors import (

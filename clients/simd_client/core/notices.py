@@ -1,4 +1,4 @@
-"""News that is no call's result: output, warnings, other code than before, and changes to a single env's spaces."""
+"""News that is no call's result: output, warnings, and other code than before."""
 
 from __future__ import annotations
 
@@ -7,14 +7,12 @@ import hashlib
 import json
 import sys
 import warnings
-import weakref
-from typing import Any, Callable
+from typing import Any
 
 from simd_client.daemons import terminal
 from simd_client.errors import SimdWarning
 from simd_client.making.recipe import Recipe
 from simd_client.wire.decoding import plan_for
-from simd_client.wire.space_watch import SpaceWatch
 
 _MOST_NAMED = 5
 
@@ -24,31 +22,15 @@ class Notices:
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe, self._name = recipe, recipe.env
-        self.about_moving: Callable[[], Callable[[str, Any], None] | None] = lambda: None
-        """A weak reference to what decides whether envs may be recycled in mid-episode."""
         self.code: dict[str, str] = {}
         """The version of each package and the hash of each module, as the run's first process had them."""
         self._has_other_code = False
         self._warned_of: set[str] = set()
-        self.space_watch: SpaceWatch | None = None
-        self._spaces_owner: weakref.ref[Any] | None = None
-
-    def watch_spaces(self, owner: Any, watch: SpaceWatch) -> None:
-        """For a single env, whose spaces are the env's own."""
-        self._spaces_owner, self.space_watch = weakref.ref(owner), watch
-
-    def space_changes(self, closely: bool) -> list[Any]:
-        """Those that the trainer has made."""
-        owner = self._spaces_owner and self._spaces_owner()
-        return self.space_watch.changes(owner, closely) if self.space_watch and owner is not None else []
 
     def hear(self, kind: str, news: Any) -> None:
         if kind == "output":
             for row, stream, text in json.loads(news):
                 terminal.show(row, stream, text)
-        elif kind in ("may_move", "cannot_move"):
-            if decide := self.about_moving():
-                decide(kind, news)
         elif kind == "spec":
             self._recipe.note_specs([news])
         elif kind in ("remark", "replayed"):
@@ -57,10 +39,8 @@ class Notices:
             )
         elif kind == "code":
             self._check_code(news)
-        elif kind != "space":
-            self._warn_once(news)
-        elif self.space_watch and self._spaces_owner and (owner := self._spaces_owner()) is not None:
-            self.space_watch.apply(owner, *news)
+        else:
+            self.warn_once(news)
 
     def _check_code(self, code: dict[str, Any]) -> None:
         """Notices a worker that runs other code than the earlier ones did, or than this program has imported."""
@@ -71,7 +51,7 @@ class Notices:
         ]
         for name, file in code["files"].items():
             if f"{name}.py" not in self.code and (own := _imported_otherwise(name, file["sha256"])):
-                self._warn_once(
+                self.warn_once(
                     f"{self._name} runs {file['path']}, which differs from the module {name} that this program has "
                     f"imported from {own}. Check `path` and `python` in the daemon's config."
                 )
@@ -80,15 +60,15 @@ class Notices:
         if changes:
             self._has_other_code = True
             named = "; ".join(changes[:_MOST_NAMED]) + ("; and more" if len(changes) > _MOST_NAMED else "")
-            self._warn_once(
+            self.warn_once(
                 f"a process of {self._name} runs other code than the first one did: {named}. Results now mix the two."
             )
 
     def warn_of_placeholders(self, layout: bytes) -> None:
         for name in plan_for(layout).placeholders:
-            self._warn_once(f"{self._name} returned a {name}, which cannot travel; a Placeholder stands for it")
+            self.warn_once(f"{self._name} returned a {name}, which cannot travel; a Placeholder stands for it")
 
-    def _warn_once(self, text: str) -> None:
+    def warn_once(self, text: str) -> None:
         if text not in self._warned_of:
             self._warned_of.add(text)
             self._warn(text)

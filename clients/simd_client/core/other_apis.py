@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from gymnasium import spaces
 
@@ -34,20 +34,13 @@ class OtherApi:
         return getattr(self.gymnasium_env, name)
 
 
-class Bounds(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: Any
-    low: Any
-    high: Any
-    """The largest value itself."""
-
-
-def bounds_of(space: Any, api: str) -> Bounds:
+def bounds_of(space: Any, api: str) -> tuple[tuple[int, ...], Any, Any, Any]:
+    """Its shape, its dtype, and its smallest and largest values."""
     if isinstance(space, spaces.Box):
-        return Bounds(space.shape, space.dtype, space.low, space.high)
+        return space.shape, space.dtype, space.low, space.high
     if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
         count, start = space.n if isinstance(space, spaces.Discrete) else space.nvec, getattr(space, "start", 0)
-        return Bounds(space.shape or (), space.dtype, start, start + count - 1)
+        return space.shape or (), space.dtype, start, start + count - 1
     if isinstance(space, spaces.MultiBinary):
-        return Bounds(space.shape, space.dtype, 0, 1)
+        return space.shape, space.dtype, 0, 1
     raise TypeError(f"{api} has no equivalent of the space {space}")

@@ -12,10 +12,9 @@ from collections.abc import Sequence
 from gymnasium.error import ResetNeeded
 
 from simd_client.core import saving
-from simd_client.core.calls import Call, Request, loss_note
+from simd_client.core.calls import Call, Request, Worker, Workers, loss_note
 from simd_client.core.env_state import Condition, EnvState, Plan, Problem
 from simd_client.core.journal import Route
-from simd_client.core.workers import Worker, Workers
 from simd_client.errors import SimdError, SimdWarning
 from simd_client.making.recipe import Recipe
 from simd_client.wire import ops
@@ -36,7 +35,7 @@ class Recovery:
     def require_reset(self, why: str) -> None:
         """Also forgets every request."""
         for worker in self._workers.by_id.values():
-            worker.is_spoiled, worker.is_restoring = worker.is_spoiled or worker.is_restoring, False
+            worker.must_be_replaced, worker.restoration = worker.must_be_replaced or bool(worker.restoration), None
             worker.queue.clear()
         for env in self._envs:
             env.become(Condition.NEEDS_RESET, Problem(env.loss, why))
@@ -155,7 +154,7 @@ class Recovery:
         is_irreplaceable = self._workers.borrowed and loss.reason != Reason.DAEMON_LOST
         is_hopeless = consequences.restart is Restart.NEVER or (consequences.is_final and is_irreplaceable)
         self._envs.unready.update(worker.rows)
-        worker.is_restoring = worker.is_spoiled = False
+        worker.must_be_replaced, worker.restoration = False, None
         if not consequences.is_final:
             worker.generation, worker.is_new = loss.generation + 1, True
         elif not is_hopeless:
@@ -220,8 +219,7 @@ _AGAINST_LEAKS = (Reason.RECYCLED, Reason.MEMORY_LIMIT, Reason.VRAM_LIMIT)
 
 def lose_episode(recipe: Recipe, env: EnvState, loss: Loss, begun: Request | None) -> None:
     """`begun` is the request that the process was running."""
-    episode, journal = Reason(loss.reason).consequences.episode, env.journal
-    has_episode = env.condition in (Condition.READY, Condition.REPLAYING)
+    episode, journal, has_episode = Reason(loss.reason).consequences.episode, env.journal, env.has_episode
     deaths = begun.deaths.count(env.index) if begun else 0
     in_replay = begun is not None and begun.call.op == ops.RESTORE
     failed_replays = env.problem.failed_replays + bool(in_replay and deaths)

@@ -1,6 +1,6 @@
 """Runs the journals in a new process, and holds the results against them.
 
-A replay that fails has spoiled its process. That is replaced, and the next route is tried, or the episode given up.
+After a replay that fails, the process is replaced, and the next route is tried, or the episode given up.
 """
 
 from __future__ import annotations
@@ -10,22 +10,19 @@ import math
 import time
 from collections.abc import Iterator
 from operator import itemgetter
-from typing import Any
+from typing import Any, Callable
 
-from simd_client.core.call_log import Entry
-from simd_client.core.calls import Call, Request, remote_error
-from simd_client.core.dispatch import Listener
+from simd_client.core.calls import Call, Request, Worker, remote_error
 from simd_client.core.env_state import Condition, Envs, EnvState
-from simd_client.core.journal import MOST_CALLS, Counter, Route
+from simd_client.core.journal import MOST_CALLS, Counter, Entry, Route
 from simd_client.core.recovery import give_up_episode
-from simd_client.core.workers import Worker
 from simd_client.making.recipe import Recipe
 from simd_client.wire import digests, ops
 from simd_client.wire.columns import Block
 from simd_client.wire.reasons import Reason
 
 _MOST_BYTES = 4 * 10**6
-_PIECE_SECONDS, _QUIET_SECONDS = 0.5, 3.0
+_REQUEST_SECONDS, _QUIET_SECONDS = 0.5, 3.0
 # Two replays of a coin's throw agree half the time. So one that differs only in infos is made again, while it is quick.
 _MOST_TRIES, _TRIES_SECONDS = 5, 30.0
 _HOOKS = "simd_get_state() and simd_set_state() can carry them"
@@ -83,55 +80,7 @@ class _Run:
             self.failure = self.failure or (f"its state lacks {lacking}" if lacking else "")
 
 
-class Restoration:
-    """All that one process has to run, in pieces that are small enough for a reply and quick enough to show."""
-
-    def __init__(self, worker: Worker) -> None:
-        self.runs = [_Run(env) for env in worker.envs]
-        # In the order in which they were made, since envs in one process share their classes and modules.
-        self._calls = heapq.merge(*(run.calls() for run in self.runs), key=itemgetter(0))
-        self.next = next(self._calls, None)
-        self._most_bytes, self._most_calls = min(_MOST_BYTES, worker.limit // 2), 64
-        self.began = self._sent = math.inf
-        """When the first reply came, since until then the process may be starting."""
-        self._bar: Any = None
-
-    def next_piece(self) -> Request:
-        piece, size = Piece(), 0
-        while self.next and len(piece.calls) < self._most_calls:
-            entry = self.next[1]
-            # The size of a result that is not checked is not known, so such a call goes by itself.
-            size += len(entry.layout) + len(entry.data) + 32 + (entry.result_size if entry.status else self._most_bytes)
-            if piece.calls and size > self._most_bytes:
-                break
-            piece.calls.append(self.next)
-            self.next = next(self._calls, None)
-        self._sent = time.monotonic()
-        return Request(piece, [entry.as_block(run.env.index) for _, entry, run in piece.calls])
-
-    def check(self, piece: Piece, results: list[Block]) -> None:
-        self.began = min(self.began, time.monotonic())
-        for (position, entry, run), result in zip(piece.calls, results):
-            run.check(position, entry, result)
-        if len(piece.calls) == self._most_calls and time.monotonic() - self._sent < _PIECE_SECONDS:
-            self._most_calls *= 2
-
-    def show_progress(self, name: str) -> None:
-        start, log = min(run.route.start for run in self.runs), self.runs[0].env.journal.log
-        if log and self.next and self.next[0] >= 0 and time.monotonic() - self.began > _QUIET_SECONDS:
-            from tqdm import tqdm
-
-            if self._bar is None:
-                form = {"desc": f"simd is replaying {name}", "bar_format": "{l_bar}{bar}| {remaining} left"}
-                self._bar = tqdm(total=log.end - start, initial=self.next[0] - start, leave=False, **form)
-            self._bar.update(self.next[0] - start - self._bar.n)
-
-    def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
-
-
-class Piece(Call):
+class ReplayCall(Call):
     flags = ops.REPLAYING
 
     def __init__(self) -> None:
@@ -139,43 +88,70 @@ class Piece(Call):
         self.calls: list[tuple[int, Entry, _Run]] = []
 
 
-class Restorer:
-    def __init__(self, recipe: Recipe, envs: Envs, listener: Listener) -> None:
-        self._recipe, self._envs, self._listener = recipe, envs, listener
-        self._under_way: dict[str, Restoration] = {}
-        """By the worker's id."""
+class Restoration:
+    """All that one process has to run, in requests that are small enough for a reply and quick enough to show."""
 
-    def request_for(self, worker: Worker) -> Request | None:
-        """The next that has to go ahead of a new process's first call."""
-        if worker.is_spoiled:
-            return Request(Piece(), [Block(ops.REPLACE, worker.rows[:1])])
-        if not worker.is_restoring:
-            self._under_way[worker.id], worker.is_restoring = Restoration(worker), True
-        if self._under_way[worker.id].next:
-            return self._under_way[worker.id].next_piece()
-        self._finish(worker)
-        return None
+    def __init__(self, recipe: Recipe, envs: Envs, worker: Worker, hear: Callable[[str, Any], None]) -> None:
+        self._recipe, self._envs, self._worker, self._hear = recipe, envs, worker, hear
+        self._runs = [_Run(env) for env in worker.envs]
+        # In the order in which they were made, since envs in one process share their classes and modules.
+        self._calls = heapq.merge(*(run.calls() for run in self._runs), key=itemgetter(0))
+        self._next = next(self._calls, None)
+        self._most_bytes, self._most_calls = min(_MOST_BYTES, worker.limit // 2), 64
+        self._began = self._sent = math.inf
+        """When the first reply came, since until then the process may be starting."""
+        self._bar: Any = None
 
-    def check(self, worker: Worker, piece: Piece, results: list[Block]) -> None:
-        restoration = self._under_way[worker.id]
-        restoration.check(piece, results)
-        restoration.show_progress(self._recipe.env)
-        if not restoration.next or any(run.failure for run in restoration.runs):
-            self._finish(worker)
+    def next_request(self) -> Request | None:
+        """None if there is nothing to run."""
+        if not self._next:
+            self._finish()
+            return None
+        call, size = ReplayCall(), 0
+        while self._next and len(call.calls) < self._most_calls:
+            entry = self._next[1]
+            # The size of a result that is not checked is not known, so such a call goes by itself.
+            size += len(entry.layout) + len(entry.data) + 32 + (entry.result_size if entry.status else self._most_bytes)
+            if call.calls and size > self._most_bytes:
+                break
+            call.calls.append(self._next)
+            self._next = next(self._calls, None)
+        self._sent = time.monotonic()
+        return Request(call, [entry.as_block(run.env.index) for _, entry, run in call.calls])
 
-    def _finish(self, worker: Worker) -> None:
-        restoration = self._under_way.pop(worker.id)
-        restoration.close()
-        is_long = time.monotonic() - restoration.began > _TRIES_SECONDS
-        for run in restoration.runs:
-            if not (restoration.next or run.failure) and self._needs_another_try(run, 2 if is_long else _MOST_TRIES):
-                worker.is_spoiled = True
+    def check(self, call: ReplayCall, results: list[Block]) -> None:
+        self._began = min(self._began, time.monotonic())
+        for (position, entry, run), result in zip(call.calls, results):
+            run.check(position, entry, result)
+        if len(call.calls) == self._most_calls and time.monotonic() - self._sent < _REQUEST_SECONDS:
+            self._most_calls *= 2
+        self._show_progress()
+        if not self._next or any(run.failure for run in self._runs):
+            self._finish()
+
+    def _show_progress(self) -> None:
+        start, log = min(run.route.start for run in self._runs), self._runs[0].env.journal.log
+        if log and self._next and self._next[0] >= 0 and time.monotonic() - self._began > _QUIET_SECONDS:
+            from tqdm import tqdm
+
+            if self._bar is None:
+                form = {"desc": f"simd is replaying {self._recipe.env}", "bar_format": "{l_bar}{bar}| {remaining} left"}
+                self._bar = tqdm(total=log.end - start, initial=self._next[0] - start, leave=False, **form)
+            self._bar.update(self._next[0] - start - self._bar.n)
+
+    def _finish(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        most_tries = 2 if time.monotonic() - self._began > _TRIES_SECONDS else _MOST_TRIES
+        for run in self._runs:
+            if not (self._next or run.failure) and self._needs_another_try(run, most_tries):
+                self._worker.must_be_replaced = True
             if run.failure:
-                worker.is_spoiled = True
+                self._worker.must_be_replaced = True
                 self._fail(run)
-        if not worker.is_spoiled:
-            self._succeed(worker, restoration.runs)
-        worker.is_restoring = False
+        if not self._worker.must_be_replaced:
+            self._succeed()
+        self._worker.restoration = None
 
     def _needs_another_try(self, run: _Run, most_tries: int) -> bool:
         """A key of an info that also differs between two replays is noise, such as a clock."""
@@ -202,18 +178,18 @@ class Restorer:
         why += f" Run {'from its start' if run.is_history else 'from its state'}, {where}." * (len(plan.failures) > 1)
         why += f" Its history {env.journal.why_no_history}." if env.journal.why_no_history else ""
         if loss.reason != Reason.REFRESHED:
-            self._listener.hear("cannot_move", why if loss.reason == Reason.RECYCLED else "")
+            self._hear("cannot_move", why if loss.reason == Reason.RECYCLED else "")
         give_up_episode(self._recipe, env, loss, why, difference=plan.failures[-1], route=run.route)
 
-    def _succeed(self, worker: Worker, runs: list[_Run]) -> None:
-        replayed = [run for run in runs if run.plan]
+    def _succeed(self) -> None:
+        runs, replayed = self._runs, [run for run in self._runs if run.plan]
         loss, names = replayed[0].env.problem.loss if replayed else None, [n for run in runs for n in run.left_out]
         for run in runs:
             self._resume(run)
-        worker.is_new = worker.is_restoring = False
+        self._worker.is_new, self._worker.restoration = False, None
         for run in runs:
             for remark in run.remarks:
-                self._listener.hear("remark", f"env {run.env.index}'s {remark}")
+                self._hear("remark", f"env {run.env.index}'s {remark}")
         if loss and Reason(loss.reason) not in (Reason.RECYCLED, Reason.REFRESHED):
             rows = [run.env.index for run in replayed]
             noise = ", ".join(sorted({path for run in replayed for path in run.infos}))
@@ -221,9 +197,9 @@ class Restorer:
             exactly = f" exactly{how}{f', but for {noise}, which no run repeats' * bool(noise)}."
             verdict = f", with the same results so far. But {not_carried(names)}" if names else exactly
             envs = f"env {rows[0]}" if len(rows) == 1 else f"envs {rows}"
-            self._listener.hear("replayed", f"{loss.cause or loss.message} A new process has replayed {envs}{verdict}")
+            self._hear("replayed", f"{loss.cause or loss.message} A new process has replayed {envs}{verdict}")
         elif names:
-            self._listener.hear("warning", f"{self._recipe.env} goes on in a new process, but {not_carried(names)}")
+            self._hear("warning", f"{self._recipe.env} goes on in a new process, but {not_carried(names)}")
 
     def _resume(self, run: _Run) -> None:
         env, journal = run.env, run.env.journal

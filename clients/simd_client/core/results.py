@@ -9,12 +9,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from operator import attrgetter
-from typing import Any, Callable
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 
+from simd_client.core.old_gymnasium import IS_029
 from simd_client.core.session import Session
 from simd_client.errors import SimdError
 from simd_client.wire import decoding, internals, ops
@@ -23,11 +24,12 @@ from simd_client.wire.decoding import Node
 
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 OBSERVATION, REWARD, TERMINATED, TRUNCATED, INFO = 0, 1, 2, 3, -1
+_BATCHING_ERRORS = (ValueError, TypeError, AttributeError, IndexError, OverflowError)
 _ROWS, _DATA = attrgetter("rows"), attrgetter("data")
 
 
-class _Misfit(SimdError, ValueError):
-    """An observation cannot join the batch. A ValueError too, because that is what SyncVectorEnv raises."""
+class BatchingError(SimdError, ValueError, TypeError):
+    """An observation or an info cannot join the batch. SyncVectorEnv raises either of the builtin types."""
 
 
 class Group:
@@ -86,7 +88,7 @@ class Results:
         for same in alike.values():
             plan = decoding.plan_for(same[0].layout, self._session.permission)
             if plan.placeholders:
-                self._session.warn_of_placeholders(same[0].layout)
+                self._session.notices.warn_of_placeholders(same[0].layout)
             groups.append(Group(plan, same, self._place_of))
         return groups
 
@@ -126,12 +128,12 @@ class Results:
             empty: Any = create_empty_array(space, self.num_envs, np.empty)
             return concatenate(space, values, empty) if values else empty
         except (ValueError, TypeError, KeyError, IndexError) as error:
-            causes = {row: cause for row, value in zip(self._rows, values) if (cause := _misfit(space, value, path))}
+            causes = {row: cause for row, value in zip(self._rows, values) if (cause := _mismatch(space, value, path))}
             if not causes:
                 raise
-            misfit = _Misfit("env {}: {}".format(*next(iter(causes.items()))))
-            misfit.indices = list(causes)
-            raise misfit from error
+            mismatch = BatchingError("env {}: {}".format(*next(iter(causes.items()))))
+            mismatch.indices = list(causes)
+            raise mismatch from error
 
     def scalars(self, member: int, dtype: Any) -> Any:
         """REWARD, TERMINATED or TRUNCATED; 0 for an env that was only reset."""
@@ -166,17 +168,24 @@ class Results:
 
     def infos(self) -> dict[str, Any]:
         try:
-            return self._batch_infos()
-        except BATCHING_ERRORS as error:
+            return self._infos_of_029() if IS_029 else self._batch_infos()
+        except _BATCHING_ERRORS as error:
             results = self.unbatched()
-            clash = find_clash(dict(zip(self._rows, results[INFO])), self._add_info)
+            clash = _find_clash(dict(zip(self._rows, results[INFO])))
             if clash is None:
                 raise
             clash.results = results
             raise clash from error
 
-    def _add_info(self, infos: dict[str, Any], info: Any, place: int) -> Any:
-        return Infos(self.num_envs)._add_info(infos, info, place)
+    def _infos_of_029(self) -> dict[str, Any]:
+        """Gymnasium 0.29's are flat, and keep each array apart."""
+        infos: dict[str, Any] = {}
+        observations, lasts = self.each(self.finals, OBSERVATION), self.each(self.finals, INFO)
+        ended = {place for group in self.finals for place in group.places}
+        for place, info in enumerate(self.each(self.steps + self.resets, INFO)):
+            final = {"final_observation": observations[place], "final_info": lasts[place]} if place in ended else {}
+            Infos(self.num_envs)._add_info(infos, {**(info or {}), **final}, place)
+        return infos
 
     def _batch_infos(self) -> dict[str, Any]:
         infos: dict[str, Any] = {}
@@ -224,7 +233,9 @@ class Infos:
         """Gymnasium's own way, which needs only `num_envs`."""
         return internals.find("add_info")(self, infos, info, place)
 
-    add_one = _add_info
+    def _init_info_arrays(self, kind: type) -> Any:
+        """0.29's `_add_info` calls it."""
+        return internals.find("init_info_arrays")(self, kind)
 
 
 def _has_keys(node: Node, space: spaces.Dict) -> bool:
@@ -248,50 +259,43 @@ def is_special(key: str, node: Node) -> bool:
     return key == "final_obs" or (type(node) is decoding.Scalar and node.dtype.kind == "b")
 
 
-def _misfit(space: spaces.Space[Any], value: Any, path: str) -> str | None:
+def _mismatch(space: spaces.Space[Any], value: Any, path: str) -> str | None:
     """Why `value` cannot join a batch of `space`."""
     if isinstance(space, (spaces.Dict, spaces.Tuple)):
         for key, part in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
             try:
-                misfit = _misfit(part, value[key], f"{path}[{key!r}]")
+                mismatch = _mismatch(part, value[key], f"{path}[{key!r}]")
             except (KeyError, IndexError, TypeError):
-                misfit = f"{path}[{key!r}] is missing"
-            if misfit:
-                return misfit
+                mismatch = f"{path}[{key!r}] is missing"
+            if mismatch:
+                return mismatch
     elif isinstance(space, ARRAY_SPACES):
         array = np.asarray(value)
         if array.shape != space.shape:
             is_batch = array.ndim > 1 and array.shape[1:] == space.shape
             advice = ". A simulator that steps many envs at once needs `batched = true`" if is_batch else ""
             return f"{path} has shape {array.shape}, but its space says {space.shape}{advice}"
-        if not np.can_cast(array.dtype, space.dtype, "same_kind"):
+        if not _casts(array.dtype, space.dtype):
             return f"{path} has dtype {array.dtype}, which does not cast to its space's {space.dtype}"
     return None
 
 
-BATCHING_ERRORS = (ValueError, TypeError, AttributeError, IndexError, OverflowError)
-
-
-class InfosClash(SimdError, ValueError, TypeError):
-    """A ValueError and a TypeError too, because SyncVectorEnv raises either."""
-
-
-def find_clash(infos: Mapping[int, Any], add: Callable[[Any, Any, int], Any], path: str = "info") -> InfosClash | None:
-    """`infos` is by env, and `add` is Gymnasium's way to add one to a batch."""
+def _find_clash(infos: Mapping[int, Any], path: str = "info") -> BatchingError | None:
+    """Which key keeps these infos, by env, from being batched."""
     for key in dict.fromkeys(key for info in infos.values() for key in info or ()):
         values = {row: info[key] for row, info in infos.items() if info and key in info}
         if all(isinstance(value, dict) for value in values.values()):
-            if clash := find_clash(values, add, f"{path}[{key!r}]"):
+            if clash := _find_clash(values, f"{path}[{key!r}]"):
                 return clash
             continue
         batch: dict[str, Any] = {}
         for place, (row, value) in enumerate(values.items()):
             try:
-                add(batch, {key: value}, place)
-            except BATCHING_ERRORS:
+                Infos(len(values))._add_info(batch, {key: value}, place)
+            except _BATCHING_ERRORS:
                 first = next(iter(values))
                 both = ", and ".join(f"{_kind(values[one])} in env {one}" for one in dict.fromkeys((first, row)))
-                clash = InfosClash(
+                clash = BatchingError(
                     f"{path}[{key!r}] cannot be batched: it is {both}. Give it one type and shape, or make it a list; "
                     "or take the results with recv(batched=False)."
                 )

@@ -14,8 +14,9 @@ import numpy as np
 from gymnasium.error import NoAsyncCallError, ResetNeeded
 from gymnasium.vector.utils import batch_space, iterate
 
-from simd_client.core import attributes, old_gymnasium
+from simd_client.core import attributes
 from simd_client.core.calls import Call
+from simd_client.core.even_steps import EvenSteps
 from simd_client.core.old_gymnasium import AutoresetMode
 from simd_client.core.results import ARRAY_SPACES, INFO, OBSERVATION, REWARD, TERMINATED, TRUNCATED, Results
 from simd_client.core.session import Session
@@ -49,7 +50,7 @@ class Rows:
         """`spaces` are one env's, of observations and of actions."""
         self.session, self.count, self.mode, self.op = session, count, mode, _STEP_OPS[mode.value]
         self.observation_space, self.action_space = spaces
-        self._even_steps = old_gymnasium.EvenSteps(self.observation_space, session.rows)
+        self._even_steps = EvenSteps(self.observation_space, session.rows)
         self._takes_arrays = isinstance(self.action_space, ARRAY_SPACES)
 
     @functools.cached_property
@@ -112,7 +113,7 @@ class Rows:
         return {key: value for key, value in options.items() if key != "reset_mask"}, mask
 
     def reset_results(self, call: Call) -> Any:
-        batch = old_gymnasium.Results(self.session, call.results)
+        batch = Results(self.session, call.results)
         observations, infos = batch.observations(self.observation_space), batch.infos()
         return None if observations is None else (observations, infos)
 
@@ -120,7 +121,7 @@ class Rows:
         """A step's five results, in which a reset has reward 0. None if an env has never observed anything."""
         if rows is None and not call.errors and (even := self._even_steps.read(call.results)):
             return even
-        batch = old_gymnasium.Results(self.session, call.results, rows)
+        batch = Results(self.session, call.results, rows)
         found = (
             batch.observations(self.observation_space),
             batch.scalars(REWARD, np.float64),

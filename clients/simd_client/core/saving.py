@@ -14,10 +14,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any, Callable
 
-from simd_client.core import call_log, saved_file
-from simd_client.core.call_log import BRIEF, CallLog, Entry
+from simd_client.core import saved_file
 from simd_client.core.env_state import Envs, EnvState
-from simd_client.core.journal import Journal, Route
+from simd_client.core.journal import BRIEF, CallLog, Entry, Journal, Route, arguments_in, inflated_size
 from simd_client.errors import ReplayFailed, SimdError
 from simd_client.making import options
 from simd_client.making.callables import Code, Context
@@ -153,7 +152,7 @@ class Saved:
         while position < len(raw):
             start, end, size = _CHUNK.unpack_from(raw, position)
             position += _CHUNK.size + size
-            saved_file.check_size(call_log.inflated_size(packed := raw[position - size : position]))
+            saved_file.check_size(inflated_size(packed := raw[position - size : position]))
             yield start, end, packed
 
     def require_no_code(self) -> None:
@@ -175,7 +174,7 @@ class Saved:
             if own_ids.KEYWORD in kwargs and not _use_own_spec(name, kwargs):
                 yield "name the entry point of an id that this program has not registered"
         packed = [*self.journals, *(route[3] for route in self.run.get("routes", ()))]
-        asked = (block for *_, chunk in self._chunks() for block in call_log.arguments_in(chunk))
+        asked = (block for *_, chunk in self._chunks() for block in arguments_in(chunk))
         changes = (block for block in asked if block.code in (ops.SET, ops.CALL))
         logged = (Entry(one.code, one.layout, bytes(one.data_of(row))) for one in changes for row in one.rows)
         for entry in itertools.chain(*map(_unpack_entries, packed), logged):

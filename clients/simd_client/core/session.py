@@ -21,13 +21,12 @@ from typing import Any, Callable, TypeVar, cast
 import numpy as np
 from gymnasium.error import ClosedEnvironmentError, ResetNeeded
 
-from simd_client.core.call_log import CallLog
 from simd_client.core.calls import Call, Request
 from simd_client.core.description import Description
 from simd_client.core.dispatch import Dispatcher
 from simd_client.core.env_state import Envs, EnvState
 from simd_client.core.instances import Instances
-from simd_client.core.journal import Entry, Journal
+from simd_client.core.journal import CallLog, Entry, Journal
 from simd_client.core.notices import Notices
 from simd_client.core.recovery import begin_replay
 from simd_client.daemons import terminal
@@ -78,6 +77,9 @@ class Session:
         self.has_tried_a_save = self.has_proven_the_shortcut = False
         self.interrupts = 0
         """How often the calls that were under way have been given up."""
+        self._space_watch: SpaceWatch | None = None
+        self._spaces_owner: Callable[[], Any] = lambda: None
+        """A weak reference to a single env, whose spaces are the env's own."""
         self._begin(journals or [()] * count, is_copy=journals is not None)
         forks.watch(self)
 
@@ -94,8 +96,11 @@ class Session:
         self.envs = Envs((Journal(entries, log, row) for row, entries in enumerate(journals)), permission, log)
         self.lock = threading.RLock()
         self.instances = Instances(self.recipe, self.envs)
-        self._dispatcher = Dispatcher(self.recipe, self.instances, self.notices)
-        self.notices.about_moving, self._next_try_to_move = weakref.WeakMethod(self._hear_about_moving), 0.0
+        # With no cycle through it, a session ends its instances as soon as its view is dropped.
+        self._dispatcher = Dispatcher(
+            self.recipe, self.instances, functools.partial(Session._hear, weakref.proxy(self))
+        )
+        self._next_try_to_move = 0.0
         if is_copy:
             self._dispatcher.recovery.require_reset("a forked or copied env starts afresh")
         self.uses = 0
@@ -121,25 +126,23 @@ class Session:
     def description_of(self, row: int) -> Description | None:
         """That env's own, once it has had an instance."""
         text = self.envs[row].description
-        return (
-            Description.shared_by([text], self.recipe.env, permission=self.permission)
-            if text
-            else self.instances.description
-        )
+        if not text:
+            return self.instances.description
+        return Description.shared_by([text], self.recipe.env, permission=self.permission)
 
     def watch_spaces(self, owner: Any) -> SpaceWatch:
-        self.notices.watch_spaces(owner, watch := SpaceWatch(owner, self.permission))
-        return watch
+        self._spaces_owner, self._space_watch = weakref.ref(owner), SpaceWatch(owner, self.permission)
+        return self._space_watch
 
     def note_spaces(self, closely: bool) -> None:
         """Has what the trainer changed in a single env's spaces go with the next call."""
-        for change in self.notices.space_changes(closely):
+        owner = self._spaces_owner()
+        for change in self._space_watch.changes(owner, closely) if self._space_watch and owner is not None else ():
             write = Block.of(ops.QUIET_SET, 0, change, True, self.permission)
             self._space_changes.append(write)
             if change[0] in NAMES or self.recipe.replays:
-                self._dispatcher.recorder.record(
-                    Block(ops.SET, (0,), write.layout, write.data), Block.of(ops.VALUE, 0, None)
-                )
+                as_a_call = Block(ops.SET, (0,), write.layout, write.data)
+                self._dispatcher.recorder.record(as_a_call, Block.of(ops.VALUE, 0, None))
 
     def resets(self, rows: Sequence[int], seeds: Sequence[Any], options: Sequence[Any]) -> list[Block]:
         blocks = [
@@ -164,7 +167,7 @@ class Session:
         if self.envs.unready:
             self._dispatcher.recovery.refuse_unready(blocks)
         call = Call(blocks[0].code if blocks else 0, self.interrupts)
-        if self.notices.space_watch:
+        if self._space_watch:
             self._equip_single_call(call)
         if one_by_one:
             call.arrivals = []
@@ -254,9 +257,9 @@ class Session:
         )
         spare, is_cut_short = Session(recipe, len(own)), is_long and not is_asked_for
         spare.notices.is_silent, spare.envs.noise = True, self.envs.noise
-        for env, twin in zip(own, spare.envs):
-            twin.journal = copy.copy(env.journal)
-            twin.journal.history = None if is_cut_short else env.journal.history
+        for env, tried in zip(own, spare.envs):
+            tried.journal = copy.copy(env.journal)
+            tried.journal.history = None if is_cut_short else env.journal.history
         try:
             spare.lease()
             spare.replay(lambda _: "")
@@ -268,13 +271,21 @@ class Session:
             with warnings.catch_warnings(), contextlib.suppress(SimdError):
                 warnings.simplefilter("ignore", SimdWarning)
                 spare.close()
-        for env, twin in zip(own, spare.envs):
-            env.journal.needs_history |= twin.journal.needs_history or bool(is_cut_short and twin.loss)
-            self.has_proven_the_shortcut |= not twin.loss and twin.journal.history is not env.journal.history
-        found = next((twin for twin in spare.envs if twin.loss), spare.envs[0])
+        for env, tried in zip(own, spare.envs):
+            env.journal.needs_history |= tried.journal.needs_history or bool(is_cut_short and tried.loss)
+            self.has_proven_the_shortcut |= not tried.loss and tried.journal.history is not env.journal.history
+        found = next((tried for tried in spare.envs if tried.loss), spare.envs[0])
         # An env that may not write can fail for that alone.
         is_doubtful = is_cut_short or not found.problem.difference or "exception" in found.problem.difference
         return None if found.loss and is_doubtful and not is_asked_for else found
+
+    def _hear(self, kind: str, news: Any) -> None:
+        if kind in ("may_move", "cannot_move"):
+            self._hear_about_moving(kind, news)
+        elif kind != "space":
+            self.notices.hear(kind, news)
+        elif self._space_watch and (owner := self._spaces_owner()) is not None:
+            self._space_watch.apply(owner, *news)
 
     def _hear_about_moving(self, kind: str, news: Any) -> None:
         """Recycling a shared process moves some envs in mid-episode, which takes a replay.
@@ -295,12 +306,7 @@ class Session:
             self._next_try_to_move = math.inf
         self.instances.flags |= ops.ASK_TO_MOVE
         if news:
-            self.notices.hear(
-                "warning", f"{news} So a shared process is recycled only when all its envs are reset together."
-            )
-
-    def warn_of_placeholders(self, layout: bytes) -> None:
-        self.notices.warn_of_placeholders(layout)
+            self.notices.warn_once(f"{news} So a shared process is recycled only when all its envs are reset together.")
 
     def close(self, wait: bool = True) -> None:
         self.closed = True
@@ -329,5 +335,10 @@ class Session:
         self.instances.abandon()
         self.interrupts += 1
         self._begin([env.journal.lasting() for env in self.envs], is_copy=True)
-        if self.notices.space_watch:
-            self.notices.space_watch.forget_generators()
+        if self._space_watch:
+            self._space_watch.forget_generators()
+
+
+def start_session(recipe: Recipe, count: int) -> tuple[Session, Description]:
+    session = Session(recipe, count)
+    return session, session.lease()

@@ -19,7 +19,7 @@ from simd_client.batched.rows import lease
 from simd_client.core import attributes, results
 from simd_client.core.description import Description
 from simd_client.core.rows import Rows
-from simd_client.core.session import Session
+from simd_client.core.session import Session, start_session
 from simd_client.env import make
 from simd_client.errors import reporting_env_errors
 from simd_client.making.options import refuse_unknown
@@ -30,7 +30,7 @@ from simd_client.wire import decoding
 from simd_client.wire.records import Placeholder
 
 
-def check_start_method(start_method: str | None) -> None:
+def _check_start_method(start_method: str | None) -> None:
     """The trainer starts no process, whichever it is."""
     if start_method is not None:
         multiprocessing.get_context(start_method)
@@ -40,8 +40,7 @@ def _start(env_fns: Sequence[Callable[[], Any]], keywords: dict[str, Any]) -> tu
     refuse_unknown(keywords)
     recipe = Recipe.from_keywords(list(env_fns), keywords, len(env_fns))
     recipe.observation_mode = None
-    session = Session(recipe, len(env_fns))
-    return session, session.lease()
+    return start_session(recipe, len(env_fns))
 
 
 class DummyVecEnv(RemoteVecEnv, vec_env.DummyVecEnv):
@@ -70,7 +69,7 @@ class SubprocVecEnv(RemoteVecEnv, vec_env.SubprocVecEnv):
     _simd_kind, _rows_class, _sequence = "subproc", _UncastRows, tuple
 
     def __init__(self, env_fns: Sequence[Callable[[], Any]], start_method: str | None = None, **keywords: Any) -> None:
-        check_start_method(start_method)
+        _check_start_method(start_method)
         RemoteVecEnv.__init__(self, *_start(env_fns, keywords))
 
     @property
@@ -135,7 +134,7 @@ def make_vec_env(
         return env_util.make_vec_env(single, n_envs, seed, start_index, monitor_dir, wrapper_class, None, *others)
     keywords.update(vec_env_kwargs or {})
     if _KINDS[vec_env_cls] is SubprocVecEnv:
-        check_start_method(keywords.pop("start_method", None))
+        _check_start_method(keywords.pop("start_method", None))
     if wrapper_class or monitor_kwargs:
         wrapper = _monitor_and_wrap(monitor_kwargs or {}, wrapper_class, wrapper_kwargs or {})
         keywords["wrappers"] = [*(keywords.get("wrappers") or ()), wrapper]

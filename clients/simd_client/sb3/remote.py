@@ -181,9 +181,9 @@ class RemoteVecEnv(vec_env.VecEnv):
         return venv
 
     def close(self) -> None:
-        self._simd_session.close()
-        if self._log:
+        if self._log:  # First, since an env's own close() may raise.
             self._log.close()
+        self._simd_session.close()
 
 
 def _rows_of_batch(session: Session, description: Description) -> BatchRows:

@@ -6,6 +6,8 @@ its neighbours is simply in another block, and slows no other row.
     request   number, timeout, flags, last op | block...
     reply     block...                         and its bulk, which holds large rows
     block     code, sizes, offset in the bulk | rows | layout | data, unless that is in the bulk
+
+Over gRPC, several of these travel in one message, as parcels. The gateway reads only each parcel's label.
 """
 
 from __future__ import annotations
@@ -17,14 +19,13 @@ import itertools
 import struct
 from collections.abc import Container, Iterable, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, Tuple
 
 import numpy as np
 
 from simd_client.wire.decoding import Malformed, decode, plan_for
 from simd_client.wire.encoding import Buffer, encode, row_layout
 from simd_client.wire.objects import PLAIN, Permission
-from simd_client.wire.ops import ALWAYS_COMPRESS, COMPRESS
 
 REQUEST = struct.Struct("<QfI")
 OP_SHIFT = 8
@@ -149,25 +150,17 @@ def unpack_reply(head: bytes, bulk: Buffer, position: int = 0) -> list[Block]:
 class ReplyReader:
     """For one worker's replies. Most differ from the one before only in their data, and need not be parsed again."""
 
-    __slots__ = ("_code", "_data", "_label", "_layout", "_rows", "_size")
-    _label: bytes
-    _data: slice
-    _code: int
-    _rows: tuple[int, ...]
-    _layout: bytes
-
     def __init__(self) -> None:
-        self._size = -1
+        self._last: tuple[int, bytes, slice, int, tuple[int, ...], bytes] = (-1, b"", slice(0), 0, (), b"")
 
     def read(self, head: bytes, bulk: Buffer) -> list[Block]:
-        if len(head) == self._size and head.startswith(self._label):
-            return [Block(self._code, self._rows, self._layout, head[self._data])]
+        size, label, span, code, rows, layout = self._last
+        if len(head) == size and head.startswith(label):
+            return [Block(code, rows, layout, head[span])]
         blocks = unpack_reply(head, bulk)
         if len(blocks) == 1 and not bulk:
-            self._size, block = -1, blocks[0]  # An interrupt must not leave half of each.
-            self._code, self._rows, self._layout = block.code, block.rows, block.layout
-            self._data = slice(len(head) - len(block.data), None)
-            self._label, self._size = head[: self._data.start], len(head)
+            block, start = blocks[0], len(head) - len(blocks[0].data)
+            self._last = len(head), head[:start], slice(start, None), block.code, block.rows, block.layout
         return blocks
 
 
@@ -191,34 +184,10 @@ def number_of(request: bytes) -> int:
     return int.from_bytes(request[:NUMBER_BYTES], "little")
 
 
-# Below this ratio, compressing takes longer than a fast network would.
-_WORTHWHILE_RATIO = 2.0
-_LONGEST_PAUSE = 256
-
-
 @functools.lru_cache(maxsize=None)
 def lz4() -> Any:
-    """The codec, or None if it is not installed."""
+    """The codec for large rows, or None if it is not installed."""
     return importlib.import_module("lz4.block") if importlib.util.find_spec("lz4") else None
-
-
-class Compressor:
-    """After rows that do not shrink, such as noise, it tries less and less often."""
-
-    def __init__(self) -> None:
-        self._pause = self._skips = 0
-
-    def shrink(self, parts: Sequence[Buffer], size: int, flags: int) -> list[Buffer] | None:
-        if not flags & (COMPRESS | ALWAYS_COMPRESS) or lz4() is None:
-            return None
-        if self._skips and not flags & ALWAYS_COMPRESS:
-            self._skips -= 1
-            return None
-        whole = b"".join(parts)
-        compressed = lz4().compress(whole, store_size=False)
-        pays = len(compressed) * _WORTHWHILE_RATIO < size
-        self._pause = self._skips = 0 if pays else min(4 * self._pause + 4, _LONGEST_PAUSE)
-        return [compressed] if len(compressed) < size else None
 
 
 def expand(data: Buffer, size: int) -> memoryview:
@@ -228,3 +197,49 @@ def expand(data: Buffer, size: int) -> memoryview:
         return memoryview(lz4().decompress(data, uncompressed_size=size))
     except (lz4().LZ4BlockError, OverflowError) as error:
         raise Malformed(f"a compressed row is damaged: {error}") from None
+
+
+MOST_PARCELS = 16384
+_LABEL = struct.Struct("<8sIIII")
+_LABEL_BYTES = _LABEL.size
+
+Parcel = Tuple[str, int, bytes, bytes, Buffer]
+"""The worker's id, its generation, a note, and the message's head and bulk.
+
+A request's note is the client's indices for the worker's envs, in a stream's first request to it. A reply's note
+is its Loss, if it has one.
+"""
+
+
+def pack_parcels(parcels: Iterable[Parcel], eager: bool = False) -> bytes:
+    """`eager` asks for each reply as soon as it is ready."""
+    parts: list[Buffer] = [b"\1" if eager else b"\0"]
+    for worker, generation, note, head, bulk in parcels:
+        parts += (_LABEL.pack(worker.encode(), generation, len(note), len(head), len(bulk)), note, head, bulk)
+    return b"".join(parts)
+
+
+def unpack_parcels(message: bytes) -> tuple[list[Parcel], bool]:
+    parcels: list[Parcel] = []
+    position, end, view = 1, len(message), memoryview(message)
+    try:
+        while position < end:
+            worker, generation, note_size, head_size, bulk_size = _LABEL.unpack_from(message, position)
+            note = position + _LABEL_BYTES
+            head = note + note_size
+            bulk = head + head_size
+            position = bulk + bulk_size
+            if position > end or len(parcels) >= MOST_PARCELS:
+                raise struct.error("one runs past the end, or there are too many")
+            parcels.append((worker.decode(), generation, message[note:head], message[head:bulk], view[bulk:position]))
+    except (struct.error, UnicodeDecodeError) as error:
+        raise Malformed(f"not a list of parcels: {error}") from None
+    return parcels, message[:1] == b"\1"
+
+
+def keep_freed_pages(size: int) -> None:
+    """Frees one untouched block, since glibc keeps free memory only up to twice the largest so far, of 32 MiB at most.
+
+    Otherwise each step can give the pages of its messages back, and fault them in again.
+    """
+    bytes(min(size, 31 * 2**20))

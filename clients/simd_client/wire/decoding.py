@@ -9,6 +9,7 @@ import base64
 import binascii
 import functools
 import math
+import pickle
 import re
 import struct
 from typing import Any, Callable
@@ -16,11 +17,11 @@ from typing import Any, Callable
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from simd_client.wire import objects
+from simd_client.wire import classes, objects
 from simd_client.wire.encoding import Buffer
 from simd_client.wire.limits import MAX_DEPTH, MAX_FILLED_BYTES, MAX_LAYOUT_BYTES, MAX_NODES, LayoutCache
 from simd_client.wire.objects import PLAIN, Permission
-from simd_client.wire.records import BUILDERS, MAY_HOLD_RANGES, NAMED_BUILDERS, Placeholder
+from simd_client.wire.records import BUILDERS, MAY_HOLD_RANGES, Placeholder
 from simd_client.wire.simd_pb2 import Layout, Value
 from simd_client.wire.spaces import SPACE_BUILDERS, add_details
 
@@ -40,11 +41,8 @@ class Malformed(ValueError):
 
 class Node:
     __slots__ = ()
-
-    @property
-    def span(self) -> slice:
-        """A leaf's bytes."""
-        return slice(0, 0)
+    span = slice(0, 0)
+    """A leaf's bytes."""
 
     def read(self, data: Buffer) -> Any:
         """A fresh value, which shares nothing with `data`."""
@@ -71,15 +69,12 @@ class Constant(Node):
 
 
 class Number(Node):
-    __slots__ = ("dtype", "format", "offset")
+    __slots__ = ("dtype", "format", "offset", "span")
     shape = ()
 
     def __init__(self, format: struct.Struct, dtype: np.dtype[Any], offset: int) -> None:
         self.format, self.dtype, self.offset = format, dtype, offset
-
-    @property
-    def span(self) -> slice:
-        return slice(self.offset, self.offset + self.format.size)
+        self.span = slice(offset, offset + format.size)
 
     def read(self, data: Buffer) -> Any:
         return self.format.unpack_from(data, self.offset)[0]
@@ -92,30 +87,23 @@ class Number(Node):
 
 
 class Blob(Node):
-    __slots__ = ("_span", "text")
+    __slots__ = ("span", "text")
 
     def __init__(self, span: slice, text: bool) -> None:
-        self._span, self.text = span, text
-
-    @property
-    def span(self) -> slice:
-        return self._span
+        self.span, self.text = span, text
 
     def read(self, data: Buffer) -> Any:
-        return str(data[self._span], "utf-8", "surrogatepass") if self.text else bytes(data[self._span])
+        return str(data[self.span], "utf-8", "surrogatepass") if self.text else bytes(data[self.span])
 
 
 class Array(Node):
-    __slots__ = ("_strides", "dtype", "offset", "shape")
+    __slots__ = ("_strides", "dtype", "offset", "shape", "span")
 
     def __init__(self, dtype: np.dtype[Any], shape: tuple[int, ...], offset: int) -> None:
         self.dtype, self.shape, self.offset = dtype, shape, offset
+        self.span = slice(offset, offset + math.prod(shape) * dtype.itemsize)
         strides = tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         self._strides = strides if dtype.kind in "biufc" and 0 not in shape and len(shape) < 32 else None
-
-    @property
-    def span(self) -> slice:
-        return slice(self.offset, self.offset + math.prod(self.shape) * self.dtype.itemsize)
 
     def read(self, data: Buffer) -> Any:
         return np.ndarray(self.shape, self.dtype, data, self.offset).copy()
@@ -148,14 +136,10 @@ class Float64(Scalar):
 
 
 class FilledArray(Node):
-    __slots__ = ("element", "shape")
+    __slots__ = ("element", "shape", "span")
 
     def __init__(self, element: Array, shape: tuple[int, ...]) -> None:
-        self.element, self.shape = element, shape
-
-    @property
-    def span(self) -> slice:
-        return self.element.span
+        self.element, self.shape, self.span = element, shape, element.span
 
     def read(self, data: Buffer) -> Any:
         return np.full(self.shape, self.element.read(data))
@@ -259,16 +243,15 @@ class Plan:
             if _doublings(within) > _MOST_DOUBLINGS:
                 raise Malformed(f"Sequence and Graph spaces are nested more than {_MOST_DOUBLINGS} deep")
         items = [self._node(item, depth + 1, within) for item in layout.items]
-        if kind == Layout.RECORD and layout.name in NAMED_BUILDERS:
+        if kind == Layout.RECORD and layout.name in classes.BUILDERS:
             self.modules.update(layout.keys[:1])
-            return Record(layout.name, items, "", functools.partial(NAMED_BUILDERS[layout.name], *layout.keys))
+            return Record(layout.name, items, "", functools.partial(classes.BUILDERS[layout.name], *layout.keys))
         if kind == Layout.RECORD:
             is_pickle = layout.name == objects.RECORD
             self.holds_pickles |= is_pickle
             details = layout.keys[0] if layout.keys and layout.name in SPACE_BUILDERS else ""
-            return Record(
-                layout.name, items, details, objects.load if is_pickle and self._may_load else BUILDERS[layout.name]
-            )
+            build = pickle.loads if is_pickle and self._may_load else BUILDERS[layout.name]
+            return Record(layout.name, items, details, build)
         if kind in (Layout.LIST, Layout.TUPLE):
             return Sequence(list if kind == Layout.LIST else tuple, items)
         if kind == Layout.DICT and len(layout.keys) == len(items):

@@ -16,10 +16,10 @@ from typing import Any, List, Union
 
 import numpy as np
 
-from simd_client.wire import objects
+from simd_client.wire import classes, objects
 from simd_client.wire.limits import MAX_DEPTH, MAX_LAYOUT_BYTES, LayoutCache
 from simd_client.wire.objects import PLAIN, Permission
-from simd_client.wire.records import Placeholder, split_named, split_record
+from simd_client.wire.records import Placeholder, split_record
 from simd_client.wire.simd_pb2 import Layout, Value
 from simd_client.wire.spaces import Filled, is_custom_space, space_details
 
@@ -134,7 +134,7 @@ def _walk_rare(value: Any, signature: Signature, parts: list[Buffer], depth: int
     elif record := _pickle_record(value, lenient) if dump else split_record(value):
         signature.append((Layout.RECORD, len(record[1]), record[0], space_details(value, record[0])))
         _walk(record[1], signature, parts, depth + 1, lenient, dump)
-    elif named := split_named(value):
+    elif named := classes.split(value):
         signature.append((Layout.RECORD, 1, named[0], *named[1]))
         _walk(named[2:], signature, parts, depth + 1, True if named[0] == "enum" else lenient, dump)
     elif (plain := _plainer(value)) is not value:

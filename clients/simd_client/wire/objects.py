@@ -6,7 +6,6 @@ Whatever encodes or decodes takes the permission as an argument. Only an env tha
 from __future__ import annotations
 
 import enum
-import pickle
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -30,10 +29,6 @@ def dump(value: Any) -> bytes:
     from simd_client.wire import pickling  # A worker's virtualenv may lack cloudpickle.
 
     return pickling.dump_value(value)
-
-
-def load(pickled: bytes) -> Any:
-    return pickle.loads(pickled)
 
 
 def refuse(pickled: bytes) -> Any:

@@ -11,15 +11,22 @@ from typing import Any, Callable
 
 import numpy as np
 
-from simd_client.wire import columns, decoding
-from simd_client.wire.columns import pack_bulk_row, pack_label
+from simd_client.wire import decoding
+from simd_client.wire.columns import lz4, pack_bulk_row, pack_label
 from simd_client.wire.encoding import Buffer, encode_parts
 from simd_client.wire.limits import LayoutCache, too_large
 from simd_client.wire.objects import PLAIN, Permission
+from simd_client.wire.ops import ALWAYS_COMPRESS, COMPRESS
 
 Packer = Callable[[Any], "bytes | None"]
 """The data that `encode` would give, or None if the value has another layout."""
 
+_LARGE_ROW_BYTES = 8192
+# Compiling takes about as long as it saves on so many rows.
+_ROWS_BEFORE_COMPILING = 100
+# Below this ratio, compressing takes longer than a fast network would.
+_WORTHWHILE_RATIO = 2.0
+_LONGEST_PAUSE = 256
 _NUMBERS = {"?": bool, "<q": int, "<d": float}
 _SCALARS = {"|b1": "?", "<i4": "i", "<i8": "q", "<f4": "f"}
 
@@ -96,9 +103,23 @@ def compile_packer(layout: bytes) -> Packer | None:
     return source.constants["packer"]  # type: ignore[no-any-return]
 
 
-_LARGE_ROW_BYTES = 8192
-# Compiling takes about as long as it saves on so many rows.
-_ROWS_BEFORE_COMPILING = 100
+class _Compressor:
+    """After rows that do not shrink, such as noise, it tries less and less often."""
+
+    def __init__(self) -> None:
+        self._pause = self._skips = 0
+
+    def shrink(self, parts: Sequence[Buffer], size: int, flags: int) -> list[Buffer] | None:
+        if not flags & (COMPRESS | ALWAYS_COMPRESS) or lz4() is None:
+            return None
+        if self._skips and not flags & ALWAYS_COMPRESS:
+            self._skips -= 1
+            return None
+        whole = b"".join(parts)
+        compressed = lz4().compress(whole, store_size=False)
+        pays = len(compressed) * _WORTHWHILE_RATIO < size
+        self._pause = self._skips = 0 if pays else min(4 * self._pause + 4, _LONGEST_PAUSE)
+        return [compressed] if len(compressed) < size else None
 
 
 class _Form:
@@ -121,7 +142,7 @@ class ReplyWriter:
     def __init__(self, room: Callable[[], memoryview], limit: int, permission: Permission = PLAIN) -> None:
         """`room` gives the place for the bulk, and `limit` bounds each value."""
         self._room, self._limit, self._permission = room, limit, permission
-        self._compressor = columns.Compressor()
+        self._compressor = _Compressor()
         self._forms: LayoutCache[tuple[int, bytes], _Form] = LayoutCache()
         self._usual: dict[int, _Form] = {}
         """By status: the latest form that has a packer."""

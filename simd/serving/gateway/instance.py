@@ -1,13 +1,11 @@
 """One instance of a protocol client, which keeps no journal. The gateway runs simd's own client's core in its place."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from simd_client.core.calls import Call, Request
+from simd_client.core.calls import Call, Request, Worker, Workers
 from simd_client.core.dispatch import Dispatcher
 from simd_client.core.env_state import Condition, Envs, EnvState
 from simd_client.core.journal import Journal
-from simd_client.core.workers import Worker, Workers
 from simd_client.making.recipe import Recipe
 from simd_client.transport import Reply, Transport
 from simd_client.wire import ops
@@ -44,7 +42,7 @@ class DrivenInstance(Workers):
         self.owner, self._transport, self.borrowed = owner, transport, True
         self._worker: Worker = Worker([self.envs[0]], [instance_id], 0, "", _ANY_SIZE)
         self.add(self._worker)
-        self._dispatcher = Dispatcher(_NO_REPLAY, self, self, recovers=False)
+        self._dispatcher = Dispatcher(_NO_REPLAY, self, lambda *_: None, recovers=False)  # The protocol has no notices.
         if earlier:
             self._worker.generation = earlier._worker.generation
             self._worker.is_new = earlier._worker.is_new or earlier.is_restoring
@@ -71,6 +69,3 @@ class DrivenInstance(Workers):
 
     def fill(self, envs: Sequence[EnvState]) -> None:
         raise AssertionError("a protocol client spawns its own instances")
-
-    def hear(self, kind: str, news: Any) -> None:
-        """The protocol has no place for notices."""

@@ -14,9 +14,8 @@ import grpc
 
 from simd_client.transport import Reply
 from simd_client.transport.local import LocalTransport
-from simd_client.wire.columns import REQUEST, number_of
+from simd_client.wire.columns import MOST_PARCELS, REQUEST, Parcel, number_of, pack_parcels, unpack_parcels
 from simd_client.wire.decoding import Malformed
-from simd_client.wire.parcels import MOST_PARCELS, Parcel, pack_parcels, unpack_parcels
 
 _KEEPALIVE_SECONDS = 0.7
 # Copying holds the GIL, so larger messages would stall the REST API. They are no faster either.

@@ -18,8 +18,8 @@ from simd_client.daemons.address import join_host_port
 from simd_client.errors import DaemonUnavailable
 from simd_client.transport.local import LocalTransport
 from simd_client.wire import simd_pb2 as pb
+from simd_client.wire.columns import keep_freed_pages
 from simd_client.wire.limits import ENVELOPE_BYTES
-from simd_client.wire.parcels import keep_freed_pages
 
 MAX_STREAMS = 2048
 

@@ -69,7 +69,7 @@ def test_a_relay_with_another_certificate_never_gets_the_token(far):
         assert b"challenge" in heard(relays) and far.token.encode() not in heard(relays)
     with relayed(far, OWN_IP, far.ip, grpc_tls=another_certificate()) as (keywords, relays):
         with pytest.MonkeyPatch.context() as patch, far.make("CartPole-v1", **keywords) as env:
-            patch.setattr("simd_client.transport.stream._CONNECT_SECONDS", 1.0)
+            patch.setattr("simd_client.transport.grpc._CONNECT_SECONDS", 1.0)
             with pytest.raises(simd_client.DaemonUnavailable, match="its gRPC port does not"):
                 env.reset()
         assert relays[1].heard == b""

@@ -3,7 +3,7 @@
 import pytest
 
 import simd_client
-from simd_client.transport import stream
+from simd_client.transport import grpc
 from tests.serving.security.servers import Forwarder, Impostor, shifted_tunnel
 from tests.support.waiting import wait_until
 
@@ -41,7 +41,7 @@ def test_another_daemon_at_the_likely_port_gets_no_token_and_the_unmoved_port_is
 
 
 def test_a_grpc_port_that_is_not_forwarded_gets_an_error_that_says_what_to_do(daemon, monkeypatch):
-    monkeypatch.setattr(stream, "_CONNECT_SECONDS", 1.0)
+    monkeypatch.setattr(grpc, "_CONNECT_SECONDS", 1.0)
     with Forwarder(daemon.port) as rest, Impostor(lambda _: None) as no_gateway:
         env = daemon.make(COUNTER, address=rest.address, transport="grpc", grpc_address=no_gateway.address)
         with env, pytest.raises(simd_client.DaemonUnavailable, match=f"forward port {daemon.grpc_port}"):
