@@ -17,25 +17,20 @@ from simd_client.core import attributes, results
 from simd_client.core.calls import Call
 from simd_client.core.description import Description
 from simd_client.core.old_gymnasium import IS_029, OWN_MODE
-from simd_client.core.session import Session, delivers, start_session
+from simd_client.core.session import Session, delivers, start_callables
 from simd_client.errors import reporting_env_errors
-from simd_client.making.options import is_observation_mode, refuse_unknown
-from simd_client.making.recipe import Recipe
+from simd_client.making.options import is_observation_mode
 from simd_client.vector import AutoresetMode, FirstReady, RemoteVectorEnv, Results, parse_mode
 from simd_client.wire.columns import Block
 
 _NOT_BY_CALL = ("reset", "step", "close", "_setattr", "_check_spaces")
 
 
-def _start(
-    env_fns: Sequence[Callable[[], Any]], observation_mode: Any, keywords: dict[str, Any]
-) -> tuple[Session, Description]:
-    refuse_unknown(keywords)
+def _start(env_fns: Any, observation_mode: Any, keywords: dict[str, Any]) -> tuple[Session, Description]:
     if not is_observation_mode(observation_mode):
         kind = TypeError if isinstance(observation_mode, tuple) and len(observation_mode) == 2 else ValueError
         raise kind(f"`observation_mode` is 'same', 'different' or a tuple of two Spaces, not {observation_mode!r}")
-    callables, keywords = list(env_fns), {**keywords, "observation_mode": observation_mode}
-    return start_session(Recipe.from_keywords(callables, keywords, len(callables)), len(callables))
+    return start_callables(env_fns, keywords, observation_mode)
 
 
 class AsyncVectorEnv(RemoteVectorEnv, gymnasium.vector.AsyncVectorEnv):

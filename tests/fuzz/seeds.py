@@ -13,6 +13,7 @@ from simd_client.wire.columns import pack_parcels
 from simd_client.wire.encoding import encode
 from simd_client.wire.records import Placeholder
 from tests.support.daemon import ROOT
+from tests.support.requests import pack_request
 
 
 def joined(layout, data=b""):
@@ -46,7 +47,7 @@ VALUES = [joined(*encode(value)) for value in _VALUES]
 SPACES = [joined(*encode(space)) for space in _SPACES]
 
 REQUESTS = [
-    columns.pack_request(1, 0, 0, columns.action_blocks(ops.STEP, (0, 1), actions))
+    pack_request(1, 0, 0, columns.action_blocks(ops.STEP, (0, 1), actions))
     for actions in (np.ones((2, 3)), np.arange(2), [1, "a"], *([value] * 2 for value in (*_VALUES, _SPACES[0])))
 ]
 _FRAME_LAYOUT, _FRAME = encode(np.zeros((16, 16), np.uint8))

@@ -9,13 +9,14 @@ from gymnasium import spaces
 
 from simd_client.core.saving import Saved
 from simd_client.wire import ops
-from simd_client.wire.columns import Block, pack_request
+from simd_client.wire.columns import Block
 from simd_client.wire.decoding import decode
 from simd_client.wire.encoding import encode
 from simd_client.wire.simd_pb2 import Layout
 from simd_client.wire.spaces import parts_of
 from tests.fuzz import seeds
 from tests.fuzz.targets import TARGETS, is_read, watching
+from tests.support.requests import pack_request
 
 
 def part(value):

@@ -8,8 +8,9 @@ import pytest
 
 from simd.worker.inbox import Inbox
 from simd_client.wire import link, ops
-from simd_client.wire.columns import action_blocks, pack_request
+from simd_client.wire.columns import action_blocks
 from tests.support.equality import assert_same
+from tests.support.requests import pack_request
 
 BATCHES = [
     np.arange(6, dtype="f4").reshape(2, 3),

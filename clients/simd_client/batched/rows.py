@@ -127,10 +127,6 @@ class BatchRows(Rows):
                     "reset_mask, or one process, or give each its own options with async_reset(options=..., ids=...)."
                 )
 
-    def reset_results(self, call: Call) -> Any:
-        found = self.results(call)
-        return found and (found[0], found[4])
-
     def results(self, call: Call, rows: Sequence[int] | None = None) -> Any:
         session, rows = self.session, self.session.rows if rows is None else rows
         if not rows:

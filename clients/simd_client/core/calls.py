@@ -20,6 +20,8 @@ from simd_client.wire.decoding import Malformed, decode
 from simd_client.wire.reasons import Reason
 from simd_client.wire.simd_pb2 import Error, Loss
 
+_NO_CUTS = (None,) * 4
+
 
 class Call:
     """Collects each row's results, or its error."""
@@ -48,7 +50,15 @@ class Call:
         self.fail(env, remote_error(serialized, env))
 
     def lost(self, env: EnvState, loss: Loss) -> None:
-        self.fail(env, loss_error(loss, env.instance_id, env.problem.crash_report), loss)
+        tail = f"\nLast log lines:\n{loss.log_tail}" if loss.log_tail else ""
+        error = Reason(loss.reason).consequences.error(loss.message + tail)
+        if isinstance(error, errors.InstanceLost):
+            error.instance_id, error.reason = loss.running or env.instance_id, loss.reason
+            error.signal, error.log_tail, error.kills_all = loss.signal or None, loss.log_tail, loss.kills_all
+            error.code = loss.code if loss.HasField("code") else None
+            error.ram_bytes = loss.ram_bytes if loss.HasField("ram_bytes") else None
+            error.journal = env.problem.crash_report
+        self.fail(env, error, loss)
 
     def fail(self, env: EnvState, error: Exception, loss: Loss | None = None) -> None:
         self.errors[env.index] = error
@@ -130,20 +140,6 @@ def remote_error(serialized: bytes, env: EnvState) -> errors.RemoteError:
     return errors.from_exception(errors.RemoteError, failure.types, message, failure.traceback, args)
 
 
-def loss_error(loss: Loss, instance_id: str | None, journal: bytes | None = None) -> errors.SimdError:
-    tail = f"\nLast log lines:\n{loss.log_tail}" if loss.log_tail else ""
-    error = Reason(loss.reason).consequences.error(loss.message + tail)
-    if isinstance(error, errors.InstanceLost):
-        error.instance_id, error.reason, error.log_tail = loss.running or instance_id, loss.reason, loss.log_tail
-        error.signal, error.journal, error.kills_all = loss.signal or None, journal, loss.kills_all
-        error.code = loss.code if loss.HasField("code") else None
-        error.ram_bytes = loss.ram_bytes if loss.HasField("ram_bytes") else None
-    return error
-
-
-_NO_CUTS = (None,) * 4
-
-
 class Worker:
     """One process's envs. The daemon replaces the process, for as long as the instances last."""
 
@@ -211,10 +207,6 @@ class Workers(ABC):
         del self.by_id[worker.id]
         for env in worker.envs:
             env.worker = None
-
-    def neighbours(self, worker: Worker) -> list[Worker]:
-        """The other workers of its daemon."""
-        return [other for other in self.by_id.values() if other is not worker and other.daemon_id == worker.daemon_id]
 
     @property
     def is_busy(self) -> bool:

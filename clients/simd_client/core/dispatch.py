@@ -49,9 +49,8 @@ class Dispatcher:
 
     def _restore_new_workers(self, request: Request) -> None:
         for row in request.among(self._envs.unready):
-            process = self._envs[row].worker
-            worker = self._workers.by_id[process.id] if process and process.is_new else None
-            if worker is None or worker.queue:
+            worker = self._envs[row].worker
+            if worker is None or not worker.is_new or worker.queue:
                 continue
             if worker.must_be_replaced:
                 self._enqueue(Request(ReplayCall(), [Block(ops.REPLACE, worker.rows[:1])]))
@@ -127,7 +126,7 @@ class Dispatcher:
         call, results = request.call, answers[0][1]
         call.unanswered -= len(answers)
         if type(call) is ReplayCall:
-            (worker,) = request.parts
+            worker: Worker = next(iter(request.parts))
             for notice in (block for block in results if block.code == ops.NOTICE):
                 self.recorder.hear(notice)
             worker.restoration.check(call, [block for block in results if block.code != ops.NOTICE])

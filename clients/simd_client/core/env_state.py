@@ -13,7 +13,7 @@ import numbers
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, List, NamedTuple, Protocol
+from typing import Any, List, NamedTuple
 
 import numpy as np
 
@@ -22,13 +22,6 @@ from simd_client.wire.columns import Block
 from simd_client.wire.objects import PLAIN, Permission
 from simd_client.wire.ops import ENDED
 from simd_client.wire.simd_pb2 import Loss
-
-
-class Process(Protocol):
-    """What an env needs to know of its worker."""
-
-    id: str
-    is_new: bool
 
 
 class Condition(Enum):
@@ -96,8 +89,8 @@ class EnvState:
         self.instance_id: str | None = None
         self.description = ""
         """Of its latest instance, in base64."""
-        self.worker: Process | None = None
-        """None while the env has no instance."""
+        self.worker: Any = None
+        """Its `calls.Worker`, or None while the env has no instance."""
         self.condition, self.problem = Condition.READY, _NO_PROBLEM
         self.seed: int | None = None
         self.reseeds = 0

@@ -76,9 +76,8 @@ class Instances(Workers):
                 if lacking := [row for row in rows if row in wanted]:
                     self._leases += self._place(self._placer_for(recipe, rows), lacking)
             leases = sorted(self._leases[held:], key=lambda lease: lease.rows[0])
-            self.envs.permission = self.envs.permission._replace(
-                load=all(lease.takes_pickles for lease in self._leases)
-            )
+            takes_pickles = all(lease.takes_pickles for lease in self._leases)
+            self.envs.permission = self.envs.permission._replace(load=takes_pickles)
             description = self.description = self._describe(leases)
         except SimdError:
             self._release_unused()
@@ -226,10 +225,8 @@ class Instances(Workers):
         for text in (text for answer in answers for text in answer["kept_files"]):
             warnings.warn(text, SimdWarning, stacklevel=2)
         if faults := [answer for answer in answers if answer["warnings"]]:
-            message, types = (
-                "\n".join(text for one in faults for text in one["warnings"]),
-                min(f["types"] for f in faults),
-            )
+            message = "\n".join(text for one in faults for text in one["warnings"])
+            types = min(one["types"] for one in faults)
             raise from_exception(RemoteError, types, message, "") if types else InstanceLost(message)
 
     def abandon(self) -> None:

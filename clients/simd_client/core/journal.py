@@ -26,6 +26,12 @@ BRIEF = 64
 """Added to a status: the digest is one checksum, and the result's layout only its size."""
 _CHUNK_BYTES, _RECORD_BYTES = 2**18, 512
 _MEMORY_BYTES, _MEMORY_BYTES_FOR_AN_ENV, _MOST_MEMORY_BYTES = 4 * 10**6, 10**6, 64 * 10**6
+MOST_CALLS = 256
+"""Of one method. What older ones did to plain data is in the carried state, if there is one."""
+_MOST_CALL_BYTES = 10**6
+_MOST_RESETS = 4
+# Writing a generator's state again after a crash would repeat episodes.
+_GENERATORS = frozenset({"np_random", "_np_random", "_np_random_seed"})
 
 Record = Tuple[Block, Block]
 """A call's arguments, and the digests of the rows that had one kind of result."""
@@ -229,14 +235,6 @@ def _unpack(packed: bytes) -> Iterator[Record]:
 
 def arguments_in(packed: bytes) -> Iterator[Block]:
     return (asked for asked, _ in _unpack(packed))
-
-
-MOST_CALLS = 256
-"""Of one method. What older ones did to plain data is in the carried state, if there is one."""
-_MOST_CALL_BYTES = 10**6
-_MOST_RESETS = 4
-# Writing a generator's state again after a crash would repeat episodes.
-_GENERATORS = frozenset({"np_random", "_np_random", "_np_random_seed"})
 
 
 class Route(NamedTuple):

@@ -25,6 +25,9 @@ from simd_client.wire.simd_pb2 import Loss
 
 # The daemon's restart budget usually ends a crash loop first.
 _MOST_ATTEMPTS = 25
+_MOST_FAILED_REPLAYS = 5
+# The history would build up again the very leak that these got rid of.
+_AGAINST_LEAKS = (Reason.RECYCLED, Reason.MEMORY_LIMIT, Reason.VRAM_LIMIT)
 
 
 class Recovery:
@@ -143,10 +146,11 @@ class Recovery:
         again = self._lose(worker, loss, results)
         if loss.reason == Reason.DAEMON_LOST:
             self._workers.borrowed = False  # An operator's instance went with the daemon.
-            for other in self._workers.neighbours(worker):
-                theirs = Loss(reason=loss.reason, message=loss.message, cause=loss.cause)
-                theirs.in_call = loss.in_call and bool(other.queue)
-                again += self._lose(other, theirs, [])
+            for other in list(self._workers.by_id.values()):
+                if other is not worker and other.daemon_id == worker.daemon_id:
+                    theirs = Loss(reason=loss.reason, message=loss.message, cause=loss.cause)
+                    theirs.in_call = loss.in_call and bool(other.queue)
+                    again += self._lose(other, theirs, [])
         return again
 
     def _lose(self, worker: Worker, loss: Loss, results: list[Block]) -> list[Request]:
@@ -193,10 +197,8 @@ class Recovery:
 
     def _may_go_on(self, call: Call, block: Block, loss: Loss, was_begun: bool) -> bool:
         """Whether the row goes on to `prepare`. No call runs twice unless the user asked for that."""
-        if (
-            self._envs[block.rows[0]].loss is None
-            or Reason(loss.reason).consequences.episode is EpisodeOutcome.UNTOUCHED
-        ):
+        is_untouched = Reason(loss.reason).consequences.episode is EpisodeOutcome.UNTOUCHED
+        if is_untouched or self._envs[block.rows[0]].loss is None:
             return True
         if self._is_final(loss):
             return self._recovers and call.op == ops.RESET and not was_begun
@@ -212,23 +214,20 @@ class Recovery:
             call.arrive(block.rows)
 
 
-_MOST_FAILED_REPLAYS = 5
-# The history would build up again the very leak that these got rid of.
-_AGAINST_LEAKS = (Reason.RECYCLED, Reason.MEMORY_LIMIT, Reason.VRAM_LIMIT)
-
-
 def lose_episode(recipe: Recipe, env: EnvState, loss: Loss, begun: Request | None) -> None:
     """`begun` is the request that the process was running."""
-    episode, journal, has_episode = Reason(loss.reason).consequences.episode, env.journal, env.has_episode
+    episode, journal = Reason(loss.reason).consequences.episode, env.journal
     deaths = begun.deaths.count(env.index) if begun else 0
     in_replay = begun is not None and begun.call.op == ops.RESTORE
     failed_replays = env.problem.failed_replays + bool(in_replay and deaths)
-    if episode is EpisodeOutcome.UNTOUCHED and not (has_episode and env.observed and not journal.is_between_episodes):
+    if episode is EpisodeOutcome.UNTOUCHED and not (
+        env.has_episode and env.observed and not journal.is_between_episodes
+    ):
         return
     if failed_replays >= _MOST_FAILED_REPLAYS:
         give_up_episode(recipe, env, loss, f"{failed_replays} processes have ended while they replayed it.")
         journal.drop_state()
-    elif episode is EpisodeOutcome.LOST or not has_episode or not (recipe.replays or env.problem.plan):
+    elif episode is EpisodeOutcome.LOST or not env.has_episode or not (recipe.replays or env.problem.plan):
         give_up_episode(recipe, env, loss)
         env.become(env.condition, env.problem._replace(failed_replays=failed_replays))
     elif begun and not in_replay and deaths > 1:

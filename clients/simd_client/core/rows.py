@@ -113,9 +113,8 @@ class Rows:
         return {key: value for key, value in options.items() if key != "reset_mask"}, mask
 
     def reset_results(self, call: Call) -> Any:
-        batch = Results(self.session, call.results)
-        observations, infos = batch.observations(self.observation_space), batch.infos()
-        return None if observations is None else (observations, infos)
+        found = self.results(call)
+        return found and (found[0], found[4])
 
     def results(self, call: Call, rows: Sequence[int] | None = None) -> Any:
         """A step's five results, in which a reset has reward 0. None if an env has never observed anything."""

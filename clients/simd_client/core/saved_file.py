@@ -29,8 +29,7 @@ def read(path: Path) -> bytes:
     with open(path, "rb") as file:
         size = os.fstat(file.fileno()).st_size
         check_size(size)
-        raw = file.read(size or _limit() + 1)  # A pipe does not know its size.
-    return raw
+        return file.read(size or _limit() + 1)  # A pipe does not know its size.
 
 
 def unpack(raw: bytes, newest_version: int) -> Any:

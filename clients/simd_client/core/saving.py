@@ -37,6 +37,9 @@ _VIEW_FIELDS = {
     "sb3": {"reset_infos"},
     "subproc": {"reset_infos"},
 }
+_PLACEHOLDER = re.compile(r"\{(port|instance)\.\w+\}")
+_tickets: dict[str, str] = {}
+"""A random text for each value that this program has withheld, by which it finds the value when it loads the data."""
 
 
 @dataclasses.dataclass
@@ -341,11 +344,6 @@ def _unpack_entries(raw: bytes) -> Iterator[Entry]:
         if not 0 < op <= ops.RESTORE or not (status == 0 or ops.STEPPED <= status & ~BRIEF <= ops.RAISED):
             raise Malformed(f"a call has op {op} and status {status}")
         yield Entry(op, layout, data, status, result_layout, digest)
-
-
-_PLACEHOLDER = re.compile(r"\{(port|instance)\.\w+\}")
-_tickets: dict[str, str] = {}
-"""A random text for each value that this program has withheld, by which it finds the value when it loads the data."""
 
 
 def withheld(table: Table) -> dict[str, Any]:

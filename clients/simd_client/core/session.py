@@ -31,6 +31,7 @@ from simd_client.core.notices import Notices
 from simd_client.core.recovery import begin_replay
 from simd_client.daemons import terminal
 from simd_client.errors import RemoteError, SimdError, SimdWarning
+from simd_client.making.options import refuse_unknown
 from simd_client.making.recipe import Recipe
 from simd_client.transport import forks
 from simd_client.wire import ops
@@ -81,7 +82,7 @@ class Session:
         self._spaces_owner: Callable[[], Any] = lambda: None
         """A weak reference to a single env, whose spaces are the env's own."""
         self._begin(journals or [()] * count, is_copy=journals is not None)
-        forks.watch(self)
+        forks.sessions.add(self)
 
     @staticmethod
     def check_count(count: object) -> None:
@@ -97,9 +98,8 @@ class Session:
         self.lock = threading.RLock()
         self.instances = Instances(self.recipe, self.envs)
         # With no cycle through it, a session ends its instances as soon as its view is dropped.
-        self._dispatcher = Dispatcher(
-            self.recipe, self.instances, functools.partial(Session._hear, weakref.proxy(self))
-        )
+        hear = functools.partial(Session._hear, weakref.proxy(self))
+        self._dispatcher = Dispatcher(self.recipe, self.instances, hear)
         self._next_try_to_move = 0.0
         if is_copy:
             self._dispatcher.recovery.require_reset("a forked or copied env starts afresh")
@@ -319,6 +319,7 @@ class Session:
             pass
 
     def before_fork(self) -> bool:
+        """Ends idle gRPC streams, and says whether none is left."""
         if not self.instances.uses_grpc:
             return True
         if self.instances.borrowed or not self.lock.acquire(blocking=False):
@@ -342,3 +343,12 @@ class Session:
 def start_session(recipe: Recipe, count: int) -> tuple[Session, Description]:
     session = Session(recipe, count)
     return session, session.lease()
+
+
+def start_callables(env_fns: Any, keywords: dict[str, Any], observation_mode: Any) -> tuple[Session, Description]:
+    """For another library's vector class, which gives its envs no keywords."""
+    refuse_unknown(keywords)
+    callables = list(env_fns)
+    recipe = Recipe.from_keywords(callables, keywords, len(callables))
+    recipe.observation_mode = observation_mode
+    return start_session(recipe, len(callables))

@@ -9,27 +9,15 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from typing import Protocol
+from typing import Any
 
 from simd_client.errors import SimdError
 
-
-class Forkable(Protocol):
-    def before_fork(self) -> bool:
-        """Ends idle gRPC streams, and says whether none is left."""
-
-    def after_fork_in_child(self) -> None: ...
-
-
 _GRPC_THREAD = "simd-in-grpc"
 
-_sessions: weakref.WeakSet[Forkable] = weakref.WeakSet()
+sessions: weakref.WeakSet[Any] = weakref.WeakSet()
 _quiet_at_fork = True
 _grpc_usable = True
-
-
-def watch(session: Forkable) -> None:
-    _sessions.add(session)
 
 
 def await_this_thread() -> None:
@@ -47,7 +35,7 @@ def before_grpc() -> None:
 
 def _before() -> None:
     global _quiet_at_fork
-    still_open = [session for session in list(_sessions) if not session.before_fork()]
+    still_open = [session for session in list(sessions) if not session.before_fork()]
     _quiet_at_fork = not still_open
     if _quiet_at_fork:
         # While one of these is still winding up a stream, gRPC skips its own preparations for the fork.
@@ -59,7 +47,7 @@ def _before() -> None:
 def _in_child() -> None:
     global _grpc_usable
     _grpc_usable = _grpc_usable and _quiet_at_fork
-    for session in list(_sessions):
+    for session in list(sessions):
         session.after_fork_in_child()
 
 

@@ -31,7 +31,26 @@ from simd_client.wire.simd_pb2 import Loss
 
 _TICK_SECONDS = 0.5
 _RETRY_SECONDS = 0.1
+# The gateway speaks every second while it owes a reply. Large messages earn more time, at this rate.
+_SILENCE_SECONDS, _SLOWEST_BYTES_PER_SECOND = 15.0, 1e5
+_PASSING_FAULTS = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL)
+SERVICE = "/simd.v1.Gateway/"
+_CONNECT_SECONDS = 10.0
+_OPTIONS = [
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.keepalive_time_ms", 5000),
+    ("grpc.keepalive_timeout_ms", 10000),
+    ("grpc.http2.ping_timeout_ms", 10000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.enable_retries", 0),
+]
 
+# Channels are never closed: a fork soon after a close can hang either process.
+_channels: dict[tuple[object, ...], grpc.Channel] = {}
 # Where a gateway has answered. Silence there is a cut, to be waited out, and not a port that nobody forwarded.
 _proven: set[tuple[str, ...]] = set()
 
@@ -48,6 +67,11 @@ class _Gateway:
         self.targets = tuple(host.grpc_targets())
         self.has_sent = False
         self.loss: Loss | None = None
+
+    def drop_stream(self) -> None:
+        stream, self.stream = self.stream, None
+        if stream:
+            stream.close()
 
 
 class GrpcTransport:
@@ -85,7 +109,7 @@ class GrpcTransport:
     def _post(self, gateway: _Gateway, delay: float = 0.0) -> None:
         parcels, gateway.outbox = gateway.outbox, []
         if gateway.stream is None or gateway.stream.ended:
-            self._drop_stream(gateway)
+            gateway.drop_stream()
             gateway.stream = Stream(gateway.host, self._owner, self._inbox, gateway, delay)
             parcels = list(gateway.unanswered.values())
         if len(parcels) == len(gateway.unanswered):
@@ -139,7 +163,7 @@ class GrpcTransport:
         if gateway.cut_at is None and gateway.unanswered:
             gateway.cut_at = gateway.stream.heard_at
         gateway.has_sent |= gateway.stream.was_open and bool(gateway.unanswered)
-        self._drop_stream(gateway)
+        gateway.drop_stream()
         if gateway.cut_at is None:  # Nothing was under way, and the next request opens a stream.
             return
         gateway.cut_at += unnoticed
@@ -153,11 +177,6 @@ class GrpcTransport:
         self._replies += [(worker, FOR_GOOD, b"", b"", loss) for worker in gateway.unanswered]
         gateway.unanswered.clear()
 
-    def _drop_stream(self, gateway: _Gateway) -> None:
-        stream, gateway.stream = gateway.stream, None
-        if stream:
-            stream.close()
-
     def sever(self, host: Host) -> None:
         """From any thread: the lease on that daemon is over."""
         gateway = self._gateways.get(host.daemon["id"])
@@ -168,12 +187,7 @@ class GrpcTransport:
 
     def close(self) -> None:
         for gateway in self._gateways.values():
-            self._drop_stream(gateway)
-
-
-# The gateway speaks every second while it owes a reply. Large messages earn more time, at this rate.
-_SILENCE_SECONDS, _SLOWEST_BYTES_PER_SECOND = 15.0, 1e5
-_PASSING_FAULTS = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL)
+            gateway.drop_stream()
 
 
 class Ending(NamedTuple):
@@ -268,25 +282,6 @@ class Stream:
             self._call.cancel()
             with contextlib.suppress(RuntimeError):  # The garbage collector may run this on that thread.
                 self._thread.join(1.0)
-
-
-SERVICE = "/simd.v1.Gateway/"
-_CONNECT_SECONDS = 10.0
-_OPTIONS = [
-    ("grpc.use_local_subchannel_pool", 1),
-    ("grpc.enable_http_proxy", 0),
-    ("grpc.max_receive_message_length", -1),
-    ("grpc.keepalive_time_ms", 5000),
-    ("grpc.keepalive_timeout_ms", 10000),
-    ("grpc.http2.ping_timeout_ms", 10000),
-    ("grpc.http2.max_pings_without_data", 0),
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 1000),
-    ("grpc.enable_retries", 0),
-]
-
-# Channels are never closed: a fork soon after a close can hang either process.
-_channels: dict[tuple[object, ...], grpc.Channel] = {}
 
 
 def _channel(target: str, host: Host) -> grpc.Channel:

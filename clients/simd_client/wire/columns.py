@@ -37,6 +37,16 @@ _ONE_ROW = struct.Struct(f"{_BLOCK.format}I")
 _BLOCK_BYTES = _BLOCK.size
 _LARGEST_JOINED_BYTES = 4096
 _FORM, _ROWS, _DATA = attrgetter("code", "layout"), attrgetter("rows"), attrgetter("data")
+MOST_PARCELS = 16384
+_LABEL = struct.Struct("<8sIIII")
+_LABEL_BYTES = _LABEL.size
+
+Parcel = Tuple[str, int, bytes, bytes, Buffer]
+"""The worker's id, its generation, a note, and the message's head and bulk.
+
+A request's note is the client's indices for the worker's envs, in a stream's first request to it. A reply's note
+is its Loss, if it has one.
+"""
 
 
 class Block:
@@ -171,11 +181,6 @@ def pack_blocks(blocks: Iterable[Block]) -> bytes:
     return b"".join(parts)
 
 
-def pack_request(number: int, flags: int, timeout: float, blocks: Sequence[Block]) -> bytes:
-    """`timeout` can only shorten the instance's own deadline; 0 leaves that as it is."""
-    return REQUEST.pack(number, timeout, flags | blocks[-1].code << OP_SHIFT) + pack_blocks(blocks)
-
-
 def unpack_request(request: bytes) -> list[Block]:
     return unpack_reply(request, b"", REQUEST.size)
 
@@ -197,18 +202,6 @@ def expand(data: Buffer, size: int) -> memoryview:
         return memoryview(lz4().decompress(data, uncompressed_size=size))
     except (lz4().LZ4BlockError, OverflowError) as error:
         raise Malformed(f"a compressed row is damaged: {error}") from None
-
-
-MOST_PARCELS = 16384
-_LABEL = struct.Struct("<8sIIII")
-_LABEL_BYTES = _LABEL.size
-
-Parcel = Tuple[str, int, bytes, bytes, Buffer]
-"""The worker's id, its generation, a note, and the message's head and bulk.
-
-A request's note is the client's indices for the worker's envs, in a stream's first request to it. A reply's note
-is its Loss, if it has one.
-"""
 
 
 def pack_parcels(parcels: Iterable[Parcel], eager: bool = False) -> bytes:

@@ -17,10 +17,11 @@ from simd_client.core.even_steps import EvenSteps
 from simd_client.core.session import Session
 from simd_client.making.recipe import Recipe
 from simd_client.wire import ops
-from simd_client.wire.columns import action_blocks, pack_request, unpack_reply
+from simd_client.wire.columns import action_blocks, unpack_reply
 from simd_client.wire.reply_writer import ReplyWriter
 from tests.client.wire.test_values import seeded
 from tests.support.equality import assert_same
+from tests.support.requests import pack_request
 
 SPACE = spaces.Dict(small=spaces.Box(0, 9, (2,), np.float32), large=spaces.Box(0, 9, (2000,), np.float64))
 VALUES = [1, 2.5, True, np.float32(1), np.int8(3), np.bool_(True), np.ones(2), np.array(4.0), "a", "bc", None, (1, 2)]

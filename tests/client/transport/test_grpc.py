@@ -121,7 +121,6 @@ def test_a_cut_between_send_and_recv_costs_nothing_however_late_recv_comes(daemo
         tunnel.cut()
         wait_until(lambda: not any(thread.is_alive() for thread in threads))
         (tmp_path / "diary.go").touch()
-        for module in ("grpc", "stream"):
-            monkeypatch.setattr(f"simd_client.transport.{module}.monotonic", lambda: time.monotonic() + 60)
+        monkeypatch.setattr("simd_client.transport.grpc.monotonic", lambda: time.monotonic() + 60)
         assert envs.recv()[0]["state"][0, 0] == 61
     assert diary.read_text() == "step 1\n"
