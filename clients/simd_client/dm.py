@@ -61,7 +61,7 @@ class DmEnv(OtherApi, dm_env.Environment):  # type: ignore[misc]
 
 
 def _specs_from(told: Any) -> Any:
-    """The reverse of `_describe` in simd/worker/building/from_dm_env.py."""
+    """The reverse of `_describe_dm_spec` in simd/worker/building/other_apis.py."""
     if isinstance(told, dict):
         return type(told)((key, _specs_from(value)) for key, value in told.items())
     if told and isinstance(told[0], str):

@@ -22,7 +22,7 @@ def parallel_env(env: Any, **keywords: Any) -> RemoteParallelEnv:
 
 
 class RemoteParallelEnv(OtherApi, ParallelEnv):  # type: ignore[misc]
-    """Reads the steps that simd/worker/building/from_pettingzoo.py writes. Other attributes are the remote env's."""
+    """Reads the steps that simd/worker/building/other_apis.py writes. Other attributes are the remote env's."""
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)

@@ -10,7 +10,7 @@ from simd.errors import SpawnFailed
 from simd.host.gpu import Gpu
 from simd.launchers.context import LaunchContext
 from simd.launchers.gl_probe import Answer, Prober
-from simd.worker.building.egl import CHOSEN_BY_SIMD
+from simd.worker.gl import CHOSEN_BY_SIMD
 
 BACKENDS = ("egl", "osmesa")
 INSTALL_ADVICE = "On Debian or Ubuntu, run: sudo apt-get install libegl1 libopengl0 libgl1-mesa-dri libosmesa6"

@@ -2,29 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
 
+from simd.worker.layers import layers, outermost
 from simd_client.wire import objects, space_watch
 from simd_client.wire.encoding import encode_parts, type_name
 from simd_client.wire.item_paths import key_in
 
 _OF_THE_CORE = ("np_random", "_np_random", "np_random_seed", "_np_random_seed")
-
-
-def layers(env: Any) -> Iterator[Any]:
-    """The wrappers, outermost first, and then the env itself."""
-    while env is not getattr(env, "unwrapped", env) and "env" in vars(env):  # robosuite's core has none.
-        yield env
-        env = env.env
-    yield env
-
-
-def outermost(env: Any) -> Any:
-    """Whose spaces the client sees. An old gym env's adapter has only copies of them."""
-    return vars(env).get("legacy_env", env)
 
 
 def _owner_of_space(env: Any, name: str) -> Any:
@@ -59,11 +46,8 @@ class Attributes:
         return "value", value
 
     def set(self, path: str, value: Any) -> None:
-        if not (
-            isinstance(path, str)
-            and path in space_watch.PATHS
-            and isinstance(value, str) != (path in space_watch.NAMES)
-        ):
+        is_of_a_space = isinstance(path, str) and path in space_watch.PATHS
+        if not is_of_a_space or isinstance(value, str) == (path in space_watch.NAMES):
             owner, name = self._find(path, "attributes")
         elif path not in space_watch.NAMES:
             self.space_watch.apply(outermost(self._env), path, value)
@@ -71,9 +55,7 @@ class Attributes:
         else:
             self._permit(path, "attributes")
             owner, name = _owner_of_space(self._env, path), path
-        self._note_change(
-            path, value if isinstance(value, bool) else value is None
-        )  # First, since a setter may raise halfway.
+        self._note_change(path, value if isinstance(value, bool) else value is None)  # A setter may raise halfway.
         if name.startswith("["):
             owner[key_in(name)] = value
         else:

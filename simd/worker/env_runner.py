@@ -13,39 +13,25 @@ from time import monotonic_ns
 from typing import Any, Callable, Protocol
 
 from simd.worker import counters, faults, notices
-from simd.worker.attributes import Attributes, outermost
-from simd.worker.building.action_chunk import ActionChunk
+from simd.worker.attributes import Attributes
 from simd.worker.carrying.carrier import Carrier
-from simd.worker.children import Children
-from simd.worker.counters import EPISODES, FIRST_BUCKET, LATENCY_BOUNDS, RESETS, STEP_NANOSECONDS
+from simd.worker.counters import BOUNDS_NANOSECONDS, EPISODES, FIRST_BUCKET, RESETS, STEP_NANOSECONDS
 from simd.worker.inbox import IncomingRequest
+from simd.worker.layers import outermost
 from simd.worker.notices import pending
-from simd.worker.preview.frames import Frames
+from simd.worker.preview import Frames
+from simd.worker.programs import Children
 from simd.worker.spec import WorkerSpec
 from simd.worker.written_files import WrittenFiles
 from simd_client.wire import objects, ops
 from simd_client.wire.columns import Block
 from simd_client.wire.memory import OP, PLACE, STARTED
-from simd_client.wire.ops import (
-    BEGAN,
-    CARRYING,
-    ENDED,
-    RAISED,
-    REPLAYING,
-    RESET,
-    STEP,
-    STEP_AND_RESET,
-    STEPPED,
-    STEPPING,
-    VALUE,
-    WATCH_SPACES,
-)
+from simd_client.wire.ops import ENDED, REPLAYING, RESET, STEP, STEP_AND_RESET, STEPPED, WATCH_SPACES
 from simd_client.wire.reasons import Reason
 from simd_client.wire.reply_writer import ReplyWriter
 from simd_client.wire.space_watch import SpaceWatch
 
-_BOUNDS = [int(bound * 1e9) for bound in LATENCY_BOUNDS]
-_QUICK = _BOUNDS[0]
+_QUICK = BOUNDS_NANOSECONDS[0]
 _REPLAY_SECONDS_FOR_A_STEP = 20e-6
 """Beside the env's own time."""
 
@@ -53,6 +39,9 @@ _REPLAY_SECONDS_FOR_A_STEP = 20e-6
 class Process(Protocol):
     """What the runner needs of the worker that it runs in."""
 
+    cells: memoryview
+    reply: ReplyWriter
+    files: WrittenFiles
     turn_to: Callable[[int], None] | None
     """What to call with an env's place before each call to it, where several share the process."""
 
@@ -84,7 +73,6 @@ class HostedEnv:
         self.has_all_its_state = False
         self.attributes = Attributes(env, spec["allowed"], objects.permission_in(spec))
         self.frames = Frames(env, spec)
-        ActionChunk.board = cells
         self.over = False
         """Its episode has ended, or its reset has failed."""
         self.note: dict[str, str] | None = None
@@ -93,13 +81,8 @@ class HostedEnv:
     def start_carrying(self) -> Carrier:
         if self.carrier is None:
             was_used = bool(self.counts[RESETS] or self.attributes.altered)
-            self.carrier = Carrier(
-                self.env,
-                was_used,
-                self._spec.get("seal_key"),
-                self.attributes.permission,
-                bool(self._spec.get("programs")),
-            )
+            seal_key, has_programs = self._spec.get("seal_key"), bool(self._spec.get("programs"))
+            self.carrier = Carrier(self.env, was_used, seal_key, self.attributes.permission, has_programs)
         return self.carrier
 
     def reset(self, arguments: dict[str, Any] | None) -> tuple[Any, Any]:
@@ -149,20 +132,13 @@ class HostedEnv:
 
 
 class EnvRunner:
-    def __init__(
-        self,
-        envs: list[Any],
-        spec: WorkerSpec,
-        cells: memoryview,
-        reply: ReplyWriter,
-        process: Process,
-        files: WrittenFiles | None = None,
-    ) -> None:
-        self._files, self._flags, self._children = files or WrittenFiles(), -1, Children()
-        self.envs = [HostedEnv(env, place, spec, cells, self._files) for place, env in enumerate(envs)]
+    def __init__(self, envs: list[Any], spec: WorkerSpec, process: Process) -> None:
+        self._spec, self._process = spec, process
+        self._cells, self._reply, self._files = process.cells, process.reply, process.files
+        self._flags, self._children = -1, Children()
+        self.envs = [HostedEnv(env, place, spec, self._cells, self._files) for place, env in enumerate(envs)]
         self._children.look()
-        self._spec, self._cells, self._reply, self._process = spec, cells, reply, process
-        self._replay_limit: float = spec.get("replay_limit", 600.0) / len(envs)
+        self._replay_limit = spec["replay_limit"] / len(envs)
         """Each env's share, since they are replayed in turn."""
         self._by_row: dict[int, HostedEnv] = {}
         self._pid = getpid()
@@ -176,17 +152,17 @@ class EnvRunner:
 
     def start_carrying(self) -> None:
         for hosted in self.envs:
-            self._cells[STARTED] = monotonic_ns()
+            counters.restart_deadline()
             hosted.start_carrying()
         self._files.watch()
 
     def _run_with_new_flags(self, request: IncomingRequest) -> None:
         self._flags, is_live = request.flags, not request.flags & REPLAYING
-        if request.flags & (CARRYING | REPLAYING):
+        if request.flags & (ops.CARRYING | REPLAYING):
             self._cells[STARTED], self._cells[OP] = monotonic_ns(), RESET
             self.start_carrying()
         if is_live:
-            self._files.end_replay(is_a_step=request.blocks[-1].code in STEPPING)
+            self._files.end_replay(is_a_step=request.blocks[-1].code in ops.STEPPING)
         self.run(request)
         if is_live:
             self._files.settle()
@@ -204,8 +180,7 @@ class EnvRunner:
                 if is_episode not in hosted.told_too_long:
                     hosted.told_too_long.add(is_episode)
                     why = f"would take longer to run than its replay_limit of {limit * len(self.envs):g} s"
-                    self._reply.close_blocks()
-                    self._reply.add(ops.NOTICE, row, ("too_long", (row, is_episode, why)))
+                    self.notify(row, ("too_long", (row, is_episode, why)))
 
     def run(self, request: IncomingRequest) -> None:
         flags = request.flags
@@ -225,10 +200,13 @@ class EnvRunner:
         if pending:
             self._pass_on_notices()
 
+    def notify(self, row: int, notice: tuple[str, Any]) -> None:
+        self._reply.close_blocks()
+        self._reply.add(ops.NOTICE, row, notice)
+
     def _pass_on_notices(self) -> None:
         while pending:
-            self._reply.close_blocks()
-            self._reply.add(ops.NOTICE, next(iter(self._by_row)), pending.popleft())
+            self.notify(next(iter(self._by_row)), pending.popleft())
 
     def _run_block(self, block: Block, flags: int) -> None:
         op = block.code
@@ -238,7 +216,7 @@ class EnvRunner:
             for row in block.rows:
                 self._fail(row, error)
             return
-        if op in STEPPING:
+        if op in ops.STEPPING:
             self._step(op, calls, lambda action: action, flags)
         elif op == RESET:
             self._reset(list(calls), flags)
@@ -250,7 +228,7 @@ class EnvRunner:
                 with contextlib.suppress(Exception):  # Such as a restricted env's refusal.
                     self._by_row[row].attributes.set(*change)
         else:
-            self._each(op, list(calls), VALUE, functools.partial(HostedEnv.answer, op=op))
+            self._each(op, list(calls), ops.VALUE, functools.partial(HostedEnv.answer, op=op))
             self._process.report()
 
     def _watch_spaces(self, closely: bool) -> None:
@@ -285,7 +263,9 @@ class EnvRunner:
                 elapsed, started = now - started, now
                 counts = hosted.replayed if replaying else hosted.counts
                 counts[STEP_NANOSECONDS] += elapsed
-                counts[FIRST_BUCKET if elapsed <= _QUICK else FIRST_BUCKET + bisect_left(_BOUNDS, elapsed)] += 1
+                counts[
+                    FIRST_BUCKET if elapsed <= _QUICK else FIRST_BUCKET + bisect_left(BOUNDS_NANOSECONDS, elapsed)
+                ] += 1
                 over = (terminated is not False or truncated is not False) and _ends(terminated, truncated)
                 reply.add(ENDED if over else STEPPED, row, result if type(result) is tuple else tuple(result))
             except Exception as error:
@@ -310,19 +290,18 @@ class EnvRunner:
             self._cells[STARTED], self._cells[OP] = monotonic_ns(), RESET
             cause = self._process.recycle_cause()
         if cause and moves_others and flags & ops.ASK_TO_MOVE:
-            self._reply.close_blocks()
-            self._reply.add(ops.NOTICE, calls[0][0], ("may_move", calls[0][0]))
+            self.notify(calls[0][0], ("may_move", calls[0][0]))
             cause = None
         if cause:
             for row, _ in calls:
                 self._by_row[row].note = {"reason": "recycled", "message": cause}
-        if cause or flags & (CARRYING | REPLAYING) == CARRYING:
+        if cause or flags & (ops.CARRYING | REPLAYING) == ops.CARRYING:
             self._each(RESET, calls, ops.STATE, HostedEnv.state)
         if cause:
             if all(hosted.has_all_its_state for hosted in self.envs):
                 self._files.hand_over()
             self._process.retire(cause)
-        self._each(RESET, calls, BEGAN, HostedEnv.reset)
+        self._each(RESET, calls, ops.BEGAN, HostedEnv.reset)
         self._children.look()
         if not flags & REPLAYING:
             for row, _ in calls:
@@ -361,7 +340,7 @@ class EnvRunner:
         if self._cells[OP] != ops.GET and (death := self._children.death()):
             faults.log(error, self._spec)
             self._process.end(Reason.CRASHED, death)
-        self._reply.add(RAISED, row, faults.serialize(error, self._spec))
+        self._reply.add(ops.RAISED, row, faults.serialize(error, self._spec))
 
 
 def _ends(terminated: Any, truncated: Any) -> bool:

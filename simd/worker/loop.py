@@ -13,16 +13,14 @@ import signal
 import socket
 import sys
 import time
-from typing import Any, Callable, NoReturn, cast
+from typing import Callable, NoReturn, cast
 
-from simd.worker import faults, landlock, notices
-from simd.worker.attributes import layers, outermost
+from simd.worker import counters, faults, gl, layers, notices, sandbox
 from simd.worker.batched.runner import BatchRunner
-from simd.worker.building import graphics, naming, specs
+from simd.worker.building import graphics
 from simd.worker.building.build import build, describe
 from simd.worker.counters import RESETS
-from simd.worker.env_runner import EnvRunner, HostedEnv, end_forked_child
-from simd.worker.gl_contexts import GlContexts
+from simd.worker.env_runner import EnvRunner, end_forked_child
 from simd.worker.inbox import Inbox, IncomingRequest
 from simd.worker.provenance import Provenance
 from simd.worker.sharing import SharedProcess
@@ -36,7 +34,6 @@ from simd_client.wire.memory import ANSWERED, ASKED, BEGUN, OP, PARTIAL_REPLY, P
 from simd_client.wire.ops import SPIN
 from simd_client.wire.reasons import Reason
 from simd_client.wire.reply_writer import ReplyWriter
-from simd_client.wire.space_watch import NAMES
 
 
 def main(fd: str) -> None:
@@ -45,7 +42,7 @@ def main(fd: str) -> None:
     told, (memory_fd,) = control.receive(daemon)
     spec = cast(WorkerSpec, told)
     try:
-        _work(daemon, spec, memory_fd)
+        Worker(daemon, spec, memory_fd).run()
     except _Closed as closed:
         # The loop's objects refer to each other. Collected along with them, an env's open files would not be flushed.
         closed.__traceback__ = None
@@ -65,117 +62,86 @@ class _Closed(BaseException):
     """The envs have been closed as the daemon asked. It holds them until it is dropped."""
 
 
-def _work(daemon: socket.socket, spec: WorkerSpec, memory_fd: int) -> NoReturn:
-    faulthandler.enable()
-    for number in (signal.SIGUSR1, job_signals.own_signal()):  # The daemon asks where it hangs before it kills it.
-        faulthandler.register(number)
-    job_warnings = job_signals.blocked()
-    job_signals.disregard(job_warnings)
-    job_signals.heed_in_forked_children()
-    code = Provenance()
-    pid, envs, gl = os.getpid(), [], GlContexts()
-    gl.hide_from_finalizers()
-    cells = memory.map_cells(memory_fd)
-    terminal = Terminal(spec["terminal"], lambda: cells[PLACE], functools.partial(_pause_deadlines, daemon, cells))
-    terminal.take_over_streams()
-    files = WrittenFiles(spec["earlier_files"], lambda: cells[PLACE])
-    try:
-        if spec["earlier_files"] == "leave":
-            landlock.deny_writes(os.environ["SIMD_INSTANCE_FOLDER"])
-        files.watch(spec["held_natively"])
-        turn_to = SharedProcess(spec["envs"], gl).turn_to if spec["envs"] > 1 else None
-        for place in range(spec["envs"]):
-            cells[PLACE] = place
-            if turn_to:
-                turn_to(place)
-            envs.append(build(spec, place))
-            if os.getpid() != pid:
-                end_forked_child()
-        files.put_logs_back()
-        worker = WorkerLoop(daemon, envs, spec, memory_fd, turn_to, code, terminal, files)
-        code.update(envs)
-        descriptions = [to_base64(_describe(env, spec, code), True, objects.permission_in(spec)) for env in envs]
-        names = [naming.name_of(env.simulator if spec["batch"] else env) for env in envs if spec["factories"]]
-        if spec["recycles"]:
-            worker.runner.start_carrying()
-    except Exception as error:
-        faults.log(error, spec)
-        if os.getpid() != pid:
-            end_forked_child()
-        files.undo()
-        control.send(daemon, {"op": "failed", **faults.describe_start_failure(error, spec)})
-        os._exit(1)  # A half-launched simulator may never let the interpreter finish.
-    os.close(memory_fd)
-    # Set only now, because Webots and CoppeliaSim replace the handlers as they start.
-    for number in {signal.SIGTERM, signal.SIGINT} - job_warnings:
-        signal.signal(number, signal.SIG_DFL)
-    job_signals.disregard(job_warnings)
-    _yield_to_trainer()
-    terminal.hang_up()
-    worker.report()
-    found = {"names": names, "draws": graphics.will_draw(envs[0]), "code": code.as_data()}
-    control.send(daemon, {"op": "ready", "descriptions": descriptions, **found})
-    del descriptions
-    worker.serve()
-
-
-def _pause_deadlines(daemon: socket.socket, cells: memoryview, paused: bool) -> None:
-    cells[STARTED] = time.monotonic_ns()
+def _pause_deadlines(daemon: socket.socket, paused: bool) -> None:
+    counters.restart_deadline()
     control.send(daemon, {"op": "debugging", "paused": paused})
 
 
-def _describe(env: Any, spec: WorkerSpec, code: Provenance) -> dict[str, Any]:
-    has_one_space = outermost(env).observation_space is outermost(env).action_space
-    whole = {"own_spec": [getattr(env, "spec", None)], **{name: getattr(outermost(env), name) for name in NAMES}}
-    types = (base for layer in list(layers(env))[:-1] for base in type(layer).__mro__)
-    return {
-        **describe(env, spec),
-        "code": code.as_data(),
-        "has_one_space": has_one_space,
-        "wrapper_types": list(dict.fromkeys(f"{base.__module__}.{base.__qualname__}" for base in types)),
-        "specs_used": specs.used,
-        "batch": env.abilities() if spec["batch"] else None,
-        **(whole if objects.permission_in(spec).dump else {}),
-    }
+class Worker:
+    turn_to: Callable[[int], None] | None = None
 
-
-def _yield_to_trainer() -> None:
-    """Keeps a woken worker from preempting the trainer while that is still handing out a vector step."""
-    with contextlib.suppress(OSError):
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-
-
-class WorkerLoop:
-    def __init__(
-        self,
-        daemon: socket.socket,
-        envs: list[Any],
-        spec: WorkerSpec,
-        memory_fd: int,
-        turn_to: Callable[[int], None] | None,
-        code: Provenance,
-        terminal: Terminal,
-        files: WrittenFiles,
-    ) -> None:
-        self._terminal, self._spec, self._files = terminal, spec, files
-        self._daemon, self._pid, self.turn_to = daemon, os.getpid(), turn_to
-        self._memory, self._cells = memory.Memory(memory_fd), memory.map_cells(memory_fd)
-        self._region = 1
-        self._code, self._modules = code, len(sys.modules)
-        self._reply = ReplyWriter(
+    def __init__(self, daemon: socket.socket, spec: WorkerSpec, memory_fd: int) -> None:
+        self._daemon, self._spec, self._pid, self._code = daemon, spec, os.getpid(), Provenance()
+        self._memory, self._region = memory.Memory(memory_fd), 1
+        self.cells = counters.board = cells = memory.map_cells(memory_fd)
+        os.close(memory_fd)
+        # These two last until the exit, so they must not hold the worker, and with it the envs.
+        self._terminal = Terminal(spec["terminal"], lambda: cells[PLACE], functools.partial(_pause_deadlines, daemon))
+        self.files = WrittenFiles(spec["earlier_files"], lambda: cells[PLACE])
+        self.reply = ReplyWriter(
             lambda: self._memory.region(self._region), spec["message_limit"], objects.permission_in(spec)
         )
-        self.runner = (BatchRunner if spec["batch"] else EnvRunner)(envs, spec, self._cells, self._reply, self, files)
-        self._run = self._run_once_admitted if spec["asks_before_first_reset"] else self.runner.run
         self._link: link.Link | None = None
         self._inbox, self._last_reply = Inbox(), b""
-        watch = select.poll()
-        watch.register(daemon, select.POLLIN)
-        self._daemon_has_mail = watch.poll
+        self._mail = select.poll()
+        self._mail.register(daemon, select.POLLIN)
         self._deferred: list[tuple[control.Message, list[int]]] = []
         self._renderer_known, self._reports = False, 0
 
-    def serve(self) -> NoReturn:
+    def run(self) -> NoReturn:
+        faulthandler.enable()
+        for number in (signal.SIGUSR1, job_signals.own_signal()):  # The daemon asks where it hangs before a kill.
+            faulthandler.register(number)
+        job_warnings = job_signals.blocked()
+        job_signals.disregard(job_warnings)
+        job_signals.heed_in_forked_children()
+        self._terminal.take_over_streams()
+        try:
+            built = self._build()
+        except Exception as error:
+            faults.log(error, self._spec)
+            self._end_if_forked()
+            self.files.undo()
+            control.send(self._daemon, {"op": "failed", **faults.describe_start_failure(error, self._spec)})
+            os._exit(1)  # A half-launched simulator may never let the interpreter finish.
+        # Set only now, because Webots and CoppeliaSim replace the handlers as they start.
+        for number in {signal.SIGTERM, signal.SIGINT} - job_warnings:
+            signal.signal(number, signal.SIG_DFL)
+        job_signals.disregard(job_warnings)
+        # Keeps a woken worker from preempting the trainer while that is still handing out a vector step.
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        self._terminal.hang_up()
+        self.report()
+        control.send(self._daemon, {"op": "ready", **built, "code": self._code.as_data()})
+        del built
+        self._serve()
+
+    def _build(self) -> control.Message:
+        """Gives what the daemon is told of the envs."""
+        spec, envs, contexts = self._spec, [], gl.GlContexts()
+        contexts.hide_from_finalizers()
+        if spec["earlier_files"] == "leave":
+            sandbox.deny_writes(os.environ["SIMD_INSTANCE_FOLDER"])
+        self.files.watch(spec["held_natively"])
+        if spec["envs"] > 1:
+            self.turn_to = SharedProcess(spec["envs"], contexts).turn_to
+        for place in range(spec["envs"]):
+            self._enter(place)
+            envs.append(build(spec, place))
+            self._end_if_forked()
+        self.files.put_logs_back()
+        self.runner = (BatchRunner if spec["batch"] else EnvRunner)(envs, spec, self)
+        self._run = self._run_once_admitted if spec["asks_before_first_reset"] else self.runner.run
+        self._code.update(envs)
+        code, permission = self._code.as_data(), objects.permission_in(spec)
+        descriptions = [to_base64({**describe(env, spec), "code": code}, True, permission) for env in envs]
+        names = [layers.name_of(env.simulator if spec["batch"] else env) for env in envs if spec["factories"]]
+        if spec["recycles"]:
+            self.runner.start_carrying()
+        return {"descriptions": descriptions, "names": names, "draws": graphics.will_draw(envs[0])}
+
+    def _serve(self) -> NoReturn:
         while True:
             if self._link is None:
                 self._obey(*self._hear_daemon())
@@ -184,13 +150,13 @@ class WorkerLoop:
                 self._answer_requests(self._link)
             except ConnectionError:
                 self._drop_link()
-            self._cells[OP], self._cells[ANSWERED] = 0, self._cells[ASKED]  # A client may stamp, and never send.
-            while self._deferred or self._daemon_has_mail(0):
+            self.cells[OP], self.cells[ANSWERED] = 0, self.cells[ASKED]  # A client may stamp, and never send.
+            while self._deferred or self._mail.poll(0):
                 self._obey(*(self._deferred.pop(0) if self._deferred else self._hear_daemon()))
 
     def _answer_requests(self, client: link.Link) -> None:
         """Until the daemon wants attention."""
-        cells, reply, terminal, inbox = self._cells, self._reply, self._terminal, self._inbox
+        cells, reply, terminal, inbox = self.cells, self.reply, self._terminal, self._inbox
         while True:  # Python 3.11 optimizes no other kind of `while`.
             request = inbox.receive(client)
             if request is None:
@@ -222,7 +188,7 @@ class WorkerLoop:
             self.runner.run(request)
             return
         self._run = self.runner.run
-        self._cells[STARTED], self._cells[OP] = time.monotonic_ns(), ops.RESET
+        self.cells[STARTED], self.cells[OP] = time.monotonic_ns(), ops.RESET
         verdict = self._ask_daemon({"op": "first_reset"})
         self._run(request)
         control.send(self._daemon, {"op": "answer", "number": verdict["number"]})
@@ -236,20 +202,19 @@ class WorkerLoop:
     def _pass_on_output(self, flags: int) -> None:
         news = self._terminal.take_news()
         if news and flags & (ops.SHOW_OUTPUT | ops.REPLAYING) == ops.SHOW_OUTPUT:
-            self._reply.close_blocks()
             with contextlib.suppress(MessageTooLarge):
-                self._reply.add(ops.NOTICE, news[0][0], ("output", json.dumps(news)))
+                self.runner.notify(news[0][0], ("output", json.dumps(news)))
 
     def _note_flags(self, flags: int) -> None:
         replay = ops.REPLAYING | ops.JOURNALING
-        if self._reply.flags & replay == replay and not flags & ops.REPLAYING:
+        if self.reply.flags & replay == replay and not flags & ops.REPLAYING:
             control.send(self._daemon, {"op": "replayed"})
-        self._reply.flags = flags
+        self.reply.flags = flags
 
     def save_partial_reply(self) -> None:
-        self._cells[PARTIAL_REPLY] = 0
-        link.write_partial_reply(self._memory, self._region, *self._reply.so_far())
-        self._cells[PARTIAL_REPLY] = self._cells[BEGUN]
+        self.cells[PARTIAL_REPLY] = 0
+        link.write_partial_reply(self._memory, self._region, *self.reply.so_far())
+        self.cells[PARTIAL_REPLY] = self.cells[BEGUN]
 
     def recycle_cause(self) -> str | None:
         """The daemon's reason to replace this process now, if it has one."""
@@ -261,7 +226,7 @@ class WorkerLoop:
     def retire(self, cause: str) -> NoReturn:
         """Leaves the rest of the request to the next process."""
         self.save_partial_reply()
-        self._cells[OP] = 0
+        self.cells[OP] = 0
         control.send(self._daemon, {"op": "ending", "reason": Reason.RECYCLED.value, "summary": cause})
         while True:
             control.close_all(self._hear_daemon()[1])
@@ -274,17 +239,14 @@ class WorkerLoop:
     def report(self) -> None:
         self._reports += 1
         # Ever more seldom, since it takes a while.
-        if not self._reports & (self._reports - 1) and (paths := self._files.held_natively()):
+        if not self._reports & (self._reports - 1) and (paths := self.files.held_natively()):
             control.send(self._daemon, {"op": "files", "paths": paths[:100]})
-        if len(sys.modules) != self._modules:
-            self._modules = len(sys.modules)
-            if self._code.update([]):
-                control.send(self._daemon, {"op": "code", "code": self._code.as_data()})
-                notices.pending.append(("code", self._code.as_data()))
+        if self._code.update():
+            control.send(self._daemon, {"op": "code", "code": self._code.as_data()})
+            notices.pending.append(("code", self._code.as_data()))
         if not self._renderer_known:
             with contextlib.suppress(Exception):  # A status field is no reason to fail a call.
-                renderer = graphics.current_renderer()
-                if renderer:
+                if renderer := gl.current_renderer():
                     self._renderer_known = True
                     control.send(self._daemon, {"op": "renderer", **renderer})
 
@@ -298,17 +260,18 @@ class WorkerLoop:
         return message, fds
 
     def _close_envs(self) -> NoReturn:
-        self._cells[OP] = ops.CLOSE
+        self.cells[OP] = ops.CLOSE
         for hosted in self.runner.envs:
             try:
-                self._hosted(hosted.place).env.close()
+                self._enter(hosted.place)
+                hosted.env.close()
             except Exception as error:
                 faults.log(error, self._spec)
                 summary, detail = faults.for_operators(error, self._spec), faults.summarize(error, self._spec)
                 told = {"summary": summary[:500], "detail": detail[:500], "types": faults.type_names(error)}
                 control.send(self._daemon, {"op": "close_raised", **told})
         notices.pending.clear()
-        self._files.finish()
+        self.files.finish()
         control.send(self._daemon, {"op": "closed", "kept": [text for _, text in notices.pending][:10]})
         raise _Closed([hosted.env for hosted in self.runner.envs])
 
@@ -329,17 +292,20 @@ class WorkerLoop:
         elif op == "warn":
             notices.warn_trainer(message["text"])
         elif op == "frame":
-            frames = self._hosted(message["place"]).frames
+            self._enter(message["place"])
+            frames = self.runner.envs[message["place"]].frames
             frames.answer(message, lambda found: control.send(self._daemon, {**answer, **found}))
-            if os.getpid() != self._pid:
-                end_forked_child()
+            self._end_if_forked()
             self.report()
 
-    def _hosted(self, place: int) -> HostedEnv:
-        self._cells[PLACE] = place
+    def _enter(self, place: int) -> None:
+        self.cells[PLACE] = place
         if self.turn_to:
             self.turn_to(place)
-        return self.runner.envs[place]
+
+    def _end_if_forked(self) -> None:
+        if os.getpid() != self._pid:
+            end_forked_child()
 
     def _drop_link(self) -> None:
         client, self._link = self._link, None

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import itertools
 import os
 import platform
 import sys
-from collections.abc import Iterable
+import sysconfig
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from simd.worker.attributes import layers
+from simd.worker.layers import layers, unadapted
 
 _ALWAYS = ("numpy", "gymnasium", "gym", "mujoco")
-_INSTALLED = ("/site-packages/", "/dist-packages/")
+_SIMD = ("simd", "simd_client")
+_INSTALLED, _STANDARD_LIBRARY = "-packages/", sysconfig.get_path("stdlib") + os.sep
 _MOST_FILES = 500
 
 
@@ -26,24 +30,25 @@ class Provenance:
         self.files: dict[str, dict[str, str]] = {}
         """By module: the path and SHA-256 of each that no package installed, and of the envs' own classes."""
         self._modules_seen = len(sys.modules)
-        self._standard = os.path.dirname(os.__file__) + os.sep
 
     def as_data(self) -> dict[str, Any]:
         return {"packages": self.packages, "files": self.files}
 
-    def update(self, envs: Iterable[Any]) -> bool:
+    def update(self, envs: Sequence[Any] = ()) -> bool:
         """Says whether there is anything new."""
+        if not envs and len(sys.modules) == self._modules_seen:
+            return False
         known = len(self.packages) + len(self.files)
         # Only the new ones, since looking at a template's modules would unshare their pages.
         new = list(itertools.islice(reversed(sys.modules), max(len(sys.modules) - self._modules_seen, 0)))
         self._modules_seen = len(sys.modules)
-        cores = [vars(layer).get("legacy_core", layer) for env in envs for layer in layers(env)]
+        cores = [unadapted(layer) for env in envs for layer in layers(env)]
         own = {type(core).__module__ for core in cores}
         for name in dict.fromkeys([*_ALWAYS, *sorted(own), *new]):
             path, package = _file_of(name), name.partition(".")[0]
-            is_installed = any(folder in path for folder in _INSTALLED)
-            if not path or package in ("simd", "simd_client") or (path.startswith(self._standard) and not is_installed):
+            if not path or package in _SIMD or origin(name) == "python":
                 continue
+            is_installed = origin(name) == "library"
             if (is_installed or name in _ALWAYS) and package not in self.packages:
                 self._add_package(package, path)
             if name in own or not is_installed:
@@ -55,11 +60,9 @@ class Provenance:
     def _add_package(self, package: str, path: str) -> None:
         version = getattr(sys.modules.get(package), "__dict__", {}).get("__version__")
         if not isinstance(version, str):
-            site = next((path[: path.rindex(folder) + len(folder)] for folder in _INSTALLED if folder in path), "")
-            names = (name[: -len(".dist-info")] for name in _listing(site) if name.endswith(".dist-info"))
-            version = next(
-                (name.partition("-")[2] for name in names if name.lower().startswith(f"{package.lower()}-")), ""
-            )
+            above, mark, _ = path.rpartition(_INSTALLED)
+            found = (one.stem.partition("-") for one in Path(above + mark).glob("*.dist-info") if mark)
+            version = next((number for name, _, number in found if name.lower() == package.lower()), "")
         if version:
             self.packages[package] = version
 
@@ -74,7 +77,11 @@ def _file_of(module: str) -> str:
     return os.path.abspath(path) if isinstance(path, str) else ""
 
 
-def _listing(folder: str) -> list[str]:
-    with contextlib.suppress(OSError):
-        return os.listdir(folder)
-    return []
+@functools.lru_cache(maxsize=None)
+def origin(module: str) -> str:
+    """Whether it is part of "python", a "library" that is installed, or the "user"'s own."""
+    file, package = _file_of(module), module.partition(".")[0]
+    if _INSTALLED in file or package in _SIMD:
+        return "library"
+    is_built_in = package in (*sys.builtin_module_names, "_frozen_importlib")
+    return "python" if is_built_in or file.startswith(_STANDARD_LIBRARY) else "user"

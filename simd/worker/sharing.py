@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from simd.worker.faults import Unbuildable
-from simd.worker.gl_contexts import GlContexts
+from simd.worker.gl import GlContexts
 
 _WORDS_BYTES = 625 * 4
 """A Mersenne Twister's words, and its position among them."""

@@ -11,7 +11,7 @@ def cart_pole_without_pygame():
 
 
 def reacher_with_a_hasty_camera(**kwargs):
-    from simd.worker.preview import camera
+    from simd.worker import preview
 
-    camera._IDLE_SECONDS = 1.5
+    preview._IDLE_SECONDS = 1.5
     return gymnasium.make("Reacher-v5", **kwargs)

@@ -13,7 +13,7 @@ import pytest
 
 import simd_client
 from simd.host.gpu import Nvml, drm_bytes
-from simd.worker.building.egl import CHOSEN_BY_SIMD
+from simd.worker.gl import CHOSEN_BY_SIMD
 from tests.gpu import checks
 from tests.support.daemon import ENVS, Daemon
 from tests.support.waiting import wait_until

@@ -39,6 +39,16 @@ def play_both(env, local, chunks=3):
         return info
 
 
+@pytest.mark.parametrize("table", [{"action_repeat": 2}, {"kwargs": {"max_episode_steps": 5}}])
+def test_simds_own_wrappers_give_no_options_to_an_env_that_takes_none(daemon, table):
+    class ForSb3(gymnasium.Wrapper):
+        def reset(self, seed=None):
+            return self.env.reset(seed=seed)
+
+    with daemon.make({"factory": lambda: ForSb3(gymnasium.make("CartPole-v1")), **table}) as env:
+        assert_same(env.reset(seed=1), gymnasium.make("CartPole-v1").reset(seed=1))
+
+
 def test_chunks_of_any_length_equal_single_steps_through_episodes_and_kills(daemon, transport):
     local, generator = gymnasium.make("Hopper-v5"), np.random.default_rng(0)
     with daemon.make({"id": "Hopper-v5", "action_chunk": 5}, transport=transport, on_crash="replay") as env:

@@ -183,7 +183,7 @@ class Trial:
 def as_a_script(env: EnvConfig, steps: int) -> EnvConfig:
     """For the direct run: a fresh interpreter, with the user's home and every core, and no wire."""
     chunk = WrapperConfig(
-        name="simd.worker.building.action_chunk:with_chunks",
+        name="simd.worker.building.wrappers:ActionChunk",
         kwargs={"size": env.action_chunk, "draw_last": env.draw_last if env.skip_unseen_frames else None},
     )
     chunks = [chunk] if env.action_chunk else []

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from simd.worker.preview.camera import THREAD_NAME
+from simd.worker.preview import THREAD_NAME
 from simd.worker.skipping.blanks import SMALLEST_SIDE
 from simd.worker.skipping.switch import switch
 

@@ -6,24 +6,13 @@ import math
 import sys
 from typing import Any
 
-from simd.worker.attributes import layers
+from simd.worker.layers import layers, nested_envs
 
 
 def keeps_time(env: Any) -> Any:
     """The robosuite env in it, if any. Benchmarks such as LIBERO hold theirs a level or two down."""
     base = sys.modules.get("robosuite.environments.base")
-    level = [*layers(env)] if base else []
-    for _ in range(3):
-        for held in level:
-            if base and isinstance(held, base.MujocoEnv):
-                return held
-        level = [
-            held
-            for one in level
-            for held in vars(one).values()
-            if hasattr(type(held), "step") and hasattr(held, "__dict__")
-        ]
-    return None
+    return base and next((one for one in nested_envs(env) if isinstance(one, base.MujocoEnv)), None)
 
 
 def latest_sample(env: Any, step: int) -> int:

@@ -7,18 +7,53 @@ import functools
 import secrets
 import sys
 from collections.abc import Mapping
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 import numpy as np
 
-from simd.worker.attributes import layers
-from simd.worker.batched.known import traits_of
+from simd.worker.batched.playground import PlaygroundEnvs
 from simd.worker.building import missing_spaces
-from simd.worker.building.compat import gym
-from simd.worker.building.foreign import box, dict_space
+from simd.worker.building.compat import box, dict_space, gym
 from simd.worker.faults import Unbuildable
+from simd.worker.layers import layers
 from simd.worker.notices import warn_trainer
 from simd_client.wire import trees
+
+
+class Traits(NamedTuple):
+    """What simd knows of particular simulators, which they do not declare. It assumes nothing of any other."""
+
+    mode: str | None = None
+    """For one that declares none."""
+    partial_reset: str | None = None
+    """The option by which it resets some of its envs: "reset_mask", or "env_idx" for their indices."""
+    final_key: str = "final_obs"
+    stacks_finals: bool = False
+    """Its last observations are a batch like any other, and not an array of objects."""
+    ignores_reset_seeds: bool = False
+    never_resets: bool = False
+    """Whatever it declares."""
+
+
+def traits_of(core: Any) -> Traits:
+    """`core` is the simulator without its wrappers."""
+    packages = {kind.__module__.partition(".")[0] for kind in type(core).__mro__}
+    if "mani_skill" in packages:  # Its vector env's metadata says SameStep even with auto_reset=False.
+        return Traits(None, "env_idx", "final_observation", True, never_resets=not getattr(core, "auto_reset", True))
+    if "envpool" in packages:
+        return Traits("NextStep", "reset_mask", ignores_reset_seeds=True)
+    if isinstance(core, PlaygroundEnvs):
+        return Traits("SameStep", stacks_finals=True)
+    if "ale_py" in packages:
+        return Traits(None, "reset_mask", stacks_finals=True)
+    if hasattr(gym.vector, "AutoresetMode"):
+        takes_masks = isinstance(core, (gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv))
+        return Traits(None, "reset_mask" if takes_masks else None)
+    if hasattr(gym.vector.VectorEnv, "step_async"):  # Gymnasium 0.29, which has two classes of that name.
+        is_vector_env = any(kind.__name__ == "VectorEnv" for kind in type(core).__mro__)
+        return Traits("SameStep" if is_vector_env else None, None, "final_observation")
+    return Traits("NextStep" if type(core).__module__.startswith("gymnasium.") else None)  # Gymnasium 1.0
+
 
 _MODES = {"nextstep": "NextStep", "samestep": "SameStep", "disabled": "Disabled"}
 _MASK = "reset_mask"

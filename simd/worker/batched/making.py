@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import os
+import secrets
 import sys
 from collections.abc import Mapping
+from inspect import Parameter
 from typing import Any, Callable
+
+import numpy as np
 
 from simd.worker.batched.batch import Batch
 from simd.worker.batched.playground import PlaygroundEnvs
-from simd.worker.batched.seeds import BuildSeeds
-from simd.worker.building.compat import gym
+from simd.worker.building.compat import gym, parameters_of
+from simd.worker.building.import_hooks import after_import
 from simd.worker.faults import Unbuildable
 
 
 def from_factory(factory: Callable[..., Any], options: Mapping[str, Any], kwargs: dict[str, Any]) -> Batch:
-    return _make(factory, _parameters(factory), options, kwargs)
+    return _make(factory, factory, options, kwargs)
 
 
 def from_id(env_id: str, options: Mapping[str, Any], kwargs: dict[str, Any]) -> Batch:
     if options["id"].startswith("mujoco_playground:"):  # Its registry is not Gymnasium's.
-        return _make(functools.partial(PlaygroundEnvs, env_id), {}, options, kwargs)
+        return _make(functools.partial(PlaygroundEnvs, env_id), PlaygroundEnvs, options, kwargs)
     registration: Any = gym.envs.registration
     spec = registration._find_spec(env_id)  # The public `spec` takes no id without its version.
     entry_point = getattr(spec, "vector_entry_point", None)
@@ -41,19 +44,15 @@ def from_id(env_id: str, options: Mapping[str, Any], kwargs: dict[str, Any]) -> 
         return gym.make_vec(spec.id, vectorization_mode=mode, **given)
 
     registered = {"seed": spec.kwargs["seed"]} if "seed" in spec.kwargs else {}
-    return _make(make, _parameters(creator), options, {**registered, **kwargs})
+    return _make(make, creator, options, {**registered, **kwargs})
 
 
-def _make(
-    make: Callable[..., Any],
-    parameters: Mapping[str, inspect.Parameter],
-    options: Mapping[str, Any],
-    kwargs: dict[str, Any],
-) -> Batch:
-    share = options["batch"]
+def _make(make: Callable[..., Any], creator: Any, options: Mapping[str, Any], kwargs: dict[str, Any]) -> Batch:
+    """`make` takes the parameters of the function `creator`."""
+    share, parameters = options["batch"], parameters_of(creator)
     if "num_envs" in kwargs:
         raise Unbuildable("a batch's kwargs cannot hold num_envs: make_vec's own says how many envs there are")
-    seeds, threads = BuildSeeds(share), _count_threads()
+    seeds, threads = _BuildSeeds(share), _count_threads()
     kwargs = {**seeds.arguments(kwargs, parameters), "num_envs": share["size"]}
     mode, simulator = share["autoreset_mode"] or share["preferred_mode"], None
     if mode and "autoreset_mode" in parameters and "autoreset_mode" not in kwargs:
@@ -72,8 +71,48 @@ def _count_threads() -> int:
     return len(os.listdir("/proc/self/task"))
 
 
-def _parameters(factory: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
-    try:
-        return inspect.signature(factory).parameters
-    except (TypeError, ValueError):  # Native code may have no signature.
-        return {}
+_ENVPOOL_DEFAULT = 42
+_SEEDS = 2**31
+
+
+class _BuildSeeds:
+    """Seeds that a simulator takes as it is built. Each process gets those that its envs would have in one batch."""
+
+    def __init__(self, share: Mapping[str, Any]) -> None:
+        self._rows, self._total = slice(share["first"], share["first"] + share["size"]), share["total"]
+        # A process that takes a lost one's place must not repeat its episodes.
+        self._fresh = secrets.randbelow(_SEEDS // 2) + self._total if share["is_rebuilt"] else 0
+        self._is_needed = bool(self._fresh) or share["size"] < self._total
+        self.are_own = False
+        """The simulator was built with seeds that no other process has."""
+
+    def arguments(self, kwargs: dict[str, Any], parameters: Mapping[str, Parameter]) -> dict[str, Any]:
+        """For a factory that has those parameters."""
+        if self._is_needed:
+            kwargs = self._moved(kwargs, parameters["seed"].default if "seed" in parameters else None)
+            if not self.are_own:
+                after_import("envpool.registration", self._reach_into_envpool)
+        return kwargs
+
+    def _moved(self, kwargs: dict[str, Any], default: Any) -> dict[str, Any]:
+        name = "env_seed" if "env_seed" in kwargs else "seed"
+        seed = kwargs.get(name, default)
+        if isinstance(seed, (int, np.integer)) and seed >= 0:
+            seed = (int(seed) + self._rows.start + self._fresh) % _SEEDS
+        elif isinstance(seed, (list, tuple, np.ndarray)) and len(seed) == self._total:
+            own = [(int(one) + self._fresh) % _SEEDS for one in seed[self._rows]]
+            seed = np.array(own, seed.dtype) if isinstance(seed, np.ndarray) else own
+        else:
+            return kwargs
+        self.are_own = True
+        return {**kwargs, name: seed}
+
+    def _reach_into_envpool(self, registration: Any) -> None:
+        """Its reset takes no seed, so a factory that names none, or a fixed one, would make every process alike."""
+        make = registration.EnvRegistry.make
+
+        @functools.wraps(make)
+        def make_with_own_seeds(*args: Any, **kwargs: Any) -> Any:
+            return make(*args, **self._moved(kwargs, _ENVPOOL_DEFAULT))
+
+        registration.EnvRegistry.make = make_with_own_seeds

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from simd.worker.building.foreign import box, dict_space
+from simd.worker.building.compat import box
+from simd.worker.building.missing_spaces import space_of
 
 
 class PlaygroundEnvs:
@@ -17,7 +18,8 @@ class PlaygroundEnvs:
         config = playground.registry.get_default_config(name)
         config.update_from_flattened_dict(config_overrides)
         self.task, self.num_envs, self._jax = playground.registry.load(name, config), num_envs, jax
-        self.single_observation_space = _space_of(jax.eval_shape(self.task.reset, jax.random.PRNGKey(0)).obs)
+        shapes = jax.eval_shape(self.task.reset, jax.random.PRNGKey(0)).obs
+        self.single_observation_space = space_of(jax.tree.map(lambda one: np.zeros(one.shape, one.dtype), shapes))
         self.single_action_space = box((self.task.action_size,), np.float32, -1, 1)
         wrapped = playground.wrapper.wrap_for_brax_training(
             self.task, config.episode_length, config.action_repeat, full_reset=full_reset
@@ -69,9 +71,3 @@ class _KeepsLastState:
         state = self._env.step(state, actions)
         self.state = state.replace(info=dict(state.info))
         return state
-
-
-def _space_of(shapes: Any) -> Any:
-    if isinstance(shapes, dict):
-        return dict_space({key: _space_of(part) for key, part in shapes.items()})
-    return box(shapes.shape, shapes.dtype)

@@ -11,15 +11,13 @@ import numpy as np
 
 from simd.worker.attributes import Attributes
 from simd.worker.batched.batch import Batch, converter_like
-from simd.worker.counters import EPISODES, FIRST_BUCKET, LATENCY_BOUNDS, STEP_NANOSECONDS
+from simd.worker.counters import BOUNDS_NANOSECONDS, EPISODES, FIRST_BUCKET, STEP_NANOSECONDS
 from simd.worker.env_runner import EnvRunner, end_forked_child
-from simd.worker.preview.frames import Frames
+from simd.worker.preview import Frames
 from simd_client.wire import objects, trees
 from simd_client.wire.encoding import type_name
 from simd_client.wire.memory import OP, STARTED
 from simd_client.wire.ops import STEP, STEPPED
-
-_BOUNDS = [int(bound * 1e9) for bound in LATENCY_BOUNDS]
 
 
 class BatchRunner(EnvRunner):
@@ -45,7 +43,7 @@ class BatchRunner(EnvRunner):
                 elapsed = monotonic_ns() - started
                 _, _, terminated, truncated, _ = result
                 counts[STEP_NANOSECONDS] += elapsed
-                counts[FIRST_BUCKET + bisect_left(_BOUNDS, elapsed // size)] += size
+                counts[FIRST_BUCKET + bisect_left(BOUNDS_NANOSECONDS, elapsed // size)] += size
                 counts[EPISODES] += int(np.count_nonzero(np.logical_or(terminated, truncated)))
                 self._reply.add(STEPPED, row, result)
             except Exception as error:

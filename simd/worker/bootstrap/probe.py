@@ -9,9 +9,8 @@ import importlib.util
 import json
 import os
 
+from simd.worker import gl
 from simd.worker.bootstrap.startup import loaded_files
-from simd.worker.building import egl
-from simd.worker.building.graphics import current_renderer
 
 _SCENE = """
 <mujoco><worldbody>
@@ -38,13 +37,13 @@ def _draw() -> dict[str, object]:
     renderer.update_scene(data)
     if renderer.render()[16, 16, 0] == 0:
         return {"problem": "the test frame came out black"}
-    return {**(current_renderer() or {"renderer": "unknown"}), "context_bytes": _resident_bytes() - before}
+    return {**(gl.current_renderer() or {"renderer": "unknown"}), "context_bytes": _resident_bytes() - before}
 
 
 def main(question: str = "draw") -> None:
     result: dict[str, object]
     try:
-        result = _draw() if question == "draw" else {"devices": egl.describe_devices()}
+        result = _draw() if question == "draw" else {"devices": gl.describe_devices()}
     except Exception as error:
         result = {"problem": f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"}
     print("\nsimd-probe", json.dumps({**result, "files": loaded_files()}), flush=True)

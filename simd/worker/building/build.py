@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
-import inspect
 import sys
 from collections.abc import Mapping
 from types import SimpleNamespace
@@ -13,19 +12,17 @@ from typing import TYPE_CHECKING, Any, Callable, cast
 
 import numpy as np
 
-from simd.worker.attributes import layers
 from simd.worker.building import graphics, missing_spaces, settings, wrappers
-from simd.worker.building.action_chunk import ActionChunk, restart_deadline
-from simd.worker.building.callables import TrainersCode
-from simd.worker.building.from_dm_env import FromDmEnv
-from simd.worker.building.from_dreamer import FromDreamer
-from simd.worker.building.from_old_gym import LegacyEnv, is_modern
-from simd.worker.building.from_pettingzoo import FromPettingZoo
+from simd.worker.building.callables import TrainersCode, specs_used
+from simd.worker.building.compat import parameters_of
+from simd.worker.building.import_hooks import after_import
+from simd.worker.building.other_apis import FromDmEnv, FromDreamer, FromPettingZoo, LegacyEnv, is_modern
 from simd.worker.faults import Unbuildable
-from simd.worker.skipping.skipper import Skipper
+from simd.worker.layers import layers, outermost, unadapted
 from simd.worker.spec import WorkerSpec
 from simd_client.wire.decoding import from_base64
 from simd_client.wire.objects import permission_in
+from simd_client.wire.space_watch import NAMES
 
 if TYPE_CHECKING:
     from simd.config.models import Wrapping
@@ -81,11 +78,7 @@ def construct(factory: Callable[..., Any], kwargs: dict[str, Any], spaces: dict[
 
 def rejects_render_mode(error: TypeError) -> bool:
     # The others are what a class with no constructor says, in 3.8 if it is Generic. Gymnasium adds the kwargs after it.
-    signs = (
-        "keyword argument 'render_mode'",
-        "() takes no arguments",
-        "__new__() takes exactly one argument",
-    )
+    signs = ("keyword argument 'render_mode'", "() takes no arguments", "__new__() takes exactly one argument")
     return any(sign in str(error) for sign in signs)
 
 
@@ -98,13 +91,11 @@ def build(spec: WorkerSpec, place: int = 0) -> Any:
     code, own = TrainersCode(spec) if spec["code"] else None, spec["each"][place]
     settings.seed_generators(spec["seeds"], spec["rows"][place])
     if place == 0:
-        settings.spare_those_of_others()
+        after_import("multiprocessing.shared_memory", settings.track_only_own_shared_memory)
         if spec["settings"]:
             settings.apply(from_base64(spec["settings"]))
-    adapter, options = (
-        importlib.import_module(spec["adapter"]),
-        {**spec["options"], "spaces": spec["spaces"], "batch": spec["batch"]},
-    )
+    adapter = importlib.import_module(spec["adapter"])
+    options = {**spec["options"], "spaces": spec["spaces"], "batch": spec["batch"]}
     if hasattr(adapter, "prepare"):
         adapter.prepare(options)
     kwargs = {**_arguments(spec, spec), **_arguments(own, spec)}
@@ -128,8 +119,9 @@ def build(spec: WorkerSpec, place: int = 0) -> Any:
     _refuse_shared_names(env, options.get("factory"), set(spec["taken"]) - kwargs.keys())
     if wrapping.render_quality == "fast":
         graphics.drop_shadows_and_reflections(env)
+    draw_last = wrapping.draw_last if wrapping.skip_unseen_frames else None
     if wrapping.action_repeat > 1:
-        env = wrappers.ActionRepeat(env, wrapping.action_repeat, _skipper(env, wrapping))
+        env = wrappers.ActionRepeat(env, wrapping.action_repeat, draw_last)
     if wrapping.pixels:
         env = wrappers.Pixels(env, keep_state=wrapping.pixels == "with_state")
     if spec["batch"]:
@@ -138,17 +130,13 @@ def build(spec: WorkerSpec, place: int = 0) -> Any:
         env = _wrap(env, spec, code)
     if spec["is_rebuilt"]:  # It is built as the first was, but must not repeat that one's episodes.
         settings.seed_generators()
-    return ActionChunk(env, wrapping.action_chunk, _skipper(env, wrapping)) if wrapping.action_chunk else env
+    return wrappers.ActionChunk(env, wrapping.action_chunk, draw_last) if wrapping.action_chunk else env
 
 
 def _refuse_shared_names(env: Any, factory: Any, taken: set[str]) -> None:
     core = getattr(env, "unwrapped", env)
-    try:
-        maker = taken and load(factory or getattr(getattr(core, "spec", None), "entry_point", None) or type(core))
-        shared = taken.intersection(inspect.signature(maker).parameters)  # type: ignore[arg-type]
-    except (TypeError, ValueError):  # It has no signature.
-        return
-    for name in shared:
+    maker = taken and load(factory or getattr(getattr(core, "spec", None), "entry_point", None) or type(core))
+    for name in taken.intersection(parameters_of(maker)):
         raise Unbuildable(
             f"both simd and the env take `{name}`. Give the env its own with kwargs={{{name!r}: ...}}; "
             "the keyword is then simd's."
@@ -159,10 +147,6 @@ def _wrap(env: Any, spec: WorkerSpec, code: TrainersCode | None) -> Any:
     for wrapper in spec["wrappers"]:
         env = load(wrapper["name"])(env, **wrapper["kwargs"])
     return code.wrap(env) if code else env
-
-
-def _skipper(env: Any, wrapping: Wrapping) -> Skipper | None:
-    return Skipper(env, wrapping.draw_last, restart_deadline) if wrapping.skip_unseen_frames else None
 
 
 def _arguments(part: Mapping[str, Any], spec: WorkerSpec) -> dict[str, Any]:
@@ -180,14 +164,12 @@ def _arguments(part: Mapping[str, Any], spec: WorkerSpec) -> dict[str, Any]:
 def describe(env: Any, spec: WorkerSpec) -> dict[str, Any]:
     stack = list(layers(env))
     core = env.unwrapped
-    registered = getattr(vars(core).get("legacy_core", core), "spec", None)
+    registered = getattr(unadapted(core), "spec", None)
     limits = [vars(layer)["_max_episode_steps"] for layer in stack[:-1] if "_max_episode_steps" in vars(layer)]
-    is_wrapped = (
-        any(isinstance(layer, (wrappers.ActionRepeat, ActionChunk)) for layer in stack)
-        or spec["wrappers"]
-        or spec["code"]
-    )
-    as_registered = not is_wrapped and spec["allowed"] is None
+    takes_several_steps = any(isinstance(layer, (wrappers.ActionRepeat, wrappers.ActionChunk)) for layer in stack)
+    as_registered = not (takes_several_steps or spec["wrappers"] or spec["code"]) and spec["allowed"] is None
+    wrapper_types = (f"{base.__module__}.{base.__qualname__}" for layer in stack[:-1] for base in type(layer).__mro__)
+    objects = {"own_spec": [getattr(env, "spec", None)], **{name: getattr(outermost(env), name) for name in NAMES}}
     return {
         "observation_space": env.observation_space,
         "action_space": env.action_space,
@@ -201,4 +183,9 @@ def describe(env: Any, spec: WorkerSpec) -> dict[str, Any]:
         },
         "wrappers": [type(layer).__name__ for layer in stack[:-1]],
         "attributes": None if hasattr(type(core), "__getattr__") else sorted({n for e in stack for n in dir(e)}),
+        "has_one_space": outermost(env).observation_space is outermost(env).action_space,
+        "wrapper_types": list(dict.fromkeys(wrapper_types)),
+        "specs_used": specs_used,
+        "batch": env.abilities() if spec["batch"] else None,
+        **(objects if permission_in(spec).dump else {}),
     }

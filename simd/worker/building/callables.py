@@ -1,4 +1,4 @@
-"""Loads a trainer's callables, in surroundings like those of a subprocess of the trainer."""
+"""Loads a trainer's callables and specs, in surroundings like those of a subprocess of the trainer."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ import os
 import pickle
 import socket
 import sys
-from typing import Any
+import warnings
+from typing import Any, Callable
 
 from simd.worker import notices
-from simd.worker.building import specs
 from simd.worker.building.compat import gym
 from simd.worker.faults import Unbuildable
 from simd.worker.spec import WorkerSpec
@@ -69,8 +69,36 @@ class TrainersCode:
 
     def register_specs(self) -> None:
         for env_id, pickled in self._context["specs"] if gym.__name__ == "gymnasium" else ():
-            specs.register(env_id, functools.partial(self._load_spec, env_id, pickled))
+            register_spec(env_id, functools.partial(self._load_spec, env_id, pickled))
 
     def _load_spec(self, env_id: str, pickled: bytes) -> Any:
         notices.pending.append(("spec", env_id))  # So that it is stored with the env, as no other is.
         return pickle.loads(pickled)
+
+
+_NAMING = ("id", "namespace", "name", "version", "__class__", "__dict__")
+
+specs_used: list[str] = []
+"""The ids that have been loaded."""
+
+
+def register_spec(env_id: str, load_fields: Callable[[], dict[str, Any]]) -> None:
+    """It is loaded at its first use, since that may import a simulator, and most ids are never asked for."""
+    warnings.filterwarnings("ignore", ".*Overriding environment")  # As the import of its package does.
+    spec = gym.registry[env_id] = _late_spec_type()(env_id)
+    vars(spec)["load_fields"] = load_fields
+
+
+@functools.lru_cache(maxsize=None)
+def _late_spec_type() -> Any:
+    class LateSpec(gym.envs.registration.EnvSpec):
+        def __getattribute__(self, name: str) -> Any:
+            if name not in _NAMING and "load_fields" in vars(self):
+                vars(self).update(vars(self)["load_fields"]())
+                del vars(self)["load_fields"]
+                self.__class__ = gym.envs.registration.EnvSpec  # type: ignore[assignment]
+                gym.registry[self.id] = self  # The trainer's stands, even if an import has registered it anew.
+                specs_used.append(self.id)
+            return object.__getattribute__(self, name)
+
+    return LateSpec

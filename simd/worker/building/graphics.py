@@ -3,20 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import itertools
 import os
 import sys
 from typing import Any
 
-from simd.worker.building import egl
-from simd.worker.building.missing_spaces import nested_envs
 from simd.worker.faults import Unbuildable
-
-_GL_RENDERER = 0x1F01
-
-# Every worker, template and probe imports this module before it imports a simulator.
-egl.keep_libraries_to_chosen_device()
+from simd.worker.layers import nested_envs
 
 
 def will_draw(env: Any) -> bool:
@@ -60,16 +53,3 @@ def drop_shadows_and_reflections(env: Any) -> None:
 def _simplify(model: Any) -> None:
     model.light_castshadow[:] = 0
     model.mat_reflectance[:] = 0
-
-
-def current_renderer() -> dict[str, str | None] | None:
-    """The name and the card of the GL context that is current, if there is one."""
-    backend = os.environ.get("MUJOCO_GL")
-    if "OpenGL.platform" not in sys.modules or backend not in ("egl", "osmesa"):
-        return None
-    platform = sys.modules["OpenGL.platform"].PLATFORM
-    if not platform.GetCurrentContext():
-        return None
-    name = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_uint)(("glGetString", platform.GL))(_GL_RENDERER)
-    card = egl.current_card(platform.EGL) if backend == "egl" else {}
-    return {"renderer": name.decode(), "uuid": None, "pci": None, **card} if name else None

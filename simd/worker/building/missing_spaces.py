@@ -2,30 +2,16 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from simd.worker.building.compat import gym
-from simd.worker.building.foreign import box, dict_space
-from simd.worker.building.from_old_gym import has_info
+from simd.worker.building.compat import box, dict_space, gym, has_info
 from simd.worker.carrying import generators
 from simd.worker.faults import Unbuildable
+from simd.worker.layers import nested_envs
 from simd_client.wire.decoding import from_base64
-
-_DEEPEST = 20
-
-
-def nested_envs(env: Any) -> Iterator[Any]:
-    """It, and each that it holds as `env`, as wrappers do whatever they derive from."""
-    for _ in range(_DEEPEST):
-        yield env
-        own = getattr(env, "__dict__", {})
-        env = next((own[name] for name in ("legacy_env", "foreign_env", "env", "_env") if name in own), None)
-        if env is None:
-            return
 
 
 def supply(env: Any, declared: Mapping[str, Any]) -> None:
@@ -61,23 +47,19 @@ def _action_space(env: Any) -> Any:
 
 def _observation_space(env: Any) -> Any:
     if callable(getattr(env, "observation_spec", None)):  # robosuite's is an observation.
-        return _space_of(env.observation_spec(), "the observation")
-    result = _reset_with_no_draws(env)
-    return _space_of(result[0] if has_info(result) else result, "the observation")
-
-
-def _reset_with_no_draws(env: Any) -> Any:
-    """The episodes that follow are those that the env would have had without this one."""
+        return space_of(env.observation_spec())
+    # The episodes that follow are those that the env would have had without this one.
     held = [value for layer in nested_envs(env) for value in getattr(layer, "__dict__", {}).values()]
     with generators.preserved(held):
-        return copy.deepcopy(env.reset())
+        result = env.reset()
+    return space_of(result[0] if has_info(result) else result)
 
 
-def _space_of(value: Any, where: str) -> Any:
+def space_of(value: Any, where: str = "the observation") -> Any:
     if isinstance(value, Mapping):
-        return dict_space({key: _space_of(part, f"{where}[{key!r}]") for key, part in value.items()})
+        return dict_space({key: space_of(part, f"{where}[{key!r}]") for key, part in value.items()})
     if isinstance(value, tuple):
-        return gym.spaces.Tuple([_space_of(part, f"{where}[{index}]") for index, part in enumerate(value)])
+        return gym.spaces.Tuple([space_of(part, f"{where}[{index}]") for index, part in enumerate(value)])
     if isinstance(value, str):
         return gym.spaces.Space()  # Any text, such as a task's prompt. A batch of them is a tuple.
     array = np.asarray(value)

@@ -126,11 +126,8 @@ def _set_up(name: str, level: int, propagates: bool, handlers: list[dict[str, An
             logger.addHandler(handler)
 
 
-def spare_those_of_others() -> None:
-    after_import("multiprocessing.shared_memory", _track_only_what_is_created)
-
-
-def _track_only_what_is_created(module: Any) -> None:
+def track_only_own_shared_memory(module: Any) -> None:
+    """Python would remove, as this process ends, even a block that it has only opened."""
     from multiprocessing import resource_tracker
 
     begin, register = module.SharedMemory.__init__, resource_tracker.register

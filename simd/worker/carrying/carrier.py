@@ -11,13 +11,13 @@ from typing import Any, Callable
 
 import numpy as np
 
-from simd.worker.attributes import layers, outermost
 from simd.worker.carrying import generators, kinds
 from simd.worker.carrying.freezing import OWN, Freezer, holds
 from simd.worker.carrying.inventory import Inventory
 from simd.worker.carrying.native import dump_plain, load_plain
 from simd.worker.carrying.parts import ABSENT, Fields, NativePart
 from simd.worker.carrying.thawing import Thawer
+from simd.worker.layers import layers, outermost, unadapted
 from simd_client.wire.decoding import decode
 from simd_client.wire.encoding import encode
 from simd_client.wire.objects import PLAIN, Permission
@@ -184,12 +184,12 @@ def _only_generators(changes: dict[str, Any], inventory: Inventory) -> dict[str,
 
 def _restore_format_2(env: Any, saved: dict[str, Any]) -> None:
     """It has generators, and what the layers' hooks gave. So has format 1."""
-    cores = (vars(layer).get("legacy_core", layer) for layer in layers(env))
+    cores = (unadapted(layer) for layer in layers(env))
     for layer, state in zip((core for core in cores if hasattr(type(core), "simd_get_state")), saved["layers"]):
         layer.simd_set_state(state)
     for name, states in saved.get("spaces", {}).items():
         set_generator_states(dict(parts_of(getattr(outermost(env), name))), states)
-    states, core = saved["generators"], vars(env.unwrapped).get("legacy_core", env.unwrapped)
+    states, core = saved["generators"], unadapted(env.unwrapped)
     random.setstate((states["python"][0], tuple(states["python"][1].tolist()), states["python"][2]))
     np.random.set_state(states["numpy"])
     if states["seed"] is not None:

@@ -16,11 +16,12 @@ from typing import Any
 
 import numpy as np
 
-from simd.worker.attributes import layers
 from simd.worker.carrying import kinds, users_code
 from simd.worker.carrying.kinds import ATOMS, KINDS, NATIVES, fields_of
 from simd.worker.carrying.native import size_of
 from simd.worker.carrying.parts import Array, Fields, Items, NativePart, Opaque, Part
+from simd.worker.layers import layers
+from simd.worker.provenance import origin
 
 # Looking at these many takes a few milliseconds, at every reset.
 _MOST_ITEMS = 100_000
@@ -185,7 +186,7 @@ class Inventory:
             inner = ((name, member) for name, member in fields.items() if hasattr(type(member), "step"))
             yield from ((f"{path}.{name}", member, False) for name, member in inner)
             fields = fields_of(value, only=("_np_random", "np_random", "_np_random_seed", *_SPACES))
-        elif kinds.origin(module) == "user":
+        elif origin(module) == "user":
             self._users_code[code] = None
         if code is value and not fields:
             return
@@ -197,7 +198,7 @@ class Inventory:
             if type(member) is float and abs(member - time.time()) < _JUST_NOW and not is_shared:
                 part.ids[name] = 0  # When the run began, from which a log counts.
             if name != "_saved_kwargs":  # Gymnasium's copy of a wrapper's arguments, which nothing changes.
-                yield part.name(name), member, kinds.origin(module) == "user"
+                yield part.name(name), member, origin(module) == "user"
 
     def _array_part(self, array: Any) -> Part | None:
         if not (array.flags.writeable or array.dtype.hasobject) or not array.size or kinds.is_foreign_memory(array):
@@ -234,7 +235,7 @@ _MAY_HAVE_ATTRIBUTES = (kinds.TUPLE, kinds.LIST, kinds.SET, kinds.DICT, kinds.AR
 
 def _is_third_party(cls: type) -> bool:
     module = str(cls.__module__)
-    return kinds.origin(module) == "library" and not module.startswith(("gymnasium.", "gym.", "simd."))
+    return origin(module) == "library" and not module.startswith(("gymnasium.", "gym.", "simd."))
 
 
 def _is_small_array(part: Part) -> bool:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import collections
 import enum
 import functools
-import sys
-import sysconfig
 import threading
 import types
 from collections import ChainMap
@@ -17,6 +15,7 @@ import numpy as np
 
 from simd.simulators import all_of
 from simd.worker.carrying import generators, native
+from simd.worker.provenance import origin
 
 # The numbers are stored in saved envs.
 ATOM, SCALAR, TUPLE, LIST, SET, DICT, ARRAY, OBJECT, FUNCTION, METHOD, NATIVE, NAMED, ITERATOR = range(13)
@@ -60,7 +59,6 @@ _BY_BASE: tuple[tuple[Any, int], ...] = (
     (types.SimpleNamespace, OBJECT),
 )
 _Result = TypeVar("_Result")
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
 def name_of(named: Any) -> str:
@@ -129,16 +127,6 @@ def is_connection(cls: type) -> bool:
 @_cached
 def _skipping(cls: type) -> Any:
     return next(filter(None, map(_SKIPPED.get, map(name_of, cls.__mro__))), None)
-
-
-@_cached
-def origin(module: str) -> str:
-    """Whether it is part of "python", a "library" that is installed, or the "user"'s own."""
-    file = str(getattr(sys.modules.get(module), "__dict__", {}).get("__file__"))  # Lazy modules would load.
-    if "-packages/" in file or module.partition(".")[0] in ("simd", "simd_client"):
-        return "library"
-    is_built_in = module.partition(".")[0] in (*sys.builtin_module_names, "_frozen_importlib")
-    return "python" if is_built_in or file.startswith(_STANDARD_LIBRARY) else "user"
 
 
 def is_foreign_memory(array: Any) -> bool:

@@ -10,8 +10,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from simd.worker.carrying import kinds
-from simd.worker.carrying.kinds import name_of, origin
+from simd.worker.carrying.kinds import name_of
 from simd.worker.carrying.native import CannotRestore
+from simd.worker.provenance import origin
 
 PLAIN: tuple[type, ...] = (
     *(tuple, list, set, frozenset, dict, int, float, bool, str, object, types.SimpleNamespace),

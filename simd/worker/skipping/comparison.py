@@ -6,20 +6,83 @@ import contextlib
 import gc
 import io
 import os
+import pickle
+import random
+import select
+import signal
 import sys
 import time
 import types
+import warnings
 import zlib
 from collections import Counter
 from typing import Any, Callable, NamedTuple
 
 import numpy as np
 
-from simd.worker.carrying.kinds import origin
-from simd.worker.skipping.isolation import Copy, Failed
+from simd.worker import sandbox
+from simd.worker.counters import restart_deadline
+from simd.worker.provenance import origin
 
 _NUMBERS_AND_TEXT = frozenset({bool, int, float, str, bytes})
 _ENCODERS = ("VideoWriter", "OutputContainer")  # OpenCV's and PyAV's, which keep frames where nobody can look.
+
+
+class Failed(Exception):
+    """Its text completes "the env …"."""
+
+
+class Copy:
+    """`work` gets a descriptor that holds all that the copy writes to the files and pipes that were open."""
+
+    def __init__(self, work: Callable[[int], Any]) -> None:
+        self._answer, to_parent = os.pipe()
+        generator = random.getstate()  # A fork seeds it anew.
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Of threads, whose absence the deadline covers.
+            self._pid = os.fork()
+        if not self._pid:
+            try:
+                random.setstate(generator)
+                try:
+                    outcome = work(_isolate(to_parent))
+                except BaseException as error:
+                    outcome = error if isinstance(error, Failed) else Failed(f"raised {error!r:.200} in the comparison")
+                with open(to_parent, "wb") as pipe:
+                    pickle.dump(outcome, pipe)
+            finally:
+                os._exit(0)
+        os.close(to_parent)
+
+    def result(self, deadline: float) -> Any:
+        parts, watch = [b""], select.poll()
+        watch.register(self._answer, select.POLLIN)
+        while len(parts) == 1 or parts[-1]:
+            restart_deadline()
+            if time.monotonic() > deadline:
+                raise Failed("cannot step in a copy of its process, as when it needs its other threads")
+            if watch.poll(50):
+                parts.append(os.read(self._answer, 2**20))
+        if len(parts) == 2:
+            raise Failed("writes a file or reaches outside its process while it steps")
+        outcome = pickle.loads(b"".join(parts))
+        if isinstance(outcome, Failed):
+            raise outcome
+        return outcome
+
+    def close(self) -> None:
+        os.close(self._answer)
+        with contextlib.suppress(ChildProcessError):  # The env may reap all children.
+            if not os.waitpid(self._pid, os.WNOHANG)[0]:
+                os.kill(self._pid, signal.SIGKILL)
+                os.waitpid(self._pid, 0)
+
+
+def _isolate(kept: int) -> int:
+    try:
+        return sandbox.isolate(kept)
+    except NotImplementedError as why:
+        raise Failed(f"cannot be compared safely, since {why}") from None
 
 
 class Outcome(NamedTuple):
@@ -31,9 +94,7 @@ class Outcome(NamedTuple):
     """The results of one more step, whose frames are drawn late."""
 
 
-def compare(
-    play: Callable[[bool, int], Outcome | None], seconds: float, while_waiting: Callable[[], None]
-) -> bool | None:
+def compare(play: Callable[[bool, int], Outcome | None], seconds: float) -> bool | None:
     """Whether a frame that is drawn late gives the right results. None if the episode ended too soon to tell.
 
     Raises Failed if skipping changes anything. `play` takes whether to skip, and the descriptor for `held_by`.
@@ -44,10 +105,10 @@ def compare(
             return copies.enter_context(contextlib.closing(Copy(lambda written: play(skips, written))))
 
         deadline = time.monotonic() + seconds
-        drawn, skipped = [copy.result(deadline, while_waiting) for copy in (start(False), start(True))]
+        drawn, skipped = [copy.result(deadline) for copy in (start(False), start(True))]
         if drawn == skipped:
             return drawn and True
-        again = start(False).result(deadline + seconds, while_waiting)  # What differs here too is noise, as a clock is.
+        again = start(False).result(deadline + seconds)  # What differs here too is noise, as a clock is.
     if not (drawn and again):
         return None
     differs = [_distance(*pair) > _distance(pair[0], own) for *pair, own in zip(drawn, skipped or drawn, again)]

@@ -15,9 +15,10 @@ from typing import Any, Callable
 
 from simd.simulators import all_of
 from simd.worker import notices
-from simd.worker.attributes import Attributes, layers
+from simd.worker.attributes import Attributes
+from simd.worker.layers import layers
 from simd.worker.skipping import blanks, comparison
-from simd.worker.skipping.isolation import Failed
+from simd.worker.skipping.comparison import Failed
 from simd.worker.skipping.switch import switch
 from simd_client.success import reported_success
 
@@ -43,8 +44,8 @@ def run_drawing_all(step: Step, actions: Sequence[Any]) -> Any:
 
 
 class Skipper:
-    def __init__(self, env: Any, draw_last: int, while_waiting: Callable[[], None]) -> None:
-        self._env, self._while_waiting = env, while_waiting
+    def __init__(self, env: Any, draw_last: int) -> None:
+        self._env = env
         self.draw_last: float = max(draw_last, _frames_that_wrappers_use(env))
         self.keeps_steps = False
         """Each step's results are used, less their pictures. Otherwise only its reward, flags and success are."""
@@ -105,7 +106,7 @@ class Skipper:
         if self._compared_at != len(Attributes.changes):
             try:
                 seconds = _PATIENCE_SECONDS + 10 * switch.drawn_seconds[id(self)]
-                can_draw_late = comparison.compare(lambda *how: self._play(actions, *how), seconds, self._while_waiting)
+                can_draw_late = comparison.compare(lambda *how: self._play(actions, *how), seconds)
             except (Failed, OSError) as why:
                 self._give_up(str(why) if isinstance(why, Failed) else f"could not be copied: {why}")
                 return False

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from simd.worker.env_runner import EnvRunner
 from simd.worker.inbox import IncomingRequest
+from simd.worker.written_files import WrittenFiles
 from simd_client.core import results
 from simd_client.core.even_steps import EvenSteps
 from simd_client.core.session import Session
@@ -59,8 +60,8 @@ class Process:
     def __init__(self, envs, rows):
         self.room = memoryview(bytearray(2**20))
         self.reply = ReplyWriter(lambda: self.room, 10**6)
-        spec, cells = {"allowed": None, "recycles": False, "factories": []}, memoryview(bytearray(2**14)).cast("q")
-        self.runner = EnvRunner(envs, spec, cells, self.reply, self)
+        self.cells, self.files = memoryview(bytearray(2**14)).cast("q"), WrittenFiles()
+        self.runner = EnvRunner(envs, {"allowed": None, "recycles": False, "factories": [], "replay_limit": 600}, self)
         self.runner.name_rows(rows)
 
     def run(self, blocks):

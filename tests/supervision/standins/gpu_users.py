@@ -7,6 +7,7 @@ from pathlib import Path
 
 from probes import Counter
 
+from simd.worker import gl
 from simd.worker.building import graphics
 
 
@@ -43,4 +44,4 @@ class LateRenderer(Renderer):
 
     def render(self):
         self.take(500)
-        graphics.current_renderer = lambda: {"renderer": "Card", "uuid": None, "pci": None}
+        gl.current_renderer = lambda: {"renderer": "Card", "uuid": None, "pci": None}

@@ -29,7 +29,7 @@ def draw():
     return {**DEVICES[int(number)], "context_bytes": 0}
 
 
-probe._draw, probe.egl.describe_devices = draw, lambda: DEVICES
+probe._draw, probe.gl.describe_devices = draw, lambda: DEVICES
 sys.modules["mujoco"] = None
 del sys.argv[0]
 runpy.run_path(sys.argv[0], run_name="__main__")

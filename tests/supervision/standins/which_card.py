@@ -11,7 +11,7 @@ import sys
 
 from OpenGL import EGL
 
-import simd.worker.building.graphics  # noqa: F401
+import simd.worker.gl  # noqa: F401
 
 CARDS = {0xB: 1, 0xA: 0}
 POINTER = ctypes.c_void_p
