@@ -19,11 +19,11 @@ from simd.worker import counters, faults, gl, layers, notices, sandbox
 from simd.worker.batched.runner import BatchRunner
 from simd.worker.building import graphics
 from simd.worker.building.build import build, describe
+from simd.worker.carrying.generators import GeneratorsOfEachEnv
 from simd.worker.counters import RESETS
 from simd.worker.env_runner import EnvRunner, end_forked_child
 from simd.worker.inbox import Inbox, IncomingRequest
 from simd.worker.provenance import Provenance
-from simd.worker.sharing import SharedProcess
 from simd.worker.spec import WorkerSpec
 from simd.worker.terminal import Terminal
 from simd.worker.written_files import WrittenFiles
@@ -125,7 +125,7 @@ class Worker:
             sandbox.deny_writes(os.environ["SIMD_INSTANCE_FOLDER"])
         self.files.watch(spec["held_natively"])
         if spec["envs"] > 1:
-            self.turn_to = SharedProcess(spec["envs"], contexts).turn_to
+            self.turn_to = GeneratorsOfEachEnv(spec["envs"], contexts.switch).turn_to
         for place in range(spec["envs"]):
             self._enter(place)
             envs.append(build(spec, place))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from simd_client.daemons import tokens
 from simd_client.daemons.address import is_unset, list_addresses, names_ray
 from simd_client.daemons.host import Host
-from simd_client.making import arguments, callables, options, tables
+from simd_client.making import callables, options, tables
 from simd_client.making.batch_plan import BatchPlan
 from simd_client.making.callables import Code, Context
 from simd_client.making.ray_options import RAY_KEYWORDS, parse_ray_options
@@ -242,7 +242,7 @@ class Recipe:
         """`rows` says which of the envs, if they differ. They must have one name."""
         members = [self.members[row] for row in rows if len(self.members) > 1] or self.members[:1]
         shared, permission = _shared_kwargs(members), Permission(dump=self.is_callable)
-        request = {"env": self.env, "count": count, **arguments.for_request(shared, permission), **self.limits}
+        request = {"env": self.env, "count": count, **tables.kwargs_for_request(shared, permission), **self.limits}
         if self.table is not None:
             request["table"] = self.table.request()
         if self.batch:
@@ -257,7 +257,7 @@ class Recipe:
         own = [{name: value for name, value in member.kwargs.items() if name not in shared} for member in members]
         if any(own) or len(factories) > 1:
             request["each"] = [
-                {**arguments.for_request(kwargs, permission), "factory": factories[factory] if factory else 0}
+                {**tables.kwargs_for_request(kwargs, permission), "factory": factories[factory] if factory else 0}
                 for kwargs, (_, _, factory, _) in zip(own, members)
             ]
         if code := next(iter(factories), self.wrappers):

@@ -1,18 +1,20 @@
-"""The table that `[envs.NAME]` would hold, given in place of a name. The daemon checks it, as it checks a config."""
+"""An env's kwargs, and the table that may stand in place of its name, as a spawn request holds them."""
 
 from __future__ import annotations
 
 import json
+import math
 import os
+import pathlib
 import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from simd_client.daemons.trainer import own_folders, working_folder
 from simd_client.making import callables
-from simd_client.making.arguments import survives_json
 from simd_client.wire.encoding import to_base64
 from simd_client.wire.limits import MAX_DEPTH
+from simd_client.wire.objects import Permission
 
 _NAMING_KEYS = ("id", "factory", "task", "world", "simulator")
 # With a number or a flag, any key names nothing to run. With anything else these do not, beyond what an id does.
@@ -23,7 +25,7 @@ _PLAIN_KEYS = re.compile(
 
 
 class Table(dict):  # type: ignore[type-arg]
-    """Plain data, but for the `factory` of one that stands in a Gymnasium spec."""
+    """What `[envs.NAME]` would hold. It is plain data, but for the `factory` of one that stands in a Gymnasium spec."""
 
     folder = ""
     """What its paths are relative to."""
@@ -64,7 +66,9 @@ def split(given: Mapping[str, Any], overridden: Collection[str]) -> tuple[Any, d
         del keys["factory"]
     if isinstance(keys.get("kwargs"), Mapping):
         kwargs = {name: value for name, value in keys["kwargs"].items() if name not in overridden}
-        exact = {name: value for name, value in kwargs.items() if not (survives_json(value) or _has_placeholder(value))}
+        exact = {
+            name: value for name, value in kwargs.items() if not (_survives_json(value) or _has_placeholder(value))
+        }
         keys["kwargs"] = {name: value for name, value in kwargs.items() if name not in exact}
     plain = {str(key): _as_json(key, value) for key, value in keys.items() if value is not None}
     table = Table.of(plain, getattr(given, "folder", "") or working_folder(), getattr(given, "path", own_folders()))
@@ -98,3 +102,30 @@ def _as_plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(f"a {type(value).__name__}")
+
+
+def kwargs_for_request(kwargs: dict[str, Any], permission: Permission) -> dict[str, Any]:
+    """As JSON where that keeps them as they are, and else encoded."""
+    plain, packed = {}, {}
+    for name, value in kwargs.items():
+        if isinstance(value, os.PathLike) and not isinstance(value, pathlib.PurePath):
+            value = os.fspath(value)
+        if _survives_json(value):
+            plain[name] = value
+            continue
+        try:
+            packed[name] = to_base64(value, False, permission)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"keyword {name!r}: {error}") from None
+    return {"kwargs": plain, "packed_kwargs": packed}
+
+
+def _survives_json(value: Any, depth: int = 0) -> bool:
+    kind = type(value)
+    if kind is list:
+        return depth < 8 and all(_survives_json(item, depth + 1) for item in value)
+    if kind is dict:
+        return depth < 8 and all(type(k) is str and _survives_json(v, depth + 1) for k, v in value.items())
+    if kind is float:
+        return math.isfinite(value)
+    return value is None or kind is bool or (kind is int and abs(value) < 2**53) or (kind is str and value.isascii())

@@ -11,7 +11,7 @@ from pyrep.errors import ConfigurationPathError, IKError
 from rlbench.action_modes import action_mode
 from rlbench.backend.exceptions import InvalidActionError
 
-from simd.simulators.rlbench import versions
+from simd.simulators.rlbench import installed
 from simd.simulators.rlbench.settings import Settings, takes_world_poses
 from simd.worker.building.compat import gym
 from simd.worker.faults import Unbuildable
@@ -54,7 +54,7 @@ class Actions:
         usual = usual and hasattr(action_mode, "JointPositionActionMode")
         self._arm = settings.arm_action_mode or {"name": "joint_position", "absolute_mode": False}
         self._gripper = settings.gripper_action_mode or {"name": "joint_position" if usual else "discrete"}
-        self._collision_flag = self._arm["name"] == "ee_pose_planning" and versions.PLANS_TAKE_IGNORE_COLLISIONS
+        self._collision_flag = self._arm["name"] == "ee_pose_planning" and installed.PLANS_TAKE_IGNORE_COLLISIONS
         self.mode = action_mode.JointPositionActionMode() if usual else self._pair()
         self._warn_of_unread_arguments()
 
@@ -63,8 +63,8 @@ class Actions:
         arm.pop("normalize_quaternion", None)
         clip = arm.pop("clip_to_workspace", False)
         if "frame" in arm:
-            arm["frame"] = versions.frame(arm["frame"])
-        arm_mode, gripper_mode = versions.ARMS[arm.pop("name")], versions.GRIPPERS[gripper.pop("name")]
+            arm["frame"] = installed.frame(arm["frame"])
+        arm_mode, gripper_mode = installed.ARMS[arm.pop("name")], installed.GRIPPERS[gripper.pop("name")]
         return _ArmThenGripper(arm_mode(**arm), gripper_mode(**gripper), self._collision_flag, clip)
 
     def _warn_of_unread_arguments(self) -> None:

@@ -23,7 +23,7 @@ def make(options: dict[str, Any], kwargs: dict[str, Any]) -> Any:
         raise Unbuildable('no task is named. Set one, such as task = "reach_target", in the config or the kwargs')
     _import_rlbench(options["home"])
     from simd.simulators.rlbench.env import RLBenchEnv
-    from simd.simulators.rlbench.tasks import find_task
+    from simd.simulators.rlbench.installed import find_task
     from simd.worker.building import wrappers
 
     try:

@@ -10,12 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from simd.simulators.rlbench import observations, recording, versions
+from simd.simulators.rlbench import installed, observations, recording
 from simd.simulators.rlbench.actions import INVALID_ACTION, Actions
-from simd.simulators.rlbench.dataset import EpisodeFiles
 from simd.simulators.rlbench.settings import Settings, parse_variation
 from simd.simulators.rlbench.simulator import Simulator, exit_on_native_failure
-from simd.simulators.rlbench.tasks import find_task
 from simd.worker.building.compat import Env, gym
 from simd.worker.skipping.switch import switch
 
@@ -33,10 +31,10 @@ class RLBenchEnv(Env):
 
     def __init__(self, settings: Settings, task: str, dataset_root: str) -> None:
         self._settings, self._task, self._variation = settings, task, settings.variation
-        versions.require(settings)
+        installed.require(settings)
         self._actions = Actions(settings)
         self._simulator = Simulator(settings, self._actions.mode, dataset_root)
-        self._recording: recording.Recording | EpisodeFiles | None = None
+        self._recording: recording.Recording | recording.EpisodeFiles | None = None
         self._in_episode = self._has_blanks = False
         self.action_space = self._actions.space(self._simulator.action_size)
         self._simulator.load(task)
@@ -51,7 +49,7 @@ class RLBenchEnv(Env):
                 **dataclasses.asdict(settings),
                 "variation_count": self.variation_count,
                 "task_name": self.task_env.get_name(),
-                "fork": versions.FORK,
+                "fork": installed.FORK,
             },
         }
         name = task.rpartition(":")[2]
@@ -63,7 +61,7 @@ class RLBenchEnv(Env):
 
     @task.setter
     def task(self, name: str) -> None:
-        find_task(name)
+        installed.find_task(name)
         self._task = name
 
     @property
@@ -118,7 +116,7 @@ class RLBenchEnv(Env):
                 raise ValueError("reset_to_demo sets the task and the variation, so give it alone")
             given = start
         if given.get("task", self._simulator.task_name) != self._simulator.task_name:
-            find_task(given["task"], may_import=False)  # Even a restricted daemon lets any option through.
+            installed.find_task(given["task"], may_import=False)  # Even a restricted daemon lets any option through.
         return given.get("task", self._task), parse_variation(given.get("variation", self._variation)), start
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -172,7 +170,7 @@ class RLBenchEnv(Env):
         with exit_on_native_failure():
             demo, descriptions = self._simulator.demonstrate()
         if layout == "rlbench":
-            self._recording = EpisodeFiles(demo, variation, descriptions)
+            self._recording = recording.EpisodeFiles(demo, variation, descriptions)
         else:
             fields = [*observations.observed_fields(self._settings), "gripper_matrix", "ignore_collisions"]
             self._recording = recording.Recording(demo, fields)

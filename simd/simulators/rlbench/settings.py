@@ -7,7 +7,7 @@ import math
 import numbers
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import Any, Callable
 
 CAMERAS = ("left_shoulder", "right_shoulder", "overhead", "wrist", "front")
@@ -30,31 +30,6 @@ TASK_NAME = r"[A-Za-z0-9]+(?:_[A-Za-z0-9]+)*"
 _TASK_CLASS = r"\w+(?:\.\w+)*:\w+"
 
 Parser = Callable[[Any], Any]
-
-
-@dataclass(frozen=True)
-class Settings:
-    """Plain data with the defaults filled in. docs/rlbench.md describes each field."""
-
-    task: str | None
-    variation: int | str
-    robot: str
-    state: list[str]
-    task_state_size: int | None
-    cameras: dict[str, dict[str, Any]]
-    camera_matrices: bool
-    observation_mode: str
-    renderer: str
-    render_mode: str | None
-    render_size: list[int]
-    arm_action_mode: dict[str, Any] | None
-    gripper_action_mode: dict[str, Any] | None
-    action_low: list[float] | None
-    action_high: list[float] | None
-    on_invalid_action: str
-    max_episode_steps: int | None
-    scene: dict[str, Any]
-    """Further arguments of RLBench's Environment. Only those given, since its forks lack some."""
 
 
 def _flag(value: Any) -> bool:
@@ -191,27 +166,40 @@ _SCENE: dict[str, Parser] = {
     "arm_max_velocity": _positive,
     "arm_max_acceleration": _positive,
 }
-KEYS: dict[str, Parser] = {
-    "task": parse_task,
-    "variation": parse_variation,
-    "robot": _one_of(*ROBOTS),
-    "observation_mode": _one_of("state", "vision", "dataset"),
-    "state": _list_of(_one_of(*STATE, "gripper_matrix", "ignore_collisions")),
-    "task_state_size": _integer(1),
-    "cameras": _cameras,
-    "camera_matrices": _flag,
-    "image_size": _size,
-    "renderer": _renderer,
-    "render_mode": _one_of("rgb_array"),
-    "render_size": _size,
-    "arm_action_mode": _mode(_ARM_MODES),
-    "gripper_action_mode": _mode({"discrete": _GRASP, "joint_position": {**_GRASP, "absolute_mode": _absolute_only}}),
-    "action_low": _list_of(_number),
-    "action_high": _list_of(_number),
-    "on_invalid_action": _one_of("raise", "terminate"),
-    "max_episode_steps": _integer(-1),
-    **_SCENE,
-}
+_GRIPPER_MODES = {"discrete": _GRASP, "joint_position": {**_GRASP, "absolute_mode": _absolute_only}}
+
+
+def _key(parse: Parser, default: Any = None) -> Any:
+    return field(default_factory=lambda: None if default is None else parse(default), metadata={"parse": parse})
+
+
+@dataclass
+class Settings:
+    """Plain data. docs/rlbench.md describes each key."""
+
+    task: str | None = _key(parse_task)
+    variation: int | str = _key(parse_variation, 0)
+    robot: str = _key(_one_of(*ROBOTS), "panda")
+    observation_mode: str = _key(_one_of("state", "vision", "dataset"), "state")
+    state: list[str] = _key(_list_of(_one_of(*STATE, "gripper_matrix", "ignore_collisions")))
+    task_state_size: int | None = _key(_integer(1))
+    cameras: dict[str, dict[str, Any]] = _key(_cameras, {})
+    camera_matrices: bool = _key(_flag, False)
+    renderer: str = _key(_renderer, "opengl3")
+    render_mode: str | None = _key(_one_of("rgb_array"))
+    render_size: list[int] = _key(_size, [640, 360])
+    arm_action_mode: dict[str, Any] | None = _key(_mode(_ARM_MODES))
+    gripper_action_mode: dict[str, Any] | None = _key(_mode(_GRIPPER_MODES))
+    action_low: list[float] | None = _key(_list_of(_number))
+    action_high: list[float] | None = _key(_list_of(_number))
+    on_invalid_action: str = _key(_one_of("raise", "terminate"), "raise")
+    max_episode_steps: int | None = _key(lambda value: max(_integer(-1)(value), 0) or None)
+    scene: dict[str, Any] = field(default_factory=dict)
+    """Further arguments of RLBench's Environment. Only those given, since its forks lack some."""
+
+
+_PARSERS = {key.name: key.metadata["parse"] for key in fields(Settings) if key.metadata}
+KEYS: dict[str, Parser] = {**_PARSERS, "image_size": _size, **_SCENE}
 
 
 def takes_world_poses(arm: Mapping[str, Any]) -> bool:
@@ -219,42 +207,23 @@ def takes_world_poses(arm: Mapping[str, Any]) -> bool:
 
 
 def parse(values: Mapping[str, Any]) -> Settings:
-    """Raises a ValueError that names the key."""
+    """With the defaults filled in. Raises a ValueError that names the key."""
     given = _table(values, KEYS)
-    robot, renderer = given.get("robot", "panda"), given.get("renderer", "opengl3")
-    mode = given.get("observation_mode", "state")
-    cameras = given.get("cameras", {name: {} for name in VISION_CAMERAS if mode == "vision"})
+    scene = {key: given.pop(key) for key in _SCENE if key in given}
+    size = given.pop("image_size", [128, 128])
+    settings = Settings(**given, scene=scene)
+    mode, cameras = settings.observation_mode, settings.cameras
+    if mode == "vision" and "cameras" not in given:
+        cameras = {name: {} for name in VISION_CAMERAS}
     if mode == "dataset":  # RLBench's reader refuses an episode that lacks a camera, and takes depth from 0 to 1.
         stored = {**{channel: channel in DATASET_CHANNELS for channel in CHANNELS}, "depth_in_meters": False}
         cameras = {name: {**cameras.get(name, {}), **stored} for name in CAMERAS}
-        given.pop("state", None)
-    plain_camera = {
-        **{channel: channel == "rgb" for channel in CHANNELS},
-        "depth_in_meters": False,
-        "image_size": given.get("image_size", [128, 128]),
-        "renderer": renderer,
-    }
-    settings = Settings(
-        task=given.get("task"),
-        variation=given.get("variation", 0),
-        robot=robot,
+    plain = {**{channel: channel == "rgb" for channel in CHANNELS}, "depth_in_meters": False}
+    looks = {"image_size": size, "renderer": settings.renderer}
+    settings.cameras = {name: {**plain, **looks, **own} for name, own in cameras.items()}
+    if mode == "dataset" or "state" not in given:
         # PyRep raises if it is asked for touch forces of a gripper without the sensors.
-        state=given.get("state", [key for key in STATE if robot == "panda" or key != "gripper_touch_forces"]),
-        task_state_size=given.get("task_state_size"),
-        cameras={name: {**plain_camera, **own} for name, own in cameras.items()},
-        camera_matrices=given.get("camera_matrices", False),
-        observation_mode=mode,
-        renderer=renderer,
-        render_mode=given.get("render_mode"),
-        render_size=given.get("render_size", [640, 360]),
-        arm_action_mode=given.get("arm_action_mode"),
-        gripper_action_mode=given.get("gripper_action_mode"),
-        action_low=given.get("action_low"),
-        action_high=given.get("action_high"),
-        on_invalid_action=given.get("on_invalid_action", "raise"),
-        max_episode_steps=max(given.get("max_episode_steps", 0), 0) or None,
-        scene={key: given[key] for key in _SCENE if key in given},
-    )
+        settings.state = [key for key in STATE if settings.robot == "panda" or key != "gripper_touch_forces"]
     if not (settings.state or any(camera[channel] for camera in settings.cameras.values() for channel in CHANNELS)):
         raise ValueError("state: it is empty and no camera is on, so there is nothing to observe")
     if settings.camera_matrices and not settings.cameras:

@@ -17,10 +17,9 @@ from pyrep.objects.dummy import Dummy
 from pyrep.objects.vision_sensor import VisionSensor
 from rlbench.environment import Environment
 
-from simd.simulators.rlbench import versions
+from simd.simulators.rlbench import installed
 from simd.simulators.rlbench.observations import observation_config
 from simd.simulators.rlbench.settings import Settings
-from simd.simulators.rlbench.tasks import find_task
 
 _NATIVE_FAILURE = "V-REP"
 
@@ -65,7 +64,7 @@ class Simulator:
 
     def load(self, name: str) -> None:
         if name != self.task_name:
-            task_class = find_task(name)
+            task_class = installed.find_task(name)
             self.task_name = None  # The old one is gone even if the new one fails to load.
             self.task, self.task_name = self._environment.get_task(task_class), name
             self._keep_verdicts(self.task._task)
@@ -88,7 +87,7 @@ class Simulator:
 
     def reset_to(self, variation: int, random_state: tuple[Any, ...], attempts: int | None) -> tuple[list[str], Any]:
         self._set_variation(variation)
-        demo = versions.demo_to_start_from(variation, random_state, attempts)
+        demo = installed.demo_to_start_from(variation, random_state, attempts)
         descriptions, observation = self.task.reset_to_demo(demo)
         return descriptions, observation
 
@@ -100,7 +99,7 @@ class Simulator:
         if not self._dataset_root:
             raise ValueError("reset_to_demo takes a number only where the config names a dataset_root")
         mixed = variation == "random"
-        if mixed and not versions.FORK:
+        if mixed and not installed.FORK:
             raise ValueError(
                 "stored demos are numbered within a variation, so name one; only the fork reads all_variations"
             )

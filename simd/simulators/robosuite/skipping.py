@@ -27,12 +27,8 @@ def latest_sample(env: Any, step: int) -> int:
 
 
 def _latest_tick(camera: Any, seconds: float, ticks: int) -> int:
-    period, since, is_sampled, latest = (
-        camera._sampling_timestep,
-        camera._time_since_last_sample,
-        camera._sampled,
-        ticks - 1,
-    )
+    period, since = camera._sampling_timestep, camera._time_since_last_sample
+    is_sampled, latest = camera._sampled, ticks - 1
     if camera._delayer is not sys.modules["robosuite.utils.observables"].NO_DELAY:
         return max(ticks - 2 * math.ceil(period / seconds), 0)  # A long delay puts a sample at its period's end.
     for tick in range(ticks):

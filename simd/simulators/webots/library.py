@@ -2,17 +2,74 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import functools
 import importlib
 import inspect
 import os
+import signal
 import sys
+import threading
+import time
 from pathlib import Path
 from typing import Any, NoReturn
 
-from simd.simulators.webots.pauser import Pauser
 from simd.worker.faults import Unbuildable
+
+_IDLE_SECONDS = 0.02
+# A stopped Webots still gets a moment now and then, to notice a signal, a dead controller or an unseen request.
+_LONGEST_PAUSE_SECONDS = 2.0
+
+
+class Pauser:
+    """Webots runs inside this context. Outside, its process is stopped, since it would spin a core as it waits."""
+
+    def __init__(self) -> None:
+        self.step_is_open = False
+        """Between stepBegin and stepEnd, Webots works though no call is under way."""
+        self._lock = threading.RLock()
+        self._running = threading.Event()
+        self._running.set()
+        self._open_calls = self._pid = 0
+        self._used = False
+
+    def start(self, pid: int) -> None:
+        self._pid = pid
+        atexit.register(self.__enter__)
+        threading.Thread(target=self._watch, name="simd-webots-pauser", daemon=True).start()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._open_calls += 1
+            self._resume()
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._open_calls -= 1
+            self._used = True
+
+    def _watch(self) -> None:
+        while True:
+            time.sleep(_IDLE_SECONDS)
+            with self._lock:
+                if not (self._used or self._open_calls or self.step_is_open):
+                    self._running.clear()
+                    self._signal(signal.SIGSTOP)
+                self._used = False
+            self._running.wait(_LONGEST_PAUSE_SECONDS)
+            with self._lock:
+                self._resume()
+
+    def _resume(self) -> None:
+        if not self._running.is_set():
+            self._signal(signal.SIGCONT)
+            self._running.set()
+
+    def _signal(self, number: int) -> None:
+        with contextlib.suppress(OSError):  # If Webots has gone, the daemon is about to end this process too.
+            os.kill(self._pid, number)
+
 
 _MODULES = ("controller", "vehicle")
 _STEPS = ("step", "stepBegin", "stepEnd")
@@ -59,7 +116,7 @@ class ControllerLink:
         return watched
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def prepare(library: Path) -> ControllerLink:
     modules = [_import_controller(library)]
     if any(library.glob("python*/vehicle*")):  # Else the name may be one of the user's own modules.

@@ -64,9 +64,8 @@ class Carrier:
             owner = type(self._inventory.find(part.path))
             if isinstance(part, Fields) and not kinds.name_of(owner).startswith(_STOCK_WRAPPERS):
                 for key, value in part.changed().items():
-                    built = part.built.get(
-                        key, ABSENT if key == "_np_random_seed" else getattr(owner, str(key), ABSENT)
-                    )
+                    of_the_class = ABSENT if key == "_np_random_seed" else getattr(owner, str(key), ABSENT)
+                    built = part.built.get(key, of_the_class)
                     is_first_value = built is None and type(value) in (int, str) and value != 0
                     if value is True or (value is False and built is True) or is_first_value:
                         yield part, key, value
@@ -115,11 +114,9 @@ class Carrier:
                 layer.simd_set_state(hooks[path])
         self._freezer.has_run |= saved.get("has_run", constants is not None)
         differing, now = dict(self._differences(changes, thawer.own)), self._ask_hooks()
-        differing.update(
-            (f"{path}.simd_get_state()", None)
-            for path in hooks
-            if not _same(self._permission, hooks[path], now.get(path))
-        )
+        for path in hooks:
+            if not _same(self._permission, hooks[path], now.get(path)):
+                differing[f"{path}.simd_get_state()"] = None
         unlike += self._drawn_at_build(load_plain(constants) if constants else {}, changes)
         self._globals.write(saved["globals"])
         if "missing" not in saved:  # Format 3 has no history to fall back on.
@@ -136,13 +133,12 @@ class Carrier:
 
     def _differences(self, recorded: dict[str, Any], own: set[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
         """Each name, with what it should have become."""
-        now, parts = self._freezer.changes(), {part.path: part for part in self._inventory.parts}
+        now, parts = self._freezer.changes(), self._inventory.by_path
         for path, changes in recorded.items():
             part, found = parts.get(path), now.get(path)
             if not isinstance(part, Fields) or len(changes) == 1:
-                if not _equal(
-                    changes, self._freezer.contents(part) if found is None and part and part.views() else found
-                ):
+                present = self._freezer.contents(part) if found is None and part and part.views() else found
+                if not _equal(changes, present):
                     yield path, changes
                 continue
             for key, frozen in changes[0].items():

@@ -62,9 +62,12 @@ class Freezer:
         found = {}
         for part in self._inventory.may_have_changed():
             try:
-                if part.is_shared:
+                if isinstance(part, Opaque):
+                    if self.has_run and part.has_changed():
+                        self.unread.add(part.path)
+                elif part.is_shared:
                     self._name_changes(part)
-                elif (changes := part.changes(self)) is not None:
+                elif (changes := self._changes_of(part)) is not None:
                     found[part.path] = changes
             except Exception:  # Too large, or another thread is changing it.
                 self.missing.add(part.path)
@@ -75,9 +78,6 @@ class Freezer:
         if isinstance(part, Fields) and not part.is_dict:
             changed = (key for key, value in part.changed().items() if self._matters(key, value, part.built))
             self.missing.update(map(part.name, changed))
-        elif isinstance(part, (NativePart, Opaque)):
-            if part.changes(self) is not None:
-                self.missing.add(part.path)
         elif part.has_changed():
             self.missing.add(part.path)
 
@@ -87,7 +87,25 @@ class Freezer:
         is_own = type(value) in (int, str) and self._ownership.holds(key, value)
         return users_code.is_variable(key, value) and not is_own
 
-    def attributes(self, part: Fields, changed: dict[Any, Any]) -> tuple[Any, ...]:
+    def _changes_of(self, part: Part) -> Any:
+        if isinstance(part, Fields) and not part.is_dict:
+            changed = part.changed()
+            return self._attributes(part, changed) if changed or part.removed else None
+        if isinstance(part, NativePart):
+            if (state := part.changes()) is not None and not part.native.always:
+                self._take(size_of_state(state))
+            return state
+        if not part.has_changed():
+            return None
+        if isinstance(part, Array):
+            self._take(part.target.nbytes)
+            return part.target.tobytes()
+        # A few names are like an object's attributes. Any other dict is a table, and is carried in full.
+        if isinstance(part, Fields) and _is_record(part.target) and _is_record(part.ids):
+            return (*self._attributes(part, part.changed()), list(part.target))
+        return self.contents(part)
+
+    def _attributes(self, part: Fields, changed: dict[Any, Any]) -> tuple[Any, ...]:
         """Freezes `changed` in place."""
         handles = self.handles
         for key, value in changed.items():
@@ -104,23 +122,12 @@ class Freezer:
         flags = [key for key, value in frozen.items() if type(value) is bool and key not in part.seen]
         return {key: part.flags_of.setdefault(key, flags) for key in handles}
 
-    def entries(self, part: Fields, changed: dict[Any, Any]) -> tuple[Any, ...]:
-        """A few names are like an object's attributes. Any other dict is a table, and is carried in full."""
-        fields = part.target
-        if _is_record(fields) and _is_record(part.ids):
-            return (*self.attributes(part, changed), list(fields))
-        return self.contents(part)
-
     def contents(self, part: Part) -> tuple[Any, ...]:
         contents = self._dict if isinstance(part.target, dict) else self._items
         return (self._attribute(part, part.path.rpartition(".")[2], part.target, contents),)
 
     def one(self, part: Fields, key: Any) -> Any:
         return self._attribute(part, key, part.target[key]) if key in part.target else (EMPTIED,)
-
-    def sized(self, size: int, read: Callable[[], Any]) -> Any:
-        self._take(size)
-        return read()
 
     def _attribute(self, part: Part, key: Any, value: Any, freeze: Any = None) -> Any:
         """It fails alone. With `freeze`, it is all of the part."""
@@ -213,7 +220,7 @@ class Freezer:
             self._memory = sorted(
                 (_address(host), host.nbytes, part.path, name)
                 for part in self._inventory.parts
-                for name, host in memory_of(part).items()
+                for name, host in part.memory().items()
             )
         address = _address(array)
         start, size, path, name = self._memory[bisect.bisect(self._memory, (address + 1,)) - 1] if self._memory else _NO
@@ -328,15 +335,8 @@ _FREEZERS: dict[int, Callable[[Freezer, Any, Any], Any]] = {
 }
 
 
-def memory_of(part: Part) -> dict[str, Any]:
-    if isinstance(part, NativePart) and part.native.memory:
-        return part.native.memory(part.target)
-    return {"": part.target} if isinstance(part, Array) and part.target.flags.owndata else {}
-
-
 def _address(array: Any) -> int:
-    address: int = array.__array_interface__["data"][0]
-    return address
+    return int(array.__array_interface__["data"][0])
 
 
 def _is_record(table: Collection[Any]) -> bool:

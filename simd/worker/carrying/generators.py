@@ -6,17 +6,19 @@ import array
 import contextlib
 import importlib
 import random
+import struct
 import sys
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 
 from simd.worker.carrying.native import Native, dump_plain, load_plain, memory_at
+from simd.worker.faults import Unbuildable
 from simd_client.wire.spaces import new_generator
 
-_OBJECT_HEADER = object.__basicsize__
 _TWISTER_BYTES = 625 * 4
+"""A Mersenne Twister's words, and its position among them."""
 
 
 def _as_lists(state: Any) -> Any:
@@ -42,10 +44,8 @@ def _write_seeds(seeds: Any, state: tuple[Any, ...]) -> None:
 def _read_bits(bits: Any) -> tuple[Any, ...]:
     """With its seed sequence, from which `spawn` draws."""
     state, seeds = bits.state, bits._seed_seq
-    is_plain = state["bit_generator"] == "PCG64"
-    return state if is_plain else _as_lists(state), _read_seeds(seeds) if type(
-        seeds
-    ) is np.random.SeedSequence else None
+    state = state if state["bit_generator"] == "PCG64" else _as_lists(state)
+    return state, _read_seeds(seeds) if type(seeds) is np.random.SeedSequence else None
 
 
 def _write_bits(bits: Any, state: tuple[Any, ...]) -> Any:
@@ -59,9 +59,8 @@ def _make_bits(state: tuple[Any, ...]) -> Any:
     return _write_bits(new_generator(state[0]).bit_generator, state)
 
 
-def _read_legacy(generator: Any) -> dict[str, Any]:
-    state: dict[str, Any] = _as_lists(np.random.RandomState.get_state(generator, legacy=False))
-    return state
+def _read_legacy(generator: Any) -> Any:
+    return _as_lists(np.random.RandomState.get_state(generator, legacy=False))
 
 
 def _make_legacy(state: dict[str, Any]) -> Any:
@@ -110,11 +109,16 @@ class GlobalGenerators:
     def __init__(self) -> None:
         self._python: Any = random._inst
         self._numpy: Any = np.random.mtrand._rand
-        self._python_memory = memory_at(id(self._python) + _OBJECT_HEADER, _TWISTER_BYTES)
-        self._bits: Any = None
-        self._numpy_memory = memoryview(b"")
+        *words, position = self._python.getstate()[1]
+        self._python_memory = _find_in(self._python, struct.pack("625I", position, *words))
+        self._find_numpys_memory()
         self._seen: tuple[Any, ...] = ()
         self._state = b""
+
+    def _find_numpys_memory(self) -> None:
+        self._bits = self._numpy._bit_generator  # Held, so that its memory is.
+        is_twister = type(self._bits) is np.random.MT19937
+        self._numpy_memory = memory_at(self._bits.ctypes.state_address, _TWISTER_BYTES * is_twister)
 
     @property
     def objects(self) -> dict[str, Any]:
@@ -125,9 +129,7 @@ class GlobalGenerators:
     def read(self) -> list[bytes]:
         """The first two in one piece, and then each of torch's."""
         if self._bits is not self._numpy._bit_generator:
-            self._bits = self._numpy._bit_generator
-            is_twister = type(self._bits) is np.random.MT19937
-            self._numpy_memory = memory_at(self._bits.ctypes.state_address, _TWISTER_BYTES * is_twister)
+            self._find_numpys_memory()
         if self._seen != (self._python_memory, self._numpy_memory, self._python.gauss_next):
             version, words, gaussian = random.getstate()
             state = self._numpy.get_state(legacy=False)
@@ -150,6 +152,47 @@ class GlobalGenerators:
         for generator, raw in zip(_of_torch(), of_torch):
             _write_torch(generator, (raw, ""))
         self._seen = ()
+
+
+class GeneratorsOfEachEnv(GlobalGenerators):
+    """For envs that share a process. Their memory is copied, since setting them takes as long as ten cheap steps."""
+
+    def __init__(self, envs: int, switch_gl: Callable[[int, int], None]) -> None:
+        super().__init__()
+        self._switch_gl, self._place = switch_gl, 0
+        self._saved: list[Any] = [None] * envs
+        state, marker = self._numpy.get_state(), 0.123456789
+        self._numpy.set_state((*state[:3], 1, marker))  # NumPy draws normal numbers in pairs, and keeps the second.
+        self._memory = self._python_memory, self._numpy_memory, _find_in(self._numpy, struct.pack("id", 1, marker))
+        self._numpy.set_state(state)
+
+    def turn_to(self, place: int) -> None:
+        """Before each call to the env at `place`, which gets back its generators and its GL context."""
+        left = self._place
+        if left == place:
+            return
+        self._place, python, torch = place, self._python, sys.modules.get("torch")
+        words, numpy_words, gaussian = self._memory
+        self._saved[left] = (
+            words.tobytes(),
+            numpy_words.tobytes(),
+            gaussian.tobytes(),
+            python.gauss_next,
+            torch and torch.get_rng_state(),
+        )
+        if saved := self._saved[place]:
+            words[:], numpy_words[:], gaussian[:], python.gauss_next, torchs = saved
+            if torch and torchs is not None:
+                torch.set_rng_state(torchs)
+        self._switch_gl(left, place)
+
+
+def _find_in(generator: object, held: bytes) -> memoryview:
+    memory = memory_at(id(generator), type(generator).__basicsize__)
+    start = memory.tobytes().find(held)
+    if start < 0:
+        raise Unbuildable("simd cannot read this Python's global generators. Use envs_per_process=1, and no replay")
+    return memory[start : start + len(held)]
 
 
 @contextlib.contextmanager

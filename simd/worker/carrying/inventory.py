@@ -71,9 +71,10 @@ class Inventory:
             part.is_shared |= id(part.target) in self.unnamed
         if self.users_code or installed:
             self._give_spaces_generators()
-        self._still = [part for part in self.parts if part.views() is not None or _is_small_array(part)]
+        self.by_path = {part.path: part for part in self.parts}
+        self._still = [part for part in self.parts if _is_quick_to_compare(part)]
         """Those that have never changed, and are looked at all at once."""
-        self._moving = [part for part in self.parts if not (part.views() is not None or _is_small_array(part))]
+        self._moving = [part for part in self.parts if not _is_quick_to_compare(part)]
         self._look_again()
 
     def _give_spaces_generators(self) -> None:
@@ -126,12 +127,9 @@ class Inventory:
         kind = kinds.OBJECT if id(value) in self._layers or issubclass(cls, threading.local) else KINDS[cls]
         if kind == kinds.NAMED:
             self.modules.add(str(value.__module__))
-        # A saved file could have a spec make any function.
-        if (
-            kind in (kinds.NAMED, kinds.SCALAR)
-            or cls.__name__ == "EnvSpec"
-            or (kind == kinds.TUPLE and ATOMS.issuperset(map(type, value)))
-        ):
+            return
+        is_immutable = kind == kinds.SCALAR or (kind == kinds.TUPLE and ATOMS.issuperset(map(type, value)))
+        if is_immutable or cls.__name__ == "EnvSpec":  # A saved file could have a spec make any function.
             return
         if kind in (kinds.TUPLE, kinds.LIST, kinds.SET, kinds.DICT) and self._items + len(value) > _MOST_ITEMS:
             kind = kinds.UNKNOWN
@@ -238,10 +236,11 @@ def _is_third_party(cls: type) -> bool:
     return origin(module) == "library" and not module.startswith(("gymnasium.", "gym.", "simd."))
 
 
-def _is_small_array(part: Part) -> bool:
+def _is_quick_to_compare(part: Part) -> bool:
+    if type(part) is not Array:
+        return part.views() is not None
     array = part.target
-    is_small = type(part) is Array and array.nbytes <= _SMALL_ARRAY_BYTES
-    return is_small and array.flags.c_contiguous and array.dtype.kind in "biufc"
+    return bool(array.nbytes <= _SMALL_ARRAY_BYTES and array.flags.c_contiguous and array.dtype.kind in "biufc")
 
 
 def _checksum(value: Any) -> int | None:
@@ -250,10 +249,7 @@ def _checksum(value: Any) -> int | None:
     if issubclass(type(value), float):
         is_clock = value > 1 and any(abs(value - now) < 10 for now in (time.time(), time.monotonic()))
         return None if is_clock else zlib.crc32(value.hex().encode())
-    if (
-        issubclass(type(value), (np.ndarray, np.generic))
-        and value.dtype.kind in "biuf"
-        and not kinds.is_foreign_memory(value)
-    ):
+    is_numeric = issubclass(type(value), (np.ndarray, np.generic)) and value.dtype.kind in "biuf"
+    if is_numeric and not kinds.is_foreign_memory(value):
         return zlib.crc32(value.flat[:_SMALL_ARRAY_BYTES].tobytes())
     return None

@@ -53,7 +53,7 @@ class Native(NamedTuple):
 
 def memory_at(address: int, size: int) -> memoryview:
     """To see cheaply whether a native object has changed. The caller keeps that object alive."""
-    return memoryview((ctypes.c_char * size).from_address(address))
+    return memoryview((ctypes.c_ubyte * size).from_address(address)).cast("B")
 
 
 def size_of(value: Any) -> int:

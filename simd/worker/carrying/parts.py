@@ -1,4 +1,4 @@
-"""The mutable things that an env was built with. Each knows how it was then, what has changed, and how to be set."""
+"""The mutable things that an env was built with. Each knows how it was then, and whether it has changed."""
 
 from __future__ import annotations
 
@@ -10,55 +10,35 @@ import zlib
 from collections.abc import Collection, Iterable
 from itertools import compress
 from operator import ne
-from typing import Any, Callable, Protocol
+from typing import Any, Callable
 
 import numpy as np
 
 from simd.worker.carrying.kinds import HANDLE, KINDS, OBJECT, UNKNOWN
-from simd.worker.carrying.native import CannotRestore, Native, size_of_state
+from simd.worker.carrying.native import CannotRestore, Native
 
 COPIED_BYTES = 2**20
 """Of a larger array only a checksum is kept."""
 ABSENT: Any = type("Absent", (), {})()
 
 
-class Freezer(Protocol):
-    has_run: bool
-    unread: set[str]
-
-    def attributes(self, part: Fields, changed: dict[Any, Any]) -> Any: ...
-    def entries(self, part: Fields, changed: dict[Any, Any]) -> Any: ...
-    def contents(self, part: Part) -> Any: ...
-    def sized(self, size: int, read: Callable[[], Any]) -> Any: ...
-
-
-class Thawer(Protocol):
-    def put_fields(self, part: Fields, changes: Any) -> None: ...
-    def put_contents(self, part: Part, changes: Any) -> None: ...
-
-
 class Part:
+    target: Any
     path = ""
     index = 0
     is_shared = False
     """It is watched, and not carried: it belongs to a class or a module, or no path leads to it in another build."""
 
-    def __init__(self, target: Any) -> None:
-        self.target = target
-
     def views(self) -> list[Collection[Any]] | None:
         """Live collections, whose members stay the same objects while nothing changes. None if there are none."""
         return None
 
+    def memory(self) -> dict[str, Any]:
+        """The arrays that it owns, of which the env may keep views."""
+        return {}
+
     def has_changed(self) -> bool:
-        return True
-
-    def changes(self, freezer: Freezer) -> Any:
-        """As data. None if there are none."""
         raise NotImplementedError
-
-    def put(self, changes: Any, thawer: Thawer) -> None:
-        """Makes it as it was built, but for `changes`."""
 
 
 class _Weak(weakref.ref):  # type: ignore[type-arg]
@@ -123,18 +103,9 @@ class Fields(Container):
     def has_changed(self) -> bool:
         return list(self.target) != list(self.ids) or bool(self.changed())
 
-    def changes(self, freezer: Freezer) -> Any:
-        changed = self.changed()
-        if self.is_dict:
-            return freezer.entries(self, changed) if changed or self._keys != list(self.ids) else None
-        return freezer.attributes(self, changed) if changed or self.removed else None
-
-    def put(self, changes: Any, thawer: Thawer) -> None:
-        thawer.put_fields(self, changes)
-
 
 class Items(Container):
-    """A list, a deque or a set. It is carried whole."""
+    """A list, a deque or a set. It is carried in full."""
 
     def __init__(self, target: Any, on_death: Callable[[], None]) -> None:
         super().__init__(target, enumerate(target), on_death)
@@ -144,15 +115,6 @@ class Items(Container):
 
     def has_changed(self) -> bool:
         return len(self.target) != len(self.ids) or list(map(id, self.target)) != list(self.ids.values())
-
-    def changes(self, freezer: Freezer) -> Any:
-        return freezer.contents(self) if self.has_changed() else None
-
-    def put(self, changes: Any, thawer: Thawer) -> None:
-        if changes is not None:
-            thawer.put_contents(self, changes)
-        elif self.has_changed():
-            self.fill(list(map(self.as_built, self.built)))
 
     def fill(self, items: Iterable[Any]) -> None:
         self.target.clear()
@@ -170,10 +132,10 @@ class Array(Part):
     def has_changed(self) -> bool:
         return self._mark(self.target) != self._built
 
-    def changes(self, freezer: Freezer) -> Any:
-        return freezer.sized(self.target.nbytes, self.target.tobytes) if self.has_changed() else None
+    def memory(self) -> dict[str, Any]:
+        return {"": self.target} if self.target.flags.owndata else {}
 
-    def put(self, changes: Any, thawer: Thawer) -> None:
+    def put(self, changes: bytes | None) -> None:
         raw = self._built if changes is None else changes
         if isinstance(raw, bytes) and self.target.tobytes() != raw:
             self.target[...] = np.frombuffer(raw, self.target.dtype).reshape(self.target.shape)
@@ -185,17 +147,19 @@ class NativePart(Part):
         self._look = native.watch(target) if native.watch else functools.partial(native.read, target)
         self._built = None if native.always else native.read(target)
 
-    def _changes(self) -> Any:
+    def changes(self) -> Any:
         state = self._look()
         return None if state == self._built else state
 
-    def changes(self, freezer: Freezer) -> Any:
-        state = self._changes()
-        return state if state is None or self.native.always else freezer.sized(size_of_state(state), lambda: state)
+    def has_changed(self) -> bool:
+        return self.changes() is not None
 
-    def put(self, changes: Any, thawer: Thawer) -> None:
+    def memory(self) -> dict[str, Any]:
+        return self.native.memory(self.target) if self.native.memory else {}
+
+    def put(self, changes: Any) -> None:
         assert self.native.write
-        if self._built is not None and self._changes() is not None:
+        if self._built is not None and self.has_changed():
             self.native.write(self.target, self._built)
         if changes is not None:
             self.native.write(self.target, changes)
@@ -216,6 +180,6 @@ class Opaque(Part):
                 return pickled
         return None
 
-    def changes(self, freezer: Freezer) -> Any:
-        if freezer.has_run and (self._built is None or self._mark() != self._built):
-            freezer.unread.add(self.path)
+    def has_changed(self) -> bool:
+        """Or may have."""
+        return self._built is None or self._mark() != self._built

@@ -15,11 +15,11 @@ from typing import Any, Callable, MutableMapping
 import numpy as np
 
 from simd.worker.carrying import kinds
-from simd.worker.carrying.freezing import BUILT, COPY, EMPTIED, FLOAT64, OWN, SCALARS, SEEN, VIEW, memory_of
+from simd.worker.carrying.freezing import BUILT, COPY, EMPTIED, FLOAT64, OWN, SCALARS, SEEN, VIEW
 from simd.worker.carrying.inventory import Inventory
 from simd.worker.carrying.kinds import HANDLE, KINDS, NATIVES, UNKNOWN, fields_of, name_of
 from simd.worker.carrying.native import CannotRestore, new_array
-from simd.worker.carrying.parts import ABSENT, Fields, Items, Part
+from simd.worker.carrying.parts import ABSENT, Array, Container, Fields, Items, NativePart, Part
 from simd.worker.carrying.users_code import PLAIN, EnvsCode
 
 _ITERATORS: dict[str, Any] = {"iter": iter, "count": itertools.count, "cycle": itertools.cycle}
@@ -27,7 +27,7 @@ _ITERATORS: dict[str, Any] = {"iter": iter, "count": itertools.count, "cycle": i
 
 class Thawer:
     def __init__(self, inventory: Inventory) -> None:
-        self._inventory, self._parts = inventory, {part.path: part for part in inventory.parts}
+        self._inventory, self._parts = inventory, inventory.by_path
         self._made: dict[tuple[Any, int], Any] = {}
         self._reused: set[int] = set()
         self._slot: Any = None
@@ -43,13 +43,21 @@ class Thawer:
             # Whatever fails here shows when the result is held against the record.
             with contextlib.suppress(Exception):
                 if not part.is_shared:
-                    part.put(changes.get(part.path), self)
+                    self._put(part, changes.get(part.path))
 
-    def put_fields(self, part: Fields, changes: Any) -> None:
+    def _put(self, part: Part, changes: Any) -> None:
+        """Makes it as it was built, but for `changes`."""
+        if isinstance(part, (Array, NativePart)):
+            part.put(changes)
+        elif isinstance(part, Container) and changes is not None and len(changes) == 1:
+            self._put_contents(part, changes)
+        elif isinstance(part, Fields):
+            self._put_fields(part, changes)
+        elif isinstance(part, Items) and part.has_changed():
+            part.fill(list(map(part.as_built, part.built)))
+
+    def _put_fields(self, part: Fields, changes: Any) -> None:
         fields = part.target
-        if changes is not None and len(changes) == 1:
-            self.put_contents(part, changes)
-            return
         frozen, removed, flags_of, *order = changes or ({}, (), None)
         for key, flags in (flags_of or {}).items():
             if key not in part.changed():  # This process has yet to open that handle, and its flags must say so.
@@ -76,7 +84,7 @@ class Thawer:
             if key in fields:
                 fields[key] = fields.pop(key)
 
-    def put_contents(self, part: Part, changes: Any) -> None:
+    def _put_contents(self, part: Part, changes: Any) -> None:
         self._slot, frozen = (part.path, part.path.rpartition(".")[2]), changes[0]
         if frozen[0] == EMPTIED:
             return
@@ -113,7 +121,7 @@ class Thawer:
     def _view(self, _: Any, path: str, name: str, offset: int, shape: Any, strides: Any, dtype: str) -> Any:
         if np.dtype(dtype).hasobject:
             raise CannotRestore
-        return np.ndarray(shape, dtype, memory_of(self._parts[path])[name], offset, strides)
+        return np.ndarray(shape, dtype, self._parts[path].memory()[name], offset, strides)
 
     def _array(self, present: Any, number: int, *state: Any) -> Any:
         if len(state) == 1:
@@ -145,7 +153,7 @@ class Thawer:
         return items
 
     def _dict(self, present: Any, number: int, name: str, factory: Any, frozen: Any) -> Any:
-        table = self._keep(number, self._blank(self._code.class_named(name), kinds.DICT))
+        table = self._keep(number, self._blank(name, kinds.DICT))
         if isinstance(table, collections.defaultdict):
             table.default_factory = self._thaw(factory, getattr(present, "default_factory", ABSENT))
         _add_pairs(table, self._pairs(frozen, present))
@@ -154,9 +162,7 @@ class Thawer:
     def _object(self, present: Any, number: int, name: str, frozen: dict[str, Any]) -> Any:
         if name_of(type(present)) == name and self._may_reuse(present):
             return self._fill(self._keep(number, present), frozen, is_new=False)
-        return self._fill(
-            self._keep(number, self._blank(self._code.class_named(name), kinds.OBJECT)), frozen, is_new=True
-        )
+        return self._fill(self._keep(number, self._blank(name, kinds.OBJECT)), frozen, is_new=True)
 
     def _function(self, present: Any, number: int, name: str, frozen: dict[str, Any]) -> Any:
         if type(present) is types.FunctionType and name_of(present) == name and self._may_reuse(present):
@@ -208,7 +214,8 @@ class Thawer:
             iterator.__setstate__(*state)
         return self._keep(number, iterator)
 
-    def _blank(self, cls: Any, kind: int) -> Any:
+    def _blank(self, name: str, kind: int) -> Any:
+        cls: Any = self._code.class_named(name)
         if KINDS[cls] != kind or hasattr(cls, "__del__") or not (cls in PLAIN or self._code.has_class(cls)):
             raise CannotRestore
         return next(base for base in cls.__mro__ if base in PLAIN).__new__(cls)

@@ -45,7 +45,7 @@ def test_nvidias_vendor_file_is_in_the_image_and_harmless_without_the_driver(tmp
     assert target == f"{vendors}/10_nvidia.json"
     (tmp_path / "10_nvidia.json").write_text(text)
     assert json.loads(text)["ICD"]["library_path"] == "libEGL_nvidia.so.0"
-    code = "from simd.worker.building import egl; assert egl.describe_devices()"
+    code = "from simd.worker import gl; assert gl.describe_devices()"
     environ = {**os.environ, "__EGL_VENDOR_LIBRARY_DIRS": f"{tmp_path}:{vendors}"}
     subprocess.run([sys.executable, "-c", code], env=environ, check=True)
 

@@ -13,8 +13,8 @@ from simd.host.process import Command, Process, signal_as_a_shell_reports
 from simd.launchers import display
 from simd.launchers.base import Health, Launcher, WorkerPlan
 from simd.launchers.context import LaunchContext
-from simd.simulators.webots.launcher import preferences, rendezvous, world
-from simd.simulators.webots.launcher.config import WebotsConfig
+from simd.simulators.webots.launcher import rendezvous, world
+from simd.simulators.webots.launcher.config import WebotsConfig, preferences_take_effect, write_preferences
 from simd.simulators.webots.launcher.console import Console
 from simd.simulators.webots.launcher.install import Install, find
 
@@ -42,14 +42,14 @@ class WebotsLauncher(Launcher):
     adapter = "simd.simulators.webots.adapter"
 
     def detect(self, env: WebotsConfig | None) -> Health:
-        install = _find(env) if env else find(None)
+        install = _find(env)
         if isinstance(install, Health):
             return install
         detail = f"Webots {install.release} is in {install.home}"
-        return Health("healthy", detail, "" if preferences.take_effect() else _AS_ROOT)
+        return Health("healthy", detail, "" if preferences_take_effect() else _AS_ROOT)
 
     def examine(self, env: WebotsConfig | None) -> Health:
-        install = _find(env) if env else find(None)
+        install = _find(env)
         environ = {**os.environ, **(env.environment if env else {})}
         if isinstance(install, Install) and (missing := install.missing_libraries(environ)):
             return Health(
@@ -78,7 +78,7 @@ class WebotsLauncher(Launcher):
         environ.update(await display.provide(env, context), WEBOTS_HOME=str(install.home))
 
         settings = context.scratch.path / "config"
-        preferences.write(env, install, environ, settings)
+        write_preferences(env, install, environ, settings)
         port = rendezvous.choose_port(env.ports, user, context) if install.has_port else None
         argv = [*env.prefix, str(install.program), *_flags(env, install, port), str(env.world)]
         own = {**environ, "XDG_CONFIG_HOME": str(settings), "PATH": _path_with_envs_python(context)}
@@ -115,8 +115,8 @@ class WebotsLauncher(Launcher):
         )
 
 
-def _find(env: WebotsConfig) -> Install | Health:
-    return find(env.home or env.environment.get("WEBOTS_HOME"))
+def _find(env: WebotsConfig | None) -> Install | Health:
+    return find(env.home or env.environment.get("WEBOTS_HOME") if env else None)
 
 
 def _warn_of_blind_spots(env: WebotsConfig, install: Install, context: LaunchContext) -> None:
@@ -125,7 +125,7 @@ def _warn_of_blind_spots(env: WebotsConfig, install: Install, context: LaunchCon
             f"Webots {install.release} prints nothing for {env.world}, whose saved layout has no console, so simd "
             "cannot tell if it loses a node or a controller. In Webots, choose Tools > Restore Layout, and quit."
         )
-    if env.render_quality == "fast" and not preferences.take_effect():
+    if env.render_quality == "fast" and not preferences_take_effect():
         context.warn(f'render_quality = "fast" has no effect. {_AS_ROOT}')
 
 

@@ -2,7 +2,7 @@
 
 Webots keeps its sockets in the instance's private temp folder. Whatever must be in /tmp is only a link to
 that, made with `Scratch.link_from`, which replaces nothing and is swept even after the daemon is killed.
-The one exception is in leftovers.py.
+The one exception is `move_tmp_if_too_long`.
 """
 
 import contextlib

@@ -1,16 +1,25 @@
-"""The makers' RLBench, and the fork that PerAct and RVT use. Both say 1.2.0, so each is asked what it has."""
+"""What the installed RLBench has: its action modes, its arguments and its tasks.
+
+It is the makers' version, or the fork that PerAct and RVT use. Both say 1.2.0, so each is asked what it has.
+"""
 
 from __future__ import annotations
 
+import difflib
+import importlib
 import inspect
+import pkgutil
+import sys
 from types import SimpleNamespace
 from typing import Any
 
 from rlbench.action_modes import arm_action_modes, gripper_action_modes
+from rlbench.backend.task import Task
 from rlbench.demo import Demo
 from rlbench.environment import Environment
+from rlbench.utils import InvalidTaskName, name_to_task_class
 
-from simd.simulators.rlbench.settings import Settings
+from simd.simulators.rlbench.settings import Settings, parse_task
 from simd.worker.faults import Unbuildable
 
 
@@ -63,3 +72,29 @@ def demo_to_start_from(variation: int, random_state: tuple[Any, ...], attempts: 
     demo = Demo([SimpleNamespace(misc={"variation_index": variation})], random_state)
     demo.num_reset_attempts = attempts
     return demo
+
+
+def find_task(name: Any, may_import: bool = True) -> Any:
+    """The class of one of RLBench's own, or `module:Class`."""
+    module, colon, class_name = parse_task(name).partition(":")
+    if not colon:
+        return _built_in(name)
+    if not (may_import or module in sys.modules):
+        raise ValueError(f"a reset option imports nothing, so first give {name!r} as the env's `task`")
+    try:
+        found = getattr(importlib.import_module(module), class_name, None)
+    except ImportError as error:
+        raise ValueError(f"cannot import the task {name!r}: {error}. Is its folder in the entry's `path`?") from error
+    if not (isinstance(found, type) and issubclass(found, Task)):
+        raise ValueError(f"{module} has no subclass of RLBench's Task named {class_name}")
+    return found
+
+
+def _built_in(name: str) -> Any:
+    try:
+        return name_to_task_class(name)
+    except InvalidTaskName as error:
+        known = [module.name for module in pkgutil.iter_modules(importlib.import_module("rlbench.tasks").__path__)]
+        near = difflib.get_close_matches(name.lower(), known, n=3)
+        offer = f"Did you mean {' or '.join(near)}?" if near and name not in known else str(error)
+        raise ValueError(f"RLBench has no task {name!r}. {offer}") from None
