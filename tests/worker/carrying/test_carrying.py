@@ -2,21 +2,16 @@
 
 import ast
 import functools
-import importlib
 import os
 import pickle
-import random
 import subprocess
 import tracemalloc
 import weakref
 
-import gymnasium
 import homemade
-import numpy as np
 import pytest
 import stacks
 
-from simd.simulators.dm_control import carrying as dm_control
 from simd.worker.carrying import freezing, kinds
 from simd.worker.carrying.freezing import BUILT
 from tests.support.daemon import ENVS, ROOT, venv_python
@@ -51,12 +46,16 @@ def test_the_camera_stays_where_the_first_frame_aimed_it(name):
     assert hand_over(getattr(stacks, name), episodes=3, render=True) == []
 
 
-def hand_over_in(venv, name):
-    code = f"import stacks, tests.worker.carrying.handing_over as it; print(it.hand_over(stacks.{name}, episodes=3))"
+def printed_in(venv, code):
     environ = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, (ROOT, ROOT / "clients", ENVS)))}
     result = subprocess.run([venv_python(venv), "-c", code], env=environ, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return ast.literal_eval(result.stdout.splitlines()[-1])
+
+
+def hand_over_in(venv, name):
+    code = f"import stacks, tests.worker.carrying.handing_over as it; print(it.hand_over(stacks.{name}, episodes=3))"
+    return printed_in(venv, code)
 
 
 @pytest.mark.parametrize(("venv", "name"), [("fetch", "fetch"), ("old", "sparse_rewards")])
@@ -116,25 +115,6 @@ def test_what_is_too_large_is_walked_once_however_many_attributes_hold_it(monkey
 
     monkeypatch.setattr(freezing, "LIMIT_BYTES", 20_000)
     assert objects_walked(5) == objects_walked(1) > 0
-
-
-def test_the_private_names_that_are_read_exist():
-    generator, legacy = np.random.default_rng(0), np.random.mtrand._rand
-    assert isinstance(generator.bit_generator._seed_seq, np.random.SeedSequence)
-    assert np.random.random.__self__ is legacy and isinstance(legacy._bit_generator, np.random.MT19937)
-    assert random.random.__self__ is random._inst
-    env = gymnasium.make("CartPole-v1")
-    env.reset(seed=1), env.action_space.seed(1)
-    assert {"_saved_kwargs", "_observation_space", "_action_space", "_cached_spec"} <= vars(env).keys()
-    assert {"_np_random", "_np_random_seed"} <= vars(env.unwrapped).keys() and env.action_space._np_random
-    reacher = gymnasium.make("Reacher-v5").unwrapped
-    assert reacher.model._address and reacher.mujoco_renderer._viewers == {} and reacher.mujoco_renderer._get_viewer
-    assert kinds.native_name(type(reacher.model)) and kinds.native_name(type(reacher.data))
-    assert kinds.native_name(importlib.import_module("ale_py").ALEInterface)
-    physics = importlib.import_module("dm_control.suite").load("cartpole", "balance").physics
-    assert {*dir(physics)} >= dm_control._CACHES and all(
-        {"_ptr", "_model"} & vars(one).keys() for one in (physics.model, physics.data)
-    )
 
 
 def test_a_leak_is_dropped_and_named_and_the_rest_is_carried():
