@@ -60,7 +60,8 @@ def _message(error: BaseException, spec: WorkerSpec) -> str:
     if isinstance(error, TypeError) and (key := _UNEXPECTED_KEYWORD.search(message)) and key[1] in spec["table_keys"]:
         message += f'\nFor simd\'s own {key[1]}, give the env as a table: {{"id" or "factory": ..., "{key[1]}": ...}}.'
     if _may_miss_a_relative_file(error):
-        message += f"\nThe worker's folder is {_working_folder()}. Give a full path, or set `cwd` in the config."
+        folder = os.readlink("/proc/self/cwd")  # Unlike os.getcwd(), also once it has been deleted.
+        message += f"\nThe worker's folder is {folder}. Give a full path, or set `cwd` in the config."
     if spec["gl_problem"] and _GL_SYMPTOMS.search(message):
         message += f"\n{spec['gl_problem']}"
     return message
@@ -72,10 +73,6 @@ def _may_miss_a_relative_file(error: BaseException) -> bool:
     # MuJoCo and Gymnasium say so in words, with other types.
     in_words = isinstance(error, (OSError, ValueError)) and _MISSING_FILE.search(str(error.args[:1]))
     return isinstance(error, FileNotFoundError) or bool(in_words)
-
-
-def _working_folder() -> str:
-    return os.readlink("/proc/self/cwd")  # Unlike os.getcwd(), also once it has been deleted.
 
 
 def summarize(error: BaseException, spec: WorkerSpec) -> str:

@@ -38,8 +38,7 @@ class Terminal:
         """From a private network, only a socket that the daemon made can reach the trainer."""
 
     def take_over_streams(self) -> None:
-        sys.stdout, sys.stderr = _Output(sys.stdout, "stdout", self), _Output(sys.stderr, "stderr", self)
-        sys.stdin = _Input(sys.stdin, self)
+        sys.stdin, sys.stdout, sys.stderr = _Input("stdin", self), _Output("stdout", self), _Output("stderr", self)
 
     def write(self, stream: str, text: str) -> None:
         self.has_news = True
@@ -101,18 +100,15 @@ class Terminal:
 
 
 class _StandIn:
-    def __init__(self, real: TextIO, terminal: Terminal) -> None:
-        self._real, self._terminal = real, terminal
+    def __init__(self, name: str, terminal: Terminal) -> None:
+        self._name, self._terminal = name, terminal
+        self._real: TextIO = getattr(sys, name)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._real, name)
 
 
 class _Output(_StandIn):
-    def __init__(self, real: TextIO, name: str, terminal: Terminal) -> None:
-        super().__init__(real, terminal)
-        self._name = name
-
     def write(self, text: str) -> int:
         size = self._real.write(text)
         self._terminal.write(self._name, text)

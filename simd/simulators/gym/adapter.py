@@ -11,7 +11,7 @@ import sys
 from typing import Any
 
 from simd.worker.batched import making as batches
-from simd.worker.building import callables
+from simd.worker.building import trainer
 from simd.worker.building.build import construct, load
 from simd.worker.building.compat import gym
 from simd.worker.faults import Unbuildable
@@ -30,7 +30,7 @@ def make(options: dict[str, Any], kwargs: dict[str, Any]) -> Any:
     unknown: Exception | None = None
     if gym.__name__ == "gymnasium":
         if trainers_spec and trainers_spec["id"].startswith(env_id):
-            callables.register_spec(trainers_spec["id"], functools.partial(_import_spec, **trainers_spec))
+            trainer.register_spec(trainers_spec["id"], functools.partial(_import_spec, **trainers_spec))
         try:
             return (
                 batches.from_id(env_id, options, kwargs) if options.get("batch") else _make_modern(env_id, dict(kwargs))

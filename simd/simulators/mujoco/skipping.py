@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 
 from simd.worker.preview import THREAD_NAME
-from simd.worker.skipping.blanks import SMALLEST_SIDE
-from simd.worker.skipping.switch import switch
+from simd.worker.skipping.blanks import SMALLEST_SIDE, switch
 
 _POSES = ("qpos", "geom_xpos", "site_xpos", "cam_xpos", "light_xpos")
 _LOOKS = ("geom_rgba", "geom_size", "mat_rgba", "site_rgba", "site_size", "cam_fovy", "light_diffuse")

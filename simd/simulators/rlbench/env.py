@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from simd.simulators.rlbench import installed, observations, recording
+from simd.simulators.rlbench import installed, observations
 from simd.simulators.rlbench.actions import INVALID_ACTION, Actions
 from simd.simulators.rlbench.settings import Settings, parse_variation
 from simd.simulators.rlbench.simulator import Simulator, exit_on_native_failure
-from simd.worker.building.compat import Env, gym
-from simd.worker.skipping.switch import switch
+from simd.worker.building.compat import Env, gym, space_of
+from simd.worker.skipping.blanks import switch
 
 _OPTIONS = ("task", "variation", "reset_to_demo")
 _DEMO_START = {"task", "variation", "random_seed", "num_reset_attempts"}
@@ -34,13 +34,13 @@ class RLBenchEnv(Env):
         installed.require(settings)
         self._actions = Actions(settings)
         self._simulator = Simulator(settings, self._actions.mode, dataset_root)
-        self._recording: recording.Recording | recording.EpisodeFiles | None = None
+        self._recording: observations.Recording | observations.EpisodeFiles | None = None
         self._in_episode = self._has_blanks = False
         self.action_space = self._actions.space(self._simulator.action_size)
         self._simulator.load(task)
         # Only an observation tells the shapes, and a broken GL shows only once a camera draws.
         self._observed = observations.as_arrays(self._simulator.reset(self._variation)[1], settings)
-        self.observation_space = observations.space_of(self._observed)
+        self.observation_space = space_of(dict(sorted(self._observed.items())))
         self.render_mode = settings.render_mode
         self.metadata = {
             "render_modes": ["rgb_array"],
@@ -91,7 +91,7 @@ class RLBenchEnv(Env):
         with exit_on_native_failure():
             self._simulator.load(task)
             if isinstance(start, dict):
-                state, attempts = recording.random_state(start), start["num_reset_attempts"]
+                state, attempts = observations.random_state(start), start["num_reset_attempts"]
                 descriptions, observation = self._simulator.reset_to(int(variation), state, attempts)
             elif start is not None:
                 descriptions, observation = self._simulator.reset_to_stored(variation, int(start))
@@ -170,14 +170,14 @@ class RLBenchEnv(Env):
         with exit_on_native_failure():
             demo, descriptions = self._simulator.demonstrate()
         if layout == "rlbench":
-            self._recording = recording.EpisodeFiles(demo, variation, descriptions)
+            self._recording = observations.EpisodeFiles(demo, variation, descriptions)
         else:
             fields = [*observations.observed_fields(self._settings), "gripper_matrix", "ignore_collisions"]
-            self._recording = recording.Recording(demo, fields)
+            self._recording = observations.Recording(demo, fields)
         return {
             "length": len(demo),
             "descriptions": descriptions,
-            "start": recording.describe_start(demo, self._simulator.task_name or self._task, variation),
+            "start": observations.describe_start(demo, self._simulator.task_name or self._task, variation),
             **self._recording.contents(),
         }
 

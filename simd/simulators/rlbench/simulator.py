@@ -18,14 +18,10 @@ from pyrep.objects.vision_sensor import VisionSensor
 from rlbench.environment import Environment
 
 from simd.simulators.rlbench import installed
-from simd.simulators.rlbench.observations import observation_config
+from simd.simulators.rlbench.observations import DemoFailed, observation_config
 from simd.simulators.rlbench.settings import Settings
 
 _NATIVE_FAILURE = "V-REP"
-
-
-class DemoFailed(RuntimeError):
-    """This try gave no demo. Another, from another placement, may."""
 
 
 @contextlib.contextmanager
@@ -53,14 +49,11 @@ class Simulator:
             **settings.scene,
         )
         self._environment.launch()
+        self.action_size = int(self._environment.action_shape[0])
         self.task_name: str | None = None
         self.task: Any = None
         self.variation, self.succeeded = 0, False
         self._camera: Any = None
-
-    @property
-    def action_size(self) -> int:
-        return int(self._environment.action_shape[0])
 
     def load(self, name: str) -> None:
         if name != self.task_name:
@@ -80,22 +73,20 @@ class Simulator:
 
         task.success = success
 
-    def reset(self, variation: int | str) -> tuple[list[str], Any]:
+    def reset(self, variation: int | str) -> Any:
+        """Each kind of reset gives the descriptions and the observation."""
         self._set_variation(self.task.sample_variation() if variation == "random" else variation)
-        descriptions, observation = self.task.reset()
-        return descriptions, observation
+        return self.task.reset()
 
-    def reset_to(self, variation: int, random_state: tuple[Any, ...], attempts: int | None) -> tuple[list[str], Any]:
+    def reset_to(self, variation: int, random_state: tuple[Any, ...], attempts: int | None) -> Any:
         self._set_variation(variation)
-        demo = installed.demo_to_start_from(variation, random_state, attempts)
-        descriptions, observation = self.task.reset_to_demo(demo)
-        return descriptions, observation
+        return self.task.reset_to_demo(installed.demo_to_start_from(variation, random_state, attempts))
 
     def _set_variation(self, variation: int | str) -> None:
         self.task.set_variation(variation)
         self.variation = int(variation)
 
-    def reset_to_stored(self, variation: int | str, number: int) -> tuple[list[str], Any]:
+    def reset_to_stored(self, variation: int | str, number: int) -> Any:
         if not self._dataset_root:
             raise ValueError("reset_to_demo takes a number only where the config names a dataset_root")
         mixed = variation == "random"

@@ -12,8 +12,7 @@ from typing import Any, Callable, NamedTuple
 import numpy as np
 
 from simd.worker.batched.playground import PlaygroundEnvs
-from simd.worker.building import missing_spaces
-from simd.worker.building.compat import box, dict_space, gym
+from simd.worker.building.compat import box, dict_space, gym, supply_spaces
 from simd.worker.faults import Unbuildable
 from simd.worker.layers import layers
 from simd.worker.notices import warn_trainer
@@ -86,7 +85,7 @@ class Batch:
             setattr(self, name, _as_gymnasiums(self._find(f"single_{name}")))
             if getattr(self, name) is None and not self._declared.get(name):
                 raise Unbuildable(f"the batch has no single_{name}. Give it one, or give the env's table an {name}.")
-        missing_spaces.supply(self, self._declared)
+        supply_spaces(self, self._declared)
         self.metadata, self.render_mode = dict(self._find("metadata") or {}), self._find("render_mode")
 
     def _find(self, name: str) -> Any:

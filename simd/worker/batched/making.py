@@ -8,7 +8,7 @@ import secrets
 import sys
 from collections.abc import Mapping
 from inspect import Parameter
-from typing import Any, Callable
+from typing import Any
 
 import numpy as np
 
@@ -19,13 +19,9 @@ from simd.worker.building.import_hooks import after_import
 from simd.worker.faults import Unbuildable
 
 
-def from_factory(factory: Callable[..., Any], options: Mapping[str, Any], kwargs: dict[str, Any]) -> Batch:
-    return _make(factory, factory, options, kwargs)
-
-
 def from_id(env_id: str, options: Mapping[str, Any], kwargs: dict[str, Any]) -> Batch:
     if options["id"].startswith("mujoco_playground:"):  # Its registry is not Gymnasium's.
-        return _make(functools.partial(PlaygroundEnvs, env_id), PlaygroundEnvs, options, kwargs)
+        return from_factory(functools.partial(PlaygroundEnvs, env_id), options, kwargs)
     registration: Any = gym.envs.registration
     spec = registration._find_spec(env_id)  # The public `spec` takes no id without its version.
     entry_point = getattr(spec, "vector_entry_point", None)
@@ -44,12 +40,12 @@ def from_id(env_id: str, options: Mapping[str, Any], kwargs: dict[str, Any]) -> 
         return gym.make_vec(spec.id, vectorization_mode=mode, **given)
 
     registered = {"seed": spec.kwargs["seed"]} if "seed" in spec.kwargs else {}
-    return _make(make, creator, options, {**registered, **kwargs})
+    return from_factory(make, options, {**registered, **kwargs}, creator)
 
 
-def _make(make: Callable[..., Any], creator: Any, options: Mapping[str, Any], kwargs: dict[str, Any]) -> Batch:
-    """`make` takes the parameters of the function `creator`."""
-    share, parameters = options["batch"], parameters_of(creator)
+def from_factory(make: Any, options: Mapping[str, Any], kwargs: dict[str, Any], creator: Any = None) -> Batch:
+    """`creator` is the function that `make` passes its arguments on to, if there is one."""
+    share, parameters = options["batch"], parameters_of(creator or make)
     if "num_envs" in kwargs:
         raise Unbuildable("a batch's kwargs cannot hold num_envs: make_vec's own says how many envs there are")
     seeds, threads = _BuildSeeds(share), _count_threads()

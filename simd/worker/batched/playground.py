@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from simd.worker.building.compat import box
-from simd.worker.building.missing_spaces import space_of
+from simd.worker.building.compat import box, space_of
 
 
 class PlaygroundEnvs:

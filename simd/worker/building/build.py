@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Any, Callable, cast
 
 import numpy as np
 
-from simd.worker.building import graphics, missing_spaces, settings, wrappers
-from simd.worker.building.callables import TrainersCode, specs_used
-from simd.worker.building.compat import parameters_of
+from simd.worker.building import graphics, trainer, wrappers
+from simd.worker.building.compat import parameters_of, supply_spaces
 from simd.worker.building.import_hooks import after_import
 from simd.worker.building.other_apis import FromDmEnv, FromDreamer, FromPettingZoo, LegacyEnv, is_modern
 from simd.worker.faults import Unbuildable
@@ -66,7 +65,7 @@ def construct(factory: Callable[..., Any], kwargs: dict[str, Any], spaces: dict[
             break
     if not (hasattr(env, "reset") and hasattr(env, "step")):
         raise Unbuildable(f"the factory returned a {type(env).__name__}, which lacks reset or step")
-    missing_spaces.supply(env, spaces or {})
+    supply_spaces(env, spaces or {})
     if not is_modern(env):
         env = LegacyEnv(env, render_mode)
     elif env.metadata is None:  # As robosuite leaves it.
@@ -88,12 +87,12 @@ def build(spec: WorkerSpec, place: int = 0) -> Any:
     Its `prepare(options)`, if it has one, makes its simulator's library importable.
     """
     sys.path[1:1] = [folder for folder in spec["path"] if folder not in sys.path[1 : 1 + len(spec["path"])]]
-    code, own = TrainersCode(spec) if spec["code"] else None, spec["each"][place]
-    settings.seed_generators(spec["seeds"], spec["rows"][place])
+    code, own = trainer.TrainersCode(spec) if spec["code"] else None, spec["each"][place]
+    trainer.seed_generators(spec["seeds"], spec["rows"][place])
     if place == 0:
-        after_import("multiprocessing.shared_memory", settings.track_only_own_shared_memory)
+        after_import("multiprocessing.shared_memory", trainer.track_only_own_shared_memory)
         if spec["settings"]:
-            settings.apply(from_base64(spec["settings"]))
+            trainer.apply_settings(from_base64(spec["settings"]))
     adapter = importlib.import_module(spec["adapter"])
     options = {**spec["options"], "spaces": spec["spaces"], "batch": spec["batch"]}
     if hasattr(adapter, "prepare"):
@@ -129,7 +128,7 @@ def build(spec: WorkerSpec, place: int = 0) -> Any:
     else:
         env = _wrap(env, spec, code)
     if spec["is_rebuilt"]:  # It is built as the first was, but must not repeat that one's episodes.
-        settings.seed_generators()
+        trainer.seed_generators()
     return wrappers.ActionChunk(env, wrapping.action_chunk, draw_last) if wrapping.action_chunk else env
 
 
@@ -143,7 +142,7 @@ def _refuse_shared_names(env: Any, factory: Any, taken: set[str]) -> None:
         )
 
 
-def _wrap(env: Any, spec: WorkerSpec, code: TrainersCode | None) -> Any:
+def _wrap(env: Any, spec: WorkerSpec, code: trainer.TrainersCode | None) -> Any:
     for wrapper in spec["wrappers"]:
         env = load(wrapper["name"])(env, **wrapper["kwargs"])
     return code.wrap(env) if code else env
@@ -185,7 +184,7 @@ def describe(env: Any, spec: WorkerSpec) -> dict[str, Any]:
         "attributes": None if hasattr(type(core), "__getattr__") else sorted({n for e in stack for n in dir(e)}),
         "has_one_space": outermost(env).observation_space is outermost(env).action_space,
         "wrapper_types": list(dict.fromkeys(wrapper_types)),
-        "specs_used": specs_used,
+        "specs_used": trainer.specs_used,
         "batch": env.abilities() if spec["batch"] else None,
         **(objects if permission_in(spec).dump else {}),
     }

@@ -13,11 +13,10 @@ from typing import Any, Callable
 
 import numpy as np
 
-from simd.worker.carrying import kinds, users_code
-from simd.worker.carrying.inventory import Inventory
-from simd.worker.carrying.kinds import ATOMS, HANDLE, KINDS, NATIVES, UNKNOWN, fields_of, name_of
+from simd.worker.carrying import kinds
+from simd.worker.carrying.inventory import Inventory, is_variable
+from simd.worker.carrying.kinds import ATOMS, HANDLE, KINDS, NATIVES, UNKNOWN, Ownership, fields_of, name_of
 from simd.worker.carrying.native import array_state, size_of, size_of_state
-from simd.worker.carrying.ownership import Ownership
 from simd.worker.carrying.parts import ABSENT, Array, Fields, NativePart, Opaque, Part
 
 LIMIT_BYTES = 16 * 10**6
@@ -85,7 +84,7 @@ class Freezer:
         if type(value) in ATOMS and type(built.get(key)) is type(value) and built.get(key, ABSENT) == value:
             return False
         is_own = type(value) in (int, str) and self._ownership.holds(key, value)
-        return users_code.is_variable(key, value) and not is_own
+        return is_variable(key, value) and not is_own
 
     def _changes_of(self, part: Part) -> Any:
         if isinstance(part, Fields) and not part.is_dict:

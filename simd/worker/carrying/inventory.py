@@ -10,14 +10,14 @@ import time
 import types
 import weakref
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from simd.worker.carrying import kinds, users_code
-from simd.worker.carrying.kinds import ATOMS, KINDS, NATIVES, fields_of
+from simd.worker.carrying import kinds
+from simd.worker.carrying.kinds import ATOMS, KINDS, NATIVES, fields_of, name_of
 from simd.worker.carrying.native import size_of
 from simd.worker.carrying.parts import Array, Fields, Items, NativePart, Opaque, Part
 from simd.worker.layers import layers
@@ -57,9 +57,9 @@ class Inventory:
         """The user's classes and functions that it holds, and those that they can reach."""
         installed = {cls: None for layer in layers(env) for cls in type(layer).__mro__[:-1] if _is_third_party(cls)}
         of_classes = [(f"{cls.__module__}.{cls.__name__}", vars(cls)) for cls in installed]
-        for path, namespace in [*users_code.namespaces(self.users_code), *of_classes]:
+        for path, namespace in [*_namespaces(self.users_code), *of_classes]:
             part = self._add(Fields(namespace, self._look_again), path, is_shared=True)
-            variables = [pair for pair in namespace.items() if users_code.is_variable(*pair)]
+            variables = [pair for pair in namespace.items() if is_variable(*pair)]
             self._explore([(part.name(key), value, False) for key, value in variables], is_shared=True)
         named = set(self.paths)
         while self._in_sets:
@@ -253,3 +253,53 @@ def _checksum(value: Any) -> int | None:
     if is_numeric and not kinds.is_foreign_memory(value):
         return zlib.crc32(value.flat[:_SMALL_ARRAY_BYTES].tobytes())
     return None
+
+
+_CODE = (type, types.FunctionType, types.ModuleType)
+_NOT_DATA = (kinds.FUNCTION, kinds.METHOD, kinds.NAMED, kinds.HANDLE)
+
+
+def _namespaces(code: list[Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """Of these classes and functions, and of the user's own that those can reach. `code` grows as they are found."""
+    seen = set(map(id, code))
+    for one in code:
+        spaces: list[tuple[str, Mapping[str, Any]]] = []
+        if isinstance(one, type):
+            spaces.append((f"{one.__module__}.{one.__name__}", vars(one)))
+        elif isinstance(one, types.ModuleType):
+            spaces.append((one.__name__, vars(one)))
+        else:
+            spaces += [(one.__module__, one.__globals__), (name_of(one), _defaults(one))]
+        found = list(one.__bases__) if isinstance(one, type) else []
+        for path, variables in spaces:
+            if variables and (isinstance(one, type) or id(variables) not in seen):
+                seen.add(id(variables))
+                found += variables.values()
+                yield path, variables
+        for other in map(_unwrapped, found):
+            if issubclass(type(other), _CODE) and id(other) not in seen and origin(_module_of(other)) == "user":
+                seen.add(id(other))
+                code.append(other)
+
+
+def is_variable(name: object, value: Any) -> bool:
+    is_data = kinds.KINDS[type(value)] not in _NOT_DATA and not hasattr(type(value), "__get__")
+    return is_data and not str(name).startswith(("__", "_abc_"))
+
+
+def _unwrapped(value: Any) -> Any:
+    """Not by isinstance, which asks a proxy for its class."""
+    if type(value) in (staticmethod, classmethod):
+        return value.__func__
+    return value.fget if type(value) is property else value
+
+
+def _module_of(code: Any) -> str:
+    return str(vars(code).get("__name__") if issubclass(type(code), types.ModuleType) else code.__module__)
+
+
+def _defaults(function: types.FunctionType) -> dict[str, Any]:
+    """Those that a call may change, as in `def draw(rng=default_rng(0))`."""
+    names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    given = {**dict(zip(names[::-1], (function.__defaults__ or ())[::-1])), **(function.__kwdefaults__ or {})}
+    return {name: value for name, value in given.items() if type(value) not in kinds.ATOMS}

@@ -18,8 +18,8 @@ from simd.worker import notices
 from simd.worker.attributes import Attributes
 from simd.worker.layers import layers
 from simd.worker.skipping import blanks, comparison
+from simd.worker.skipping.blanks import switch
 from simd.worker.skipping.comparison import Failed
-from simd.worker.skipping.switch import switch
 from simd_client.success import reported_success
 
 Step = Callable[[Any], Any]

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import simd_client
-from simd.worker.building.callables import TrainersCode
+from simd.worker.building.trainer import TrainersCode
 from simd.worker.faults import Unbuildable
 from simd_client import SimdWarning, SpawnFailed
 from simd_client.making.recipe import Member, Recipe

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 import simd_client
-from simd.simulators.webots import library
+from simd.simulators.webots import adapter
 from simd.worker.faults import Unbuildable
 from tests.launchers.webots import stand_in
 from tests.launchers.webots.support import (
@@ -159,4 +159,4 @@ def test_a_shared_folder_that_is_not_the_users_own_is_refused(serve, release, us
 def test_a_module_for_another_python_is_explained(tmp_path, pythons, advice):
     home = stand_in.install(tmp_path / "webots", "R2021b", pythons)
     with pytest.raises(Unbuildable, match=f"no controller module.*{advice}"):
-        library.prepare(home / "lib/controller")
+        adapter.load_library(home / "lib/controller")

@@ -152,7 +152,7 @@ def test_an_object_that_the_env_drops_is_finalized():
         (kinds.FUNCTION, 1, "os.makedirs", {}),
         (kinds.NAMED, "subprocess.Popen", None),
         (kinds.FUNCTION, 1, "gymnasium.envs.registration.make", {}),
-        (kinds.OBJECT, 1, "simd.worker.building.callables.TrainersCode", {}),
+        (kinds.OBJECT, 1, "simd.worker.building.trainer.TrainersCode", {}),
         (BUILT, "CartPoleEnv.spec"),
         (kinds.OBJECT, 1, "tempfile._TemporaryFileCloser", {}),
     ],

@@ -1,4 +1,4 @@
-"""The program as it is when it makes an env. simd/worker/building/settings.py gives a worker the same."""
+"""The program as it is when it makes an env. simd/worker/building/trainer.py gives a worker the same."""
 
 from __future__ import annotations
 
