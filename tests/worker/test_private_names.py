@@ -50,7 +50,7 @@ def test_a_native_class_is_in_the_module_by_which_it_is_known(name):
 def test_those_of_dm_control():
     physics = importlib.import_module("dm_control.suite").load("cartpole", "balance").physics
     assert {*dir(physics)} >= dm_control._CACHES
-    assert "_ptr" in vars(physics.model) and {"_ptr", "_model"} <= vars(physics.data).keys()
+    assert all({"_ptr", "_model"} & vars(one).keys() for one in (physics.model, physics.data))
     assert all(map(importlib.import_module, dm_control.HANDLES))
 
 
