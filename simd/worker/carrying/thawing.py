@@ -277,7 +277,7 @@ class EnvsCode:
     def function(self, name: str) -> Any:
         functions = (one for one in (*self._users, *self._globals) if type(one) is types.FunctionType)
         found = {one for one in functions if name_of(one) == name and self.has_function(one)}
-        if len(found) != 1:
+        if len(found) != 1 or name.startswith("simd."):  # Beside its wrappers are functions that build envs.
             raise CannotRestore
         return found.pop()
 

@@ -12,6 +12,7 @@ import homemade
 import pytest
 import stacks
 
+from simd.worker.building import wrappers
 from simd.worker.carrying import freezing, kinds
 from simd.worker.carrying.freezing import BUILT
 from tests.support.daemon import ENVS, ROOT, venv_python
@@ -163,6 +164,15 @@ def test_a_state_cannot_name_code_that_is_not_the_envs(frozen):
     assert "begin" not in vars(new.env) and names == ["Scenes.begin"]
     with pytest.raises(ValueError, match="plain data"):
         successor(homemade.Scenes, {**saved, "found": pickle.dumps(os.getcwd)})
+
+
+def test_nor_a_function_that_shares_a_module_with_one_of_simds_wrappers():
+    def limited():
+        return wrappers.TimeLimit(homemade.Scenes(), 5)
+
+    changes = {"Scenes": ({"begin": (kinds.FUNCTION, 1, kinds.name_of(wrappers._first_frame), {})}, (), None)}
+    new, names = successor(limited, {**Hosted(limited).save(), "found": pickle.dumps((changes, [], None))})
+    assert "begin" not in vars(new.env.env) and names == ["Scenes.begin"]
 
 
 @pytest.mark.parametrize(("key", "scene"), [("this daemon's", 2), ("another's", 0)])
