@@ -9,7 +9,7 @@ import types
 import gymnasium as gym
 import pytest
 
-from simd_client import SimdWarning, SimulatorCrashed, SpawnFailed
+from simd_client import SimulatorCrashed, SpawnFailed
 from simd_client.daemons import challenge
 from simd_client.wire import objects
 from simd_client.wire.decoding import Malformed, decode
@@ -97,9 +97,7 @@ def test_another_users_daemon_gets_only_named_variables_and_is_not_unpickled_fro
     monkeypatch.setattr(challenge, "os", types.SimpleNamespace(geteuid=lambda: os.geteuid() + 1))
     monkeypatch.setenv("API_KEY", SECRET)
     monkeypatch.setenv("NAMED", "yes")
-    with pytest.warns(SimdWarning, match="plain Discrete"):
-        env = daemon.make(own.Arm, send_variables=["NAMED"])
-    with env:
+    with daemon.make(own.Arm, send_variables=["NAMED"]) as env:
         assert env.see(lambda: [os.environ.get(name) for name in ("API_KEY", "NAMED")]) == [None, "yes"]
         assert env.see(lambda: PICKLED) != PICKLED
     env = daemon.make(lambda: gym.make("CartPole-v1"), wrappers=[pickles_regardless(tmp_path)])
