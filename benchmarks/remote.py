@@ -24,7 +24,7 @@ import simd_client
 from benchmarks.bench import CHEETAH
 from benchmarks.measuring import compare, race, rate, stepper
 from simd.config.models import Server
-from simd.serving.tls import own_certificate_file, set_up_tls
+from simd.serving.identity import own_certificate_file, set_up_tls
 
 CAMERAS, ROW_BYTES, ENVS = "benchmarks.envs:Cameras-v0", 4 * 640 * 480 * 3, 8
 BARE = "a bare gRPC stream"

@@ -1,12 +1,15 @@
 """Why the daemon refuses something. Each kind has its REST status and its `error` code."""
 
-from __future__ import annotations
-
 from typing import Any
 
 
 class Refusal(Exception):
     status, code = 400, "bad_request"
+
+    def __init__(self, message: str, **details: Any) -> None:
+        """`details` are further fields of the API's `Problem`."""
+        super().__init__(message)
+        self.details = details
 
 
 class Invalid(Refusal):
@@ -21,8 +24,16 @@ class NotFound(Refusal):
     status, code = 404, "not_found"
 
 
+class Stalled(Refusal):
+    status = 408
+
+
 class Conflict(Refusal):
     status, code = 409, "conflict"
+
+
+class TooLarge(Refusal):
+    status, code = 413, "too_large"
 
 
 class NoCapacity(Refusal):
@@ -36,20 +47,9 @@ class ShuttingDown(Refusal):
 class SpawnFailed(Refusal):
     status, code = 422, "spawn_failed"
 
-    def __init__(self, message: str, exception: dict[str, Any] | None = None) -> None:
-        super().__init__(message)
-        self.exception = exception
-        """The `types` and `traceback` of what the env raised, if it did."""
-        self.retries = 0
-        """How often the daemon would have tried again, had this been a restart."""
-
 
 class Batched(SpawnFailed):
     """No fault: it is how a client learns that a name is a batch's, and how many envs a process may hold."""
-
-    def __init__(self, message: str, batch_size: int) -> None:
-        super().__init__(message)
-        self.batch_size = batch_size
 
 
 class SetupError(Exception):

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from simd.cli import compare, demo, demos, diagnostics, instances, run, serve, service, status
+from simd.cli import diagnostics, instances, jobs, run, serve, service
 from simd.cli.common import reports_errors
 from simd_client import __version__
 
@@ -26,22 +26,22 @@ def _main(
 
 for _command in (
     serve.serve,
-    demo.demo,
+    diagnostics.demo,
     diagnostics.doctor,
     diagnostics.check,
     diagnostics.replay,
-    compare.compare,
+    jobs.compare,
     serve.token,
     instances.spawn,
-    status.ps,
-    status.status,
-    status.top,
-    status.events,
+    instances.ps,
+    instances.status,
+    instances.top,
+    instances.events,
     instances.logs,
     instances.snapshot,
     instances.restart,
     instances.kill,
-    demos.demos,
+    jobs.demos,
     service.install_service,
 ):
     app.command()(reports_errors(_command))

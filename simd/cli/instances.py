@@ -1,47 +1,119 @@
-"""Commands that act on instances."""
+"""The commands that show and manage the instances of running daemons."""
 
 import contextlib
 import io
 import json
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
+from rich.console import Group
+from rich.live import Live
+from rich.text import Text
 
 from simd.cli.common import (
     AddressOption,
     InstanceArgument,
     JsonOption,
+    KwargsOption,
     check_flags,
     complain,
     console,
+    parse_kwargs,
     print_json,
 )
-from simd.cli.hosts import ENDED, Hosts
-from simd.cli.tables import instance_table
+from simd.cli.tables import ENDED, event_text, host_table, instance_table, instances_by_trainer, status_table
 from simd.errors import SetupError
-from simd_client.errors import SimdError
+from simd_client.admin import Admin, Json
+from simd_client.daemons import autostart
+from simd_client.daemons.address import DEFAULT_HOST, DEFAULT_PORT, is_unset, list_addresses
+from simd_client.daemons.rest import TIMEOUT_SECONDS
+from simd_client.daemons.survey import ANSWER_SECONDS, ask_all
+from simd_client.errors import NotFound, SimdError
+from simd_client.text import printable
 from simd_client.text.units import parse_duration, parse_size
 
-KwargsOption = Annotated[
-    list[str] | None,
-    typer.Option("--kwarg", "-k", metavar="NAME=VALUE", help="An argument for the env. The value is JSON, or text."),
-]
+_Answer = TypeVar("_Answer")
+_ROWS_FOR_EACH = 16
 
 
-def parse_kwargs(pairs: list[str] | None) -> dict[str, Any]:
-    kwargs = {}
-    for pair in pairs or ():
-        name, equals, text = pair.partition("=")
-        if not (name and equals):
-            raise SetupError(f"--kwarg takes NAME=VALUE, not {pair!r}")
+class Hosts:
+    """The daemons that a command was pointed at."""
+
+    def __init__(self, address: str | None, with_private: bool = True) -> None:
+        """With no address: the default daemon, and those that this user's programs have started for themselves."""
         try:
-            kwargs[name] = json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
-        except ValueError:
-            kwargs[name] = text
-    return kwargs
+            tokens: dict[str, str | None] = dict(autostart.running()) if with_private and is_unset(address) else {}
+            if not tokens or autostart.listens(DEFAULT_HOST, DEFAULT_PORT):
+                tokens = {**dict.fromkeys(list_addresses(address)), **tokens}
+            self.several = len(tokens) > 1
+            timeout = ANSWER_SECONDS if self.several else TIMEOUT_SECONDS
+            self.admins = [Admin(one, token, timeout=timeout) for one, token in tokens.items()]
+        except ValueError as error:
+            raise SetupError(str(error)) from None
+        self.failures: list[Json] = []
+        """The hosts that did not answer the latest question, and why."""
+        self._known: dict[Admin, list[Json]] = {}
+
+    def ask(self, question: Callable[[Admin], _Answer], quiet: bool = False) -> dict[Admin, _Answer]:
+        """The answers of those that answer. It is an error if none does."""
+        if not self.several:
+            return {self.admins[0]: question(self.admins[0])}
+        answers, failures = ask_all(self.admins, question)
+        self.failures = [{"host": admin.address, "error": str(error)} for admin, error in failures.items()]
+        for admin, error in () if quiet and answers else failures.items():
+            complain(f"skipping {admin.address}: {error}")
+        if not answers:
+            raise SimdError(f"none of the {len(self.admins)} hosts can be used")
+        return answers
+
+    def label(self, admin: Admin, instance: Json) -> Json:
+        return {"host": admin.address, **instance} if self.several else instance
+
+    def joined(self, lists: dict[Admin, list[Json]]) -> list[Json]:
+        return [self.label(admin, item) for admin, items in lists.items() for item in items]
+
+    def print_json(self, **fields: object) -> None:
+        print_json({**fields, "unreachable": self.failures} if self.several else fields)
+
+    def roomiest(self) -> Admin:
+        statuses = self.ask(Admin.status)
+        return max(statuses, key=lambda a: (statuses[a]["instance_room"] > 0, statuses[a]["memory"]["room_bytes"]))
+
+    def list_instances(self) -> None:
+        """Learns, once, which host has which instance."""
+        if self.several and not self._known:
+            self._known = self.ask(lambda admin: admin.instances(all=True))
+
+    def holders_of_trainer(self, trainer_id: str) -> list[Admin]:
+        lists = self.ask(Admin.instances)
+        holders = [admin for admin, live in lists.items() if trainer_id in (one["trainer"]["id"] for one in live)]
+        if not holders:
+            raise NotFound(f"no live instance has the trainer {trainer_id[:80]!r}; `simd ps` lists them")
+        return holders
+
+    def holder_of(self, prefix: str) -> Admin:
+        """The daemon with the one instance whose id starts so. As on one host, live instances come first."""
+        if not self.several:
+            return self.admins[0]
+        self.list_instances()
+        for ended in (False, True):
+            matches = {
+                instance["id"]: admin
+                for admin, instances in self._known.items()
+                for instance in instances
+                if prefix and instance["id"].startswith(prefix) and (instance["state"] in ENDED) == ended
+            }
+            if len(matches) > 1:
+                names = [f"{instance_id} at {admin.address}" for instance_id, admin in matches.items()]
+                raise SimdError(f"{prefix!r} could be any of {', '.join(names[:8])}")
+            if matches:
+                return next(iter(matches.values()))
+        hosts = ", ".join(admin.address for admin in self._known)
+        raise NotFound(f"no instance at {hosts} has an id that starts with {prefix[:80]!r}; `simd ps` lists them")
 
 
 def spawn(
@@ -132,16 +204,11 @@ def kill(
         raise typer.BadParameter("name either instances or a --trainer")
     hosts = Hosts(address)
     if trainer:
-        _show(
-            hosts.joined({admin: admin.kill_trainer(trainer) for admin in hosts.holders_of_trainer(trainer)}), as_json
-        )
-    else:
-        _kill_each(hosts, instance_ids or [], as_json)
-
-
-def _kill_each(hosts: Hosts, instance_ids: list[str], as_json: bool) -> None:
-    killed = []
-    hosts.take_stock()
+        holders = hosts.holders_of_trainer(trainer)
+        _show(hosts.joined({admin: admin.kill_trainer(trainer) for admin in holders}), as_json)
+        return
+    killed, instance_ids = [], instance_ids or []
+    hosts.list_instances()
 
     def end(instance_id: str) -> dict[str, Any]:
         admin = hosts.holder_of(instance_id)
@@ -164,3 +231,89 @@ def _show(instances: list[dict[str, Any]], as_json: bool) -> None:
         print_json({"instances": instances})
     else:
         console.print(instance_table(instances))
+
+
+def ps(
+    all: Annotated[bool, typer.Option("--all", help="Add those that ended recently.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Cut no group short. A pipe gets them all too.")] = False,
+    address: AddressOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the instances, by trainer."""
+    hosts = Hosts(address)
+    answers = hosts.ask(lambda admin: (admin.instances(all), admin.status() if all else {}))
+    instances = hosts.joined({admin: answer[0] for admin, answer in answers.items()})
+    if as_json:
+        hosts.print_json(instances=instances)
+    else:
+        console.print(instances_by_trainer(instances, _ROWS_FOR_EACH if console.is_terminal and not full else None))
+        if forgotten := sum(answer[1].get("forgotten_instances", 0) for answer in answers.values()):
+            console.print(Text(f"\nNo longer listed: {forgotten:,} that ended earlier. See `simd events`.", "dim"))
+
+
+def status(address: AddressOption = None, as_json: JsonOption = False) -> None:
+    """Show each host's budgets and GPUs."""
+    hosts = Hosts(address)
+    statuses = hosts.ask(Admin.status)
+    if not as_json:
+        console.print(_summary(hosts, statuses))
+    elif hosts.several:
+        hosts.print_json(hosts=[hosts.label(*pair) for pair in statuses.items()])
+    else:
+        print_json(statuses[hosts.admins[0]])
+
+
+def top(
+    interval: Annotated[float, typer.Option(min=0.1, help="Seconds between updates.")] = 1.0,
+    address: AddressOption = None,
+) -> None:
+    """Watch the hosts and their instances, largest first, until Ctrl-C. Into a pipe it prints once."""
+    hosts = Hosts(address)
+    if not console.is_terminal:
+        console.print(_screen(hosts))
+        return
+    live = Live(_screen(hosts), console=console, screen=True, auto_refresh=False)
+    with contextlib.suppress(KeyboardInterrupt), live:
+        while True:
+            live.update(_screen(hosts), refresh=True)
+            time.sleep(interval)
+
+
+def _screen(hosts: Hosts) -> Group:
+    answers = hosts.ask(lambda admin: (admin.instances(), admin.status()), quiet=True)
+    instances = hosts.joined({admin: answer[0] for admin, answer in answers.items()})
+    instances.sort(key=lambda instance: -(instance["ram_bytes"] or 0))
+    summary = _summary(hosts, {admin: answer[1] for admin, answer in answers.items()})
+    return Group(summary, "", instances_by_trainer(instances, _ROWS_FOR_EACH if console.is_terminal else None))
+
+
+def _summary(hosts: Hosts, statuses: dict[Admin, Json]) -> Group:
+    warnings = [
+        Text(printable(f"Warning{f' from {admin.address}' * hosts.several}: {warning}"), "yellow")
+        for admin, status in statuses.items()
+        for warning in status["warnings"]
+    ]
+    if hosts.several:
+        return Group(host_table({admin.address: statuses.get(admin) for admin in hosts.admins}), *warnings)
+    return Group(status_table(hosts.admins[0].address, statuses[hosts.admins[0]]), *warnings)
+
+
+def events(
+    instance_id: Annotated[str, typer.Argument(metavar="[ID]", help="Only this instance's, even if it is gone.")] = "",
+    trainer: Annotated[str, typer.Option(metavar="ID", help="Only this trainer's.")] = "",
+    faults: Annotated[bool, typer.Option("--faults", help="Only what went wrong, with the log's last lines.")] = False,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=1)] = 30,
+    address: AddressOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List starts, crashes, kills and refusals, newest first."""
+    hosts = Hosts(address)
+    found = hosts.joined(hosts.ask(lambda admin: admin.events(limit, faults, instance_id, trainer)))
+    found = sorted(found, key=lambda event: -event["time"])[:limit]
+    if as_json:
+        hosts.print_json(events=found)
+        return
+    for event in found:
+        console.print(event_text(event, with_log=faults or bool(instance_id)), soft_wrap=True)
+    if not found:
+        console.print("No faults." if faults else "No events.")

@@ -1,14 +1,13 @@
 """`simd run`. It gives way to a fresh interpreter, so the script keeps its pid, signals and exit code."""
 
 import argparse
-import contextlib
 import json
 import os
 import sys
-from typing import Any
 
 import typer
 
+from simd.cli.common import json_or_text
 from simd.errors import SetupError
 from simd_client.making import options
 
@@ -60,11 +59,5 @@ def _parser() -> argparse.ArgumentParser:
             parser.add_argument(flag, action="store_true", default=None)
         else:
             choices = options.CHOICES.get(name)
-            parser.add_argument(flag, type=_value, choices=choices, metavar=None if choices else "VALUE")
+            parser.add_argument(flag, type=json_or_text, choices=choices, metavar=None if choices else "VALUE")
     return parser
-
-
-def _value(text: str) -> Any:
-    with contextlib.suppress(ValueError):
-        return json.loads(text)
-    return text

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from simd.cli.common import ConfigOption, load_config
 from simd.errors import SetupError
 from simd.worker.bootstrap.startup import importing
 from simd_client.daemons import autostart
@@ -21,30 +22,9 @@ from simd_client.daemons.private import ADDRESS_FILE
 from simd_client.errors import SimdError
 
 if TYPE_CHECKING:
-    from simd.config.models import Config
     from simd.serving.identity import Identity
 
-ConfigOption = Annotated[Path | None, typer.Option("--config", "-c", help="A TOML file. By default SIMD_CONFIG.")]
 StateDirOption = Annotated[Path | None, typer.Option(help="For the token and workers' private folders.")]
-
-
-def load_config(path: Path | None, **flags: object) -> "Config":
-    """Flags win over SIMD_* variables, and those over the file."""
-    from simd.config import loader
-    from simd.config.models import Config, Environment
-    from simd.simulators.launchers import ENV_TYPES
-
-    environment = Environment()
-    path = path or environment.config
-    config = loader.load(path, ENV_TYPES) if path else Config()
-    overrides: dict[str, object] = {}
-    for name, value in (
-        *environment.model_dump(include={"state_dir", "runtime_dir"}).items(),
-        *flags.items(),
-    ):
-        if value is not None:
-            overrides[name] = value.expanduser().absolute() if isinstance(value, Path) else value
-    return config.model_copy(update={"server": config.server.model_copy(update=overrides)})
 
 
 def serve(
@@ -82,15 +62,13 @@ def serve(
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Until the daemon takes it over, with something to clean up.
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     with importing():
-        from simd.config.models import Environment
-        from simd.host.daemon_log import start_logging
         from simd.host.folders import remove_tree
+        from simd.host.logs import start_logging
         from simd.serving import daemon
 
     start_logging(verbose)
-    secret = Environment().token
-    given = secret.get_secret_value().strip() if secret else None
-    if given and not (given.isascii() and given.isprintable()):
+    given = os.environ.get("SIMD_TOKEN", "").strip()
+    if not (given.isascii() and given.isprintable()):
         raise SetupError("SIMD_TOKEN may hold only printable ASCII, since it travels in HTTP headers")
 
     def on_ready(identity: "Identity") -> None:
@@ -136,7 +114,7 @@ def token(
 
 
 def _certificate(config: Path | None, state_dir: Path | None) -> bytes:
-    from simd.serving.tls import first_certificate, own_certificate_file
+    from simd.serving.identity import first_certificate, own_certificate_file
 
     if not (config or state_dir):
         try:

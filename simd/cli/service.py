@@ -12,8 +12,7 @@ from typing import Annotated
 import typer
 
 import simd
-from simd.cli.common import complain
-from simd.cli.serve import load_config
+from simd.cli.common import complain, load_config
 from simd.errors import SetupError
 
 # What the units in systemd/ say as they are shipped.

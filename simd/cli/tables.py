@@ -1,6 +1,8 @@
-"""Instances and hosts, for people."""
+"""Instances, hosts and events, for people."""
 
 import itertools
+import textwrap
+import time
 from collections.abc import Mapping, Sequence
 
 from rich.cells import cell_len
@@ -8,11 +10,12 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from simd.cli.hosts import ENDED, Json
 from simd.host.logs import one_line
+from simd_client.admin import Json
 from simd_client.text import printable
 from simd_client.text.units import format_size
 
+ENDED = ("stopped", "failed")
 _NONE = "No instances. Start one with `simd spawn ENV`, or from Python with simd_client.make."
 _COLOURS = {"ready": "green", "attached": "cyan", "failed": "red", "stopped": "dim"}
 _FIGURES = ("GEN", "PID", "RAM", "VRAM", "GPU", "CPU", "STEPS", "STEPS/S", "AGE")
@@ -83,10 +86,7 @@ def _lines(instances: Sequence[Json]) -> list[Text]:
 
 
 def _styles(instance: Json) -> dict[str, str]:
-    return {
-        "STATE": _COLOURS.get(instance["state"], "yellow"),
-        "LAST EXIT": "red" if instance["last_fault"] else "",
-    }
+    return {"STATE": _COLOURS.get(instance["state"], "yellow"), "LAST EXIT": "red" if instance["last_fault"] else ""}
 
 
 def instance_table(instances: Sequence[Json]) -> Group | str:
@@ -199,3 +199,24 @@ def _sums(statuses: Sequence[Json]) -> list[str]:
         str(len(vram)),
         format_size(None if None in vram else sum(vram)) if vram else "-",
     ]
+
+
+def event_text(event: Json, with_log: bool) -> Text:
+    ids = event["instances"]
+    facts = [
+        event["env"] + (f" {ids[0]}" if ids else "") + (f" and {len(ids) - 1} more" if len(ids) > 1 else ""),
+        *([f"at {event['host']}"] if "host" in event else []),
+        f"of {trainer_name(event['trainer'])}",
+    ]
+    peaks = {name: event[f"peak_{name.lower()}_bytes"] for name in ("RAM", "VRAM")}
+    story = [event["message"], ", ".join(f"peak {name} {format_size(size)}" for name, size in peaks.items() if size)]
+    if with_log:
+        story.append(textwrap.indent(event["log_tail"], "| "))
+    return Text.assemble(
+        time.strftime("%Y-%m-%d %H:%M:%S  ", time.localtime(event["time"])),
+        (printable(f"{event['kind']:12}  "), "bold red" if event["fault"] else "bold"),
+        printable(" ".join(facts)),
+        printable(textwrap.indent("".join(f"\n{part}" for part in story if part), "    "))
+        if event["fault"] or with_log
+        else "",
+    )

@@ -11,9 +11,17 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from simd.config.models import FORMAT_VERSION, Config, Defaults, EnvConfig, Resources, Server, WrapperConfig
+from simd.config.models import (
+    FORMAT_VERSION,
+    Config,
+    Defaults,
+    EnvConfig,
+    Resources,
+    Server,
+    SpaceConfig,
+    WrapperConfig,
+)
 from simd.config.programs import ProgramConfig, Ready
-from simd.config.spaces import SpaceConfig
 from simd.config.types import folded
 from simd.errors import SetupError
 

@@ -5,12 +5,10 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 from annotated_types import Interval
-from pydantic import BeforeValidator, Field, JsonValue, SecretStr, model_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
 from simd.config import placeholders
 from simd.config.programs import ProgramConfig
-from simd.config.spaces import SpaceConfig
 from simd.config.types import (
     Count,
     EnvsPerProcess,
@@ -38,17 +36,6 @@ Names = Annotated[list[str], BeforeValidator(listed)]
 
 def default_state_dir() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")) / "simd"
-
-
-class Environment(BaseSettings):
-    """The SIMD_* variables that the daemon reads."""
-
-    model_config = SettingsConfigDict(env_prefix="SIMD_", env_ignore_empty=True)
-
-    token: SecretStr | None = None
-    config: Path | None = None
-    state_dir: Path | None = None
-    runtime_dir: Path | None = None
 
 
 # Each key's docstring is its entry in docs/reference.md, which `make reference` writes.
@@ -153,6 +140,31 @@ class Wrapping(Section):
     skip_unseen_frames: bool = False
     """Inside a chunk or a repeated action, draw only the last `draw_last` frames."""
     draw_last: Count = 1
+
+
+class SpaceConfig(Section):
+    """For an env that declares none."""
+
+    n: Count | None = None
+    """A Discrete."""
+    shape: Annotated[list[Count], BeforeValidator(listed)] | None = None
+    """A Box. A bound that is left out is as wide as the dtype allows."""
+    low: float | list[float] | None = None
+    high: float | list[float] | None = None
+    dtype: Literal["float32", "float64", "uint8", "int32", "int64", "bool"] = "float32"
+    spaces: Annotated[dict[str, "SpaceConfig"], Field(min_length=1)] | None = None
+    """A Dict."""
+    encoded: str | None = None
+    """Any of Gymnasium's, as a base64 Value. The client writes this for a Space in a table."""
+
+    @model_validator(mode="after")
+    def _is_one_space(self) -> "SpaceConfig":
+        if sum(value is not None for value in (self.n, self.shape, self.spaces, self.encoded)) != 1:
+            raise ValueError("give one of `shape` (with `low`, `high` and `dtype`), `n` and `spaces`")
+        for name, bound in (("low", self.low), ("high", self.high)):
+            if isinstance(bound, list) and [len(bound)] != (self.shape or [])[-1:]:
+                raise ValueError(f"`{name}` has {len(bound)} numbers, and `shape` is {self.shape}")
+        return self
 
 
 class WrapperConfig(Section):

@@ -123,14 +123,9 @@ class Folders:
     @functools.cached_property
     def seal_key(self) -> str:
         """By which restricted workers know the states that they made. No client has it, and it outlasts a restart."""
-        path, key = self.state / "seal", secrets.token_hex(32)
-        with (
-            contextlib.suppress(OSError),
-            open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file,
-        ):
-            file.write(key)
-        with contextlib.suppress(OSError, ValueError):
-            return path.read_text() or key
+        key = secrets.token_hex(32)
+        with contextlib.suppress(OSError):
+            return _first_to_write(self.state / "seal", key) or key
         return key
 
     def _lay_out(self, own: Path, runtime: Path) -> None:
@@ -143,12 +138,22 @@ class Folders:
 
     @contextlib.contextmanager
     def _claim(self, folder: Path) -> Iterator[Path]:
+        """Gives this host's part of `folder`: the folder itself, unless another host has that."""
         folder.mkdir(0o700, parents=True, exist_ok=True)
-        with claim(folder) as own:
-            for path in (own, *own.parents) if self.group_access else ():
-                if path.is_relative_to(folder) and not (mode := path.stat().st_mode) & stat.S_IXGRP:
-                    path.chmod(mode | stat.S_IXGRP)
-            yield own
+        host = urllib.parse.quote(socket.gethostname(), safe="")
+        apart, holder = folder / "hosts" / host, folder / "host"
+        own = folder if not apart.exists() and _first_to_write(holder, host) == host else apart
+        own.mkdir(0o700, parents=True, exist_ok=True)
+        with _lock(own):
+            try:
+                for path in (own, *own.parents) if self.group_access else ():
+                    if path.is_relative_to(folder) and not (mode := path.stat().st_mode) & stat.S_IXGRP:
+                        path.chmod(mode | stat.S_IXGRP)
+                yield own
+            finally:
+                if own == folder:  # A daemon that is killed keeps it, for its host's next one to sweep.
+                    with contextlib.suppress(OSError):
+                        holder.unlink()
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
@@ -161,7 +166,7 @@ class Folders:
                 self._sweep()
                 stack.callback(self._sweep)
                 self._scratch.mkdir(0o700)
-                worker_code.copy_to(self.code_folder)
+                stack.enter_context(worker_code.copied_to(self.code_folder))
             yield
 
     def _check_version(self) -> None:
@@ -211,38 +216,18 @@ class Folders:
         return token, path
 
 
-@contextlib.contextmanager
-def claim(folder: Path) -> Iterator[Path]:
-    """Gives this host's part of `folder`: the folder itself, unless another host has that."""
-    host = urllib.parse.quote(socket.gethostname(), safe="")
-    apart, holder = folder / "hosts" / host, folder / "host"
-    if not apart.exists():
-        with contextlib.suppress(FileExistsError):
-            _create(holder, host)
-    own = folder if not apart.exists() and _reads(holder) == host else apart
-    own.mkdir(0o700, parents=True, exist_ok=True)
-    with _lock(own):
+def _first_to_write(path: Path, text: str) -> str | None:
+    """Makes the file unless it exists, and returns what it then holds."""
+    with contextlib.suppress(FileExistsError):
+        file = open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w")  # noqa: SIM115
         try:
-            yield own
-        finally:
-            if own == folder:  # A daemon that is killed keeps it, for its host's next one to sweep.
-                with contextlib.suppress(OSError):
-                    holder.unlink()
-
-
-def _create(holder: Path, host: str) -> None:
-    file = holder.open("x")
-    try:
-        with file:
-            file.write(host)
-    except OSError:
-        holder.unlink()  # Left empty by a full disk, it would pass for another host's for ever.
-        raise
-
-
-def _reads(holder: Path) -> str | None:
-    with contextlib.suppress(FileNotFoundError):  # Its host has just given it up.
-        return holder.read_text(errors="replace")
+            with file:
+                file.write(text)
+        except OSError:
+            path.unlink()  # Left empty by a full disk, it would stay so for ever.
+            raise
+    with contextlib.suppress(FileNotFoundError):  # Its writer has just removed it.
+        return path.read_text(errors="replace")
     return None
 
 

@@ -1,23 +1,28 @@
-"""What processes print. It is kept in memory, in bounded space, so no flood can fill a disk."""
+"""The daemon's log, and what its processes print. That is kept in bounded memory, so no flood can fill a disk."""
 
 import asyncio
 import contextlib
+import faulthandler
 import fcntl
+import logging
 import os
+import sys
+import syslog
 from collections.abc import Callable
 
 from simd_client.text import printable
 
 LOG_BYTES = 256 * 1024
 _PIPE_BYTES = 2**20
-_FLOOD_PAUSE_SECONDS = 0.01
+_PAUSE_SECONDS = 0.01
+_PRIORITIES = {logging.DEBUG: syslog.LOG_DEBUG, logging.INFO: syslog.LOG_INFO, logging.WARNING: syslog.LOG_WARNING}
 
 
 def one_line(text: str) -> str:
     return " ".join(printable(text).split())
 
 
-def excerpt(text: str, most: int) -> str:
+def excerpt(text: str, most: int = 20_000) -> str:
     """Printable, and without its middle if it has more than `most` characters."""
     return printable(text if len(text) <= most else f"{text[: most // 2 - 3]}...{text[-most // 2 :]}")
 
@@ -71,18 +76,13 @@ class OutputPipe:
         self.readers: list[Callable[[bytes], None]] = []
 
     def _on_readable(self) -> None:
+        self._loop.remove_reader(self._fd)
         size = self.drain()
-        if size == 0:
-            self._loop.remove_reader(self._fd)
-        elif size is not None:
-            # Reading in gulps keeps a chatty process from taking over the event loop.
-            if size >= 32768:
-                with contextlib.suppress(OSError):
-                    fcntl.fcntl(self._fd, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-            self._loop.remove_reader(self._fd)
-            self._resume = self._loop.call_later(
-                _FLOOD_PAUSE_SECONDS, self._loop.add_reader, self._fd, self._on_readable
-            )
+        if size and size >= 32768:
+            with contextlib.suppress(OSError):
+                fcntl.fcntl(self._fd, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        if size != 0:  # The pause keeps a process that prints a lot from taking over the event loop.
+            self._resume = self._loop.call_later(_PAUSE_SECONDS, self._loop.add_reader, self._fd, self._on_readable)
 
     def drain(self) -> int | None:
         """The number of bytes read: 0 at the end, None if there is nothing just now."""
@@ -110,3 +110,30 @@ class OutputPipe:
             self._loop.remove_reader(self._fd)
             os.close(self._fd)
             self._fd = -1
+
+
+class _Formatter(logging.Formatter):
+    """Envs and clients choose some of the text, and it must neither steer a terminal nor pass for another entry."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return "\n  ".join(excerpt(super().format(record)).splitlines())
+
+
+class _JournalFormatter(_Formatter):
+    """The journal adds the time, and reads a priority from the start of each line."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        priority = _PRIORITIES.get(record.levelno, syslog.LOG_ERR)
+        return "\n".join(f"<{priority}>{line}" for line in super().format(record).splitlines())
+
+
+def start_logging(verbose: bool) -> None:
+    handler, stream = logging.StreamHandler(), os.fstat(sys.stderr.fileno())
+    # The variable is inherited even by processes whose output goes elsewhere.
+    if os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}":
+        handler.setFormatter(_JournalFormatter())
+        faulthandler.enable()  # The watchdog sends SIGABRT, and the stacks then show where the daemon hung.
+    else:
+        handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logging.basicConfig(handlers=[handler])
+    logging.getLogger("simd").setLevel(logging.DEBUG if verbose else logging.INFO)

@@ -1,16 +1,14 @@
 """A network of an instance's own. It lasts while the daemon holds it or a process is in it."""
 
-import asyncio
 import contextlib
 import os
 import socket
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 from simd.errors import SpawnFailed
-from simd.host import children, worker_code
-from simd.host.control_socket import socket_pair
+from simd.host import process, worker_code
+from simd.host.event_loop import socket_pair, until_readable
 from simd_client.wire import control
 
 # Each setting, with the value at which it forbids a user namespace, and one at which it does not.
@@ -22,23 +20,20 @@ _SETTINGS = (
 )
 
 
-async def create(defer: Callable[[Callable[[], object]], object]) -> list[str]:
-    """The namespaces that a process is to enter, in order, by paths that hold until the deferred cleanup has run."""
+async def create(cleanup: contextlib.ExitStack) -> list[str]:
+    """The namespaces that a process is to enter, in order, by paths that hold until `cleanup` is closed."""
     ours, theirs = socket_pair()
     with ours:
         with theirs:
-            command = [sys.executable, "-I", "-S", str(worker_code.keeper_script.with_name("new_network.py"))]
-            maker = children.spawn([*command, str(theirs.fileno())], pass_fds=[theirs.fileno()])
-        loop, answered = asyncio.get_running_loop(), asyncio.Event()
-        loop.add_reader(ours, answered.set)
+            command = [sys.executable, "-I", "-S", worker_code.script("new_network.py")]
+            maker = process.spawn([*command, str(theirs.fileno())], pass_fds=[theirs.fileno()])
         try:
-            await answered.wait()
+            await until_readable(ours)
             word, fds, _, _ = socket.recv_fds(ours, 256, 2)
-            defer(lambda: control.close_all(fds))
+            cleanup.callback(control.close_all, fds)
         finally:
-            loop.remove_reader(ours)
             maker.kill()
-            await children.reap(maker.pid, maker)
+            await process.reap(maker.pid, maker)
     if not fds:
         cause = word.decode() or "its maker was killed"
         raise SpawnFailed(f"private_network = true, but this host refuses a network namespace ({cause}). {_advice()}")

@@ -4,22 +4,72 @@ import asyncio
 import contextlib
 import json
 import os
+import resource
 import signal
 import socket
+import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from simd.host import children, worker_code
-from simd.host.control_socket import socket_pair
+from simd.host import worker_code
+from simd.host.event_loop import socket_pair
 from simd.host.logs import Log, OutputPipe
+from simd.worker.bootstrap import keeper
 from simd_client.wire import control, job_signals
 
-_KEEPER_PATIENCE_SECONDS = 2.0
+OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+"""The limit that the daemon was started with. Workers get it back, since select() fails above 1,023."""
+
+_accounted: set[int] = set()
+_not_ours: set[psutil.Process] = set()
+
+
+def become_supervisor() -> None:
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    # A shell that execs the daemon leaves it children that simd did not start.
+    _not_ours.update(psutil.Process().children(recursive=True))
+    keeper.prctl(keeper.PR_SET_CHILD_SUBREAPER, 1)
+
+
+def spawn(argv: list[str], **options: Any) -> subprocess.Popen[bytes]:
+    """Only from the event loop's thread: a parent-death signal fires when the spawning thread ends."""
+    child = subprocess.Popen(argv, stdin=subprocess.DEVNULL, **options)
+    _accounted.add(child.pid)
+    return child
+
+
+async def reap(pid: int, child: subprocess.Popen[bytes] | None = None) -> None:
+    """Waits out a process that is ending. It is not this one's child if a template that still lives forked it."""
+    with contextlib.suppress(ChildProcessError):
+        while child.poll() is None if child else os.waitpid(pid, os.WNOHANG)[0] == 0:
+            await asyncio.sleep(0.005)
+    _accounted.discard(pid)
+
+
+async def _kill_orphans(born_after: float) -> None:
+    """Kills what a dead keeper left. Each is an unreaped child here, so its pid is still its own."""
+    for _ in range(300):
+        orphans = []
+        for child in psutil.Process().children():
+            with contextlib.suppress(psutil.Error):
+                if child.pid not in _accounted and child not in _not_ours and child.create_time() >= born_after:
+                    orphans.append(child)
+                    child.kill()
+        if not orphans:
+            return
+        await asyncio.sleep(0.01)
+        for orphan in orphans:
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(orphan.pid, os.WNOHANG)
+
+
+_KEEPER_EXIT_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -33,8 +83,6 @@ class Command:
     """For programs that turn a signal into an exit code: the signal, given that code and their last output."""
     gets_grace: bool = True
     """False for a program whose orderly exit does harm."""
-    own_environ: Mapping[str, str] = field(default_factory=dict)
-    """What wins even over the instance's own variables."""
     follows_worker: bool = False
     """It may exit because the worker has, as a server does when its one client goes."""
     gets_signals: bool = False
@@ -70,7 +118,7 @@ def _signal_name(number: int) -> str:
         return f"signal {number}"
 
 
-def open_lines(log: Log, label: str = "") -> tuple[OutputPipe, socket.socket, socket.socket]:
+def open_output_and_socket(log: Log, label: str = "") -> tuple[OutputPipe, socket.socket, socket.socket]:
     """A new process's output, and both ends of a socket to it: all of them, or none."""
     ours, theirs = socket_pair()
     try:
@@ -89,7 +137,7 @@ class Process:
         self.peak_rss = 0
         """Known once it has exited. Unlike a sample, it misses no growth just before a crash."""
         self.keeper: psutil.Process | None = None
-        self.output, self._socket, self._keeper_socket = open_lines(log, command.name)
+        self.output, self._socket, self._keeper_socket = open_output_and_socket(log, command.name)
         self._loop = asyncio.get_running_loop()
         self.started: asyncio.Future[bool] = self._loop.create_future()
         self.exited: asyncio.Future[ExitStatus] = self._loop.create_future()
@@ -97,24 +145,22 @@ class Process:
         self._socket.setblocking(False)
         self._loop.add_reader(self._socket, self._hear_keeper)
         self._popen: Any = None
-        self._launched = False
         self._fault: str | None = None
         self._settings = {
             "cwd": str(command.cwd),
+            "environ": dict(command.environ),
             "cgroup": cgroup and str(cgroup),
-            "open_files": children.OPEN_FILES,
+            "open_files": OPEN_FILES,
             "namespaces": list(namespaces),
         }
 
     def execute(self, fds: Sequence[int] = ()) -> None:
         """Starts the command afresh. It inherits `fds` under their present numbers."""
-        settings = {**self._settings, "argv": list(self.command.argv), "environ": dict(self.command.environ)}
-        self._socket.send(
-            json.dumps({**settings, "fds": list(fds), "gets_signals": self.command.gets_signals}).encode()
-        )
+        settings = {"argv": list(self.command.argv), "fds": list(fds), "gets_signals": self.command.gets_signals}
+        self._socket.send(json.dumps({**self._settings, **settings}).encode())
         to_daemon = self._keeper_socket.fileno()
-        self._popen = children.spawn(
-            [sys.executable, "-I", "-S", str(worker_code.keeper_script), str(to_daemon)],
+        self._popen = spawn(
+            [sys.executable, "-I", "-S", worker_code.script("keeper.py"), str(to_daemon)],
             pass_fds=[to_daemon, *fds],
             stdout=self.output.write_fd,
             stderr=self.output.write_fd,
@@ -130,12 +176,11 @@ class Process:
         except OSError:
             control.close_all(fds)
             raise
-        send({**self._settings, "environ": dict(self.command.environ)}, fds)
+        send(self._settings, fds)
         self._hand_over()
 
     def _hand_over(self) -> None:
-        if not self._launched:
-            self._launched = True
+        if self._keeper_socket.fileno() >= 0:
             self._keeper_socket.close()
             os.close(self.output.write_fd)
 
@@ -146,7 +191,7 @@ class Process:
             return
         if word == "started":
             self.keeper_pid, self.pid = map(int, numbers)
-            children.account_for(self.keeper_pid)
+            _accounted.add(self.keeper_pid)
             with contextlib.suppress(psutil.Error, OSError):
                 self.keeper = psutil.Process(self.keeper_pid)
             self.started.set_result(True)
@@ -195,18 +240,18 @@ class Process:
             self.send_signal(signal.SIGINT if is_blocked else signal.SIGTERM)
             await self.wait(grace_seconds)
         self.send_signal(signal.SIGKILL)
-        await asyncio.wait([self._keeper_ended], timeout=_KEEPER_PATIENCE_SECONDS)
+        await asyncio.wait([self._keeper_ended], timeout=_KEEPER_EXIT_SECONDS)
         tidy = self._keeper_ended.done() and self._keeper_ended.result()
         if not tidy and (stuck := self.keeper or self._popen):
             with contextlib.suppress(psutil.Error, OSError):
                 stuck.kill()
-            await asyncio.wait([self._keeper_ended], timeout=_KEEPER_PATIENCE_SECONDS)
+            await asyncio.wait([self._keeper_ended], timeout=_KEEPER_EXIT_SECONDS)
         if self._popen or self.pid:
-            await children.reap(self._popen.pid if self._popen else self.keeper_pid, self._popen)
+            await reap(self._popen.pid if self._popen else self.keeper_pid, self._popen)
         if not tidy and self.keeper:
             await asyncio.sleep(0.02)  # Its sockets close just before its children are handed on.
             with contextlib.suppress(OSError):  # No descriptor is left to look with.
-                await children.end_strays(born_after=self.keeper.create_time())
+                await _kill_orphans(born_after=self.keeper.create_time())
         self._loop.remove_reader(self._socket)
         self._socket.close()
         self.output.close()

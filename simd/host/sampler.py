@@ -7,9 +7,10 @@ RSS has moved or the figure has aged; in between, RAM is the last PSS plus the c
 import contextlib
 import threading
 import time
+from collections import deque
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import psutil
 
@@ -18,6 +19,7 @@ from simd.host.gpu import GpuReading, Nvml, Vram
 _PSS_MAX_AGE_SECONDS = 30.0
 _PSS_DRIFT = 0.05
 _PSS_SECONDS_PER_ROUND = 0.02
+_HISTORY_POINTS, _POINT_SECONDS = 120, 0.9
 
 _K = TypeVar("_K")
 
@@ -51,9 +53,6 @@ class _Watched:
     @property
     def has_drifted(self) -> bool:
         return abs(self.rss - self.rss_at_pss) > _PSS_DRIFT * self.rss
-
-    def pss_is_stale(self, now: float) -> bool:
-        return now - self.pss_time > _PSS_MAX_AGE_SECONDS or self.has_drifted
 
     @property
     def ram(self) -> int:
@@ -114,8 +113,9 @@ class Sampler:
                 watched.rss = watched.rss_at_pss = watched.pss = 0
         spend_until = time.thread_time() + _PSS_SECONDS_PER_ROUND
         for watched in sorted(processes, key=lambda watched: watched.pss_time):
+            is_stale = now - watched.pss_time > _PSS_MAX_AGE_SECONDS or watched.has_drifted
             # A fresh fork's RSS is nearly all its parent's.
-            if exact or not watched.rss_at_pss or (watched.pss_is_stale(now) and time.thread_time() < spend_until):
+            if exact or not watched.rss_at_pss or (is_stale and time.thread_time() < spend_until):
                 with contextlib.suppress(psutil.Error):
                     watched.read_pss(now)
 
@@ -124,3 +124,56 @@ class Sampler:
         vram = self.gpus.vram_of(watched.process.pid for watched in tree)
         is_rough = any(watched.has_drifted for watched in tree)
         return Sample(ram, sum(watched.cpu_seconds for watched in tree), vram, is_rough)
+
+
+@dataclass(frozen=True)
+class HistoryPoint:
+    time: float
+    ram_bytes: int | None
+    vram_bytes: int | None
+    cpu_percent: float | None
+    steps_per_second: float | None
+
+
+class Peak(NamedTuple):
+    ram: int | None = None
+    vram: int | None = None
+
+    def including(self, ram: int | None, vram: int | None) -> "Peak":
+        return Peak(*(old if new is None else max(new, old or 0) for old, new in ((self.ram, ram), (self.vram, vram))))
+
+
+class Usage:
+    """What an instance uses, now and lately."""
+
+    def __init__(self) -> None:
+        self.history: deque[HistoryPoint] = deque(maxlen=_HISTORY_POINTS)
+        self.peak = Peak()
+        self.clear()
+
+    def clear(self) -> None:
+        """There is no process just now."""
+        self.process_peak = Peak()
+        self.ram: int | None = None
+        self.vram = Vram(None, "no process has been measured")
+        self.cpu_percent: float | None = None
+        self.steps_per_second: float | None = None
+        self._previous: tuple[float, float, int] | None = None
+
+    def note_peak(self, ram: int | None, vram: int | None = None) -> None:
+        self.peak, self.process_peak = self.peak.including(ram, vram), self.process_peak.including(ram, vram)
+
+    def record(self, sample: Sample, steps: int) -> None:
+        now = time.monotonic()
+        self.ram, self.vram = sample.ram, sample.vram
+        self.note_peak(sample.ram, sample.vram.bytes)
+        if self._previous:
+            then, cpu_seconds, steps_then = self._previous
+            if now - then < _POINT_SECONDS:
+                return
+            self.cpu_percent = round(max(sample.cpu_seconds - cpu_seconds, 0) / (now - then) * 100, 1)
+            self.steps_per_second = round((steps - steps_then) / (now - then), 1)
+        self._previous = (now, sample.cpu_seconds, steps)
+        self.history.append(
+            HistoryPoint(time.time(), self.ram, self.vram.bytes, self.cpu_percent, self.steps_per_second)
+        )

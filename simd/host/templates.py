@@ -3,14 +3,42 @@
 import asyncio
 import contextlib
 import logging
+import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
-from simd.host import children, stamps
-from simd.host.control_socket import ControlSocket
+from simd.host import process, worker_code
+from simd.host.event_loop import ControlSocket, Tasks
 from simd.host.logs import Log
-from simd.host.process import open_lines
+from simd.host.process import open_output_and_socket
 from simd_client.wire.control import Message
+
+Stamps = dict[str, list[int] | None]
+"""To tell whether files are still those that a process read.
+
+A missing file has an empty stamp, and one that may have been read in another state has None.
+"""
+
+
+def take_stamps(paths: Iterable[str], read_since_ns: int) -> Stamps:
+    found = {path: _stamp(path) for path in paths}
+    # A time in the future is a file server's clock, and no sign of a change.
+    meanwhile = range(read_since_ns, time.time_ns())
+    return {path: None if stamp and stamp[0] in meanwhile else stamp for path, stamp in found.items()}
+
+
+def are_unchanged(stamps: Stamps) -> bool:
+    return all(_stamp(path) == stamp for path, stamp in stamps.items())
+
+
+def _stamp(path: str) -> list[int]:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return []
+    # Installers can set the time of modification, but not this one.
+    return [found.st_ctime_ns, found.st_ino, found.st_size]
+
 
 logger = logging.getLogger(__name__)
 
@@ -20,17 +48,17 @@ _IMPORT_SECONDS = 60.0
 
 
 class Template:
-    def __init__(self, argv: Sequence[str], environ: Mapping[str, str]) -> None:
-        self._loop = asyncio.get_running_loop()
+    def __init__(self, python: str, environ: Mapping[str, str], reaping: Tasks) -> None:
+        self._loop, self._reaping = asyncio.get_running_loop(), reaping
         self._usable: asyncio.Future[bool] = self._loop.create_future()
         self._began_ns = time.time_ns()
-        self.loaded: stamps.Stamps = {}
-        self._output, ours, theirs = open_lines(Log())
+        self.loaded: Stamps = {}
+        self._output, ours, theirs = open_output_and_socket(Log())
         with theirs, open(self._output.write_fd, "wb"), contextlib.ExitStack() as unless_started:
             unless_started.callback(self._output.close)
             unless_started.enter_context(ours)
-            self._child = children.spawn(
-                [*argv, str(theirs.fileno())],
+            self._child = process.spawn(
+                [*worker_code.boot_command(python, "simd.worker.bootstrap.template"), str(theirs.fileno())],
                 env=environ,
                 cwd="/",
                 pass_fds=[theirs.fileno()],
@@ -39,9 +67,7 @@ class Template:
                 start_new_session=True,
             )
             unless_started.pop_all()
-        self.pid = self._child.pid
         self.control_socket = ControlSocket(ours, self._on_ready, self._on_close)
-        self.ended: asyncio.Task[None] | None = None
         self.last_used = self._loop.time()
 
     async def usable(self) -> bool:
@@ -57,7 +83,7 @@ class Template:
         return self.control_socket.closed and self._usable.result()
 
     def _on_ready(self, message: Message) -> None:
-        self.loaded = stamps.take(message["files"], self._began_ns)
+        self.loaded = take_stamps(message["files"], self._began_ns)
         self._usable.set_result(True)
 
     def _on_close(self) -> None:
@@ -66,24 +92,24 @@ class Template:
             self._usable.set_result(False)
             logger.info("workers start without a template: %s", self._output.own.tail(lines=1) or "it ended")
         self._child.kill()
-        self.ended = self._loop.create_task(children.reap(self.pid, self._child))
+        self._reaping.start(process.reap(self._child.pid, self._child))
 
 
 class Templates:
     def __init__(self) -> None:
         self._templates: dict[object, Template] = {}
-        self._ending: set[asyncio.Task[None]] = set()
+        self._reaping = Tasks()
 
-    async def get(self, argv: Sequence[str], environ: Mapping[str, str]) -> Template | None:
+    async def get(self, python: str, environ: Mapping[str, str]) -> Template | None:
         """One that holds what is installed now. None means that the worker must start afresh."""
-        key = (tuple(argv), frozenset(environ.items()))
+        key = (python, frozenset(environ.items()))
         for _ in range(2):  # If the second is out of date too, an install is under way.
             if key not in self._templates or self._templates[key].crashed:
-                self._templates[key] = Template(argv, environ)
+                self._templates[key] = Template(python, environ, self._reaping)
             template = self._templates[key]
             if not await template.usable():
                 return None
-            if stamps.hold(template.loaded):
+            if are_unchanged(template.loaded):
                 return template
             if self._templates.get(key) is template:
                 self._retire(key)
@@ -96,13 +122,9 @@ class Templates:
                 self._retire(key)
 
     def _retire(self, key: object) -> None:
-        template = self._templates.pop(key)
-        template.control_socket.close()
-        if template.ended:
-            self._ending.add(template.ended)
-            template.ended.add_done_callback(self._ending.discard)
+        self._templates.pop(key).control_socket.close()
 
     async def close(self) -> None:
         for key in list(self._templates):
             self._retire(key)
-        await asyncio.gather(*self._ending)
+        await asyncio.gather(*self._reaping)

@@ -1,6 +1,8 @@
 """simd's own code, for workers in any virtualenv. They run a copy, which no `pip install -U` can change."""
 
+import contextlib
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 import simd
@@ -11,13 +13,22 @@ _RUN_BY_WORKERS = {
     simd_client: ("__init__.py", "errors.py", "success.py", "text", "version.py", "video.py", "wire"),
 }
 
-keeper_script = Path(simd.__path__[0], "worker/bootstrap/keeper.py")
-"""The copy's, once there is one."""
+_folders = [Path(simd.__path__[0]).parent]
+"""The last holds the packages that workers run: the install, or else the copy."""
 
 
-def copy_to(folder: Path) -> None:
+def script(name: str) -> str:
+    return str(_folders[-1] / "simd/worker/bootstrap" / name)
+
+
+def boot_command(python: str, module: str) -> list[str]:
+    """Runs `module`'s main() in an env's interpreter."""
+    return [python, script("boot.py"), str(_folders[-1]), module]
+
+
+@contextlib.contextmanager
+def copied_to(folder: Path) -> Iterator[None]:
     """The rest of both packages is linked to, for an env's own code that imports it."""
-    global keeper_script
     folder.mkdir(0o700)
     for package, copied in _RUN_BY_WORKERS.items():
         source, target = Path(package.__path__[0]).absolute(), folder / package.__name__
@@ -28,7 +39,11 @@ def copy_to(folder: Path) -> None:
             elif entry.name in copied:
                 for path in (entry, *source.glob(f"__pycache__/{entry.stem}.*.pyc")):
                     _copy(path, target / path.relative_to(source))
-    keeper_script = folder / "simd/worker/bootstrap/keeper.py"
+    _folders.append(folder)
+    try:
+        yield
+    finally:
+        _folders.pop()
 
 
 def _copy(source: Path, target: Path) -> None:

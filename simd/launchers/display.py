@@ -1,8 +1,13 @@
 """Gives an X display to a simulator that cannot do without one: its own Xvfb, or one that the config names."""
 
+import contextlib
 import os
+import re
+import secrets
 import shlex
 import shutil
+import struct
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator
@@ -10,18 +15,64 @@ from pydantic import AfterValidator, BeforeValidator
 from simd.config.models import EnvConfig
 from simd.config.types import listed
 from simd.errors import SpawnFailed
-from simd.host import display
 from simd.host.process import Command
 from simd.launchers import gl
-from simd.launchers.base import Health
-from simd.launchers.context import LaunchContext
-from simd.launchers.programs import signs
+from simd.launchers.base import Health, LaunchContext
 
 INSTALL_ADVICE = "On Debian or Ubuntu, run: sudo apt-get install xvfb libgl1-mesa-dri"
 
+_NAME = re.compile(r"(?P<host>[\w.-]*):(?P<number>\d+)(\.\d+)?")
+_ANY_HOST = 0xFFFF
+# Simulators draw their cameras off screen, so the screen only has to hold their window.
+_SCREEN = "1024x768x24"
+
+
+def _socket_path(name: str) -> str:
+    """Empty for a display on another host."""
+    match = _NAME.fullmatch(name)
+    return f"/tmp/.X11-unix/X{int(match['number'])}" if match and match["host"] in ("", "unix") else ""
+
+
+def is_served(name: str) -> bool:
+    """Looks without connecting, since an X server resets when its last client leaves. Remote ones are trusted."""
+    path = _socket_path(name)
+    with contextlib.suppress(OSError):
+        if f" @{path}\n".encode() in Path("/proc/net/unix").read_bytes():
+            return True
+    return not path or os.path.exists(path)
+
+
+def new_number() -> int:
+    """Drawn from a billion, so that starts need not agree on one.
+
+    Left to choose, Xvfb counts up from :0, where it would hide a display that is mounted into a container,
+    or stand in the way of a desktop that starts later.
+    """
+    return 10**6 + secrets.randbelow(10**9)
+
+
+def write_cookie(path: Path, number: int) -> None:
+    """Makes an Xauthority file that only this user can read."""
+    fields = (b"", str(number).encode(), b"MIT-MAGIC-COOKIE-1", secrets.token_bytes(16))
+    entry = struct.pack(">H", _ANY_HOST) + b"".join(struct.pack(">H", len(field)) + field for field in fields)
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(entry)
+
+
+def xvfb_arguments(number: int, cookie: Path) -> list[str]:
+    """The server prints its number once it takes clients.
+
+    It has no lock file and only an abstract socket, so even SIGKILL leaves nothing behind.
+    """
+    return [
+        *(f":{number}", "-displayfd", "1", "-auth", str(cookie)),
+        *("-nolisten", "tcp", "-nolisten", "unix", "-noreset"),
+        *("-screen", "0", _SCREEN, "+extension", "GLX", "+extension", "RENDER"),
+    ]
+
 
 def _display_name(name: str) -> str:
-    if not display.is_display_name(name):
+    if not _NAME.fullmatch(name):
         raise ValueError(f'{name!r} is not a display; write one such as ":0" or ":0.1"')
     return name
 
@@ -41,19 +92,15 @@ def _find(program: str, env: DisplayConfig) -> str | None:
     return shutil.which(program, path=env.environment.get("PATH"))
 
 
-def draws_in_software(env: DisplayConfig) -> bool:
-    return not (env.displays or env.prefix)
-
-
 def renderer(env: DisplayConfig) -> str | None:
     """What draws, where that is certain."""
-    return "software (Xvfb)" if draws_in_software(env) else None
+    return None if env.displays or env.prefix else "software (Xvfb)"
 
 
 def check(env: DisplayConfig) -> Health:
     if env.prefix and not _find(env.prefix[0], env):
         return Health("unhealthy", f"the prefix {env.prefix[0]} is not on PATH", "Install it, or give its full path.")
-    if gl.requires_gpu(env) and draws_in_software(env):
+    if gl.requires_gpu(env) and not (env.displays or env.prefix):
         return Health(
             "unhealthy",
             f"gpu = {env.gpu!r} asks for GPU rendering, but Xvfb renders in software",
@@ -62,10 +109,11 @@ def check(env: DisplayConfig) -> Health:
     if env.gpu == "none" and any(os.path.basename(word) == "vglrun" for word in env.prefix):
         return Health("unhealthy", 'gpu = "none" forbids a GPU, but vglrun renders on one', "Drop one of the two.")
     for name in env.displays:
-        if not display.is_served(name):
+        if not is_served(name):
             remedy = "Start it, or drop `displays` to have simd run an Xvfb."
             return Health("unhealthy", f"no X server has the display {name}", remedy)
-        if env.private_network and not display.has_socket_file(name):
+        # TCP and abstract sockets each belong to one network.
+        if env.private_network and not os.path.exists(_socket_path(name)):
             remedy = "Start its server without `-nolisten unix`, or drop `displays` to have simd run an Xvfb."
             return Health("unhealthy", f"a private network cannot reach {name}, which has no socket file", remedy)
     if env.displays:
@@ -92,11 +140,11 @@ async def provide(env: DisplayConfig, context: LaunchContext) -> dict[str, str]:
 
 
 async def _start_xvfb(context: LaunchContext, threads: dict[str, str]) -> dict[str, str]:
-    number, own_cookie = display.new_number(), context.scratch.path / "Xauthority"
-    display.write_cookie(own_cookie, number)
-    argv = ["Xvfb", *display.xvfb_arguments(number, own_cookie)]
+    number, own_cookie = new_number(), context.scratch.path / "Xauthority"
+    write_cookie(own_cookie, number)
+    argv = ["Xvfb", *xvfb_arguments(number, own_cookie)]
     xvfb = context.start(Command("Xvfb", argv, {**context.environ, **threads}, context.scratch.path))
-    await signs.until(context, "Xvfb to take clients", signs.printed(xvfb, rf"^{number}$"))
+    await context.until("Xvfb to take clients", lambda: str(number) in xvfb.output.own.text().splitlines())
     return {"DISPLAY": f":{number}", "XAUTHORITY": str(own_cookie), **threads}
 
 

@@ -12,19 +12,14 @@ from collections.abc import Callable
 
 from simd.config.models import Config, Server
 from simd.errors import SetupError
-from simd.host import children
-from simd.host.cgroups import Cgroups
-from simd.host.clock import clock
+from simd.host import cgroups, process
+from simd.host.event_loop import clock
 from simd.host.folders import Folders
-from simd.host.notify import Notifier
-from simd.serving.identity import Identity
+from simd.serving.identity import Identity, set_up_tls
 from simd.serving.local_socket import serve_local_socket
-from simd.serving.systemd import Heartbeat
-from simd.serving.tls import set_up_tls
-from simd.supervision.manager import Manager
-from simd.supervision.monitor import keep_deadlines, monitor
-from simd.supervision.services import Services
-from simd.supervision.warm_up import warm_up
+from simd.serving.systemd import Notifier, Service
+from simd.supervision.launch import Services
+from simd.supervision.manager import Manager, keep_deadlines, monitor
 from simd.worker.bootstrap.startup import importing
 from simd_client.daemons.address import is_loopback, join_host_port
 from simd_client.daemons.challenge import fingerprint
@@ -37,7 +32,7 @@ _OWNER_SECONDS = 0.1
 
 async def serve(
     read_config: Callable[[], Config],
-    token: str | None,
+    token: str,
     on_ready: Callable[[Identity], None],
     owner: int | None = None,
     expects_env: bool = False,
@@ -55,8 +50,8 @@ async def serve(
         _await_end(owner, linux.start_time(owner), stop)
     # A private daemon may inherit its program's line to systemd, but is not the service.
     notifier = Notifier({} if owner else os.environ)
-    cgroups = Cgroups.take_delegated() if notifier.address else Cgroups()
-    children.become_supervisor()
+    cgroup_root = cgroups.take_delegated() if notifier.address else None
+    process.become_supervisor()
     folders = Folders(settings.state_dir, settings.runtime_dir, settings.group_access)
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(folders.claim())
@@ -66,36 +61,35 @@ async def serve(
         host, port = listener.getsockname()[:2]
         identity = Identity(token, token_file, folders.socket, host, set_up_tls(settings, host), port)
         start_slots = asyncio.Semaphore(config.resources.max_starting)
-        manager = Manager(config, Services(folders, settings.max_message_size, start_slots, cgroups))
+        manager = Manager(config, Services(folders, settings.max_message_size, start_slots, cgroup_root))
         stack.enter_context(manager.services.history.kept_in(folders.events))
         if expects_env:
-            stack.callback(asyncio.create_task(warm_up(manager)).cancel)
+            stack.callback(asyncio.create_task(manager.warm_up()).cancel)
         with importing():  # They are half of the start, so they load while the warm-up runs.
-            await asyncio.to_thread(importlib.import_module, "simd.serving.rest.app")
+            await asyncio.to_thread(importlib.import_module, "simd.serving.rest.server")
             from simd.serving.gateway.server import serve_gateway
-            from simd.serving.rest.app import create_app
             from simd.serving.rest.server import serve_api
-        await stack.enter_async_context(serve_api(create_app(manager, identity), listener, identity))
+        await stack.enter_async_context(serve_api(manager, identity, listener))
         stack.enter_context(serve_gateway(identity, settings, grpc_port, manager.live))
         await stack.enter_async_context(serve_local_socket(manager, identity))
         # Instances go first, while their clients can still be told why.
         stack.push_async_callback(manager.close)
         for duty in (monitor, keep_deadlines):
             stack.callback(asyncio.create_task(duty(manager)).cancel)
-        heartbeat = Heartbeat(notifier, manager, identity.address)
-        loop.add_signal_handler(signal.SIGHUP, heartbeat.reload, read_config)
+        service = Service(notifier, manager, identity.address)
+        loop.add_signal_handler(signal.SIGHUP, service.reload, read_config)
         stack.callback(loop.add_signal_handler, signal.SIGHUP, lambda: None)
         if signal.SIGHUP in job_signals.blocked():
             threading.Thread(target=_take_hangups, name="simd-hangups", daemon=True).start()
         _announce(identity)
         on_ready(identity)
-        heartbeat.ready()
-        stack.callback(asyncio.create_task(heartbeat.beat()).cancel)
+        service.ready()
+        stack.callback(asyncio.create_task(service.keep_reporting()).cancel)
         if not expects_env:  # A client that is being imported waits only briefly for the list of ids.
             await asyncio.to_thread(importlib.import_module, "gymnasium")
         await stop.wait()
         logger.info("stopping")
-        heartbeat.stopping()
+        notifier.send(STOPPING=1, STATUS="Stopping")
 
 
 def _await_end(pid: int, began: int | None, ended: asyncio.Event) -> None:

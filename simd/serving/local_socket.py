@@ -3,13 +3,13 @@
 import asyncio
 import contextlib
 import socket
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 
 from simd.errors import SetupError
-from simd.host.control_socket import ControlSocket
+from simd.host.event_loop import ControlSocket
 from simd.serving.identity import Identity
-from simd.serving.unauthenticated import Slot, accept_bounded
-from simd.supervision.losses import loss_event
+from simd.serving.unauthenticated import Slot, accepting
+from simd.supervision.exits import loss_event
 from simd.supervision.manager import Manager
 from simd.supervision.worker_group import WorkerGroup
 from simd_client.daemons import tokens
@@ -22,28 +22,19 @@ _HANDSHAKE_SECONDS = 10.0
 _HANDOVER_SECONDS = 1.0
 
 
-class _Caller:
-    def __init__(self, sock: socket.socket, slot: Slot, server: "_LocalServer") -> None:
-        self.owner, self._link = "", None
-        self._server, self._slot, self._trusted = server, slot, False
-        self._groups: dict[str, WorkerGroup] = {}
-        self._rows: dict[str, list[int]] = {}
-        self._loop = asyncio.get_running_loop()
+class _Caller(ControlSocket):
+    def __init__(self, sock: socket.socket, slot: Slot, manager: Manager, identity: Identity) -> None:
+        super().__init__(sock, self._hear, self._release, trusted=False)
+        self._slot, self._manager, self._identity = slot, manager, identity
+        self.owner, self._link, self._has_token = "", None, False
+        self.rows: dict[str, list[int]] = {}
+        self._groups: set[WorkerGroup] = set()
         self._timer = self._loop.call_later(_HANDSHAKE_SECONDS, self.close)
-        self._control = ControlSocket(sock, self._hear, self._on_close, trusted=False)
-
-    def rows(self, instance_id: str) -> list[int]:
-        return self._rows[instance_id]
-
-    def send(self, message: control.Message, fds: Sequence[int] = ()) -> None:
-        self._control.send(message, fds)
-
-    def close(self) -> None:
-        self._control.close()
+        self.ended = asyncio.Event()
 
     def _hear(self, message: control.Message) -> None:
         try:
-            if not self._trusted:
+            if not self._has_token:
                 self._authenticate(message)
             elif message["op"] == "attach":
                 rows, generation = [int(row) for row in message.get("rows", [0])], int(message.get("generation", 0))
@@ -54,28 +45,26 @@ class _Caller:
             self.close()
 
     def _authenticate(self, message: control.Message) -> None:
-        identity = self._server.identity
+        identity = self._identity
         if "nonce" in message:
             ends = tuple(message.get("connection", ()))
             held = ends if ends in identity.connections else ()
-            proof = tokens.proof(identity.token, identity.id, message["nonce"], *held)
-            self.send({"proof": proof})
+            self.send({"proof": tokens.proof(identity.token, identity.id, message["nonce"], *held)})
         elif tokens.matches(message["token"], identity.token):
             self.owner, self._link = str(message["owner"]), message.get("link")
             self._timer.cancel()
-            self._trusted = True
+            self._has_token = True
             self._slot.release()
         else:
             self.close()
 
     def _attach(self, instance_id: str, rows: list[int], generation: int, give_up: float) -> None:
-        if self._control.closed:
+        if self.closed:
             return
         if self._link != link.VERSION:
             self.send(loss_event(instance_id, Reason.BUSY, other_release("This client")))
             return
-        manager = self._server.manager
-        instance = manager.live.get(instance_id) or manager.ended.get(instance_id)
+        instance = self._manager.live.get(instance_id) or self._manager.ended.get(instance_id)
         if instance is None:
             self.send(loss_event(instance_id, Reason.UNKNOWN, f"This daemon has no instance {instance_id!r}."))
             return
@@ -84,32 +73,28 @@ class _Caller:
             problem = f"{instance} shares its process, which only the vector env that started it can drive."
             self.send(loss_event(instance_id, Reason.BUSY, problem))
         elif not group.is_taken_for(self):
-            self._groups[instance_id], self._rows[instance_id] = group, rows
+            self.rows[instance_id] = rows
+            self._groups.add(group)
             group.attach(self, generation)
         elif self._loop.time() < give_up and not group.spec.request.owner:
             self._loop.call_later(0.05, self._attach, instance_id, rows, generation, give_up)
         else:
             self.send(loss_event(instance_id, Reason.BUSY, f"{instance} is in use, and takes one client at a time."))
 
-    def _on_close(self) -> None:
+    def _release(self) -> None:
         self._timer.cancel()
         self._slot.release()
-        self._server.callers.discard(self)
-        for group in self._groups.values():
+        self.ended.set()
+        for group in self._groups:
             group.detach(self)
-
-
-class _LocalServer:
-    def __init__(self, manager: Manager, identity: Identity) -> None:
-        self.manager, self.identity = manager, identity
-        self.callers: set[_Caller] = set()
-
-    def greet(self, sock: socket.socket, slot: Slot) -> None:
-        self.callers.add(_Caller(sock, slot, self))
 
 
 @contextlib.asynccontextmanager
 async def serve_local_socket(manager: Manager, identity: Identity) -> AsyncIterator[None]:
+    async def serve(sock: socket.socket, slot: Slot) -> None:
+        with contextlib.closing(_Caller(sock, slot, manager, identity)) as caller:
+            await caller.ended.wait()
+
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
         try:
             with control.short_path(str(identity.socket)) as address:
@@ -118,12 +103,5 @@ async def serve_local_socket(manager: Manager, identity: Identity) -> AsyncItera
         except OSError as error:
             raise SetupError(f"cannot listen on {identity.socket}: {error.strerror}") from None
         listener.listen(1024)
-        server = _LocalServer(manager, identity)
-        accepting = asyncio.create_task(accept_bounded(listener, server.greet))
-        try:
+        async with accepting(listener, serve):
             yield
-        finally:
-            accepting.cancel()
-            await asyncio.wait([accepting])
-            for caller in list(server.callers):
-                caller.close()

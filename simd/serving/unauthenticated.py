@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import socket
 import time
-from collections.abc import Callable
-from typing import NoReturn
+from collections.abc import AsyncIterator, Callable, Coroutine
+from typing import Any
+
+from simd.host.event_loop import Tasks
 
 MOST_UNAUTHENTICATED = 256
 # So that a burst of real clients does not push out its own first members.
@@ -29,7 +31,22 @@ class Slot:
             self._socket.shutdown(socket.SHUT_RDWR)
 
 
-async def accept_bounded(listener: socket.socket, greet: Callable[[socket.socket, Slot], object]) -> NoReturn:
+@contextlib.asynccontextmanager
+async def accepting(
+    listener: socket.socket, serve: Callable[[socket.socket, Slot], Coroutine[Any, Any, None]]
+) -> AsyncIterator[None]:
+    """Runs `serve` as a task for each connection. Those that still run at the end are cancelled."""
+    tasks = Tasks()
+    tasks.start(_accept(listener, lambda sock, slot: tasks.start(serve(sock, slot))))
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def _accept(listener: socket.socket, greet: Callable[[socket.socket, Slot], object]) -> None:
     """The oldest gives way: turning the newest away would let anyone lock the real clients out."""
     slots: dict[Slot, None] = {}
     listener.setblocking(False)

@@ -3,8 +3,8 @@
 from typing import Any
 
 from simd.config.models import EnvConfig
+from simd.launchers import programs
 from simd.launchers.base import Health, Launcher
-from simd.launchers.programs import starting
 from simd.simulators import all_of
 
 LAUNCHERS: dict[str, Launcher] = all_of("launcher", "LAUNCHER")
@@ -14,4 +14,4 @@ ENV_TYPES: dict[str, type[EnvConfig]] = {name: launcher.config_type for name, la
 def check(env: Any) -> Health:
     """Whether an env's simulator and its `processes` can run here. It is quick, and starts nothing."""
     health = LAUNCHERS[env.simulator].check(env)
-    return starting.check(env) if health.state == "healthy" else health
+    return programs.check(env) if health.state == "healthy" else health

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from simd.config.models import EnvConfig, Resources
 from simd.errors import SpawnFailed
-from simd.host.capacity import read_memory
+from simd.host.cgroups import read_memory
 from simd.host.gpu import Gpu
 from simd.host.sampler import Sampler
 from simd.launchers.gl import is_software
-from simd.supervision.policy.admission import GpuRoom, Need, Room
+from simd.supervision.policy import GpuRoom, Need, Room
 from simd.supervision.spawn_request import InstanceSpec
 from simd.supervision.worker_group import WorkerGroup
 from simd_client.text.units import format_size
@@ -70,9 +70,9 @@ class Budgets:
     def has_seen_a_reset(self, kind: str) -> bool:
         return self._learned.get(kind, _SMALLEST_NEED).covers_reset
 
-    def need(self, env: EnvConfig, kind: str, envs: int) -> Need:
+    def need(self, spec: InstanceSpec, envs: int) -> Need:
         """Of a process that holds so many envs."""
-        learned = self._learned.get(kind, _SMALLEST_NEED)
+        env, learned = spec.env, self._learned.get(spec.kind, _SMALLEST_NEED)
         ram = min(learned.ram, env.memory_limit or learned.ram) if env.memory is None else env.memory * envs
         return Need(ram, learned.vram if env.vram is None else env.vram * envs)
 
@@ -84,7 +84,7 @@ class Budgets:
         # An env may draw its first frame in any episode, as for a video now and then.
         if not usage.ram or resets > young + (launch.first_frame_resets or 0):
             return
-        known = self._learned.pop(group.kind, Need(0))
+        known = self._learned.pop(group.spec.kind, Need(0))
         ram = int((usage.ram + launch.expected_growth * len(group.ids)) * _HEADROOM) if resets <= young else 0
         vram = int((usage.vram.bytes or 0) * _HEADROOM)
         draws_on_card = group.gpu is not None and launch.renderer is not None and not is_software(launch.renderer)
@@ -95,14 +95,14 @@ class Budgets:
         else:
             new = replace(known, vram=max(known.vram, vram))
         covers_reset = known.covers_reset or len(group.ids) <= resets <= young
-        self._learned[group.kind] = replace(
+        self._learned[group.spec.kind] = replace(
             new, ram=max(known.ram, ram or _SMALLEST_NEED.ram), covers_reset=covers_reset
         )
         if len(self._learned) > _REMEMBERED_KINDS:
             self._learned.popitem(last=False)
 
     def reserved(self, group: WorkerGroup) -> Need:
-        return self.need(group.spec.env, group.kind, len(group.ids))
+        return self.need(group.spec, len(group.ids))
 
     def charge(self, group: WorkerGroup) -> Need:
         """Its reservation, or its use if that is more."""

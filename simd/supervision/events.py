@@ -1,6 +1,7 @@
-"""What has happened on this host. Answers come from memory, and a thread keeps a copy on disk if it can."""
+"""What has happened on this host, and to whose envs. It is kept in memory, and a thread copies it to disk."""
 
 import contextlib
+import hashlib
 import itertools
 import json
 import logging
@@ -15,18 +16,58 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
 
-from simd.host.logs import excerpt
-from simd.supervision.trainers import Trainer
+from simd.host.logs import excerpt, one_line
 
 logger = logging.getLogger(__name__)
 
-KEPT_OF_EACH_SORT = 1000
+KEPT_OF_EACH_CATEGORY = 1000
 _HEADER = json.dumps({"simd_events": 1}).encode() + b"\n"
 _ANY_HEADER = re.compile(rb'\{\s*"simd_events"\s*:\s*(\d+)\s*[,}]')
 _LATEST_TIME = 2**37  # Python and browsers can still show it as a date.
 _BATCH_SECONDS = 0.2
 _RETRY_SECONDS = 10.0
 _LAST_WRITE_SECONDS = 2.0
+
+_Name = Annotated[str, Field(max_length=200), AfterValidator(one_line)]
+
+
+class _Program(BaseModel, frozen=True):
+    user: _Name | None = None
+    host: _Name | None = None
+    program: _Name | None = None
+    pid: Annotated[int, Field(ge=0, lt=2**32)] | None = None
+
+
+class TrainerReport(_Program, frozen=True):
+    run: _Name = Field("", description="Any text that tells apart programs which agree in all else, as in containers.")
+
+
+class Trainer(_Program, frozen=True):
+    """Whose instances they are. A client says so itself, so this informs operators and proves nothing."""
+
+    id: str = Field(description="The same on every daemon. `operator` for instances that were spawned to stay.")
+
+
+class Evaluation(BaseModel, frozen=True):
+    done: Annotated[int, Field(ge=0, lt=2**53)]
+    planned: Annotated[int, Field(ge=0, lt=2**53, description="Episodes, of all its tasks.")]
+    rate: Annotated[float, Field(ge=0, le=1, description="Of success, so far.")] | None = None
+    task: _Name | None = Field(None, description="What this instance plays.")
+
+
+OPERATOR = Trainer(id="operator")
+
+
+def identify(report: TrainerReport | None, lease: str | None, peer: str | None) -> Trainer:
+    """`lease` is what the requests of one client have in common, if its instances end with it."""
+    if report:
+        return Trainer(id=_digest(report.model_dump_json()), **report.model_dump(exclude={"run"}))
+    # Not by address alone: ending the group would then end other people's runs.
+    return OPERATOR if lease is None else Trainer(id=_digest(lease), host=peer)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
 
 
 class Event(BaseModel):
@@ -56,7 +97,9 @@ class Event(BaseModel):
 class History:
     def __init__(self) -> None:
         # Apart, so that neither a night of recycling nor a client that keeps asking pushes a crash out.
-        self._sorts: dict[tuple[bool, bool], deque[Event]] = defaultdict(lambda: deque(maxlen=KEPT_OF_EACH_SORT))
+        self._categories: dict[tuple[bool, bool], deque[Event]] = defaultdict(
+            lambda: deque(maxlen=KEPT_OF_EACH_CATEGORY)
+        )
         self._last_id = 0
         self._file: _File | None = None
         self._lock, self._news, self._closed = threading.Lock(), threading.Event(), threading.Event()
@@ -71,7 +114,7 @@ class History:
 
     def newest_first(self) -> list[Event]:
         with self._lock:
-            events = [event for sort in self._sorts.values() for event in sort]
+            events = [event for category in self._categories.values() for event in category]
         return sorted(events, key=lambda event: -event.id)
 
     @contextlib.contextmanager
@@ -93,7 +136,7 @@ class History:
 
     def _keep(self, event: Event) -> None:
         with self._lock:
-            self._sorts[event.fault, event.failed_spawn].append(event)
+            self._categories[event.fault, event.failed_spawn].append(event)
         self._last_id = max(self._last_id, event.id)
 
     def _write_behind(self, file: "_File") -> None:

@@ -1,4 +1,4 @@
-"""The daemon's lines to one worker: its control socket, its memory, and its client's link. Deadlines are kept here."""
+"""The daemon's connections to one worker: its control socket, its memory, and its client's link."""
 
 import asyncio
 import contextlib
@@ -9,17 +9,16 @@ import struct
 import time
 from collections.abc import Callable, Sequence
 
-from simd.host.clock import clock
-from simd.host.control_socket import ControlSocket, socket_pair
-from simd.supervision.policy.deadlines import Overdue, Stopwatch
+from simd.host.event_loop import ControlSocket, clock, socket_pair
+from simd.supervision.policy import Overdue, Stopwatch
 from simd.worker.counters import Counts, read_counts
 from simd_client.wire import link, memory, ops
 from simd_client.wire.control import Message
 
 
 class WorkerChannel:
-    def __init__(self, envs: int, hear: Callable[[Message], None], on_hang_up: Callable[[], object]) -> None:
-        self._envs, self._hear, self._on_hang_up = envs, hear, on_hang_up
+    def __init__(self, envs: int, hear: Callable[[Message], None], on_close: Callable[[], object]) -> None:
+        self._envs, self._hear, self._on_close = envs, hear, on_close
         self._control: ControlSocket | None = None
         self._memory: int | None = None
         self._clients_end: socket.socket | None = None
@@ -34,12 +33,8 @@ class WorkerChannel:
         """Returns the worker's end of the control socket."""
         self._memory = memory.create_memory(message_limit, self._envs)
         ours, theirs = socket_pair()
-        self._control = ControlSocket(ours, self._on_message, self._hang_up)
+        self._control = ControlSocket(ours, self._on_message, self._on_close)
         return theirs
-
-    def _hang_up(self) -> None:
-        if not self._severed:
-            self._on_hang_up()
 
     def send_spec(self, spec: Message) -> None:
         assert self._control and self._memory is not None
@@ -63,8 +58,15 @@ class WorkerChannel:
     def board(self) -> memory.Board:
         return memory.BLANK_BOARD if self._memory is None else memory.read_board(self._memory)
 
-    def counts(self, places: range | None = None) -> Counts:
-        return Counts() if self._memory is None else read_counts(self._memory, places or range(self._envs))
+    @property
+    def place(self) -> int:
+        """Of the env that the worker has called last."""
+        return self.board.place % self._envs
+
+    def counts(self, place: int | None = None) -> Counts:
+        """Of one env, or of all."""
+        places = range(self._envs) if place is None else range(place, place + 1)
+        return Counts() if self._memory is None else read_counts(self._memory, places)
 
     def tell(self, message: Message, fds: Sequence[int] = ()) -> None:
         assert self._control

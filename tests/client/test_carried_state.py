@@ -12,8 +12,8 @@ import stacks
 from gymnasium.vector import SyncVectorEnv
 
 import simd_client
-from simd.diagnostics.check import recovery
-from simd.diagnostics.check.subject import Subject
+from simd.diagnostics import experiments
+from simd.diagnostics.experiments import Subject
 from simd.worker.building.build import construct
 from simd_client import ReplayFailed, SimdWarning
 from tests.support.equality import assert_same, without_clock
@@ -189,6 +189,6 @@ def test_simd_check_judges_as_the_warning_does(daemon, name, verdict, detail):
     subject.load = lambda data: simd_client.load(data, allow_pickle=True, **daemon.keywords)
     with subject.make() as env:
         subject.play_a_little(env, 0)
-        replay = recovery.Replay(subject, env)
+        replay = experiments.Replay(subject, env)
     found = replay.judge()
     assert found.verdict == verdict and detail in found.detail

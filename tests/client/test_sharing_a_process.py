@@ -14,8 +14,8 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from misbehaving import FINE, HOLD_GIL, SEGFAULT
 
 import simd_client
-from simd.host.capacity import usable_cores
-from simd.supervision.policy.admission import group_sizes
+from simd.host.cgroups import usable_cores
+from simd.supervision.policy import group_sizes
 from tests.client.test_vector import rollout
 from tests.support.equality import assert_same
 

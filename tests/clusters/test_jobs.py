@@ -7,7 +7,7 @@ import time
 import psutil
 import pytest
 
-from simd.host.clock import RunningClock
+from simd.host.event_loop import RunningClock
 from tests.support.daemon import ENVS, wait_until_gone
 from tests.support.waiting import wait_until
 

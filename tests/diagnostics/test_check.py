@@ -10,10 +10,9 @@ from typer.testing import CliRunner
 import simd_client
 from simd.cli import app
 from simd.config.models import Config
-from simd.diagnostics.check import recovery, sharing
-from simd.diagnostics.check.comparison import same_as_direct
-from simd.diagnostics.check.subject import SEED, Subject
-from simd.diagnostics.check.trial import Trial, _card, _fit, as_a_script
+from simd.diagnostics import experiments
+from simd.diagnostics.check import Check, _card, _fit, as_a_script
+from simd.diagnostics.experiments import SEED, Subject, same_as_direct
 from simd.simulators.gym.launcher import GymConfig
 from simd.worker import rehearsal
 from tests.support.daemon import ENVS
@@ -80,7 +79,7 @@ def test_an_env_that_raises_fails_with_its_own_message_in_a_report_that_holds_no
 
 
 def test_an_env_that_cannot_have_a_render_mode_is_checked_without(patient):
-    findings = Trial("CartPole-v1", Config(), {}, 4)._run(patient("Blind"), lambda: None)
+    findings = Check("CartPole-v1", Config(), {}, 4)._run(patient("Blind"), lambda: None)
     found = list(itertools.islice(findings, 3))
     findings.close()
     assert [one.verdict for one in found] == ["ok", "warning", "ok"] and "no display" in found[1].detail
@@ -116,7 +115,7 @@ def test_a_change_that_simd_causes_is_owned_up_to(patient):
 
 def test_black_frames_are_warned_of_but_a_clock_or_a_lock_in_info_is_not(patient):
     subject = patient("DarkAndTimed")
-    findings = Trial("CartPole-v1", Config(), {}, 4)._run(subject, lambda: None)
+    findings = Check("CartPole-v1", Config(), {}, 4)._run(subject, lambda: None)
     black = next(finding for finding in findings if finding.subject == "black frames")
     findings.close()
     assert (black.verdict, black.detail) == ("warning", "frame was all black, every time")
@@ -137,8 +136,8 @@ def test_replay_is_judged_in_a_later_episode_and_beyond(patient, name, verdict, 
     subject = patient(name, length=9)
     with subject.make() as env:
         subject.play_a_little(env, SEED)
-        replay = recovery.Replay(subject, env)
-        assert recovers in recovery.kill(subject, env).detail
+        replay = experiments.Replay(subject, env)
+        assert recovers in experiments.kill(subject, env).detail
     found = replay.judge()
     assert found.verdict == verdict and detail in found.detail
 
@@ -156,7 +155,7 @@ def test_replay_is_judged_in_a_later_episode_and_beyond(patient, name, verdict, 
 def test_sharing_a_process_is_advised_where_it_pays_and_changes_nothing(patient, name, seconds_alone, verdict, setting):
     subject = patient(name, length=9)
     with subject.make_vec(2) as envs:
-        shared = sharing.Sharing(subject, envs)
+        shared = experiments.Sharing(subject, envs)
     assert (shared.judge(seconds_alone).verdict, shared.setting) == (verdict, setting)
 
 
@@ -164,7 +163,9 @@ def test_a_frame_from_before_the_reset_is_noticed(patient):
     subject = patient("LaggingCamera")
     with subject.make() as env:
         subject.play_a_little(env, SEED)
-        assert recovery.first_frame(env, renders=True).detail == "after a reset, frame still shows the episode before"
+        assert (
+            experiments.first_frame(env, renders=True).detail == "after a reset, frame still shows the episode before"
+        )
 
 
 def test_the_card_is_named_and_so_is_software_rendering_beside_it():

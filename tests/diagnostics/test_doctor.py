@@ -5,8 +5,8 @@ import subprocess
 import pytest
 import tomli_w
 
-from simd.diagnostics import survey
-from simd.host.gpu import Gpu, GpuReading
+from simd.diagnostics.doctor import _gpus
+from simd.host.gpu import Gpu, GpuReading, Nvml
 from tests.launchers.webots import stand_in
 from tests.launchers.webots.support import entry
 from tests.support.daemon import ENVS, SIMD
@@ -77,7 +77,7 @@ def test_quick_starts_no_env(doctor):
 
 def test_each_gpu_is_listed_with_why_its_vram_cannot_be_told(monkeypatch):
     reading = GpuReading([Gpu(0, "RTX 4090", "GPU-1", None, 24 * 10**9, 20 * 10**9)], "foreign ids; try --pid=host")
-    monkeypatch.setattr(survey.Nvml, "read", lambda self: reading)
-    card, vram, *_ = survey._gpus()
+    monkeypatch.setattr(Nvml, "read", lambda self: reading)
+    card, vram, *_ = _gpus()
     assert (card.subject, card.verdict) == ("GPU 0", "ok") and "RTX 4090, 20" in card.detail
     assert vram.verdict == "warning" and "--pid=host" in vram.detail

@@ -12,7 +12,7 @@ from unittest import mock
 
 from google.protobuf.message import DecodeError
 
-from simd.serving.gateway.fields import has_too_many_fields
+from simd.serving.gateway.calls import count_fields
 from simd_client import checkpoints
 from simd_client.core import saved_file, saving
 from simd_client.errors import ReplayFailed
@@ -60,7 +60,7 @@ def packet(raw):
 
 def calls(raw):
     """Whatever protobuf would build must have been counted."""
-    refused = has_too_many_fields(raw, 8, within=(3, 3))
+    refused = count_fields(memoryview(raw), 8, within=(3, 3)) > 8
     message = pb.Calls.FromString(raw)
     assert refused or len(message.calls) + len(message.steps.instances) + len(message.steps.actions.rows) <= 8
 

@@ -10,7 +10,6 @@ import pytest
 
 import simd_client
 from simd.errors import SpawnFailed
-from simd.host import display as host_display
 from simd.launchers import display
 from simd.launchers.display import DisplayConfig
 from tests.launchers.webots import stand_in
@@ -35,9 +34,9 @@ def daemon(tmp_path_factory, home):
 @pytest.fixture
 def existing(tmp_path):
     """The variables of an X server that simd did not start."""
-    number, cookie = host_display.new_number(), tmp_path / "cookie"
-    host_display.write_cookie(cookie, number)
-    with subprocess.Popen(["Xvfb", *host_display.xvfb_arguments(number, cookie)], stdout=subprocess.PIPE) as server:
+    number, cookie = display.new_number(), tmp_path / "cookie"
+    display.write_cookie(cookie, number)
+    with subprocess.Popen(["Xvfb", *display.xvfb_arguments(number, cookie)], stdout=subprocess.PIPE) as server:
         server.stdout.readline()
         yield {"DISPLAY": f":{number}", "XAUTHORITY": str(cookie)}
         server.terminate()
@@ -57,7 +56,7 @@ def test_several_start_at_once_and_each_display_goes_with_its_own_instance(daemo
     names, started = [env.environ()["DISPLAY"] for env in envs], servers(daemon)
     assert len(set(names)) == len(started) == 3
     daemon.admin.kill(ids[0])
-    wait_until(lambda: not host_display.is_served(names[0]), what="its display to go")
+    wait_until(lambda: not display.is_served(names[0]), what="its display to go")
     assert all(env.reset(seed=0)[0].any() and env.step(0)[0].any() for env in envs[1:])
     for env, instance_id in zip(envs, ids):
         env.close()
@@ -65,7 +64,7 @@ def test_several_start_at_once_and_each_display_goes_with_its_own_instance(daemo
             daemon.admin.kill(instance_id)
     wait_until_gone(started)
     for name in names:
-        assert not host_display.is_served(name) and not Path(f"/tmp/.X{name[1:]}-lock").exists()
+        assert not display.is_served(name) and not Path(f"/tmp/.X{name[1:]}-lock").exists()
 
 
 def test_an_xvfb_wants_its_cookie_has_no_tcp_port_and_counts_toward_its_instance(daemon):

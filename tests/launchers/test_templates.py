@@ -7,10 +7,8 @@ import time
 
 import pytest
 
-from simd.host import stamps
-from simd.host.templates import Templates
-from simd.launchers import gl_probe
-from simd.launchers.context import boot_command
+from simd.host.templates import Templates, are_unchanged, take_stamps
+from simd.launchers import gl
 from tests.support.daemon import ROOT
 
 MUJOCO = """
@@ -57,16 +55,16 @@ def test_a_new_env_runs_what_is_installed_now(start_daemon, tmp_path):
 def test_a_file_is_not_trusted_if_it_changed_while_it_was_read_or_behind_its_old_date(tmp_path):
     path = tmp_path / "module.py"
     path.write_text("old")
-    assert not stamps.hold(stamps.take([str(path)], path.stat().st_ctime_ns))
-    taken, before = stamps.take([str(path)], time.time_ns()), path.stat()
-    assert stamps.hold(taken)
+    assert not are_unchanged(take_stamps([str(path)], path.stat().st_ctime_ns))
+    taken, before = take_stamps([str(path)], time.time_ns()), path.stat()
+    assert are_unchanged(taken)
     while path.stat().st_ctime_ns == before.st_ctime_ns:
         path.write_text("new")
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert not stamps.hold(taken)
+    assert not are_unchanged(taken)
 
 
-@pytest.mark.skipif(any(map(os.path.exists, gl_probe._CARD_NODES)), reason="this host has a GPU")
+@pytest.mark.skipif(any(map(os.path.exists, gl._CARD_NODES)), reason="this host has a GPU")
 def test_the_probe_shares_the_templates_imports_and_its_answer_outlives_the_daemon_but_no_change(tmp_path):
     packages, starts = tmp_path / "packages", tmp_path / "starts"
     packages.mkdir()
@@ -75,11 +73,11 @@ def test_the_probe_shares_the_templates_imports_and_its_answer_outlives_the_daem
     environ.update(PYTHONDONTWRITEBYTECODE="1", OPENBLAS_NUM_THREADS="1", STARTS=str(starts))
 
     async def first_start(**more):
-        gl_probe._records.clear()
+        gl._records.clear()
         templates = Templates()
-        answer = await gl_probe.Prober(sys.executable, ROOT, templates).draw({**environ, **more})
+        answer = await gl.Prober(sys.executable, templates).ask("draw", {**environ, **more})
         if not more:
-            assert await templates.get(boot_command(sys.executable, ROOT, "simd.worker.bootstrap.template"), environ)
+            assert await templates.get(sys.executable, environ)
         await templates.close()
         return answer
 

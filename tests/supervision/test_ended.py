@@ -9,7 +9,7 @@ _numbers = itertools.count()
 
 
 def end(ended, trainer, count, fault=None):
-    group = Stub(exit_history=Stub(last_fault=fault), spec=Stub(trainer=Stub(id=trainer)))
+    group = Stub(last_fault=fault, spec=Stub(trainer=Stub(id=trainer)))
     ids = [f"{trainer}-{next(_numbers)}" for _ in range(count)]
     for id_ in ids:
         ended.add(Stub(id=id_, group=group, steps=1))

@@ -6,8 +6,7 @@ import re
 import pytest
 
 from simd.supervision import events
-from simd.supervision.events import KEPT_OF_EACH_SORT, History
-from simd.supervision.trainers import OPERATOR
+from simd.supervision.events import KEPT_OF_EACH_CATEGORY, OPERATOR, History
 from tests.support.waiting import wait_until
 
 
@@ -40,7 +39,7 @@ def test_events_outlive_their_daemon_and_only_its_user_can_read_them(path):
 
 
 def test_neither_routine_nor_refusals_push_out_a_crash_and_the_file_stays_bounded(path, monkeypatch):
-    monkeypatch.setattr(events, "KEPT_OF_EACH_SORT", 3)
+    monkeypatch.setattr(events, "KEPT_OF_EACH_CATEGORY", 3)
     history = History()
     with history.kept_in(path):
         record(history, "crashed", fault=True)
@@ -54,9 +53,9 @@ def test_neither_routine_nor_refusals_push_out_a_crash_and_the_file_stays_bounde
 
 def test_an_event_is_bounded_and_printable():
     history = History()
-    for _ in range(KEPT_OF_EACH_SORT + 1):
+    for _ in range(KEPT_OF_EACH_CATEGORY + 1):
         record(history, "crashed", message="\x1b[2J" + "m" * 10**5, log_tail="x" * 10**5 + "the end")
-    assert len(history.newest_first()) == KEPT_OF_EACH_SORT
+    assert len(history.newest_first()) == KEPT_OF_EACH_CATEGORY
     event = history.newest_first()[0]
     assert len(event.model_dump_json()) < 10_000
     assert event.message.startswith("mmm") and event.log_tail.endswith("the end")

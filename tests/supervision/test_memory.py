@@ -10,8 +10,8 @@ import pytest
 from misbehaving import END, FINE, HOG, MB, SLOW
 
 import simd_client
-from simd.host.capacity import read_memory
-from simd.supervision.policy.bounds import Tenant, choose_victim
+from simd.host.cgroups import read_memory
+from simd.supervision.policy import eviction_rank
 from tests.support.equality import assert_same
 from tests.support.mounts import in_own_mounts
 from tests.support.waiting import wait_until
@@ -163,7 +163,7 @@ def test_a_host_that_runs_short_sheds_the_instance_furthest_over_its_reservation
 
 
 def test_if_none_is_over_its_reservation_the_newest_is_shed():
-    assert choose_victim([Tenant(90, 100, created=1), Tenant(10, 100, created=3), Tenant(50, 50, created=2)]) == 1
+    assert max([(90, 100, 1), (10, 100, 3), (50, 50, 2)], key=lambda one: eviction_rank(*one)) == (10, 100, 3)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from simd.supervision.policy.deadlines import Stopwatch
+from simd.supervision.policy import Stopwatch
 from simd_client import InstanceLost
 from simd_client.wire import ops
 from simd_client.wire.memory import BLANK_BOARD

@@ -1,25 +1,93 @@
-"""The dialect of proto/simd.proto: calls to single instances, each carried as a request of one row."""
+"""The dialect of proto/simd.proto: calls to single instances, each carried as a request of one row.
 
+Its clients keep no journal, so the gateway runs the core of simd's own client in their place.
+"""
+
+import contextlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import grpc
 from google.protobuf.message import DecodeError
 
-from simd.serving.gateway.fields import has_too_many_fields
-from simd.serving.gateway.instance import DrivenInstance, ProtocolCall
 from simd.serving.gateway.relay import MESSAGE_BYTES, StreamFault
-from simd_client.transport import Reply
+from simd_client.core.calls import Call, Request, Worker, Workers
+from simd_client.core.dispatch import Dispatcher
+from simd_client.core.env_state import Condition, Envs, EnvState
+from simd_client.core.journal import Journal
+from simd_client.making.recipe import Recipe
+from simd_client.transport import Reply, Transport
 from simd_client.transport.local import LocalTransport
 from simd_client.wire import ops
 from simd_client.wire import simd_pb2 as pb
+from simd_client.wire.columns import Block
 from simd_client.wire.limits import too_large
+from simd_client.wire.reasons import Reason
 
+_NO_REPLAY = Recipe("", ("",))
+_ANY_SIZE = 2**32  # The gateway has checked it.
 MAX_UNANSWERED = 16384
+_MOST_FIELDS = 2 * MAX_UNANSWERED + 8
 _LONGEST_ID = 64
 _SAFE_BYTES = 2**17
+_VARINT, _BYTES, _GROUP_START, _GROUP_END = 0, 2, 3, 4
+_FIXED_SIZES = {1: 8, 5: 4, _GROUP_START: 0, _GROUP_END: 0}
 _OPS = frozenset(pb.Op.values()) - {pb.OP_UNSPECIFIED}
+
+
+class ProtocolCall(Call):
+    """Keeps a failure as the message that it came in."""
+
+    flags = ops.ALWAYS_STEP
+    error: pb.Error | None = None
+    loss: pb.Loss | None = None
+
+    def __init__(self, number: int, op: int, layout: bytes, data: bytes, timeout: float = 0.0) -> None:
+        super().__init__(op)
+        self.number, self.block, self.timeout = number, Block(op, (0,), layout, data), min(max(timeout, 0.0), 1e9)
+
+    def raised(self, env: EnvState, serialized: bytes) -> None:
+        self.error = pb.Error.FromString(serialized)
+
+    def lost(self, env: EnvState, loss: pb.Loss) -> None:
+        self.loss = loss
+
+
+class DrivenInstance(Workers):
+    def __init__(self, instance_id: str, owner: str, transport: Transport, earlier: "DrivenInstance | None") -> None:
+        """It goes on from `earlier`, which another stream may still be using."""
+        super().__init__(Envs([Journal(entries=earlier.envs[0].journal.entries if earlier else ())]), flags=0)
+        self.owner, self._transport, self.borrowed = owner, transport, True
+        self._worker: Worker = Worker([self.envs[0]], [instance_id], 0, "", _ANY_SIZE)
+        self.add(self._worker)
+        self._dispatcher = Dispatcher(_NO_REPLAY, self, lambda *_: None, recovers=False)  # The protocol has no notices.
+        if earlier:
+            self._worker.generation = earlier._worker.generation
+            self._worker.is_new = earlier._worker.is_new or earlier.is_restoring
+            if earlier.envs[0].loss and not earlier.is_gone:
+                self.envs[0].become(Condition.LOST_UNTOLD, earlier.envs[0].problem)
+
+    @property
+    def is_restoring(self) -> bool:
+        return any(request.call.op == ops.RESTORE for request in list(self._worker.queue))
+
+    @property
+    def is_gone(self) -> bool:
+        loss = self.envs[0].loss
+        return loss is not None and Reason(loss.reason).consequences.is_final
+
+    def send(self, call: ProtocolCall) -> None:
+        self._dispatcher.send(Request(call, [call.block]))
+
+    def take(self, reply: Reply) -> None:
+        self._dispatcher.take([reply])
+
+    def transport(self) -> Transport:
+        return self._transport
+
+    def fill(self, envs: Sequence[EnvState]) -> None:
+        raise AssertionError("a protocol client spawns its own instances")
 
 
 class Calls:
@@ -118,7 +186,7 @@ class Calls:
 def _parse(raw: bytes, room: int) -> pb.Calls:
     too_many = StreamFault(grpc.StatusCode.RESOURCE_EXHAUSTED, f"more than {MAX_UNANSWERED} calls are unanswered")
     # Counted before parsing, which takes forty times the memory for a message of empty calls.
-    if len(raw) > _SAFE_BYTES and has_too_many_fields(raw, 2 * MAX_UNANSWERED + 8, within=(3, 3)):
+    if len(raw) > _SAFE_BYTES and count_fields(memoryview(raw), _MOST_FIELDS, within=(3, 3)) > _MOST_FIELDS:
         raise too_many
     try:
         message = pb.Calls.FromString(raw)
@@ -154,3 +222,36 @@ def _serialize(replies: list[pb.Reply], table: list[str], limit: int) -> Iterato
             first, total = index, 0
         total += size
     yield pb.Replies(replies=replies[first:]).SerializeToString()
+
+
+def count_fields(message: memoryview, most: int, within: tuple[int, ...]) -> int:
+    """Without building them, and no further than past `most`.
+
+    It also counts inside the field `within[0]`, inside that one's `within[1]`, and so on.
+    """
+    count = position = 0
+    # Garbage ends only this level's count: within an unknown group, the parser would skip it and go on.
+    with contextlib.suppress(IndexError, KeyError):
+        while position < len(message) and count <= most:
+            tag, position = _varint(message, position)
+            count += 1
+            if tag & 7 == _VARINT:
+                position = _varint(message, position)[1]
+            elif tag & 7 == _BYTES:
+                size, position = _varint(message, position)
+                if within and tag >> 3 == within[0]:
+                    count += count_fields(message[position : position + size], most - count, within[1:])
+                position += size
+            else:
+                position += _FIXED_SIZES[tag & 7]
+    return count
+
+
+def _varint(message: memoryview, position: int) -> tuple[int, int]:
+    value = 0
+    for index in range(10):
+        byte = message[position + index]
+        value |= (byte & 0x7F) << (7 * index)
+        if byte < 0x80:
+            return value, position + index + 1
+    raise IndexError("a varint has at most ten bytes")

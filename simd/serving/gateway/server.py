@@ -1,7 +1,7 @@
 """The gRPC service of proto/simd.proto."""
 
 import contextlib
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Container, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -9,9 +9,8 @@ import grpc
 
 from simd.config.models import Server
 from simd.errors import SetupError
-from simd.serving.gateway.calls import Calls
-from simd.serving.gateway.instance import DrivenInstance
-from simd.serving.gateway.relay import Dialect, Parcels, StreamFault, relay
+from simd.serving.gateway.calls import Calls, DrivenInstance
+from simd.serving.gateway.relay import Parcels, StreamFault, relay
 from simd.serving.identity import Identity
 from simd_client.daemons import challenge, tokens
 from simd_client.daemons.address import join_host_port
@@ -39,16 +38,12 @@ class _Service:
         for instance in list(self._driven):
             if instance not in self._live:
                 self._driven.pop(instance, None)
-        return self._serve(
-            requests, context, lambda transport, owner: Calls(transport, owner, self._driven, self._message_limit)
-        )
+        return self._serve(requests, context, is_links=False)
 
-    def relay(self, requests: Iterator[bytes], context: Any) -> Iterator[bytes]:
-        return self._serve(requests, context, lambda transport, _: Parcels(transport))
+    def drive_links(self, requests: Iterator[bytes], context: Any) -> Iterator[bytes]:
+        return self._serve(requests, context, is_links=True)
 
-    def _serve(
-        self, requests: Iterator[bytes], context: Any, dialect: Callable[[LocalTransport, str], Dialect]
-    ) -> Iterator[bytes]:
+    def _serve(self, requests: Iterator[bytes], context: Any, is_links: bool) -> Iterator[bytes]:
         identity, metadata = self._identity, dict(context.invocation_metadata())
         if not tokens.matches(metadata.get("authorization"), f"Bearer {identity.token}"):
             context.abort(grpc.StatusCode.UNAUTHENTICATED, "the token is missing or wrong; `simd token` prints it")
@@ -60,7 +55,8 @@ class _Service:
         if not context.add_callback(transport.sever):
             transport.sever()
         try:
-            yield from relay(requests, dialect(transport, owner), transport)
+            dialect = Parcels(transport) if is_links else Calls(transport, owner, self._driven, self._message_limit)
+            yield from relay(requests, dialect, transport)
         except StreamFault as fault:
             context.abort(fault.code, str(fault))
 
@@ -71,12 +67,12 @@ def serve_gateway(identity: Identity, settings: Server, port: int, live: Contain
     keep_freed_pages(8 * 2**20)
     service = _Service(identity, settings.max_message_size, live)
     # Half of the lease time between pings, and half for the answer, so that both connections lapse together.
-    patience_ms = int(settings.lease_timeout * 500)
+    ping_ms = int(settings.lease_timeout * 500)
     methods: dict[str, Any] = {
         # As a stream, so that no thread waits for the message of a caller that has shown no token.
         "Identify": grpc.stream_unary_rpc_method_handler(service.identify),
         "Drive": grpc.stream_stream_rpc_method_handler(service.drive),
-        "DriveLinks": grpc.stream_stream_rpc_method_handler(service.relay),
+        "DriveLinks": grpc.stream_stream_rpc_method_handler(service.drive_links),
     }
     server = grpc.server(
         ThreadPoolExecutor(MAX_STREAMS, "simd-stream"),
@@ -85,9 +81,9 @@ def serve_gateway(identity: Identity, settings: Server, port: int, live: Contain
         options=[
             ("grpc.so_reuseport", 0),
             ("grpc.max_receive_message_length", settings.max_message_size + ENVELOPE_BYTES),
-            ("grpc.keepalive_time_ms", patience_ms),
-            ("grpc.keepalive_timeout_ms", patience_ms),
-            ("grpc.http2.ping_timeout_ms", patience_ms),
+            ("grpc.keepalive_time_ms", ping_ms),
+            ("grpc.keepalive_timeout_ms", ping_ms),
+            ("grpc.http2.ping_timeout_ms", ping_ms),
             ("grpc.http2.max_pings_without_data", 0),
             ("grpc.http2.min_ping_interval_without_data_ms", 500),
             ("grpc.http2.max_ping_strikes", 0),

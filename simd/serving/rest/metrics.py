@@ -1,18 +1,20 @@
 """Prometheus metrics, read from the daemon's own figures at each scrape. What is not known has no sample."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import accumulate
+from typing import Any
 
-from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client import ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from simd.errors import NoCapacity, SpawnFailed
-from simd.serving.identity import Identity
-from simd.serving.rest import models, views
+from simd.serving.rest import models
+from simd.serving.rest.views import View
 from simd.supervision.manager import Manager
-from simd.supervision.policy.states import ENDED, State
+from simd.supervision.policy import ENDED, State
 from simd.worker.counters import LATENCY_BOUNDS, Counts
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -27,26 +29,20 @@ _PER_INSTANCE = {
 }
 
 
-def exposition(manager: Manager, identity: Identity) -> bytes:
-    registry = CollectorRegistry()
-    ProcessCollector(registry=registry)
-    registry.register(_Daemon(manager, identity))
-    return generate_latest(registry)
-
-
-class _Daemon(Collector):
-    def __init__(self, manager: Manager, identity: Identity) -> None:
-        self._manager, self._identity = manager, identity
+class Metrics(Collector):
+    def __init__(self, view: View) -> None:
+        self._view = view
 
     def collect(self) -> Iterator[Metric]:
-        manager = self._manager
-        yield from host_metrics(views.status(self._identity, manager))
-        instances = [views.instance_info(instance, manager, "") for instance in manager.live.values()]
+        manager = self._view.manager
+        yield from ProcessCollector(registry=None).collect()
+        yield from host_metrics(self._view.status())
+        instances = self._view.instances(manager.groups)
         for field, meaning in _PER_INSTANCE.items():
             # Not `instance`, which is Prometheus's own label for a target.
             rows = (((info.id, info.env), getattr(info, field)) for info in instances)
             yield _gauge(f"instance_{field}", meaning, ("id", "env"), rows)
-        yield from _work(_counts_by_env(manager))
+        yield from _work(manager)
         restarts = manager.services.restarts.items()
         yield _counter("restarts", "Processes that were replaced.", ("env", "reason"), restarts)
         replays = (((env,), count) for env, count in manager.services.replays.items())
@@ -68,15 +64,11 @@ def host_metrics(status: models.Status) -> Iterator[Metric]:
             yield _gauge(f"vram_{field}", definition.description or "", ("gpu", "uuid", "name"), rows)
 
 
-def _counts_by_env(manager: Manager) -> dict[str, Counts]:
+def _work(manager: Manager) -> Iterator[Metric]:
     totals = defaultdict(Counts, manager.services.past_counts)
     for group in manager.groups:
         if group.current and group.descriptions:  # A name that never started gets no series.
             totals[group.spec.name] = totals[group.spec.name].plus(group.counts)
-    return totals
-
-
-def _work(totals: Mapping[str, Counts]) -> Iterator[Metric]:
     for field, meaning in {"steps": "Steps taken.", "resets": "Resets.", "episodes": "Episodes that ended."}.items():
         yield _counter(field, meaning, ("env",), (((env,), getattr(counts, field)) for env, counts in totals.items()))
     latency = HistogramMetricFamily("simd_step_seconds", "Time in env.step(), inside the worker.", labels=["env"])
@@ -87,16 +79,12 @@ def _work(totals: Mapping[str, Counts]) -> Iterator[Metric]:
     yield latency
 
 
-def _gauge(name: str, meaning: str, labels: Sequence[str], rows: _Rows) -> Metric:
-    return _fill(GaugeMetricFamily(f"simd_{name}", meaning, labels=labels), rows)
-
-
-def _counter(name: str, meaning: str, labels: Sequence[str], rows: _Rows) -> Metric:
-    return _fill(CounterMetricFamily(f"simd_{name}", meaning, labels=labels), rows)
-
-
-def _fill(family: GaugeMetricFamily | CounterMetricFamily, rows: _Rows) -> Metric:
-    for labels, value in rows:
-        if value is not None:
-            family.add_metric(labels, value)
+def _family(kind: Any, name: str, meaning: str, labels: Sequence[str], rows: _Rows) -> Any:
+    family = kind(f"simd_{name}", meaning, labels=labels)
+    for values, figure in rows:
+        if figure is not None:
+            family.add_metric(values, figure)
     return family
+
+
+_gauge, _counter = partial(_family, GaugeMetricFamily), partial(_family, CounterMetricFamily)

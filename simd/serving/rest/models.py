@@ -4,17 +4,9 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from simd.supervision.events import Event
-from simd.supervision.policy.states import State
-from simd.supervision.trainers import Evaluation, Trainer
-
-
-class Problem(BaseModel):
-    error: str = Field(description="A code for programs, such as `no_capacity`.")
-    detail: str
-    exception: dict[str, Any] | None = Field(None, description="`types` and `traceback`, if the env raised.")
-    retries: int | None = Field(None, description="How often a failed start would be tried again after a crash.")
-    batch_size: int | None = Field(None, description="The env is `batched`, and a process may hold so many envs.")
+from simd.host.sampler import HistoryPoint
+from simd.supervision.events import Evaluation, Event, Trainer
+from simd.supervision.policy import State
 
 
 class HealthInfo(BaseModel):
@@ -57,7 +49,7 @@ class InstanceInfo(BaseModel):
     state: State
     generation: int = Field(description="How many processes it has had.")
     pid: int | None
-    envs_in_process: int = Field(description="How many instances share its pid, its limits and its fate.")
+    envs_in_process: int = Field(description="How many instances share its pid, its limits and its exits.")
     batch_size: int | None = Field(None, description="The envs that it steps at once, if it is `batched`.")
     endpoint: str = Field(description="The gateway, as host:port, at which gRPC calls name this id.")
     leased: bool
@@ -88,15 +80,7 @@ class InstanceInfo(BaseModel):
     last_exit: ExitInfo | None
     last_fault: ExitInfo | None = Field(description="The latest exit that was a fault, whatever has followed it.")
     exits: list[ExitInfo] | None = Field(description="The last ten and the last fault, newest first. Null in lists.")
-    history: list["HistoryPoint"] | None = Field(None, description="About two minutes, with `?history=true`.")
-
-
-class HistoryPoint(BaseModel):
-    time: float
-    ram_bytes: int | None
-    vram_bytes: int | None
-    cpu_percent: float | None
-    steps_per_second: float | None
+    history: list[HistoryPoint] | None = Field(None, description="About two minutes, with `?history=true`.")
 
 
 class InstanceList(BaseModel):

@@ -1,11 +1,10 @@
 """The dashboard and the API reference. They are static files, and hold nothing that needs the token."""
 
-from collections.abc import Awaitable, Callable
 from importlib.resources import files
 from pathlib import Path
 
-from fastapi import APIRouter, Response
-from fastapi.responses import RedirectResponse
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Route
 
 _FOLDER = Path(__file__).with_name("static")
 _SWAGGER_UI = Path(str(files("fastapi_offline")), "static")
@@ -17,7 +16,10 @@ _FILES = {
     **{f"/static/{file.name}": file for file in _FOLDER.iterdir() if file.suffix in (".css", ".js", ".svg")},
     **{f"/static/{name}": _SWAGGER_UI / name for name in ("swagger-ui-bundle.js", "swagger-ui.css")},
 }
-PATHS = frozenset({*_FILES, "/docs/"})
+# Read now, so that an upgrade on disk cannot mix versions under a running daemon.
+_RESPONSES = {path: Response(file.read_bytes(), media_type=_MEDIA_TYPES[file.suffix]) for path, file in _FILES.items()}
+_RESPONSES["/docs/"] = RedirectResponse("../docs")  # Relative, for a reverse proxy's prefix.
+ROUTES = [Route(path, response, methods=["GET"]) for path, response in _RESPONSES.items()]
 
 # The pages hold the token, so nothing on this origin may run or reach anything but the daemon's own files.
 _POLICY = (
@@ -30,24 +32,3 @@ def content_policy(path: str) -> str:
     if path == "/docs":  # Swagger UI turns the spec's Markdown into markup, and has its icons inline.
         return f"{_POLICY}; img-src 'self' data: blob:"
     return f"{_POLICY}; img-src 'self'; require-trusted-types-for 'script'"
-
-
-def _endpoint(file: Path) -> Callable[[], Awaitable[Response]]:
-    content = file.read_bytes()  # Now, so that an upgrade on disk cannot mix versions under a running daemon.
-
-    async def serve() -> Response:
-        return Response(content, media_type=_MEDIA_TYPES[file.suffix])
-
-    return serve
-
-
-async def _to_docs() -> Response:
-    return RedirectResponse("../docs")  # Relative, for a reverse proxy's prefix.
-
-
-def router() -> APIRouter:
-    pages = APIRouter(include_in_schema=False)
-    for path, file in _FILES.items():
-        pages.add_api_route(path, _endpoint(file))
-    pages.add_api_route("/docs/", _to_docs)
-    return pages

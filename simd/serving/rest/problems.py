@@ -3,17 +3,17 @@
 import difflib
 from typing import Any
 
-from fastapi import FastAPI, Request
+from fastapi import Request
 from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
 
-from simd.errors import Batched, Refusal, SpawnFailed
+from simd.errors import Refusal
 from simd.host.logs import excerpt
-from simd.serving.rest.models import Problem
 from simd.supervision.spawn_request import SpawnRequest
 
-_MOST_CHARACTERS = 20_000
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 426: {"Connection": "close"}}
 _MEANINGS = {
     400: "The request is malformed.",
     401: "The token is missing or wrong.",
@@ -27,8 +27,12 @@ _MEANINGS = {
 }
 
 
-class TooLarge(Refusal):
-    status, code = 413, "too_large"
+class Problem(BaseModel):
+    error: str = Field(description="A code for programs, such as `no_capacity`.")
+    detail: str
+    exception: dict[str, Any] | None = Field(None, description="`types` and `traceback`, if the env raised.")
+    retries: int | None = Field(None, description="How often a failed start would be tried again after a crash.")
+    batch_size: int | None = Field(None, description="The env is `batched`, and a process may hold so many envs.")
 
 
 def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
@@ -37,29 +41,18 @@ def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
 
 
 def error_response(status: int, code: str, detail: str, **extra: object) -> JSONResponse:
-    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
-    return JSONResponse({"error": code, "detail": excerpt(detail, _MOST_CHARACTERS), **extra}, status, headers)
-
-
-def handle_errors(app: FastAPI) -> None:
-    app.exception_handler(Refusal)(_refused)
-    app.exception_handler(RequestValidationError)(_invalid)
-    app.exception_handler(HTTPException)(_http_error)
-    app.exception_handler(Exception)(_bug)
+    return JSONResponse({"error": code, "detail": excerpt(detail), **extra}, status, _HEADERS.get(status))
 
 
 async def _refused(request: Request, error: Refusal) -> Response:
-    raised = error.exception if isinstance(error, SpawnFailed) else None
-    more = {"retries": error.retries} if isinstance(error, SpawnFailed) and error.retries else {}
-    if isinstance(error, Batched):
-        more["batch_size"] = error.batch_size
-    if not raised:
-        return error_response(error.status, error.code, str(error), **more)
-    types = [excerpt(name, 200) for name in raised["types"]]
-    exception = {"types": types, "traceback": excerpt(raised["traceback"], _MOST_CHARACTERS)}
-    if "pickled" in raised:
-        exception["pickled"] = raised["pickled"]
-    return error_response(error.status, error.code, str(error), exception=exception, **more)
+    details = {name: value for name, value in error.details.items() if value}
+    if raised := details.get("exception"):
+        details["exception"] = {
+            "types": [excerpt(name, 200) for name in raised["types"]],
+            "traceback": excerpt(raised["traceback"]),
+            **({"pickled": raised["pickled"]} if "pickled" in raised else {}),
+        }
+    return error_response(error.status, error.code, str(error), **details)
 
 
 async def _invalid(request: Request, error: RequestValidationError) -> Response:
@@ -91,3 +84,6 @@ async def _http_error(request: Request, error: HTTPException) -> Response:
 
 async def _bug(request: Request, error: Exception) -> Response:
     return error_response(500, "internal", "the daemon met a fault of its own; its log has the traceback")
+
+
+HANDLERS: Any = {Refusal: _refused, RequestValidationError: _invalid, HTTPException: _http_error, Exception: _bug}

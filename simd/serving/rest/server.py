@@ -1,108 +1,98 @@
-"""Runs the application on uvicorn, inside the daemon's event loop."""
+"""The FastAPI application, on uvicorn's HTTP protocol, inside the daemon's event loop."""
 
 import asyncio
 import contextlib
+import functools
 import logging
 import socket
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
+from typing import Any
 
 import uvicorn
+from fastapi import FastAPI
 from starlette.types import ASGIApp
+from uvicorn.server import ServerState
 
+from simd.host.event_loop import until_readable
 from simd.serving.identity import Identity
+from simd.serving.rest import pages, routes
 from simd.serving.rest.connections import ClientConnection
-from simd.serving.unauthenticated import Slot, accept_bounded
+from simd.serving.rest.guard import Guard
+from simd.serving.rest.problems import HANDLERS
+from simd.serving.unauthenticated import Slot, accepting
+from simd.supervision.manager import Manager
+from simd_client import __version__
 
 _HANDSHAKE_SECONDS = 10.0
 _TLS_HANDSHAKE = b"\x16"
 
 
-class _Uvicorn(uvicorn.Server):
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # The daemon handles them, and stops its parts in order.
+def _create_app(manager: Manager, identity: Identity) -> ASGIApp:
+    app = FastAPI(
+        title="simd",
+        version=__version__,
+        description="Starts, shows and ends simulator instances. Stepping them is the gRPC gateway's job.",
+        # FastAPI's own pages run scripts from a CDN, which on this origin could read the dashboard's token.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        exception_handlers=HANDLERS,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.manager, app.state.identity = manager, identity
+    for router in routes.ROUTERS:
+        app.include_router(router)
+    app.router.routes += pages.ROUTES
+    generate = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        spec = generate()
+        spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        spec["security"] = [{"token": []}]
+        # Else a viewer makes one up, with every field set.
+        spec["components"]["schemas"]["SpawnRequest"]["example"] = {"env": "CartPole-v1", "count": 1}
+        return spec
+
+    app.openapi = openapi  # type: ignore[method-assign]
+    return Guard(app, identity, manager.refusals)
 
 
-class _Acceptor:
-    """Accepts for uvicorn, which would hear of a connection only after its TLS handshake."""
-
-    def __init__(self, server: uvicorn.Server, identity: Identity) -> None:
-        self._server, self._identity = server, identity
-        self._greetings: set[asyncio.Task[None]] = set()
-
-    async def accept(self, listener: socket.socket) -> None:
-        try:
-            await accept_bounded(listener, self._welcome)
-        finally:
-            for greeting in self._greetings:
-                greeting.cancel()
-
-    def _welcome(self, sock: socket.socket, slot: Slot) -> None:
-        greeting = asyncio.create_task(self._greet(sock, slot))
-        self._greetings.add(greeting)
-        greeting.add_done_callback(self._greetings.discard)
-
-    async def _greet(self, sock: socket.socket, slot: Slot) -> None:
-        server, tls = self._server, self._identity.tls
-        try:
-            context = tls.context if tls and await _begins_tls(sock) else None
-            await asyncio.get_running_loop().connect_accepted_socket(
-                lambda: ClientConnection(
-                    slot, self._identity, config=server.config, server_state=server.server_state, app_state={}
-                ),
-                sock,
-                ssl=context,
-                ssl_handshake_timeout=_HANDSHAKE_SECONDS if context else None,
-            )
-        except (OSError, asyncio.TimeoutError):  # The handshake failed, or took too long.
-            slot.release()
-            sock.close()
-
-
-async def _begins_tls(sock: socket.socket) -> bool:
-    """Plain text is let in, only to be told to use TLS."""
-    loop, readable = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(sock, readable.set)
+async def _hand_over(
+    config: uvicorn.Config, state: ServerState, identity: Identity, sock: socket.socket, slot: Slot
+) -> None:
+    """The daemon accepts for uvicorn, which would hear of a connection only after its TLS handshake."""
     try:
-        await asyncio.wait_for(readable.wait(), _HANDSHAKE_SECONDS)
-    finally:
-        loop.remove_reader(sock)
-    return sock.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE
+        context = None
+        if identity.tls:  # Plain text is let in, only to be told to use TLS.
+            await asyncio.wait_for(until_readable(sock), _HANDSHAKE_SECONDS)
+            context = identity.tls.context if sock.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE else None
+        await asyncio.get_running_loop().connect_accepted_socket(
+            lambda: ClientConnection(config, state, identity, slot),
+            sock,
+            ssl=context,
+            ssl_handshake_timeout=_HANDSHAKE_SECONDS if context else None,
+        )
+    except (OSError, asyncio.TimeoutError):  # The handshake failed, or took too long.
+        slot.release()
+        sock.close()
 
 
 @contextlib.asynccontextmanager
-async def serve_api(app: ASGIApp, listener: socket.socket, identity: Identity) -> AsyncIterator[None]:
+async def serve_api(manager: Manager, identity: Identity, listener: socket.socket) -> AsyncIterator[None]:
     logging.getLogger("uvicorn.error").setLevel(logging.ERROR)  # It warns of every bad request, from anyone.
+    app, state = _create_app(manager, identity), ServerState()
     config = uvicorn.Config(
-        app,
-        http="h11",
-        ws="none",
-        lifespan="off",
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        timeout_graceful_shutdown=1,
+        app, http="h11", ws="none", lifespan="off", log_config=None, access_log=False, proxy_headers=False
     )
-    server = _Uvicorn(config)
-    serving = asyncio.create_task(server.serve([]))
-    while not (server.started or serving.done()):
-        await asyncio.sleep(0.005)
-    accepting = asyncio.create_task(_Acceptor(server, identity).accept(listener))
+    config.load()
     try:
-        yield
+        async with accepting(listener, functools.partial(_hand_over, config, state, identity)):
+            yield
     finally:
-        accepting.cancel()
-        await asyncio.wait([accepting])
-        await _hang_up(server)
-        server.should_exit = True
-        await serving
-
-
-async def _hang_up(server: uvicorn.Server) -> None:
-    """Lets answers go out first. Uvicorn would wait for peers that are stalled, or that owe TLS a goodbye."""
-    if server.server_state.tasks:
-        await asyncio.wait(server.server_state.tasks, timeout=0.5)
-    for connection in list(server.server_state.connections):
-        connection.transport.abort()
-    await asyncio.sleep(0)
+        if state.tasks:  # Answers go out first, but no peer is waited for that has stalled, or has yet to close TLS.
+            await asyncio.wait(state.tasks, timeout=0.5)
+        for connection in list(state.connections):
+            connection.transport.abort()
+        await asyncio.sleep(0)
+        if state.tasks:
+            await asyncio.wait(state.tasks, timeout=1)

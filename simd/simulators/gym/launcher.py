@@ -1,13 +1,13 @@
 """Envs that live wholly in the worker: any Gymnasium id or factory, MuJoCo's among them."""
 
+from dataclasses import replace
 from typing import Any
 
 from pydantic import model_validator
 
 from simd.config.types import ImportName
 from simd.launchers import gl
-from simd.launchers.base import Launcher, WorkerPlan
-from simd.launchers.context import LaunchContext
+from simd.launchers.base import LaunchContext, Launcher, WorkerPlan
 from simd.launchers.display import DisplayConfig
 
 
@@ -36,15 +36,8 @@ class GymLauncher(Launcher):
         self.needs_mujoco = needs_mujoco
 
     async def prepare(self, env: Any, context: LaunchContext) -> WorkerPlan:
-        choice = await gl.choose(env, context, self.needs_mujoco)
-        return WorkerPlan(
-            options={"id": env.id, "factory": env.factory, "known_names": context.known_names},
-            environ={**context.environ, **choice.environ},
-            forkable=True,
-            renderer=choice.renderer,
-            context_bytes=choice.context_bytes,
-            gl_problem=choice.problem,
-        )
+        options = {"id": env.id, "factory": env.factory, "known_names": context.known_names}
+        return replace(await gl.choose(env, context, self.needs_mujoco), options=options, forkable=True)
 
 
 LAUNCHER = GymLauncher()

@@ -13,8 +13,7 @@ from simd.config.models import Config, Defaults
 from simd.config.types import FilePath, Timeout
 from simd.errors import SpawnFailed
 from simd.launchers import display
-from simd.launchers.base import Health, Launcher, WorkerPlan
-from simd.launchers.context import LaunchContext
+from simd.launchers.base import Health, LaunchContext, Launcher, WorkerPlan
 from simd.simulators.rlbench import settings as rlbench_settings
 
 _ID = re.compile(rf"(?:rlbench:)?rlbench/({rlbench_settings.TASK_NAME})-(state|vision)-v0")

@@ -5,7 +5,7 @@ import json
 import pytest
 from PIL import Image
 
-from simd.cli.hosts import Hosts
+from simd.cli.instances import Hosts
 from simd_client import SimdError
 from tests.client.placement.checks import COUNTER
 

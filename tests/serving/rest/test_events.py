@@ -15,9 +15,8 @@ import pytest
 
 import simd_client
 from simd.host.folders import Folders
-from simd.supervision.events import History
-from simd.supervision.exit_history import KEPT_EXITS
-from simd.supervision.trainers import OPERATOR
+from simd.supervision.events import OPERATOR, History
+from simd.supervision.worker_group import KEPT_EXITS
 from tests.serving.rest import wire
 from tests.support.daemon import SIMD, Daemon
 from tests.support.mounts import in_own_mounts

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import serialization
 import simd_client
 from simd.config.models import Server
 from simd.errors import SetupError
-from simd.serving.tls import set_up_tls
+from simd.serving.identity import set_up_tls
 from simd_client.daemons.host import Host
 from tests.serving.security.servers import Forwarder
 from tests.support.daemon import SIMD, Daemon

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from simd.host import cgroups
-from simd.host.cgroups import Cgroup, Cgroups
+from simd.host.cgroups import Cgroup
 
 OWN = "/system.slice/simd.service"
 DELEGATED = f"Delegate=yes MainPID={os.getpid()} ControlGroup={OWN}"
@@ -33,7 +33,7 @@ def service(tmp_path, monkeypatch):
 
 def test_a_delegated_cgroup_is_taken(service):
     folder = service()
-    assert Cgroups.take_delegated().root == folder
+    assert cgroups.take_delegated() == folder
     assert (folder / "daemon/cgroup.procs").read_text() == "0"
     assert (folder / "cgroup.subtree_control").read_text() == "+memory"
 
@@ -54,7 +54,7 @@ def test_a_delegated_cgroup_is_taken(service):
 )
 def test_any_other_cgroup_is_left_untouched(service, difference):
     folder = service(**difference)
-    assert Cgroups.take_delegated().root is None
+    assert cgroups.take_delegated() is None
     assert sorted(os.listdir(folder)) == ["cgroup.controllers", "cgroup.procs"]
 
 

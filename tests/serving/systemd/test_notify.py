@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 import simd
-from simd.host.notify import Notifier
+from simd.serving.systemd import Notifier
 from tests.support.daemon import SIMD
 from tests.support.waiting import wait_until
 

@@ -11,8 +11,7 @@ import psutil
 from simd.errors import SpawnFailed
 from simd.host.process import Command, Process, signal_as_a_shell_reports
 from simd.launchers import display
-from simd.launchers.base import Health, Launcher, WorkerPlan
-from simd.launchers.context import LaunchContext
+from simd.launchers.base import Health, LaunchContext, Launcher, WorkerPlan
 from simd.simulators.webots.launcher import rendezvous, world
 from simd.simulators.webots.launcher.config import WebotsConfig, preferences_take_effect, write_preferences
 from simd.simulators.webots.launcher.console import Console
@@ -69,7 +68,7 @@ class WebotsLauncher(Launcher):
         if isinstance(install, Health):
             raise SpawnFailed(str(install))
         if not install.has_port:
-            context.defer(lambda: rendezvous.remove(context.scratch))
+            context.cleanup.callback(rendezvous.remove, context.scratch)
             rendezvous.move_tmp_if_too_long(context.scratch)
         _warn_of_blind_spots(env, install, context)
         tmp, user = context.scratch.short_tmp, _user(context)

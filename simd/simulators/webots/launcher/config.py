@@ -10,7 +10,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field, field_validator
 
 from simd.config.types import FilePath, listed
-from simd.launchers.programs.ports import USUAL_RANGE
+from simd.launchers.ports import USUAL_RANGE
 from simd.simulators.gym.launcher import GymConfig
 from simd.simulators.webots.launcher.install import Install
 

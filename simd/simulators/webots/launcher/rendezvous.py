@@ -20,8 +20,8 @@ import psutil
 
 from simd.errors import SpawnFailed
 from simd.host.folders import Scratch, remove_tree
-from simd.launchers.context import LaunchContext
-from simd.launchers.programs import ports, signs
+from simd.launchers import ports
+from simd.launchers.base import LaunchContext
 from simd.simulators.webots.launcher.console import Console
 from simd.simulators.webots.launcher.install import Install
 
@@ -131,7 +131,7 @@ async def _until(find: Callable[[], _T | None], console: Console, context: Launc
         console.check()
         return find()
 
-    return await signs.until(context, "Webots to take a controller", look)
+    return await context.until("Webots to take a controller", look)
 
 
 _LONGEST_TMP = 60

@@ -1,29 +1,37 @@
-"""The order of the checks, and the measurements of one instance."""
+"""`simd check`: the order of the experiments, the measurements of one instance, and what is left behind."""
 
+import contextlib
 import dataclasses
+import importlib.metadata
 import os
+import platform
 import re
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 import simd_client
 from simd.config.models import Config, EnvConfig, WrapperConfig
-from simd.diagnostics import sandbox
-from simd.diagnostics.check import bug_report, comparison, recovery, sharing, skipping
-from simd.diagnostics.check.leftovers import Leftovers
-from simd.diagnostics.check.subject import SEED, Subject
-from simd.diagnostics.findings import Finding
+from simd.diagnostics import experiments
+from simd.diagnostics.common import Finding, private_daemon
+from simd.diagnostics.experiments import SEED, Subject
 from simd.launchers.gl import is_software
+from simd.private import PrivateDaemon
+from simd.simulators.launchers import LAUNCHERS
 from simd.supervision import spawn_request
-from simd.supervision.monitor import ROUND_SECONDS
+from simd.supervision.manager import ROUND_SECONDS
 from simd.worker import rehearsal
+from simd_client import __version__
 from simd_client.env import RemoteEnv
+from simd_client.text import printable
 from simd_client.text.units import format_size
 
 _SIDE_BY_SIDE = 3
+_PACKAGES = ("gymnasium", "mujoco", "numpy")
 
 
 @dataclasses.dataclass
@@ -38,7 +46,7 @@ class Figures:
     skipping_gain: float | None = None
 
 
-class Trial:
+class Check:
     def __init__(self, name: str, config: Config, kwargs: dict[str, Any], steps: int) -> None:
         """Raises a Refusal if the env cannot run here."""
         request = spawn_request.SpawnRequest.model_validate({"env": name})
@@ -54,8 +62,12 @@ class Trial:
         # An operator's bound on envs_per_process would keep the check from trying more.
         unbound = self._env.model_copy(update={"envs_per_process": "auto"})
         name = re.sub(r"^\W|[^\w.-]", "_", self._name)[:100]  # An id may hold what a config's name may not.
-        envs = {name: unbound, "simd.direct-run": as_a_script(self._env, self._steps), **skipping.entries(self._env)}
-        with sandbox.start(self._config, {**self._config.envs, **envs}) as daemon:
+        envs = {
+            name: unbound,
+            "simd.direct-run": as_a_script(self._env, self._steps),
+            **experiments.skipping_entries(self._env),
+        }
+        with private_daemon(self._config, {**self._config.envs, **envs}) as daemon:
             keywords = {"address": daemon.address, "token": daemon.token, "kwargs": self._kwargs}
             subject = Subject(name, {**keywords, "wait": self._env.stop_timeout + 10})
             leftovers = Leftovers(daemon)
@@ -73,7 +85,24 @@ class Trial:
         return finding
 
     def bug_report(self) -> str:
-        return bug_report.write(self._name, self._env, self._kwargs, self._findings)
+        """As Markdown. Of arguments and variables it gives only the names, since their values may be secrets."""
+        env = self._env
+        packages = ", ".join(f"{package} {importlib.metadata.version(package)}" for package in _PACKAGES)
+        lines = [
+            f"simd {__version__}, Python {platform.python_version()}, {packages}",
+            platform.platform(),
+            f"env: {self._name}{', in its own interpreter' if env.python else ''}",
+            f"simulator: {env.simulator} {LAUNCHERS[env.simulator].detect(env).detail}".strip(),
+            f"arguments: {', '.join(sorted({*env.kwargs, *self._kwargs})) or 'none'}",
+            f"variables: {', '.join(env.environment) or 'none'}",
+            "",
+            *(f"{finding.verdict:8}{finding.subject}: {finding.detail}" for finding in self._findings),
+        ]
+        text = printable("\n".join(lines))
+        if Path.home().name:
+            text = re.sub(rf"(?<![\w/]){re.escape(str(Path.home()))}\b", "~", text)
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+        return f"{fence}\n{text}\n{fence}"
 
     def _run(self, subject: Subject, note_processes: Callable[[], None]) -> Iterator[Finding]:
         env, why_no_frames = self._start(subject)
@@ -94,30 +123,30 @@ class Trial:
             for path in (path for path, level in self._brightest.items() if level == 0):
                 remedy = "Check the lights and the camera, and that it is enabled a step before it is read."
                 yield Finding("black frames", "warning", f"{path} was all black, every time", remedy)
-            yield recovery.first_frame(env, drew)
-            seconds_alone = sharing.step_seconds(lambda: any(env.step(subject.actions[0])[2:4]) and env.reset())
-            replay = recovery.Replay(subject, env)
+            yield experiments.first_frame(env, drew)
+            seconds_alone = experiments.step_seconds(lambda: any(env.step(subject.actions[0])[2:4]) and env.reset())
+            replay = experiments.Replay(subject, env)
             time.sleep(max(measured_at - time.monotonic(), 0))
             yield from self._measure(subject.admin, str(env.instance_id))
             self._doing = "recovery"
             note_processes()
-            yield recovery.kill(subject, env)
+            yield experiments.kill(subject, env)
             note_processes()
         self._doing = "same as direct"
 
-        def run_directly() -> comparison.Record:
+        def run_directly() -> experiments.Record:
             with dataclasses.replace(subject, name="simd.direct-run").make() as direct:
                 return list(direct.rehearse(SEED, subject.actions, drew))
 
-        yield (direct := comparison.same_as_direct(served, run_directly))
+        yield (direct := experiments.same_as_direct(served, run_directly))
         self._doing = "replay"
         is_deterministic = direct.verdict != "warning"
         yield (replayed := replay.judge(is_deterministic))
         self.figures.replays_exactly = replayed.verdict == "ok"
         yield from self._side_by_side(subject, seconds_alone, note_processes)
         if self._env.skip_unseen_frames or any(path.startswith("observation") for path in self._brightest):
-            self._doing = skipping.SUBJECT
-            finding, self.figures.skipping_gain = skipping.judge(subject, self._env)
+            self._doing = experiments.SKIPPING
+            finding, self.figures.skipping_gain = experiments.judge_skipping(subject, self._env)
             yield finding
 
     def _start(self, subject: Subject) -> tuple[RemoteEnv, str]:
@@ -140,15 +169,15 @@ class Trial:
             return
         with subject.make_vec(count) as envs:
             detail = f"{count} were ready in {time.monotonic() - began:.1f} s, and stepped side by side"
-            shared = sharing.Sharing(subject, envs)
+            shared = experiments.Sharing(subject, envs)
             note_processes()
         yield Finding(self._doing, "ok", detail)
-        self._doing = sharing.SUBJECT
+        self._doing = experiments.SHARING
         yield shared.judge(seconds)
         self.figures.envs_per_process = shared.setting
 
     def _watch(self, path: str, value: Any) -> None:
-        if recovery.is_image(value):
+        if experiments.is_image(value):
             colours = value[..., :3] if value.shape[2] == 4 else value
             self._brightest[path] = max(self._brightest.get(path, 0), int(colours.max()))
 
@@ -219,3 +248,40 @@ def _fit(instance: dict[str, Any], status: dict[str, Any]) -> tuple[int, str]:
         more[f"VRAM at {format_size(vram)} each"] = sum(room // vram for room in rooms)
     bound = min(more, key=more.__getitem__)
     return more[bound] + 1, bound
+
+
+_SHARED_MEMORY = Path("/dev/shm")
+_PATIENCE_SECONDS = 5.0
+
+
+class Leftovers:
+    def __init__(self, daemon: PrivateDaemon) -> None:
+        self._daemon, self._shared_before = daemon, set(_SHARED_MEMORY.glob("*"))
+        self._processes: set[psutil.Process] = set()
+
+    def note_processes(self) -> None:
+        self._processes.update(psutil.Process(self._daemon.pid).children(recursive=True))
+
+    def stop_the_daemon(self) -> Finding:
+        """Its instances must have been closed."""
+        give_up = time.monotonic() + _PATIENCE_SECONDS
+        while (folders := list(self._daemon.log_file.parent.glob("scratch/*"))) and time.monotonic() < give_up:
+            time.sleep(0.05)
+        self.note_processes()
+        self._daemon.close()
+        give_up = time.monotonic() + _PATIENCE_SECONDS
+        while (running := self._running()) and time.monotonic() < give_up:
+            time.sleep(0.05)
+        if running or folders:
+            return Finding("cleanup", "failed", f"left behind: {', '.join(map(str, [*running, *folders]))}")
+        if shared := sorted(map(str, set(_SHARED_MEMORY.glob("*")) - self._shared_before)):
+            return Finding("cleanup", "warning", f"new, from this env or another program: {', '.join(shared[:5])}")
+        return Finding("cleanup", "ok", f"all {len(self._processes)} processes are gone, and their files")
+
+    def _running(self) -> list[str]:
+        running = []
+        for process in self._processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                    running.append(f"{process.name()} (pid {process.pid})")
+        return running

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator
 import psutil
 
 from simd.errors import SpawnFailed
-from simd.launchers.context import LaunchContext
+from simd.launchers.base import LaunchContext
 
 USUAL_RANGE = (21000, 28999)
 """Below the ports that Linux hands to outgoing connections."""
@@ -28,7 +28,7 @@ def choose(context: LaunchContext, bounds: tuple[int, int] = USUAL_RANGE, suits:
     for port in itertools.chain(range(start, last + 1), range(first, start)):
         if port not in _promised and _is_free(port) and suits(port):
             _promised.add(port)
-            context.defer(lambda: _promised.discard(port))  # noqa: B023
+            context.cleanup.callback(_promised.discard, port)
             return port
     raise SpawnFailed(f"it needs a port, and none from {first} to {last} is free")
 

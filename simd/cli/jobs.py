@@ -1,4 +1,4 @@
-"""`simd demos`."""
+"""The commands for jobs of many episodes: `compare` and `demos`."""
 
 import contextlib
 import enum
@@ -10,11 +10,44 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.console import Console
 
-from simd.cli.common import AddressOption, JsonOption, check_flags, complain, console, print_json
-from simd.cli.instances import KwargsOption, parse_kwargs
+from simd.cli.common import (
+    AddressOption,
+    JsonOption,
+    KwargsOption,
+    check_flags,
+    complain,
+    console,
+    parse_kwargs,
+    print_json,
+)
 from simd.errors import SetupError
 from simd_client.text import printable
 from simd_client.text.units import parse_duration
+
+
+def compare(
+    folders: Annotated[list[Path], typer.Argument(metavar="A B [C...]", help="Folders that evaluations wrote.")],
+    html: Annotated[Path | None, typer.Option(help="Write a page with the flipped episodes side by side.")] = None,
+    assume_paired: Annotated[
+        bool, typer.Option("--assume-paired", help="The episodes are the same, though they look different.")
+    ] = False,
+) -> None:
+    """Set evaluations against the first, episode for episode."""
+    from simd_client import evaluation
+    from simd_client.evaluation.page import render_comparisons
+
+    if len(folders) < 2:
+        raise SetupError("compare needs at least two folders")
+    runs = [(str(folder), evaluation.load_report(folder)) for folder in folders]
+    comparisons = []
+    for name, report in runs[1:]:
+        print(printable(f"First {runs[0][0]}, second {name}"), flush=True)
+        comparisons.append(evaluation.compare(runs[0][1], report, assume_paired=assume_paired))
+        print(comparisons[-1], end="\n\n")
+    if html:
+        html.write_bytes(render_comparisons(runs, comparisons, html.absolute().parent))
+        print(printable(f"The page is in {html}"))
+
 
 if TYPE_CHECKING:
     from simd_client.demos import Progress

@@ -1,20 +1,17 @@
-"""What a launcher has to work with, for one start of one instance."""
+"""The interpreter and the environment variables of an instance's processes."""
 
 import os
 import re
 import shutil
 import site
 import sys
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
 
 from simd.config.models import EnvConfig
 from simd.errors import SpawnFailed
 from simd.host.folders import Scratch
 from simd.host.gpu import Gpu
-from simd.host.process import Command, Process
-from simd.host.templates import Templates
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -24,15 +21,7 @@ _THREAD_VARIABLES = (
     "NUMBA_NUM_THREADS",
 )
 # The token, systemd's line to the daemon, and settings that belong to one simulator's install.
-_WITHHELD = (
-    "SIMD_",
-    "NOTIFY_SOCKET",
-    "WATCHDOG_",
-    "LISTEN_",
-    "JOURNAL_STREAM",
-    "CREDENTIALS_DIRECTORY",
-    "QT_",
-)
+_WITHHELD = ("SIMD_", "NOTIFY_SOCKET", "WATCHDOG_", "LISTEN_", "JOURNAL_STREAM", "CREDENTIALS_DIRECTORY", "QT_")
 _MESA_EGL = "/usr/share/glvnd/egl_vendor.d/50_mesa.json"
 _OF_THIS_INTERPRETER = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
 _NOT_THE_TRAINERS = re.compile(
@@ -41,43 +30,6 @@ _NOT_THE_TRAINERS = re.compile(
 )
 # The loader, the interpreter and the libraries in a template read these before a worker is forked.
 _READ_AT_START = ("LD_", "PYTHON", "MALLOC_", "GLIBC_", "NPY_", "OPENBLAS_", "MKL_", "OMP_", "MUJOCO_")
-
-
-@dataclass
-class LaunchContext:
-    python: str
-    code_folder: Path
-    environ: dict[str, str]
-    """For every instance of the env. Each process gets `own_environ` on top."""
-    own_environ: dict[str, str]
-    """This instance's id and private folders. A launcher may change it before it starts anything."""
-    cwd: Path
-    scratch: Scratch
-    gpu: Gpu | None
-    gpu_count: int
-    """The host's NVIDIA cards, with those that the daemon may not use."""
-    known_names: list[str]
-    start: Callable[[Command], Process]
-    """Starts a helper. It is measured with the instance and ends with it, and its exit fails the instance."""
-    defer: Callable[[Callable[[], object]], None]
-    """Adds cleanup, which runs after every process is gone."""
-    warn: Callable[[str], None] = lambda text: None
-    """Reaches the trainer as a SimdWarning."""
-    templates: Templates | None = None
-    keepers: Callable[[], list[int]] = list
-    """The pids below which all of the instance's processes are."""
-    awaited: str | None = None
-    """What the start is waiting for."""
-    display: dict[str, str] | None = None
-    """The variables that lead to the instance's Xvfb, once it has one."""
-
-    def boot(self, module: str) -> list[str]:
-        """The command that runs `module`'s main() in the env's interpreter."""
-        return boot_command(self.python, self.code_folder, module)
-
-
-def boot_command(python: str, code_folder: Path, module: str) -> list[str]:
-    return [python, str(code_folder / "simd/worker/bootstrap/boot.py"), str(code_folder), module]
 
 
 def find_python(env: EnvConfig) -> str:

@@ -11,16 +11,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import simd
 import simd_client
 from simd.config.models import Config, EnvConfig
-from simd.diagnostics import sandbox
-from simd.diagnostics.findings import Finding
+from simd.diagnostics.common import Finding, private_daemon
 from simd.errors import SpawnFailed
 from simd.host import network
 from simd.host.gpu import Nvml
-from simd.launchers import display, gl, gl_probe
-from simd.launchers.context import find_python, shared_environ
+from simd.launchers import display, gl
+from simd.launchers.base import LaunchContext
+from simd.launchers.environ import find_python, shared_environ
 from simd.private import PrivateDaemon
 from simd.simulators.launchers import LAUNCHERS, check
 from simd_client.text.units import format_size
@@ -35,7 +34,7 @@ def survey(config: Config, start_envs: bool) -> Iterator[Finding]:
     yield asyncio.run(_private_network())
     findings = {name: _inspect(name, env) for name, env in config.envs.items()}
     try:
-        daemon = sandbox.start(config, config.envs)
+        daemon = private_daemon(config, config.envs)
     except simd_client.SimdError as error:
         yield from (Finding("worker", "failed", str(error)), *findings.values())
         return
@@ -63,10 +62,9 @@ def _python_package(simulator: str) -> Finding:
 
 
 async def _gl_backends() -> list[Finding]:
-    prober = gl_probe.Prober(sys.executable, Path(simd.__path__[0]).parent, afresh=True)
-    environ = shared_environ(EnvConfig(), sys.executable, None)
-    gpu = next(iter(Nvml().read().gpus), None)
-    probes = (gl.try_backend(name, EnvConfig(), prober, environ, gpu, 0) for name in gl.BACKENDS)
+    env, prober = EnvConfig(), gl.Prober(sys.executable, afresh=True)
+    context = LaunchContext(next(iter(Nvml().read().gpus), None), 0, shared_environ(env, sys.executable, None))
+    probes = (gl.try_backend(name, env, context, prober) for name in gl.BACKENDS)
     findings = []
     for name, (_, found) in zip(gl.BACKENDS, await asyncio.gather(*probes), strict=True):
         subject = f"GL {name}"
@@ -83,7 +81,7 @@ async def _gl_backends() -> list[Finding]:
 async def _private_network() -> Finding:
     with contextlib.ExitStack() as cleanup:
         try:
-            await network.create(cleanup.callback)
+            await network.create(cleanup)
         except SpawnFailed as error:
             return Finding("private network", "absent", str(error))
     return Finding("private network", "ok", "this user can give an instance a network of its own")

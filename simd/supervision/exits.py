@@ -1,22 +1,55 @@
-"""What a worker group's client is told of the processes that it has lost, now or when it comes back."""
+"""How a worker group's process ended, and what its client is told of that, now or when it comes back."""
 
 import contextlib
 import os
+import time
 from collections.abc import Sequence
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
-from simd.supervision.launch import Exit
 from simd.supervision.spawn_request import InstanceSpec
 from simd_client.text.units import format_size
 from simd_client.wire import control
 from simd_client.wire.reasons import FOR_GOOD, Reason
 
 
+@dataclass(frozen=True)
+class CloseFault:
+    summary: str
+    detail: str
+    """Only the lease's holder is told this."""
+    types: tuple[str, ...] = ()
+    """Of the exception, if close() raised one."""
+
+
+@dataclass(frozen=True)
+class Exit:
+    reason: Reason
+    summary: str
+    """Completes a sentence whose subject is the instance."""
+    signal: str | None = None
+    code: int | None = None
+    running: int | None = None
+    """The place of the instance whose call the process was in."""
+    request: int = 0
+    """The number of the last request that counts as begun."""
+    ram_bytes: int | None = None
+    log_tail: str = ""
+    exception: dict[str, Any] | None = None
+    close_fault: CloseFault | None = None
+    kept_files: Sequence[str] = ()
+    """A warning for each earlier file that close() overwrote."""
+    time: float = field(default_factory=time.time)
+
+    @property
+    def fault(self) -> bool:
+        return not self.reason.consequences.orderly
+
+
 class Client(Protocol):
     owner: str
-
-    def rows(self, instance_id: str) -> list[int]:
-        """Its own indices for the envs of that instance's process."""
+    rows: dict[str, list[int]]
+    """By instance: the client's own indices for the envs of its process."""
 
     def send(self, message: control.Message, fds: Sequence[int] = ()) -> None: ...
 
@@ -29,23 +62,18 @@ def loss_event(instance_id: str, reason: Reason, message: str, request: int = 0,
 class Losses:
     """Keeps the latest loss of a process, and the instances' own."""
 
-    def __init__(self, ids: Sequence[str], spec: InstanceSpec) -> None:
-        self._ids, self._name_of, self._memory_limit = ids, spec.name_of, spec.env.memory_limit
+    def __init__(self, spec: InstanceSpec) -> None:
+        self._spec = spec
         self._process: control.Message | None = None
         self._partial_reply: list[int] = []
         self._final: control.Message | None = None
-
-    def subject(self, running: str | None = None) -> str:
-        others = f", in one process with {len(self._ids) - 1} more" if len(self._ids) > 1 else ""
-        place = self._ids.index(running) if running else 0
-        return f"{self._name_of(place)} (instance {self._ids[place]}{others})"
 
     def add_process(self, ending: Exit, peak: int, generation: int, partial_reply: list[int], is_last: bool) -> None:
         """Takes over `partial_reply`, the memory in which the worker left part of its last reply."""
         ram, advice = "", "" if is_last else " reset() starts a new one."
         if ending.reason in (Reason.CRASHED, Reason.TIMEOUT) and (ending.ram_bytes or peak) and not is_last:
             latest = f"{format_size(ending.ram_bytes)}, " if ending.ram_bytes else ""
-            limit = f" of {format_size(self._memory_limit)}" if self._memory_limit else ""
+            limit = f" of {format_size(size)}" if (size := self._spec.env.memory_limit) else ""
             ram = f" (RAM {latest}peak {format_size(max(peak, ending.ram_bytes or 0))}{limit})"
         control.close_all(self._partial_reply)
         self._process = self._event(ending, ending.reason, generation, ram, advice)
@@ -57,20 +85,11 @@ class Losses:
         self._final["loss"]["kills_all"] = kills_all
 
     def _event(self, ending: Exit, reason: Reason, generation: int, ram: str = "", advice: str = "") -> control.Message:
-        cause = f"{self.subject(ending.running)} {ending.summary}{ram}."
-        return loss_event(
-            self._ids[0],
-            reason,
-            cause + advice,
-            ending.request,
-            cause=cause,
-            generation=generation,
-            running=ending.running,
-            signal=ending.signal,
-            code=ending.code,
-            ram_bytes=ending.ram_bytes,
-            log_tail=ending.log_tail,
-        )
+        spec, running = self._spec, ending.running
+        cause = f"{spec.subject(running or 0)} {ending.summary}{ram}."
+        details = {name: getattr(ending, name) for name in ("request", "signal", "code", "ram_bytes", "log_tail")}
+        details.update(cause=cause, generation=generation, running=None if running is None else spec.ids[running])
+        return loss_event(spec.ids[0], reason, cause + advice, **details)
 
     def tell(self, client: Client, since: int) -> None:
         """`since` is the generation that the client takes to be running, or 0 if it knows none."""
@@ -81,7 +100,3 @@ class Losses:
             client.send(self._process, partial_reply)
         if self._final:
             client.send(self._final)
-
-    def tell_taken_over(self, client: Client) -> None:
-        message = f"{self.subject()} was taken over by a newer connection of the same client."
-        client.send(loss_event(self._ids[0], Reason.BUSY, message))

@@ -5,20 +5,24 @@ import os
 import re
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+import regex
 
 from simd.config import placeholders
 from simd.config.programs import ProgramConfig
 from simd.errors import SpawnFailed
 from simd.host.process import Command, Process, signal_as_a_shell_reports
-from simd.launchers import display
-from simd.launchers.base import Health
-from simd.launchers.context import LaunchContext
+from simd.launchers import display, ports
+from simd.launchers.base import Health, LaunchContext
 from simd.launchers.display import DisplayConfig
-from simd.launchers.programs import ports, signs
+from simd_client.text import printable
 
 _TAKEN = re.compile(r"address (already )?in use|EADDRINUSE", re.IGNORECASE)
+_REMEMBERED_BYTES = 8192
+_SEARCH_SECONDS = 0.1
 
 
 def check(env: DisplayConfig) -> Health:
@@ -40,14 +44,8 @@ class Programs:
     """For one start of one instance."""
 
     def __init__(self, env: Any, context: LaunchContext, instance_id: str) -> None:
-        self._env, self._context = env, context
-        self._values: dict[str, object] = {
-            "instance.id": instance_id,
-            "instance.folder": str(context.scratch.tmp),
-            "instance.gpu": context.gpu and context.gpu.index,
-        }
+        self._env, self._context, self._instance_id = env, context, instance_id
         self._ports: dict[str, int] = {}
-        self._started: list[Process] = []
         self._lost: str | None = None
 
     def fill(self, value: Any) -> Any:
@@ -57,13 +55,15 @@ class Programs:
         return placeholders.fill_text(text, self._value)
 
     def _value(self, name: str) -> object:
-        if name not in self._values:
-            self._values[name] = self._ports[name] = ports.choose(self._context)
-        return self._values[name]
+        context = self._context
+        if name.startswith("port.") and name not in self._ports:
+            self._ports[name] = ports.choose(context)
+        own = (self._instance_id, str(context.scratch.tmp), context.gpu and context.gpu.index)
+        return {**self._ports, **dict(zip(placeholders.OF_THE_INSTANCE, own, strict=True))}[name]
 
     @property
     def pids(self) -> list[int]:
-        return [process.pid for process in self._started if process.pid]
+        return [helper.pid for helper in self._context.helpers if helper.pid and helper.command.follows_worker]
 
     async def start(self) -> None:
         for name, value in self._env.environment.items() if self._env.has_placeholders else ():
@@ -85,27 +85,26 @@ class Programs:
         # C holds back what it prints to a pipe, which would be the very line that is awaited.
         prefix = [*(self._env.prefix if program.display else ()), *(("stdbuf", "-oL") if ready.output else ())]
         command = Command(name, [*prefix, *argv], context.environ, cwd, signal_as_a_shell_reports)
-        process = context.start(dataclasses.replace(command, own_environ=own, follows_worker=True, gets_signals=True))
-        self._started.append(process)
+        process = context.start(dataclasses.replace(command, follows_worker=True, gets_signals=True), own)
         awaited: dict[str, Any] = {}
         if ready.output:
             pattern = placeholders.fill_text(ready.output, self._value, re.escape)
-            awaited[f"print {pattern!r}"] = signs.printed(process, pattern)
+            awaited[f"print {pattern!r}"] = _printed(process, pattern)
         if ready.file:
             file = cwd / os.path.expanduser(self.fill_text(ready.file))
             awaited[f"make {file}"] = file.exists
         if ready.port:
             port = int(self.fill_text(ready.port))
             awaited[f"listen on port {port}"] = lambda: self._listeners({port}).get(port)
-        await signs.until(context, f"{name} to start", lambda: process.pid)  # Before that, its sockets look foreign.
+        await context.until(f"{name} to start", lambda: process.pid)  # Before that, its sockets look foreign.
         for what, shows in awaited.items():
-            await signs.until(context, f"{name} to {what}", lambda: self._check_ports() and shows())  # noqa: B023
+            await context.until(f"{name} to {what}", lambda: self._check_ports() and shows())  # noqa: B023
 
     def _listeners(self, wanted: set[int]) -> dict[int, bool]:
         if not wanted or (self._env.private_network and not self.pids):
             return {}
         inside = self.pids[-1] if self._env.private_network else "self"
-        return ports.listeners(wanted, self._context.keepers(), inside)
+        return ports.listeners(wanted, self._context.keepers, inside)
 
     def _check_ports(self) -> bool:
         self._lost = self.lost_port()
@@ -128,3 +127,21 @@ class Programs:
         taken = [port for port, is_own in self._listeners(fixed).items() if not is_own]
         remedy = 'Write "{port.NAME}" for it, or set private_network = true'
         return f". Another program listens on port {taken[0]}. {remedy}" if taken else ""
+
+
+def _printed(process: Process, pattern: str) -> Callable[[], bool]:
+    """Reads the output as it comes, so that no flood of it can push the line past. Call it as the process starts."""
+    recent, seen = b"", False
+
+    def read(chunk: bytes) -> None:
+        nonlocal recent, seen
+        if not seen:
+            text, recent = printable((recent + chunk).decode(errors="replace")), (recent + chunk)[-_REMEMBERED_BYTES:]
+            try:  # `re` has no timeout, and the whole daemon would wait for it.
+                seen = bool(regex.search(pattern, text, regex.MULTILINE, timeout=_SEARCH_SECONDS))
+            except TimeoutError:
+                process.output.readers.remove(read)
+                process.end(f"printed text that takes too long to search for {pattern!r}; simplify ready.output")
+
+    process.output.readers.append(read)
+    return lambda: seen

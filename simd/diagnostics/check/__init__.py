@@ -1,1 +1,0 @@
-"""`simd check`: one env, put through its paces on a private daemon."""

@@ -1,1 +1,0 @@
-"""`simd replay`: a journal run again, call by call."""

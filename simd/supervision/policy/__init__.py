@@ -1,1 +1,0 @@
-"""Decisions, as pure functions of figures that are passed in."""
