@@ -45,7 +45,8 @@ def source(tmp_path_factory):
 def test_the_demo_runs_from_a_fresh_install(source, tmp_path, way):
     if way == "wheel":
         run(*UV, "build", "--out-dir", tmp_path, source)  # By way of the sdist, which is thereby tested too.
-    programs = install(tmp_path, next(tmp_path.glob("*.whl"), f"git+file://{source}"))
+    url = next((wheel.as_uri() for wheel in tmp_path.glob("*.whl")), f"git+file://{source}")
+    programs = install(tmp_path, f"simd-daemon[mujoco] @ {url}")
     environ = {name: value for name, value in os.environ.items() if "GL" not in name and name != "PYTHONPATH"}
     output = run(programs / "simd", "demo", "--steps=5", cwd=tmp_path, env={**environ, "XDG_STATE_HOME": str(tmp_path)})
     assert output.count(" MB") >= 4 and list((tmp_path / "simd").iterdir()) == []

@@ -82,13 +82,13 @@ def test_a_timeout_and_its_replay_are_events(daemon):
     ("keywords", "kind", "cause"),
     [
         ({"count": 9}, "refused", "no room for 9"),
-        ({"refuse": "no such scene"}, "start_failed", "no such scene"),
+        ({"refuse": "no such scene"}, "start_failed", "ValueError: <refuse>"),
         ({"memory_limit": "1MB", "start_seconds": 60}, "memory_limit", "memory_limit of 1 MB"),
     ],
 )
 def test_a_spawn_that_fails_is_one_event(daemon, keywords, kind, cause):
     seen = max((event["id"] for event in daemon.admin.events(limit=1)), default=0)
-    with pytest.raises(simd_client.SimdError):
+    with pytest.raises(simd_client.SimdError, match=keywords.get("refuse")):
         daemon.admin.spawn("talker", **keywords)
     (event,) = [event for event in daemon.admin.events() if event["id"] > seen]
     assert (event["kind"], event["fault"], event["trainer"]["id"]) == (kind, True, "operator")
