@@ -136,6 +136,15 @@ def test_only_the_last_frames_are_drawn_once_the_first_chunk_has_run(daemon, key
         assert [drawn_in(env, PUSHES)[1] for _ in range(3)] == [4, drawn, drawn]
 
 
+def test_frames_are_skipped_where_a_chunk_is_a_whole_episode(daemon):
+    with daemon.make({"factory": lambda: TimeLimit(Counting(), 8), **SKIPPING, "action_chunk": 8}) as env:
+        drawn = []
+        for _ in range(3):
+            env.reset(seed=0)
+            drawn.append(drawn_in(env, np.tile(PUSHES, (2, 1)))[1])
+    assert drawn == [8, 1, 1]
+
+
 @pytest.mark.filterwarnings("error::simd_client.SimdWarning")
 @pytest.mark.parametrize(
     "make",

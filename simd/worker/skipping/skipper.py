@@ -121,7 +121,7 @@ class Skipper:
         self.draw_last = math.inf
 
     def _play(self, actions: Sequence[Any], skips: bool, written: int) -> comparison.Outcome | None:
-        """In a copy of the process. The row is made long enough to skip a few steps."""
+        """In a copy of the process. The row is made long enough to skip a few steps, and ends before a time limit."""
         _ask_simulators("stop_using_gl")
         switch.is_pretending, switch.may_skip, used, asked = True, skips, [], [switch.frames]
 
@@ -132,7 +132,7 @@ class Skipper:
             asked.append(switch.frames)
             return result
 
-        length = max(len(actions), int(self.draw_last) + 2)
+        length = int(max(min(len(actions), _steps_left(self._env) - 2), self.draw_last + 2))
         last = self._run(step, list(itertools.islice(itertools.cycle(actions), length)))
         if last[2] or last[3]:
             return None
