@@ -130,7 +130,7 @@ class AsyncVectorEnv(RemoteVectorEnv, gymnasium.vector.AsyncVectorEnv):
             terminate = True
         finally:
             with reporting_env_errors():
-                session.close(wait=not terminate)
+                session.close(wait=not terminate, kill=terminate)
 
     def _check_open(self) -> None:
         if self.closed:

@@ -141,6 +141,7 @@ def test_calls_out_of_turn_and_timeouts_raise_as_gymnasiums_do(daemon, tmp_path,
     with pytest.raises(multiprocessing.TimeoutError):
         envs.step_wait(timeout=0.05)
     envs.close(terminate=True)
+    wait_until(lambda: not daemon.admin.instances())
     with pytest.raises(ClosedEnvironmentError):
         envs.reset()
 

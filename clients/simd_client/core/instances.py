@@ -210,7 +210,7 @@ class Instances(Workers):
         if transport:
             transport.close()
 
-    def close(self, wait: bool) -> None:
+    def close(self, wait: bool, kill: bool = False) -> None:
         if sys.is_finalizing():
             # Other threads are frozen by now, perhaps with one of gRPC's locks. The exit itself ends the leases.
             return
@@ -218,6 +218,8 @@ class Instances(Workers):
         with contextlib.suppress(Exception):
             self.disconnect()
         leases, self._leases = self._leases, []
+        for lease in leases:
+            lease.kills = kill
         close_all(leases, patience)
         while self._placers:
             self._placers.popitem()[1].close(patience)

@@ -308,9 +308,9 @@ class Session:
         if news:
             self.notices.warn_once(f"{news} So a shared process is recycled only when all its envs are reset together.")
 
-    def close(self, wait: bool = True) -> None:
+    def close(self, wait: bool = True, kill: bool = False) -> None:
         self.closed = True
-        self.instances.close(wait)
+        self.instances.close(wait, kill)
 
     def __del__(self) -> None:
         try:  # noqa: SIM105

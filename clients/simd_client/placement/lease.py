@@ -50,6 +50,8 @@ class Lease:
         """How long the daemon keeps the instances for a client that is cut off."""
         self.close_faults: dict[str, list[str]] | None = None
         """The daemon's `warnings` about envs that did not close in order, and the `types` of one's exception."""
+        self.kills = False
+        """Its end waits for no call that is under way."""
         self.on_cut: Callable[[], None] = lambda: None
         """Called, on another thread, if the lease has lapsed."""
         self._request = {
@@ -185,10 +187,8 @@ class Lease:
     def _say_goodbye(self, connection: Connection, wait: float) -> bool:
         with contextlib.suppress(SimdError, OSError):
             connection.socket.settimeout(wait / 2 or _GOODBYE_SECONDS)
-            if wait:
-                self.close_faults = connection.request("DELETE", "/v1/lease", None, lambda: self.host.health(wait / 2))
-            else:
-                self.close_faults = connection.request("DELETE", "/v1/lease?wait=false")
+            path, check = f"/v1/lease?wait={wait > 0}&kill={self.kills}", lambda: self.host.health(wait / 2)
+            self.close_faults = connection.request("DELETE", path, None, check if wait else None)
             return True
         return False
 

@@ -50,12 +50,12 @@ class GrantedLease:
         else:
             self._lapse_in(self.timeout)
 
-    def end(self, summary: str) -> list[WorkerGroup]:
+    def end(self, summary: str, reason: Reason = Reason.RELEASED) -> list[WorkerGroup]:
         self._lapse_in(None)
         _resumable.pop(self.id or "", None)
         groups, self.groups, self.id = self.groups, [], None
         for group in groups:
-            group.stop(Reason.RELEASED, summary)
+            group.stop(reason, summary)
         return groups
 
     def _lapse(self) -> None:

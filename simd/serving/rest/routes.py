@@ -148,10 +148,13 @@ async def resume(id: str, view: _View) -> None:
 
 
 @_instances.delete("/lease", status_code=204, response_class=Response, responses={**_WARNINGS, **problems(422)})
-async def release(view: _View, wait: bool = True) -> Response:
-    """Ends this connection's leased instances, and with `wait` answers once they are gone."""
+async def release(view: _View, wait: bool = True, kill: bool = False) -> Response:
+    """Ends this connection's leased instances, and with `wait` answers once they are gone.
+
+    With `kill`, a call that is under way does not get to finish.
+    """
     lease, view.connection.lease = view.connection.lease, None
-    groups = lease.end("was closed by its client") if lease else []
+    groups = lease.end("was closed by its client", Reason.KILLED if kill else Reason.RELEASED) if lease else []
     if groups and wait:
         await asyncio.wait([group.task for group in groups])
     faults = {group: group.last_exit.close_fault for group in groups if group.last_exit and group.last_exit.close_fault}
