@@ -175,7 +175,7 @@ class Lease:
             return
         connection = self._connection or connection
         try:
-            if (wait > 0 or resumable) and not self._say_goodbye(connection, wait) and resumable:
+            if (wait > 0 or resumable or self.kills) and not self._say_goodbye(connection, wait) and resumable:
                 # It was cut since the last heartbeat, and the daemon would keep the instances for our return.
                 with contextlib.suppress(SimdError, OSError), self.host.connect(_GOODBYE_SECONDS) as another:
                     another.request("PUT", self._path)
