@@ -201,7 +201,9 @@ class Recorder:
             return
         for row in result.rows if result.code in (ops.BEGAN, ops.VALUE) else ():
             journal = self._envs[row].journal
-            journal.note(Entry(asked.code, asked.layout, bytes(asked.data_of(row)) if asked.data else b""))
+            entry = Entry(asked.code, asked.layout, bytes(asked.data_of(row)) if asked.data else b"")
+            if entry.op != ops.CALL or entry.path.rpartition(".")[2] not in self._envs.episode_methods:
+                journal.note(entry)
             if result.code == ops.BEGAN and not self.flags & ops.CARRYING:
                 journal.drop_state()
         if self._log and self._log.add(asked, result):

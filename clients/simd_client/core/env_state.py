@@ -74,6 +74,8 @@ class Envs(List["EnvState"]):
         self.log = log
         self.noise: set[str] = set()
         """The keys of infos that have been seen to differ between two replays."""
+        self.episode_methods: set[str] = set()
+        """Those that the env declares to leave nothing behind for later episodes."""
         self.latest: dict[int, Block] = {}
         """What holds each env's latest step or reset. A block is entered at once."""
         self.unready: set[int] = set()

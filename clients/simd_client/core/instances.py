@@ -79,6 +79,7 @@ class Instances(Workers):
             takes_pickles = all(lease.takes_pickles for lease in self._leases)
             self.envs.permission = self.envs.permission._replace(load=takes_pickles)
             description = self.description = self._describe(leases)
+            self.envs.episode_methods = set(description.metadata.get("simd_episode_methods", ()))
         except SimdError:
             self._release_unused()
             raise

@@ -43,6 +43,7 @@ class RLBenchEnv(Env):
         self.observation_space = space_of(dict(sorted(self._observed.items())))
         self.render_mode = settings.render_mode
         self.metadata = {
+            "simd_episode_methods": ["record_demo", "read_demo"],
             "render_modes": ["rgb_array"],
             "render_fps": 20,  # A physics step is 50 ms.
             "rlbench": {

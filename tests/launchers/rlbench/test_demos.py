@@ -98,6 +98,17 @@ def test_the_command_collects_in_parallel_shows_progress_and_resumes(daemon, out
     assert daemon.admin.instances() == []
 
 
+@pytest.mark.filterwarnings("error::simd_client.SimdWarning")
+def test_a_new_process_records_no_earlier_demo_again(daemon):
+    with daemon.make("reach") as env:
+        for seed in range(6):
+            env.reset(seed=seed)
+            env.record_demo()
+        daemon.signal_worker(env.instance_id)
+        with pytest.raises(RuntimeError, match="holds no demo"):
+            env.read_demo("joint_positions", 0, 1)
+
+
 def test_episodes_follow_from_the_seed_whatever_the_parallelism(collect, tmp_path):
     alone = placements(collect("reach", 4, tmp_path / "a", seed=1))
     assert len({str(place) for place in alone}) == 4
