@@ -113,6 +113,8 @@ def test_a_seeded_trainer_repeats_and_each_env_has_a_stream_of_its_own(daemon):
         with simd_client.AsyncVectorEnv([probes.Counter] * 3, **daemon.keywords, **keywords) as envs:
             return [own[:2] for _ in range(2) for own in envs.call("draw_globals")], np.random.random()
 
+    random.seed(0)
+    daemon.make(probes.Counter).close()  # An earlier env, with only one of the generators as it will be.
     first = draws(0)
     assert len({number for pair in first[0] for number in pair}) == 12
     assert first[1] == np.random.RandomState(0).random()

@@ -21,6 +21,8 @@ from simd_client.daemons.trainer import own_folders, working_folder
 
 _envs_made: Counter[bytes] = Counter()
 """With each state of the generators."""
+_counts_at_seeding: dict[bytes, dict[bytes, int]] = {}
+"""As they were when NumPy's first had that seed."""
 _SEEN = 0.5
 _lock = threading.RLock()
 
@@ -65,8 +67,10 @@ def _seeds() -> list[str]:
     if numpys[3:] == (0, 0.0):
         # Seeding clears this unused field, and so tells a run that begins anew from one more env of the same run.
         np.random.set_state(numpys[:4] + (_SEEN,))  # noqa: RUF005
-        if digests[0] in _envs_made:
+        counts = {one: _envs_made[one] for one in digests}
+        if (first := _counts_at_seeding.setdefault(digests[0], counts)) is not counts:
             _envs_made.clear()
+            _envs_made.update(first)
     _envs_made.update(digests)
     process = multiprocessing.current_process().name
     return [hashlib.sha256(repr((one, _envs_made[one], process)).encode()).hexdigest() for one in digests]
