@@ -32,9 +32,8 @@ def test_the_dashboard_shows_how_far_a_run_is_and_the_report_fits_a_phone(daemon
         page.wait_for_text("#rows .trainer", "4 of 6 episodes")
         page.wait_for_text("#rows", LONG)
         assert "% success" in page.text("#rows .trainer") and "chunk of 2" in page.text("#rows .trainer")
-        page.wait_for_text(
-            '#rows .trainer [data-label="Steps"]', str(daemon.admin.instances()[0]["trainer_ended_steps"] + 2)
-        )
+        steps = daemon.admin.instances()[0]["trainer_ended_steps"] + 2
+        page.wait_for_text('#rows .trainer [data-label="Steps"]', f"{steps:,}")
     page.get(evaluation.result().page.as_uri())
     page.resize(390, 800)
     assert page.is_on_screen(".scores td")
