@@ -202,6 +202,8 @@ class EnvConfig(Wrapping, Defaults):
     allowed_attributes: Names = []
     allowed_methods: Names = []
 
+    may_be_batched: ClassVar[bool] = False
+    """Whether its adapter can return a batch of envs."""
     shares_processes: ClassVar[bool] = False
     """Whether the simulator's library can drive several envs in one."""
 
@@ -214,8 +216,8 @@ class EnvConfig(Wrapping, Defaults):
     def _suits_a_batch(self) -> "EnvConfig":
         if self.autoreset_mode and not self.batched:
             raise ValueError("`autoreset_mode` declares a `batched` simulator's mode; for others, pass it to make_vec")
-        if self.batched and self.simulator == "rlbench":
-            raise ValueError("RLBench has one env in a simulator, so it cannot be `batched`")
+        if self.batched and not self.may_be_batched:
+            raise ValueError(f"{self.simulator} has one env in a simulator, so it cannot be `batched`")
         for key in Wrapping.model_fields if self.batched else ():
             if getattr(self, key) != EnvConfig.model_fields[key].default:
                 raise ValueError(

@@ -1,1 +1,1 @@
-"""The machine: its processes, memory, GPUs, displays and folders. Nothing here knows what an env is."""
+"""The machine: its processes, memory, GPUs, logs and folders. Nothing here knows what an env is."""

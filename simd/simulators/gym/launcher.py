@@ -17,7 +17,7 @@ class GymConfig(DisplayConfig):
     factory: ImportName | None = None
     """Instead of `id`: `module:function`, which is called with the kwargs."""
 
-    shares_processes = True
+    may_be_batched = shares_processes = True
 
     @model_validator(mode="after")
     def _names_one_env(self) -> "GymConfig":
