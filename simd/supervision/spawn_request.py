@@ -176,8 +176,8 @@ class InstanceSpec:
     """Of its instances. Clients name the process by the first."""
     first: int = 0
     """How many of the request's instances come before its own."""
-    was_built: bool = False
-    """An earlier process has built its envs, and may have written logs."""
+    builds: int = 0
+    """How many earlier processes have built its envs, and may have written logs."""
     held_natively: Sequence[str] = ()
     """The files that native code had open for writing there."""
     code: dict[str, Any] | None = None
@@ -197,7 +197,7 @@ class InstanceSpec:
 
     def note_built(self, names: Sequence[str]) -> None:
         """`names` has one for each env that a callable made, since only the worker can tell what those are."""
-        self.was_built = True
+        self.builds += 1
         self._names = [excerpt(one_line(name), 200) for name in names]
         self.name = excerpt(", ".join(dict.fromkeys(self._names)), 200) or self.name
 
@@ -233,11 +233,11 @@ class InstanceSpec:
         used = {variant.factory for variant in variants}
         allowed = {"attributes": env.allowed_attributes, "methods": env.allowed_methods}
         may_render = not self.restricted or "render_mode" in env.allowed_kwargs
-        is_rebuilt = self.was_built or request.earlier_files != "overwrite"
+        is_rebuilt = self.builds > 0 or request.earlier_files != "overwrite"
         batch = None
         if self.batch:
             batch = self.batch.model_dump(exclude={"shares"}) | self.batch.shares[self.first].model_dump()
-            batch["is_rebuilt"] = self.was_built or request.earlier_files == "keep"
+            batch["is_rebuilt"] = self.builds > 0 or request.earlier_files == "keep"
         return {
             **launch,
             "adapter": self.launcher.adapter,
@@ -252,6 +252,7 @@ class InstanceSpec:
             "rows": (request.program.rows or list(range(request.count)))[self.first : self.first + size],
             "settings": request.program.settings,
             "is_rebuilt": is_rebuilt,
+            "builds": self.builds if request.earlier_files == "overwrite" else 0,
             "kwargs": {**fill(env.kwargs), **request.kwargs},
             "spaces": env.model_dump(include={"observation_space", "action_space"}),
             "cwd": str(env.cwd) if env.cwd else None,

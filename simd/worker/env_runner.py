@@ -14,6 +14,7 @@ from typing import Any, Callable, Protocol
 
 from simd.worker import counters, faults, notices
 from simd.worker.attributes import Attributes
+from simd.worker.building.trainer import seed_generators
 from simd.worker.carrying.carrier import Carrier
 from simd.worker.counters import BOUNDS_NANOSECONDS, EPISODES, FIRST_BUCKET, RESETS, STEP_NANOSECONDS
 from simd.worker.inbox import IncomingRequest
@@ -89,6 +90,8 @@ class HostedEnv:
         self.over = True
         arguments = {"seed": None, "options": None, **(arguments or {})}
         self.note = arguments.pop("note", self.note)
+        if "global_seeds" in arguments:
+            seed_generators(arguments.pop("global_seeds"))
         if self._is_callable and arguments["options"] is None:  # Many that were written for SB3 take none.
             del arguments["options"]
         observation, info = self.env.reset(**arguments)

@@ -45,5 +45,7 @@ class WorkerSpec(ProcessSpec):
     terminal: str
     # From the instance's past.
     is_rebuilt: bool
+    builds: int
+    """How many came before this one. 0 if that is unknown, as in an instance that replaces another."""
     earlier_files: str
     asks_before_first_reset: bool

@@ -1,6 +1,7 @@
 """What a script has set up in its own process. The oracle is Gymnasium's AsyncVectorEnv, which forks."""
 
 import ast
+import contextlib
 import ctypes
 import multiprocessing
 import os
@@ -15,6 +16,7 @@ import probes
 import pytest
 
 import simd_client
+from simd_client.making.settings.snapshot import Snapshot
 from tests.support.daemon import ENVS, SIMD
 from tests.support.waiting import wait_until
 
@@ -121,23 +123,121 @@ def test_a_seeded_trainer_repeats_and_each_env_has_a_stream_of_its_own(daemon):
     assert draws(0) == first == draws(0, envs_per_process=3) != draws(1)
 
 
+@pytest.mark.parametrize("name", ["numpy", "random", pytest.param("torch", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("draws", [0, 1, 700])
+def test_seeding_any_one_generator_repeats_its_seeds_and_making_envs_changes_no_draw(name, draws):
+    if name == "torch":
+        import torch
+
+        place, seed, draw = 2, torch.manual_seed, lambda: torch.randn(1).item()
+    else:
+        place, seed = (0, np.random.seed) if name == "numpy" else (1, random.seed)
+        draw = np.random.randn if name == "numpy" else lambda: random.gauss(0, 1)
+
+    def run(envs):
+        seed(0)
+        before = [draw() for _ in range(draws)]
+        return [Snapshot().seeds([0])["seeds"][place] for _ in range(envs)], before + [draw() for _ in range(1500)]
+
+    seeds, drawn = run(3)
+    assert len(set(seeds)) == 3 and run(3) == (seeds, drawn) and run(0)[1] == drawn
+
+
+@pytest.mark.parametrize("on_crash", ["raise", "truncate"])
+@pytest.mark.filterwarnings("ignore::simd_client.SimdWarning")
+def test_global_draws_after_a_crash_follow_from_the_seed_and_repeat_no_episode(daemon, on_crash):
+    class Drawing(probes.Counter):
+        def shuffle(self):
+            self.order = np.random.random()
+
+        def reset(self, **arguments):
+            return super().reset(**arguments)[0], {"drawn": np.random.random(), "order": self.order}
+
+    def run():
+        np.random.seed(0)
+        with daemon.make(Drawing, on_crash=on_crash) as env:
+            env.shuffle()
+            infos = [env.reset(seed=0)[1]]
+            for seed in (None, 0, 0):
+                env.step(0)
+                os.kill(daemon.admin.instance(env.instance_id)["pid"], 9)
+                with contextlib.suppress(simd_client.InstanceLost):
+                    env.step(0)
+                infos.append(env.reset(seed=seed)[1])
+        return [(info["drawn"], info["order"]) for info in infos]
+
+    first = run()
+    assert len(dict(first)) == 4 and run() == first
+
+
+def test_settings_are_carried_however_the_source_sets_them(run, tmp_path):
+    (tmp_path / "toysim.py").write_text(f"""{TOYSIM}
+from gymnasium.envs.classic_control import acrobot, pendulum
+TASKS, LEVEL = {{}}, None
+def register(name):
+    if name not in TASKS:
+        TASKS[name] = 1
+def configure(level):
+    global LEVEL
+    if LEVEL is not None:
+        print("again")
+    LEVEL = level
+def reward(): return 1
+def cost(): return 1
+def facts(_):
+    arm = acrobot.AcrobotEnv
+    links = arm.LINK_MASS_1, arm.LINK_MASS_2, arm.LINK_MOI, arm.LINK_LENGTH_1
+    return TASKS, LEVEL, reward(), cost(), links, pendulum.DEFAULT_X, pendulum.DEFAULT_Y
+Toy.facts = facts
+""")
+    script = f"""
+import gymnasium, toysim
+from toysim import Toy
+from gymnasium.envs.classic_control import acrobot
+def main():
+    from gymnasium.envs.classic_control.acrobot import AcrobotEnv
+    import gymnasium.envs.classic_control.pendulum as swing
+    toysim.register("a"), toysim.configure(3)
+    AcrobotEnv.LINK_MASS_1, swing.DEFAULT_X = 3.0, 1.5
+    setattr(AcrobotEnv, "LINK_MOI", 5.0), setattr(toysim, "reward", lambda: 2)
+    for link, limit, function in [("LINK_MASS_2", "DEFAULT_Y", "cost")]:
+        setattr(acrobot.AcrobotEnv, link, 4.0), setattr(swing, limit, 2.5), setattr(toysim, function, lambda: 3)
+    {VECTOR}
+main()
+"""
+    assert run(script) == run(script, sys.executable) == (({"a": 1}, 3, 2, 3, (3.0, 4.0, 5.0, 1.0), 1.5, 2.5), [], [])
+
+
+def test_a_keyword_of_simds_that_a_base_class_takes_is_an_error(daemon):
+    class Forwarding(probes.Moded):
+        def __init__(self, **keywords):
+            super().__init__(**keywords)
+
+    for maker in (Forwarding, lambda **keywords: Forwarding(**keywords)):
+        with pytest.raises(simd_client.SpawnFailed, match="both simd and the env take `wait`"):
+            daemon.make(maker, wait=3)
+    daemon.make(lambda: Forwarding(), wait=3).close()
+
+
 def test_a_named_env_on_the_programs_own_daemon_sees_the_program_as_it_is_now(tmp_path):
     (tmp_path / "lab.py").write_text(
         "import os, sys, gymnasium, probes\nG = 9.8\nclass Env(probes.Counter):\n"
         "    def facts(self):\n"
-        "        return G, os.environ.get('LEVEL'), os.environ['OMP_NUM_THREADS'], os.getcwd(), sys.argv[1:]\n"
+        "        os.umask(umask := os.umask(0))\n"
+        "        return (umask, sys.getrecursionlimit(),\n"
+        "            G, os.environ.get('LEVEL'), os.environ['OMP_NUM_THREADS'], os.getcwd(), sys.argv[1:])\n"
         "gymnasium.register('Env-v0', Env)\n"
     )
     (tmp_path / "sweep.py").write_text("""
-import os, gymnasium, lab, simd_client
+import os, sys, gymnasium, lab, simd_client
 for level in "12":
     os.environ["LEVEL"], os.environ["OMP_NUM_THREADS"], lab.G = level, level + "0", float(level)
-    os.mkdir(level), os.chdir(level)
+    os.mkdir(level), os.chdir(level), os.umask(int(level) * 8 + 7), sys.setrecursionlimit(int(level) * 2000)
     with simd_client.make("lab:Env-v0") as env:
         assert env.facts() == gymnasium.make("lab:Env-v0").unwrapped.facts(), env.facts()
     if level == "2":
         del os.environ["LEVEL"]
-        assert simd_client.make("lab:Env-v0").facts()[1] is None
+        assert simd_client.make("lab:Env-v0").facts()[3] is None
 """)
     environ = {**os.environ, "PYTHONPATH": str(ENVS), "SIMD_AUTOSTART": "1", "XDG_STATE_HOME": str(tmp_path)}
     subprocess.run([*SIMD, "run", "sweep.py", "--seed=3"], cwd=tmp_path, env=environ, check=True)

@@ -95,7 +95,7 @@ class EnvState:
         """Its `calls.Worker`, or None while the env has no instance."""
         self.condition, self.problem = Condition.READY, _NO_PROBLEM
         self.seed: int | None = None
-        self.reseeds = 0
+        self.reseeds = self.losses = 0
         self.left_out: list[str] = []
         """What its latest process may lack of the one before: the attributes that could not be carried."""
         envs.unready.add(index)
@@ -157,3 +157,8 @@ class EnvState:
         self.reseeds += 1
         sequence = np.random.SeedSequence(self.seed, spawn_key=(self.reseeds,))
         return int(sequence.generate_state(1)[0] >> 1)
+
+    def next_global_seeds(self, first: list[str]) -> list[str]:
+        """Likewise for its process's three global generators, from the seeds that those began with."""
+        self.losses += 1
+        return [f"{first[n % len(first)]} {n} {self.index} {self.losses} {self.reseeds}" for n in range(3)]

@@ -97,6 +97,8 @@ class Recovery:
         arguments = reset.values(Permission(load=True))[0] or {}  # This program has just encoded them.
         if arguments.get("seed") is None:
             arguments["seed"] = env.next_seed()
+        if "global_seeds" not in arguments:
+            arguments["global_seeds"] = env.next_global_seeds(self._recipe.snapshot.seeds(())["seeds"])
         if env.condition is not Condition.LOST:
             env.become(Condition.LOST, env.problem)
             arguments["note"] = loss_note(loss)

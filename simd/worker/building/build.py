@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import inspect
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Callable, cast
 
@@ -128,18 +129,28 @@ def build(spec: WorkerSpec, place: int = 0) -> Any:
     else:
         env = _wrap(env, spec, code)
     if spec["is_rebuilt"]:  # It is built as the first was, but must not repeat that one's episodes.
-        trainer.seed_generators()
+        seeds = [f"{seed} {spec['builds']}" for seed in spec["seeds"]] if spec["builds"] else []
+        trainer.seed_generators(seeds, spec["rows"][place])
     return wrappers.ActionChunk(env, wrapping.action_chunk, draw_last) if wrapping.action_chunk else env
 
 
 def _refuse_shared_names(env: Any, factory: Any, taken: set[str]) -> None:
     core = getattr(env, "unwrapped", env)
     maker = taken and load(factory or getattr(getattr(core, "spec", None), "entry_point", None) or type(core))
-    for name in taken.intersection(parameters_of(maker)):
+    for name in taken.intersection(_keywords_of(maker, type(core))):
         raise Unbuildable(
             f"both simd and the env take `{name}`. Give the env its own with kwargs={{{name!r}: ...}}; "
             "the keyword is then simd's."
         )
+
+
+def _keywords_of(maker: Any, kind: type) -> Iterator[str]:
+    """What it takes, and what its `**kwargs` may pass on to the env's class and that one's bases."""
+    for function in (maker, *(vars(base)["__init__"] for base in kind.__mro__ if "__init__" in vars(base))):
+        parameters = parameters_of(function)
+        yield from parameters
+        if all(one.kind is not inspect.Parameter.VAR_KEYWORD for one in parameters.values()):
+            return
 
 
 def _wrap(env: Any, spec: WorkerSpec, code: trainer.TrainersCode | None) -> Any:

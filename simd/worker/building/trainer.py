@@ -128,6 +128,9 @@ def seed_generators(seeds: Sequence[str] = (), row: int = 0) -> None:
 def apply_settings(settings: dict[str, Any]) -> None:
     """Once for each process, before any of the env's code is loaded."""
     sys.argv[:] = settings.get("argv", sys.argv)
+    if "umask" in settings:
+        os.umask(settings["umask"])
+        sys.setrecursionlimit(settings["recursion_limit"])
     np.seterr(**settings["numpy_errors"])
     if dtype := settings["torch_dtype"]:
         after_import("torch", lambda torch: torch.set_default_dtype(getattr(torch, dtype)))

@@ -24,7 +24,7 @@ _DATA_PACKAGES = frozenset(
     "__main__ builtins types argparse collections datetime decimal fractions pathlib functools "  # noqa: SIM905
     "numpy omegaconf ml_collections".split()
 )
-_NO_SETTINGS = (ModuleType, type, FunctionType, property, classmethod, staticmethod, enum.Enum)
+_NO_SETTINGS = (ModuleType, enum.Enum)
 
 
 class Setting(NamedTuple):
@@ -49,6 +49,7 @@ def settings() -> list[Setting]:
     script = sys.modules["__main__"]
     found = {
         **{place: (value, False) for place, value in _registered_classes(modules, [script, *own.values()])},
+        **{place: (value, False) for module in (script, *own.values()) for place, value in _maybe_set_by(module)},
         **{place: (value, False) for module in own.values() for place, value in _assigned_by(module)},
         **{(name, path): held for name, module in own.items() for path, held in _data_in(module)},
         **{place: (value, True) for place, value in _assigned_by(script)},
@@ -84,41 +85,71 @@ _NOT_SETTINGS = ("__main__", "__mp_main__", "simd", "simd_client")
 def _assigned_by(module: ModuleType) -> Iterator[tuple[tuple[str, str], Any]]:
     """What it assigns in other modules."""
     source = _source_of(module)
-    for name, *path in source.assigned:
-        owner, where = vars(module).get(name), None
-        if isinstance(owner, type):
-            where = owner.__module__, owner.__qualname__.split(".")
-        elif path or isinstance(owner, (dict, list, set)):
-            homes = source.imported.get(name, ())
-            where = next(((m, [n]) for m, n in homes if getattr(sys.modules.get(m), n, homes) is owner), None)
-        if not (where or isinstance(owner, ModuleType)):
+    for name, *path in (*source.assigned, *source.set_by_name):
+        for home, parts, value in _resolve(module, name, path):
+            is_namespace = isinstance(value, (type, ModuleType))
+            if (name, *path) in source.set_by_name:
+                is_setting = not is_namespace
+            else:
+                is_setting = bool(path) or isinstance(value, (dict, list, set))
+            # The registry goes with each callable, less the ids that lead to simd.
+            if is_setting and value is not gymnasium.registry:
+                yield (home, ".".join(parts)), value
+
+
+def _maybe_set_by(module: ModuleType) -> Iterator[tuple[tuple[str, str], Any]]:
+    """All the public data of each module or class in which it sets an attribute by a computed name."""
+    for name, *path in _source_of(module).set_by_name:
+        for home, parts, owner in _resolve(module, name, path):
+            if isinstance(owner, ModuleType):
+                home, parts = owner.__name__, []
+            for key, value in list(vars(owner).items()) if isinstance(owner, (type, ModuleType)) else ():
+                if not key.startswith("_") and _is_setting(value):
+                    yield (home, ".".join([*parts, key])), value
+
+
+def _resolve(module: ModuleType, name: str, path: list[str]) -> Iterator[tuple[str, list[str], Any]]:
+    """Each value in another module that a dotted name may stand for, after that module and the path from it."""
+    starts = [(module.__name__, name), *_source_of(module).imported.get(name, ())]
+    for home, first in starts:
+        value: Any = sys.modules.get(home)
+        value, parts = (getattr(value, "__dict__", {}).get(first), [first]) if first else (value, [])
+        if value is None:
             continue
+        if isinstance(value, type):
+            home, parts = value.__module__, value.__qualname__.split(".")
         with contextlib.suppress(AttributeError):  # That line has not run.
             for part in path:
-                where = (owner.__name__, []) if isinstance(owner, ModuleType) else where
-                where, owner = where and (where[0], [*where[1], part]), getattr(owner, part)
-            # The registry goes with each callable, less the ids that lead to simd.
-            is_setting = (path or not isinstance(owner, type)) and owner is not gymnasium.registry
-            if where and is_setting and where[0] != module.__name__:
-                yield (where[0], ".".join(where[1])), owner
+                home, parts = (value.__name__, [part]) if isinstance(value, ModuleType) else (home, [*parts, part])
+                value = getattr(value, part)
+            if home != module.__name__ or isinstance(value, ModuleType):
+                yield home, parts, value
 
 
 def _data_in(module: ModuleType) -> Iterator[tuple[str, tuple[Any, bool]]]:
     """Its globals and its classes' attributes, each with whether it differs from a literal in the source."""
-    source = _source_of(module)
+    literals = _source_of(module).literals
     for name, value in list(vars(module).items()):
-        if name in source.filled_on_demand or name.startswith("__") or value is gymnasium.registry:
+        if name.startswith("__"):
             continue
-        if name in source.literals:
-            first = source.literals[name]
+        if name in literals:
+            first = literals[name]
             if not _is_same(value, first):  # What began as an empty container may hold this process's own objects.
                 yield name, (value, bool(first) or not isinstance(first, (dict, list, set)))
         elif isinstance(value, type) and value.__module__ == module.__name__:
             for key, held in list(vars(value).items()):
-                if not (key[0] == key[-1] == "_" or isinstance(held, _NO_SETTINGS) or hasattr(type(held), "__get__")):
+                if not key[0] == key[-1] == "_" and _is_setting(held):
                     yield f"{name}.{key}", (held, False)
-        elif not isinstance(value, _NO_SETTINGS):
+        elif _is_setting(value):
             yield name, (value, False)
+
+
+def _is_setting(value: object) -> bool:
+    """Data, or the script's code. The worker's own import gives all other code."""
+    if isinstance(value, (type, FunctionType)):
+        return value.__module__ == "__main__"
+    is_method = hasattr(type(value), "__get__") and not isinstance(value, functools.partial)
+    return not (is_method or isinstance(value, _NO_SETTINGS) or value is gymnasium.registry)
 
 
 def _is_same(value: Any, first: Any) -> bool:
@@ -181,12 +212,12 @@ class Source(NamedTuple):
 
     assigned: list[tuple[str, ...]]
     """`a.b` for each `a.b = …`, `a.b[key] = …` and `a.b.update(…)`, and `a` for the last two forms of that."""
+    set_by_name: list[tuple[str, ...]]
+    """`a.b` for each `setattr(a.b, name, …)` whose name is computed."""
     imported: dict[str, list[tuple[str, str]]]
-    """For each name that a `from` statement binds: the module, and the name there."""
+    """For each name that an import binds, in any scope: the module, and the name there, if it is a `from`."""
     literals: dict[str, Any]
     """Each name that the top level assigns just once, a literal."""
-    filled_on_demand: set[str]
-    """Those that begin empty, and that a function sets if they still are. Each process does that for itself."""
 
 
 @functools.lru_cache(maxsize=None)
@@ -196,22 +227,30 @@ def _source_of(module: ModuleType) -> Source:
         with tokenize.open(getattr(module, "__file__", None) or "") as file:
             tree = ast.parse(file.read())
     except (OSError, SyntaxError, ValueError):
-        return Source([], {}, {}, set())
+        return Source([], [], {}, {})
     nodes = list(ast.walk(tree))
     imported: dict[str, list[tuple[str, str]]] = {}
     for node in nodes:
-        for alias in node.names if isinstance(node, ast.ImportFrom) else ():
-            imported.setdefault(alias.asname or alias.name, []).append((node.module or "", alias.name))  # type: ignore[attr-defined]
-    literals = dict(_literals(tree))
-    functions = (node for node in nodes if isinstance(node, ast.FunctionDef))
-    on_demand = {name for function in functions for name in _tested_and_set(function) if not literals.get(name, True)}
-    return Source(list(dict.fromkeys(_assigned(nodes))), imported, literals, on_demand)
+        if isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                imported.setdefault(alias.asname or alias.name, []).append((node.module or "", alias.name))
+        elif isinstance(node, ast.Import):
+            for alias in node.names:
+                name = alias.name if alias.asname else alias.name.partition(".")[0]
+                imported.setdefault(alias.asname or name, []).append((name, ""))
+    targets = dict.fromkeys(_assigned(nodes))
+    assigned, by_name = [one for one in targets if one[-1]], [one[:-1] for one in targets if not one[-1]]
+    return Source(assigned, by_name, imported, dict(_literals(tree)))
 
 
 def _assigned(nodes: list[ast.AST]) -> Iterator[tuple[str, ...]]:
+    """A computed name is given as an empty one."""
     for node in nodes:
         if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in _CHANGING_METHODS:
             node = node.func.value  # type: ignore[attr-defined]
+        elif isinstance(node, ast.Call) and getattr(node.func, "id", "") == "setattr" and len(node.args) == 3:
+            owner, name, _ = node.args
+            node = ast.Attribute(owner, str(name.value) if isinstance(name, ast.Constant) else "")
         elif isinstance(node, ast.Name) or not isinstance(getattr(node, "ctx", None), ast.Store):
             continue
         parts: list[str] = []
@@ -219,14 +258,6 @@ def _assigned(nodes: list[ast.AST]) -> Iterator[tuple[str, ...]]:
             parts, node = [node.attr, *parts] if isinstance(node, ast.Attribute) else [], node.value
         if isinstance(node, ast.Name):
             yield (node.id, *parts)
-
-
-def _tested_and_set(function: ast.FunctionDef) -> set[str]:
-    nodes = list(ast.walk(function))
-    tests = (node.test for node in nodes if isinstance(node, ast.If) and not isinstance(node.body[0], ast.Raise))
-    tested = {name.id for test in tests for name in ast.walk(test) if isinstance(name, ast.Name)}
-    rebound = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
-    return tested & (rebound | {path[0] for path in _assigned(nodes)}) if tested else tested
 
 
 def _literals(tree: ast.Module) -> Iterator[tuple[str, Any]]:

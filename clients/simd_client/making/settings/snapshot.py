@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import logging
 import multiprocessing
 import os
@@ -10,7 +11,6 @@ import pickle
 import random
 import sys
 import threading
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,11 +19,8 @@ import numpy as np
 from simd_client.daemons import trainer
 from simd_client.daemons.trainer import own_folders, working_folder
 
-_envs_made: Counter[bytes] = Counter()
-"""With each state of the generators."""
-_counts_at_seeding: dict[bytes, dict[bytes, int]] = {}
-"""As they were when NumPy's first had that seed."""
-_SEEN = 0.5
+_envs_made = itertools.count()
+_TORCH_HEADER_BYTES = 24
 _lock = threading.RLock()
 
 
@@ -41,7 +38,8 @@ class Snapshot:
 
     def seeds(self, rows: Sequence[int]) -> dict[str, Any]:
         if self._seeds is None or self._seeds[0] != os.getpid():
-            self._seeds = os.getpid(), _seeds()
+            with _lock:
+                self._seeds = os.getpid(), _seeds()
         return {"seeds": self._seeds[1], "rows": list(rows)}
 
     def settings(self, is_own_daemon: bool) -> dict[str, Any]:
@@ -60,20 +58,32 @@ class Snapshot:
 
 def _seeds() -> list[str]:
     """For NumPy's, Python's and PyTorch's global generators. They follow from this program's, which draw nothing."""
-    torch = sys.modules.get("torch")
-    numpys: Any = np.random.get_state()
-    states = [numpys[1:4], random.getstate(), *([torch.get_rng_state().tolist()] if torch else [])]
-    digests = [hashlib.sha256(pickle.dumps(state)).digest() for state in states]
-    if numpys[3:] == (0, 0.0):
-        # Seeding clears this unused field, and so tells a run that begins anew from one more env of the same run.
-        np.random.set_state(numpys[:4] + (_SEEN,))  # noqa: RUF005
-        counts = {one: _envs_made[one] for one in digests}
-        if (first := _counts_at_seeding.setdefault(digests[0], counts)) is not counts:
-            _envs_made.clear()
-            _envs_made.update(first)
-    _envs_made.update(digests)
+    numpys: Any = np.random.get_state(legacy=False)
+    if numpys["bit_generator"] == "MT19937":
+        _count_env_in(numpys["state"]["key"])
+        np.random.set_state(numpys)
+    else:
+        numpys["envs"] = next(_envs_made)
+    version, (*words,), gaussian = random.getstate()
+    _count_env_in(words)
+    random.setstate((version, tuple(words), gaussian))
+    states = [numpys, (words, gaussian)]
+    if torch := sys.modules.get("torch"):
+        torchs = torch.get_rng_state()
+        _count_env_in(torchs.numpy()[_TORCH_HEADER_BYTES:].view(np.uint32))
+        torch.set_rng_state(torchs)
+        states.append(torchs.tolist())
     process = multiprocessing.current_process().name
-    return [hashlib.sha256(repr((one, _envs_made[one], process)).encode()).hexdigest() for one in digests]
+    return [hashlib.sha256(pickle.dumps(state) + process.encode()).hexdigest() for state in states]
+
+
+def _count_env_in(words: Any) -> None:
+    """A Mersenne Twister never again reads the low 31 bits of its first word, so no draw changes.
+
+    The next env finds another state, and so gets other seeds, unless the program has seeded the generator anew.
+    """
+    first = int(words[0])
+    words[0] = first & 2**31 | (first + 1) % 2**31
 
 
 def _settings() -> tuple[dict[str, Any], dict[str, Any]]:
@@ -90,7 +100,13 @@ def _settings() -> tuple[dict[str, Any], dict[str, Any]]:
         "torch_dtype": torch and str(torch.get_default_dtype()).rpartition(".")[2],
         "loggers": _loggers(own),
     }
-    return public, {"modules": [one for one in found if not is_public[one]], "argv": list(map(str, sys.argv))}
+    os.umask(umask := os.umask(0o077))  # It can be read only by setting it.
+    return public, {
+        "modules": [one for one in found if not is_public[one]],
+        "argv": list(map(str, sys.argv)),
+        "umask": umask,
+        "recursion_limit": sys.getrecursionlimit(),
+    }
 
 
 def _loggers(own_modules: set[str]) -> list[dict[str, Any]]:
