@@ -21,6 +21,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 from gymnasium.vector import SyncVectorEnv
+from tqdm import tqdm
 
 import simd_client
 from benchmarks.soak_env import LEAK_SIGNAL, Tally
@@ -216,9 +217,10 @@ def plan(faults, generator):
 
 def watch(lanes, process):
     """Waits for the lanes. Returns the daemon's sizes, from the time when all of them were at work."""
-    sizes = []
+    sizes, bar = [], tqdm(total=sum(len(lane.plan) for lane in lanes), unit="fault", mininterval=30)
     while any(lane.is_alive() for lane in lanes):
         time.sleep(0.2)
+        bar.update(sum(lane.tally[fault] for lane in lanes for fault in SHARES) - bar.n)
         if all(lane.is_alive() for lane in lanes):
             sizes.append((process.memory_info().rss / 1e6, process.num_threads(), process.num_fds()))
         for lane in lanes:
@@ -227,6 +229,7 @@ def watch(lanes, process):
             if lane.is_alive() and time.monotonic() > lane.progressed_at + 2 * HANG_SECONDS:
                 faulthandler.dump_traceback()
                 raise AssertionError(f"{lane.name} hangs after {dict(lane.tally)}")
+    bar.close()
     return sizes
 
 

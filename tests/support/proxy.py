@@ -21,9 +21,10 @@ class Proxy:
                 except ConnectionError:
                     near.close()
                     continue
+                for sock in (near, far):  # Before `cut` can close them.
+                    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 self.sockets += (near, far)
                 for source, sink in ((near, far), (far, near)):
-                    source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(target=self.copy, args=(source, sink, source is far), daemon=True).start()
 
     def copy(self, source, sink, is_back):
