@@ -208,6 +208,24 @@ main()
     assert run(script) == run(script, sys.executable) == (({"a": 1}, 3, 2, 3, (3.0, 4.0, 5.0, 1.0), 1.5, 2.5), [], [])
 
 
+def test_what_a_module_sets_up_on_first_use_is_set_up_in_each_worker(run, tmp_path):
+    (tmp_path / "toysim.py").write_text(f"""{TOYSIM}
+import colorsys, threading
+_READY, _LOCK = False, None
+def facts(_):
+    global _READY, _LOCK
+    if not _READY:
+        vars(colorsys).update(started=True)
+        _READY = True
+    if _LOCK is None:
+        _LOCK = threading.Lock()
+    return hasattr(colorsys, "started"), _LOCK.locked()
+Toy.facts = facts
+""")
+    script = f"import gymnasium\nfrom toysim import Toy\nToy().facts()\n{VECTOR}"
+    assert run(script) == run(script, sys.executable) == ((True, False), [], [])
+
+
 def test_a_keyword_of_simds_that_a_base_class_takes_is_an_error(daemon):
     class Forwarding(probes.Moded):
         def __init__(self, **keywords):

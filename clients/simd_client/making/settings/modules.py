@@ -128,14 +128,15 @@ def _resolve(module: ModuleType, name: str, path: list[str]) -> Iterator[tuple[s
 
 def _data_in(module: ModuleType) -> Iterator[tuple[str, tuple[Any, bool]]]:
     """Its globals and its classes' attributes, each with whether it differs from a literal in the source."""
-    literals = _source_of(module).literals
+    source = _source_of(module)
     for name, value in list(vars(module).items()):
-        if name.startswith("__"):
+        if name.startswith("__") or (value is True and name in source.done_flags):
             continue
-        if name in literals:
-            first = literals[name]
-            if not _is_same(value, first):  # What began as an empty container may hold this process's own objects.
-                yield name, (value, bool(first) or not isinstance(first, (dict, list, set)))
+        if name in source.literals:
+            first = source.literals[name]
+            if not _is_same(value, first):  # What began empty may hold this process's own objects.
+                is_cache = not first and (isinstance(first, (dict, list, set)) or name in source.set_if_unset)
+                yield name, (value, not is_cache)
         elif isinstance(value, type) and value.__module__ == module.__name__:
             for key, held in list(vars(value).items()):
                 if not key[0] == key[-1] == "_" and _is_setting(held):
@@ -218,6 +219,10 @@ class Source(NamedTuple):
     """For each name that an import binds, in any scope: the module, and the name there, if it is a `from`."""
     literals: dict[str, Any]
     """Each name that the top level assigns just once, a literal."""
+    set_if_unset: set[str]
+    """Those that a function tests, and then sets to what it makes without its arguments. Any process can do so."""
+    done_flags: set[str]
+    """Those of them that it sets to True, beside a call. Such a flag tells what this process has done."""
 
 
 @functools.lru_cache(maxsize=None)
@@ -227,7 +232,7 @@ def _source_of(module: ModuleType) -> Source:
         with tokenize.open(getattr(module, "__file__", None) or "") as file:
             tree = ast.parse(file.read())
     except (OSError, SyntaxError, ValueError):
-        return Source([], [], {}, {})
+        return Source([], [], {}, {}, set(), set())
     nodes = list(ast.walk(tree))
     imported: dict[str, list[tuple[str, str]]] = {}
     for node in nodes:
@@ -240,7 +245,25 @@ def _source_of(module: ModuleType) -> Source:
                 imported.setdefault(alias.asname or name, []).append((name, ""))
     targets = dict.fromkeys(_assigned(nodes))
     assigned, by_name = [one for one in targets if one[-1]], [one[:-1] for one in targets if not one[-1]]
-    return Source(assigned, by_name, imported, dict(_literals(tree)))
+    lazy = [one for node in nodes if isinstance(node, ast.FunctionDef) for one in _set_if_unset(node)]
+    flags = {name for name, is_flag in lazy if is_flag}
+    return Source(assigned, by_name, imported, dict(_literals(tree)), {name for name, _ in lazy}, flags)
+
+
+def _set_if_unset(function: ast.FunctionDef) -> Iterator[tuple[str, bool]]:
+    nodes = list(ast.walk(function))
+    tested = {name for node in nodes if isinstance(node, ast.If) for name in _names_in(node.test)}
+    tested &= {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
+    arguments = {node.arg for node in nodes if isinstance(node, ast.arg)} - {"self", "cls"}
+    does_more = any(isinstance(node, ast.Call) for node in nodes)
+    for node in nodes:
+        if isinstance(node, ast.Assign) and not arguments & _names_in(node.value):
+            is_flag = does_more and getattr(node.value, "value", None) is True
+            yield from ((name, is_flag) for name in tested & _names_in(node.targets[0]))
+
+
+def _names_in(tree: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
 
 def _assigned(nodes: list[ast.AST]) -> Iterator[tuple[str, ...]]:
