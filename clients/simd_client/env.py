@@ -20,8 +20,8 @@ from simd_client.wire.columns import Block
 from simd_client.wire.decoding import from_base64
 from simd_client.wire.encoding import encode
 
-# Kept on the proxy; the session keeps the spaces like the env's. Trainers take an `env` attribute for the
-# sign of a wrapper, so it is not read remotely.
+# Kept on the proxy. The session keeps the spaces like the env's, metadata passes its changes on, and a spec only says
+# how an env was made. Trainers take an `env` attribute for the sign of a wrapper, so it is not read remotely.
 _LOCAL = frozenset({"observation_space", "action_space", "metadata", "spec", "env"})
 _OWN_PREFIX = "_simd_"
 
@@ -79,7 +79,7 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
             _simd_attributes=None if description.attributes is None else frozenset(description.attributes),
             observation_space=description.observation_space,
             action_space=description.action_space,
-            metadata=description.metadata,
+            metadata=attributes.bind_metadata(session, description.metadata),
             render_mode=description.render_mode,
             spec=spec_for(session.recipe, description),
         )
@@ -179,6 +179,9 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
 
     def __setattr__(self, name: str, value: Any) -> None:
         overrides_method = callable(value) and callable(getattr(type(self), name, None))
+        if name == "metadata" and not self._simd_session.closed:
+            attributes.write(self._simd_ready(), (0,), "unwrapped.metadata", [value])
+            value = attributes.bind_metadata(self._simd_session, value)
         if name in _LOCAL or attributes.is_dunder(name) or overrides_method:
             object.__setattr__(self, name, value)
             return
@@ -211,4 +214,5 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
             entries = [(ops.SET, *write) for write in entries.values()]
         session = Session(recipe, 1, [[Entry(*entry) for entry in entries]])
         vars(self).update(_simd_session=session, _simd_attributes=known)
+        vars(self)["metadata"] = attributes.bind_metadata(session, self.metadata)
         session.watch_spaces(self).forget_generators()

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from simd.worker.layers import layers, outermost
+from simd.worker.sightings import Sightings, Stamp
 from simd_client.wire import objects, space_watch
 from simd_client.wire.encoding import encode_parts, type_name
 from simd_client.wire.item_paths import key_in
@@ -30,11 +31,27 @@ class Attributes:
     def __init__(self, env: Any, allowed: dict[str, list[str]] | None, permission: objects.Permission) -> None:
         self._env, self._allowed, self.permission = env, allowed, permission
         self.space_watch = space_watch.SpaceWatch(None, permission)
+        self._sightings = Sightings(lambda path: _part(*self._walk(path.split("."))), permission.dump)
         self.altered = False
         """A client may have changed the env in a way that no reset undoes."""
 
-    def get(self, path: str) -> tuple[str, Any]:
-        value = _part(*self._find(path, "attributes", "methods"))
+    def get(self, asked: str | tuple[str, str, Stamp]) -> tuple[Any, ...]:
+        """The kind of what is at a path, that value or its type's name, and the read's stamp.
+
+        A read through an object that the client holds also gives that one's path and stamp. With no path of its own,
+        it only asks whether that object is in place.
+        """
+        path = asked[0] if isinstance(asked, tuple) else asked
+        if isinstance(asked, tuple):
+            is_in_place = self._sightings.is_in_place(*asked[1:])
+            if is_in_place is False or not path:
+                return "in_place", is_in_place
+        owner, name = self._find(path, "attributes", "methods")
+        value = _part(owner, name)
+        kind, shown = self._show(path, value)
+        return kind, shown, self._sightings.note(path, owner, value, is_copied=kind == "value")
+
+    def _show(self, path: str, value: Any) -> tuple[str, Any]:
         if callable(value):
             return "callable", type_name(value)
         self._permit(path, "attributes")
@@ -89,6 +106,9 @@ class Attributes:
         if any(not name or name.startswith("__") for name in names):
             raise AttributeError(f"{path!r} is refused: a path may hold no empty name and no dunder")
         self._permit(path, *lists)
+        return self._walk(names)
+
+    def _walk(self, names: list[str]) -> tuple[Any, str]:
         # Not hasattr: wrappers before Gymnasium 1.0 forward reads, but not writes.
         owners = (layer for layer in layers(self._env) if names[0] in vars(layer) or hasattr(type(layer), names[0]))
         core = getattr(self._env, "unwrapped", self._env)  # A batched simulator need not have Gymnasium's base.

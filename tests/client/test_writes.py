@@ -1,6 +1,7 @@
 """A change to what was read from an env reaches it, or raises. The oracle is the same env, run locally."""
 
 import collections
+import contextlib
 import copy
 import dataclasses
 import json
@@ -10,12 +11,14 @@ import threading
 import types
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import probes
 import pytest
 from probes import Mode, Pose
 
 import simd_client
+from simd_client.core import journal
 from simd_client.wire.decoding import decode
 from simd_client.wire.encoding import encode
 from tests.support.equality import assert_same
@@ -81,6 +84,143 @@ def test_what_cannot_reach_the_env_raises_and_copies_are_plain(daemon):
         assert_same(env.echo(goals, physics)[0], ([{"at": 1}, {"at": 2}], Physics()))
     goals.clear()
     assert goals == []
+
+
+@dataclasses.dataclass
+class Slotted:
+    __slots__ = ("items",)
+    items: list
+
+
+class Body:
+    def __init__(self):
+        self.mass, self.lock = 1, threading.Lock()
+
+    def grow(self):
+        self.mass += 1
+
+    @property
+    def view(self):
+        return types.SimpleNamespace(body=self, lock=self.lock)
+
+
+class Scene(probes.Counter):
+    def __init__(self):
+        super().__init__()
+        self.metadata = {"render_modes": [], "render_fps": 1}
+        self.bodies, self.body, self.all_physics = [Body(), Body()], Body(), [Physics(), Physics()]
+        self.physics, self.by_kind, self.slotted = Physics(), collections.defaultdict(list), Slotted([1])
+        self.level = 0
+
+    def rebuild(self):
+        self.body, self.physics = Body(), Physics()
+
+    def level_up(self):
+        self.level += 1
+
+    def action_masks(self):
+        return [True]
+
+    def facts(self):
+        masses = [body.mass for body in (self.body, *self.bodies)]
+        return repr((self.metadata, masses, self.all_physics, self.physics, self.by_kind, self.slotted, self.level))
+
+
+SCENES = [Scene, {"factory": f"{__name__}:Scene", "path": str(Path(__file__).parents[2])}]
+
+
+def test_changes_through_metadata_defaults_slots_and_held_objects_reach_the_env_and_its_next_process(daemon):
+    def change(env):
+        body, physics, grow, view = env.body, env.physics, env.bodies[1].grow, env.body.view
+        env.metadata["render_fps"] = 7
+        env.metadata = {**env.metadata, "more": 1}
+        env.metadata["render_modes"].append("ansi")
+        env.by_kind["k"].append(1)
+        env.slotted.items.append(2)
+        env.physics.winds.append(1)
+        body.mass, physics.gravity = 5, 2.0
+        view.body.grow()
+        grow()
+        return body
+
+    with daemon.make(Scene) as env:
+        local = Scene()
+        body, own = change(env), change(local)
+        assert env.facts() == local.facts()
+        daemon.admin.restart(env.instance_id)
+        with pytest.warns(simd_client.SimdWarning):
+            env.reset()
+        body.mass = own.mass = 9
+        assert env.facts() == local.facts()
+        with pickle.loads(pickle.dumps(env)) as same:
+            same.metadata["render_fps"] = local.metadata["render_fps"] = 8
+            assert same.facts() == local.facts() and env.metadata["render_fps"] == 7
+        assert type(copy.deepcopy(env.metadata)) is dict
+        gymnasium.vector.SyncVectorEnv([lambda: env]).close()
+    env.metadata["render_fps"] = 9
+    env.metadata = {}
+
+
+@pytest.mark.filterwarnings("ignore:.*cannot travel")
+@pytest.mark.parametrize("made", SCENES)
+def test_an_object_that_was_moved_or_replaced_refuses_writes(daemon, made):
+    with daemon.make(made) as env:
+        held = [env.bodies[0], env.bodies[1], env.all_physics[0], env.body, env.physics, env.body.view]
+        grow = env.body.grow
+        env.get_wrapper_attr("bodies.pop")(0)
+        env.all_physics.reverse()
+        env.rebuild()
+        facts = env.facts()
+        for is_read_again in (False, True):
+            assert not is_read_again or (env.bodies and env.all_physics and env.body.view and env.physics)
+            for one in held:
+                with pytest.raises(RuntimeError, match="Read it again"):
+                    one.mass = 77
+            with pytest.raises(RuntimeError, match="Read it again"):
+                grow()
+        assert env.facts() == facts
+
+
+@pytest.mark.filterwarnings("ignore::simd_client.SimdWarning")
+@pytest.mark.parametrize("on_crash", ["raise", "truncate"])
+def test_many_calls_are_all_repeated_or_else_one_call_raises(daemon, monkeypatch, on_crash):
+    monkeypatch.setattr(journal, "MOST_CALLS", 700)
+
+    def restart_after(method, calls):
+        for _ in range(calls):
+            method()
+        daemon.admin.restart(env.instance_id)
+
+    with daemon.make(Scene, on_crash=on_crash) as env:
+        env.reset()
+        restart_after(env.action_masks, 800)
+        env.reset()
+        restart_after(env.level_up, 600)
+        env.reset()
+        assert env.level == 600
+        restart_after(env.level_up, 800)
+        with pytest.raises(simd_client.ReplayFailed, match=r"level_up\(\).*simd_episode_methods"):
+            env.reset()
+        env.reset()
+        level = env.level
+        restart_after(env.level_up, 1)
+        env.reset()
+        assert env.level == level + 1
+
+
+@pytest.mark.filterwarnings("ignore::simd_client.SimdWarning")
+def test_of_a_vector_envs_many_calls_only_those_of_a_method_raise(daemon, monkeypatch):
+    monkeypatch.setattr(journal, "MOST_CALLS", 300)
+    with daemon.make_vec(Scene, 2, envs_per_process=2) as envs:
+        envs.reset()
+        for name in ("level", "level_up"):
+            for _ in range(400):
+                envs.call(name)
+            daemon.admin.restart(envs.instance_ids[0])
+            with pytest.raises(simd_client.ReplayFailed) if name == "level_up" else contextlib.nullcontext():
+                envs.reset()
+        envs.reset()
+        envs.step(envs.action_space.sample())
 
 
 def test_enums_named_tuples_and_paths_cross_whole_for_a_named_env(daemon, transport):

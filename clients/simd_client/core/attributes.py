@@ -24,7 +24,7 @@ from simd_client.core.session import Session
 from simd_client.wire.columns import Block
 from simd_client.wire.decoding import decode
 from simd_client.wire.encoding import encode
-from simd_client.wire.item_paths import item_path
+from simd_client.wire.item_paths import attributes_of, item_path
 from simd_client.wire.ops import CALL, GET, RENDER, SET
 from simd_client.wire.records import Placeholder
 
@@ -65,16 +65,26 @@ def _values(session: Session, rows: Sequence[int], call: Call, warns: bool = Tru
 def read(session: Session, rows: Sequence[int], path: str) -> list[Any]:
     if path == "spec" and session.instances.description:
         return [spec_for(session.recipe.of(row), session.description_of(row)) for row in rows]
-    return [
-        _bind(value, _Place(session, row, path))
-        if kind == "value"
-        else _HANDLES[kind](_Place(session, row, path), value)
-        for row, (kind, value) in zip(rows, _run(session, GET, rows, [encode(path)] * len(rows)))
-    ]
+    answers = _run(session, GET, rows, [encode(path)] * len(rows))
+    return [_found(_Place(session, row, path), *answer) for row, answer in zip(rows, answers)]
+
+
+def _found(place: _Place, kind: str, value: Any, stamp: Any = None) -> Any:
+    place = place._replace(stamp=stamp, read_at=place.session.uses)
+    return _bind(value, place) if kind == "value" else _HANDLES[kind](place, value)
+
+
+def bind_metadata(session: Session, metadata: Any) -> Any:
+    """A copy for a single env's proxy to keep, whose changes go to the env."""
+    return _bind(metadata, _Place(session, 0, "metadata", is_kept=True))
 
 
 def write(session: Session, rows: Sequence[int], path: str, values: Sequence[Any]) -> None:
     _run(session, SET, rows, [encode((path, value), False, session.permission) for value in values])
+    for row, value in zip(rows, values):
+        origin = _places.get(id(value))
+        if origin and (origin[0](), *origin[1:3]) == (session, row, path):  # It was put back, so it stands for that.
+            _places[id(value)] = origin[:3]
 
 
 def call(session: Session, rows: Sequence[int], path: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
@@ -122,6 +132,12 @@ class _Place(NamedTuple):
     session: Session
     row: int
     path: str
+    stamp: Any = None
+    """The worker's name for the read that found what is held of it."""
+    read_at: int = -1
+    """The session's `uses` after that read."""
+    is_kept: bool = False
+    """The proxy keeps its copy and never reads it again, so that copy is never out of date."""
 
     def attribute(self, name: str) -> _Place:
         return self._replace(path=f"{self.path}.{name}".lstrip("."))
@@ -130,7 +146,26 @@ class _Place(NamedTuple):
         return self._replace(path=item_path(self.path, key))
 
     def read(self) -> Any:
+        if self.is_kept:
+            return _found(self, *_run(self.session, GET, [self.row], [encode(self.path)])[0])
         return read(self.session, [self.row], self.path)[0]
+
+    def read_attribute(self, name: str) -> Any:
+        place = self.attribute(name)
+        return place.read() if self.stamp is None else _found(place, *self._ask_if_in_place(place.path))
+
+    def require_in_place(self) -> bool:
+        """Raises if the path now leads to another object. False if that is not known, as in a new process."""
+        return self.read_at == self.session.uses or (self.stamp is not None and bool(self._ask_if_in_place("")[1]))
+
+    def _ask_if_in_place(self, path: str) -> Any:
+        (answer,) = _run(self.session, GET, [self.row], [encode((path, self.path, self.stamp))])
+        if answer[0] == "in_place" and answer[1] is False:
+            raise self.out_of_date()
+        return answer
+
+    def out_of_date(self) -> RuntimeError:
+        return RuntimeError(f"the env's {self.path} has changed since it was read. Read it again")
 
     def write(self, value: Any) -> None:
         write(self.session, [self.row], self.path, [value])
@@ -155,13 +190,14 @@ class RemoteObject:
     def __getattr__(self, name: str) -> Any:
         if is_dunder(name) or name == "_simd":
             raise AttributeError(name)
-        return self._simd[0].attribute(name).read()
+        return self._simd[0].read_attribute(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
+        self._simd[0].require_in_place()
         self._simd[0].attribute(name).write(value)
 
     def __repr__(self) -> str:
-        (session, row, path), type_name = self._simd
+        (session, row, path, *_), type_name = self._simd
         return f"<{type_name} at {path or 'the top'} in simd instance {session.envs[row].instance_id}>"
 
     def __reduce__(self) -> Any:
@@ -172,19 +208,22 @@ class RemoteCallable(RemoteObject):
     __slots__ = ()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        self._simd[0].require_in_place()
         return self._simd[0].call(args, kwargs)
 
 
 _HANDLES = {"object": RemoteObject, "callable": RemoteCallable}
 
 
-_places: dict[int, tuple[weakref.ref[Session], int, str]] = {}
-"""By the id of a copy, which so holds nothing of simd's, and does not keep the env alive."""
+_places: dict[int, tuple[Any, ...]] = {}
+"""With a weak reference for the session. By the id of a copy, which so holds nothing of simd's."""
 
 
 def _bind(value: Any, place: _Place, within: tuple[int, ...] = ()) -> Any:
     """`value`, or a copy of it, whose changes go to that place in the env."""
     torch = sys.modules.get("torch")
+    if place.is_kept and not isinstance(value, _CONTAINERS):  # It has to stay fit for a pickle.
+        return value
     if isinstance(value, np.ndarray):
         value.flags.writeable = False
     elif torch and isinstance(value, torch.Tensor):
@@ -207,9 +246,11 @@ def _bind(value: Any, place: _Place, within: tuple[int, ...] = ()) -> Any:
             for key, item in value.items() if isinstance(value, dict) else enumerate(value):
                 if not isinstance(item, (int, float, str)):
                     bound[key] = _bind(item, place.item(key), within)
-        for name, item in getattr(value, "__dict__", {}).items():
-            vars(bound)[name] = _bind(item, place.attribute(name), within)
-        _places[id(bound)] = weakref.ref(place.session), place.row, place.path
+        for name, item in attributes_of(value).items():
+            is_in_dict = name in getattr(value, "__dict__", ())
+            store = vars(bound).__setitem__ if is_in_dict else functools.partial(object.__setattr__, bound)
+            store(name, _bind(item, place.attribute(name), within))
+        _places[id(bound)] = weakref.ref(place.session), *place[1:]
         weakref.finalize(bound, _places.pop, id(bound), None).atexit = False
         return bound
     return value
@@ -217,6 +258,9 @@ def _bind(value: Any, place: _Place, within: tuple[int, ...] = ()) -> Any:
 
 def _is_plain_object(value: Any) -> bool:
     has_state = hasattr(value, "__dict__") or hasattr(type(value), "__dataclass_fields__")
+    # What has slots and is hashed by value, such as a path, does not change.
+    own_hash: Any = type(value).__hash__
+    has_state = has_state or (own_hash in (None, object.__hash__) and bool(attributes_of(value)))
     return has_state and not (callable(value) or isinstance(value, (enum.Enum, BaseException, gymnasium.Space)))
 
 
@@ -241,7 +285,9 @@ def _bound_type(base: Any) -> type:
             if origin is None or (session := origin[0]()) is None or session.closed:
                 return getattr(base, name)(self, *args, **kwargs)
             place = _Place(session, *origin[1:])
-            if isinstance(self, _CONTAINERS):
+            if place.is_kept and name == "__setitem__" and args[0] == "autoreset_mode":
+                return base.__setitem__(self, *args)  # Gymnasium 1.1's vector envs note theirs in an env's metadata.
+            if not place.is_kept and (not place.require_in_place() or isinstance(self, _CONTAINERS)):
                 _require_unchanged(self, place)
             return change(self, place, *args, **kwargs)
 
@@ -255,6 +301,8 @@ def _bound_type(base: Any) -> type:
     members: dict[str, Any] = {
         name: passing_on(name, change) for name, change in changes.items() if hasattr(base, name)
     }
+    if hasattr(base, "__missing__"):
+        members["__missing__"] = _missing
     members.update(
         __class__=property(lambda _: base),
         __reduce_ex__=lambda self, _: _Reduced(self, type(self), base).parts,
@@ -266,10 +314,14 @@ def _bound_type(base: Any) -> type:
 
 
 def _require_unchanged(held: Any, place: _Place) -> None:
-    """Else the env may have put another object there since, or moved this one."""
     now = place.read()
     if held != now if isinstance(held, set) else encode(held, lenient=True) != encode(now, lenient=True):
-        raise RuntimeError(f"the env's {place.path} has changed since this copy of it was read. Read it again")
+        raise place.out_of_date()
+
+
+def _missing(held: Any, key: Any) -> Any:
+    value = held.__class__.__missing__(held, key)
+    return held.get(key, value)  # What a defaultdict has stored is bound.
 
 
 def _set_attribute(held: Any, place: _Place, name: str, value: Any) -> None:

@@ -98,6 +98,8 @@ class EnvState:
         self.reseeds = self.losses = 0
         self.left_out: list[str] = []
         """What its latest process may lack of the one before: the attributes that could not be carried."""
+        self.untold: Exception | None = None
+        """What its next call raises, in place of being made."""
         envs.unready.add(index)
 
     def become(self, condition: Condition, problem: Problem = _NO_PROBLEM) -> None:
@@ -118,7 +120,8 @@ class EnvState:
 
     @property
     def is_ready(self) -> bool:
-        return self.condition is Condition.READY and self.worker is not None and not self.worker.is_new
+        has_process = self.worker is not None and not self.worker.is_new
+        return self.condition is Condition.READY and has_process and not self.untold
 
     @property
     def loss(self) -> Loss | None:

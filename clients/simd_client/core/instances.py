@@ -46,6 +46,9 @@ _TO_REPLAY = ops.JOURNALING | ops.ASK_TO_MOVE
 # What a child inherited and must never finalize: gRPC's objects take locks that the fork may have frozen.
 _inherited: list[object] = []
 
+# Gymnasium and SB3 define these as methods that only ask.
+_QUERIES = ("action_masks", "get_wrapper_attr", "has_wrapper_attr")
+
 
 class Instances(Workers):
     def __init__(self, recipe: Recipe, envs: Envs) -> None:
@@ -79,7 +82,7 @@ class Instances(Workers):
             takes_pickles = all(lease.takes_pickles for lease in self._leases)
             self.envs.permission = self.envs.permission._replace(load=takes_pickles)
             description = self.description = self._describe(leases)
-            self.envs.episode_methods = set(description.metadata.get("simd_episode_methods", ()))
+            self.envs.episode_methods = {*_QUERIES, *description.metadata.get("simd_episode_methods", ())}
         except SimdError:
             self._release_unused()
             raise

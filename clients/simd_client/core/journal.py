@@ -9,6 +9,7 @@ The last two are kept only where the client replays.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import shutil
 import sys
@@ -21,14 +22,17 @@ from typing import IO, Any, NamedTuple, Tuple
 from simd_client.wire import digests, ops
 from simd_client.wire.columns import Block, pack_blocks, select, unpack_reply
 from simd_client.wire.decoding import Dict, Malformed, Sequence, plan_for
+from simd_client.wire.encoding import encode
 
 BRIEF = 64
 """Added to a status: the digest is one checksum, and the result's layout only its size."""
 _CHUNK_BYTES, _RECORD_BYTES = 2**18, 512
 _MEMORY_BYTES, _MEMORY_BYTES_FOR_AN_ENV, _MOST_MEMORY_BYTES = 4 * 10**6, 10**6, 64 * 10**6
-MOST_CALLS = 256
-"""Of one method. What older ones did to plain data is in the carried state, if there is one."""
-_MOST_CALL_BYTES = 10**6
+MOST_CALLS, MOST_CALL_BYTES = 4096, 8 * 10**6
+"""Of one method. Past either, only a few are kept, and a gap stands for the rest."""
+_FEW_CALLS, _FEW_CALL_BYTES = 256, 10**6
+_GAP = ".__dropped__"
+"""Ends the path of a call that stands for a method's dropped ones, so that copies and saved files know of them too."""
 _MOST_RESETS = 4
 # Writing a generator's state again after a crash would repeat episodes.
 _GENERATORS = frozenset({"np_random", "_np_random", "_np_random_seed"})
@@ -55,6 +59,12 @@ class Entry(NamedTuple):
         return str(root.items[0].read(self.data)) if isinstance(root, Sequence) and root.items else ""
 
     @property
+    def gap_in(self) -> str:
+        """The method whose dropped calls it stands for, if any."""
+        is_gap = self.op == ops.CALL and not self.status and self.path.endswith(_GAP)
+        return self.path[: -len(_GAP)] if is_gap else ""
+
+    @property
     def result_size(self) -> int:
         if self.status & BRIEF:
             return int.from_bytes(self.result_layout, "little")
@@ -78,6 +88,12 @@ class Entry(NamedTuple):
             return {"its result": ()} if len(sums) > 1 else {}
         old, new = (digests.fingerprint(digests.PARTS.get(self.status, ()), *one[4:]) for one in (self, other))
         return {path: new.get(path, ()) for path in digests.differences(old, new)}
+
+
+@functools.lru_cache(maxsize=64)
+def _shared(entry: Entry) -> Entry:
+    """One object for a call that is made at every step, of every env."""
+    return entry
 
 
 class _Chunk:
@@ -243,6 +259,12 @@ class Route(NamedTuple):
     first: list[Entry]
     start: int
 
+    @property
+    def gaps(self) -> list[str]:
+        """The methods of which it lacks calls, with no later state to hold what they did."""
+        since_the_state = itertools.takewhile(lambda entry: entry.op != ops.RESTORE, reversed(self.first))
+        return sorted({entry.gap_in for entry in since_the_state if entry.gap_in})
+
 
 class Journal:
     def __init__(self, entries: Iterable[Entry] = (), log: CallLog | None = None, row: int = 0) -> None:
@@ -252,9 +274,9 @@ class Journal:
         self._state: list[Entry] = []
         self._later: list[Entry] = []
         """The changes before the latest state, that state if there is one, and the changes and resets since."""
-        self._tidy_at = MOST_CALLS
-        self.shortened: set[str] = set()
-        """The methods whose older calls have been dropped."""
+        self._tidy_at = _FEW_CALLS
+        self._untidy = 0
+        """How many have joined the earlier changes since those were tidied."""
         self.history = Route([], log.end) if log else None
         self.episode_start = log.end if log else None
         """None if the log lacks a call of the episode."""
@@ -269,22 +291,30 @@ class Journal:
     @property
     def entries(self) -> list[Entry]:
         """All but those that only the log has."""
-        return [*self._earlier, *self._state, *self._later]
+        return [*self._tidy_earlier(), *self._state, *self._later]
+
+    def _tidy_earlier(self) -> list[Entry]:
+        if self._untidy:
+            self._earlier, self._untidy = self._lasting(self._earlier, most_resets=1), 0
+        return self._earlier
 
     def note(self, entry: Entry) -> None:
         """Takes any call that returned."""
         later = self._later
         if entry.op == ops.RESTORE:
             if len(later) > 1 or (later and later[0].op != ops.RESET):
-                self._earlier = self._lasting([*self._earlier, *later], most_resets=1)
+                self._earlier, self._untidy = [*self._earlier, *later], self._untidy + len(later)
+                if 16 * self._untidy > len(self._earlier):
+                    self._tidy_earlier()
             self._state, self._later = [entry], []
         elif entry.op == ops.RESET and later and later[-1].op == ops.RESET:
             later[-1] = entry
         elif entry.op in (ops.RESET, ops.SET, ops.CALL):
-            later.append(entry)
-            if len(later) > self._tidy_at or len(entry.data) > _MOST_CALL_BYTES // 10:
+            is_large = len(entry.data) > _FEW_CALL_BYTES // 10
+            later.append(entry if is_large else _shared(entry))
+            if len(later) > self._tidy_at or is_large:
                 self._later = self._lasting(later, keeps_last_reset=True)
-                self._tidy_at = 2 * len(self._later) + MOST_CALLS
+                self._tidy_at = 2 * len(self._later) + _FEW_CALLS
 
     def add_state(self, state: Entry) -> None:
         """What the env carries into the reset that comes next."""
@@ -297,7 +327,11 @@ class Journal:
     def drop_state(self) -> None:
         """For a client that is given one only at a recycle, once that is over."""
         if self._state:
-            self._earlier, self._state, self._later = [], [], [*self._earlier, *self._later]
+            self._earlier, self._state, self._later = [], [], [*self._tidy_earlier(), *self._later]
+
+    def close_gaps(self) -> None:
+        """The env goes on without the calls that were dropped."""
+        self._later = [entry for entry in self._lasting(self._later, keeps_last_reset=True) if not entry.gap_in]
 
     def about_state(self, name: str, default: Any = "") -> Any:
         """What the worker said of the latest state: what is "missing" in it or "unread", or the history's "seconds"."""
@@ -309,7 +343,7 @@ class Journal:
 
     @property
     def shortcut(self) -> Route | None:
-        return None if self.episode_start is None else Route([*self._earlier, *self._state], self.episode_start)
+        return None if self.episode_start is None else Route([*self._tidy_earlier(), *self._state], self.episode_start)
 
     def routes(self, drops_leaks: bool = False) -> list[Route]:
         """Those along which the episode may be replayed, in the order in which to try them."""
@@ -335,12 +369,12 @@ class Journal:
 
     def lasting(self) -> list[Entry]:
         """The changes alone, for a copy."""
-        return self._lasting([*self._earlier, *self._later])
+        return self._lasting([*self._tidy_earlier(), *self._later])
 
     def without_the_episode(self) -> Route:
         """Leaves a new process ready for a reset. A state is followed by its own reset, which counts as made."""
         later = self._lasting(self._later, keeps_last_reset=bool(self._state))
-        return Route([*self._earlier, *self._state, *later], self.log.end if self.log else 0)
+        return Route([*self._tidy_earlier(), *self._state, *later], self.log.end if self.log else 0)
 
     def begin_history(self, route: Route, has_episode: bool) -> None:
         """A new process has run `route`, which is not the history so far."""
@@ -363,9 +397,7 @@ class Journal:
     ) -> list[Entry]:
         kept: list[Entry] = []
         written: set[str] = set()
-        calls: dict[str, list[Entry]] = {}
-        sizes: dict[str, int] = {}
-        for entry in reversed(entries):
+        for entry in reversed(_with_gaps(entries)):
             if entry.op == ops.RESET:
                 is_kept = kept[-1].op != ops.RESET if kept else keeps_last_reset
             elif not _GENERATORS.isdisjoint(names := (path := entry.path).split(".")):
@@ -374,15 +406,8 @@ class Journal:
                 is_kept = written.isdisjoint(".".join(names[: n + 1]) for n in range(len(names)))
                 written.add(path)
             else:
-                later = calls.setdefault(path, [])
-                # Past the limit, a call that was made again later makes room for those that were not.
-                has_room = len(later) < MOST_CALLS or (len(later) < 2 * MOST_CALLS and entry not in later)
-                if is_kept := has_room and sizes.get(path, 0) < _MOST_CALL_BYTES:
-                    later.append(entry)
-                    sizes[path] = sizes.get(path, 0) + len(entry.data)
-                    written.clear()  # It may have read what was written before it.
-                else:
-                    self.shortened.add(path)
+                is_kept = True
+                written.clear()  # It may have read what was written before it.
             if is_kept:
                 kept.append(entry)
         kept.reverse()
@@ -392,6 +417,30 @@ class Journal:
             kept[resets[0]] = kept[resets[-most_resets]]
             kept = [entry for place, entry in enumerate(kept) if place not in dropped]
         return kept
+
+
+def _with_gaps(entries: list[Entry]) -> list[Entry]:
+    """Of a method that has had too many calls, the latest stay, and as many again that differ."""
+    places: dict[str, list[int]] = {}
+    for place, entry in enumerate(entries):
+        if entry.op == ops.CALL:
+            places.setdefault(entry.path.partition(_GAP)[0], []).append(place)
+    found: list[Entry | None] = list(entries)
+    for path, own in places.items():
+        gap = Entry(ops.CALL, *encode((path + _GAP, [], {})))
+        calls = [entries[place] for place in own]
+        if len(own) <= MOST_CALLS and sum(len(call.data) for call in calls[1:]) <= MOST_CALL_BYTES and gap not in calls:
+            continue
+        kept: set[Entry] = set()
+        count, size, stand_in = 0, 0, [gap]
+        for place, call in zip(reversed(own), reversed(calls)):
+            has_room = count < _FEW_CALLS or (count < 2 * _FEW_CALLS and call not in kept)
+            if has_room and size < _FEW_CALL_BYTES and call != gap:
+                kept.add(call)
+                count, size = count + 1, size + len(call.data)
+            else:
+                found[place] = stand_in.pop() if stand_in else None
+    return list(filter(None, found))
 
 
 class Counter:

@@ -69,6 +69,12 @@ class Recovery:
     def _prepare_row(self, call: Call, block: Block) -> Block | None:
         """What to send for one row, or None if it has failed."""
         env, op = self._envs[block.rows[0]], block.code
+        if env.untold:
+            error, env.untold = env.untold, None
+            call.fail(env, error)
+            if op == ops.RESET:
+                env.end_episode()
+            return None
         if env.loss is None:
             return block
         if call.op != ops.RESET and self._is_final(env.loss) and (op in ops.NEED_AN_EPISODE or not env.worker):
@@ -268,7 +274,8 @@ def give_up_episode(
             own.message += " The error's `journal` can be saved to a file for `simd replay`."
             report = saving.crash_report(recipe, env, route, fatal)
     elif recipe.on_crash == "raise" and not Reason(loss.reason).consequences.is_final and env.observed:
-        own.message += " Your writes and calls are repeated there, but all else that the env kept starts afresh."
+        calls = "latest calls" if env.journal.without_the_episode().gaps else "calls"
+        own.message += f" Your writes and {calls} are repeated there, but all else that the env kept starts afresh."
     condition = Condition.NEEDS_RESET if env.condition is Condition.NEEDS_RESET else Condition.LOST_UNTOLD
     env.become(condition, Problem(own, env.problem.why_reset, difference, report))
     env.journal.episode_start = None

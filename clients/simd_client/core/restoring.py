@@ -14,11 +14,14 @@ from typing import Any, Callable
 
 from simd_client.core.calls import Call, Request, Worker, remote_error
 from simd_client.core.env_state import Condition, Envs, EnvState
-from simd_client.core.journal import MOST_CALLS, Counter, Entry, Route
+from simd_client.core.journal import Counter, Entry, Route
 from simd_client.core.recovery import give_up_episode
+from simd_client.errors import ReplayFailed
 from simd_client.making.recipe import Recipe
 from simd_client.wire import digests, ops
 from simd_client.wire.columns import Block
+from simd_client.wire.decoding import Sequence, plan_for
+from simd_client.wire.encoding import encode
 from simd_client.wire.reasons import Reason
 
 _MOST_BYTES = 4 * 10**6
@@ -31,10 +34,12 @@ _HOOKS = "simd_get_state() and simd_set_state() can carry them"
 class _Run:
     """One env's way along one route, in one process."""
 
-    def __init__(self, env: EnvState) -> None:
+    def __init__(self, env: EnvState, is_batched: bool) -> None:
+        self._is_batched = is_batched
         self.env, self.plan = env, env.problem.plan if env.condition is Condition.REPLAYING else None
         self.route: Route = self.plan.routes[0] if self.plan else env.journal.without_the_episode()
         self.is_history = self.route is env.journal.history
+        self.gaps = [] if self.is_history else self.route.gaps
         self.place, self.failure = Counter(), ""
         self.left_out: list[str] = []
         self.remarks: dict[str, None] = {}
@@ -44,9 +49,22 @@ class _Run:
         """For each key of an info that differed: a hash of what it held instead, and the first such place."""
 
     def calls(self) -> Iterator[tuple[int, Entry, _Run]]:
-        return ((position, entry, self) for position, entry in self.env.journal.read(self.route))
+        for position, entry in self.env.journal.read(self.route):
+            if not entry.gap_in:
+                yield position, entry, self
+            elif entry.gap_in in self.gaps and not self._is_batched:  # A vector env's get_attr() is a call too.
+                yield position, Entry(ops.GET, *encode(entry.gap_in)), self
 
     def check(self, position: int, entry: Entry, result: Block) -> None:
+        if entry.op == ops.GET:
+            root, path = plan_for(result.layout).root, plan_for(entry.layout).root.read(entry.data)
+            if (
+                result.code == ops.VALUE
+                and isinstance(root, Sequence)
+                and root.items[0].read(result.data) != "callable"
+            ):
+                self.gaps = [method for method in self.gaps if method != path]
+            return
         self.place.count(entry)
         if not entry.status:
             self._check_unrecorded(entry, result)
@@ -93,7 +111,7 @@ class Restoration:
 
     def __init__(self, recipe: Recipe, envs: Envs, worker: Worker, hear: Callable[[str, Any], None]) -> None:
         self._recipe, self._envs, self._worker, self._hear = recipe, envs, worker, hear
-        self._runs = [_Run(env) for env in worker.envs]
+        self._runs = [_Run(env, bool(recipe.batch)) for env in worker.envs]
         # In the order in which they were made, since envs in one process share their classes and modules.
         self._calls = heapq.merge(*(run.calls() for run in self._runs), key=itemgetter(0))
         self._next = next(self._calls, None)
@@ -203,9 +221,14 @@ class Restoration:
 
     def _resume(self, run: _Run) -> None:
         env, journal = run.env, run.env.journal
-        has_state = any(entry.op == ops.RESTORE for entry in run.route.first)
-        for name in sorted(journal.shortened) if not (run.is_history or has_state) else ():
-            run.remarks[f"new process has repeated only the latest calls of {name}(), at most {2 * MOST_CALLS}"] = None
+        if run.gaps:
+            journal.close_gaps()
+            env.untold = ReplayFailed(
+                f"env {env.index} is in a new process, which has repeated only the latest calls of "
+                f"{'(), '.join(run.gaps)}(): there were too many to keep. It lacks whatever the earlier ones changed. "
+                "This call was not made; the next goes on with the env as it is. If a method only asks, or its effect "
+                'ends with the episode, list it in the env\'s metadata["simd_episode_methods"].'
+            )
         env.left_out = run.left_out
         if not run.is_history:
             journal.begin_history(run.route, has_episode=bool(run.plan) or journal.is_between_episodes)

@@ -30,7 +30,7 @@ from simd_client.core.journal import CallLog, Entry, Journal
 from simd_client.core.notices import Notices
 from simd_client.core.recovery import begin_replay
 from simd_client.daemons import terminal
-from simd_client.errors import RemoteError, SimdError, SimdWarning
+from simd_client.errors import RemoteError, ReplayFailed, SimdError, SimdWarning
 from simd_client.making.options import refuse_unknown
 from simd_client.making.recipe import Recipe
 from simd_client.transport import forks
@@ -235,8 +235,10 @@ class Session:
         with self.lock:  # Any call has the journals run first.
             errors = self.run([Block.of(ops.GET, row, "render_mode") for row in self.rows]).errors
         # A restricted env refuses that call, and was restored all the same.
-        for error in errors.values():
-            if not isinstance(error, RemoteError):
+        for row, error in errors.items():
+            if isinstance(error, ReplayFailed):  # It is for the user's first call, or else no load could succeed.
+                self.envs[row].untold = error
+            elif not isinstance(error, RemoteError):
                 raise error
 
     def try_in_a_spare_process(self, row: int, is_asked_for: bool = False) -> EnvState | None:

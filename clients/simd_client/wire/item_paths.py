@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import operator
+import types
 from typing import Any
 
 import numpy as np
@@ -27,3 +28,10 @@ def key_in(name: str) -> Any:
     raise TypeError(
         f"simd cannot reach an item by the key {text}. Change a copy of the whole attribute, and assign that"
     )
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    """Those that it stores, in its `__dict__` or in slots."""
+    slotted = (vars(base) for base in type(value).__mro__ if "__slots__" in vars(base))
+    slots = (name for members in slotted for name, one in members.items() if type(one) is types.MemberDescriptorType)
+    return {**getattr(value, "__dict__", {}), **{name: getattr(value, name) for name in slots if hasattr(value, name)}}

@@ -57,7 +57,7 @@ class _BatchAttributes(Attributes):
         super().__init__(batch.simulator, allowed, permission)
         self._size, self._core = batch.size, getattr(batch.simulator, "unwrapped", batch.simulator)
 
-    def get(self, path: str) -> tuple[str, Any]:
+    def get(self, path: Any) -> tuple[str, Any]:
         if hasattr(self._core, "call") and "." not in path:
             return "value", self.call(path, [], {})[0]
         value = getattr(*self._find(path, "attributes"))

@@ -59,10 +59,11 @@ def test_writes_and_calls_last_each_behind_the_reset_that_came_before_it(calls, 
 
 @pytest.mark.parametrize("state", [[], [STATE]])
 def test_it_does_not_grow_and_a_call_that_was_made_once_outlasts_those_that_repeat(state):
-    calls = [call("once"), *[*state, reset(None), STEP, write("a", 1), call("often")] * 700]
+    calls = [call("once"), *[*state, reset(None), STEP, write("a", 1), call("often")] * (MOST_CALLS + 700)]
     kept = restored(calls)
-    assert kept[0] == call("once") and len(kept) < 3 * MOST_CALLS and kept.count(reset(None)) <= 4
-    assert journal_of(calls).shortened == {"set_parameter"}
+    assert kept[0] == call("once") and len(kept) < 1000 and kept.count(reset(None)) <= 4
+    assert journal_of(calls).without_the_episode().gaps == ([] if state else ["set_parameter"])
+    assert Journal(journal_of(calls).lasting()).without_the_episode().gaps == ["set_parameter"]
 
 
 @pytest.mark.parametrize("size", [2, 1000])
