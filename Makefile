@@ -27,7 +27,7 @@ quick-tests: .venv/dev-installed
 # In their own order, since xdist would start the long files of few tests last.
 test:
 	$(MAKE) --jobs=2 --output-sync --no-print-directory setup lint
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/dev-installed .venvs/protoc/installed
 	$(BIN)/ruff check .
