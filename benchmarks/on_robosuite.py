@@ -15,7 +15,7 @@ from benchmarks.measuring import compare
 from benchmarks.robosuite_tasks import CHUNK, TASKS, Task, plan_batch
 
 POLICY_SECONDS, PARALLEL = 0.05, 2
-SEEDS, TURNS = 4, 2
+SEEDS, TURNS = 4, 12
 """A peer plays each seed once, and the evaluator in several turns. Neither is timed with its starts."""
 
 
