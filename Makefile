@@ -27,7 +27,7 @@ quick-tests: .venv/dev-installed
 # In their own order, since xdist would start the long files of few tests last.
 test:
 	$(MAKE) --jobs=2 --output-sync --no-print-directory setup lint
-	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -m "not proof" $(ARGS)
 
 lint: .venv/dev-installed .venvs/protoc/installed
 	$(BIN)/ruff check .
@@ -53,10 +53,12 @@ fuzz: .venv/dev-installed
 	$(UV) pip install --quiet --python $(BIN)/python --group fuzz
 	$(BIN)/python -m tests.fuzz $(ARGS)
 
-proof: .venv/dev-installed packages .venvs/trainers-installed .venvs/gazebo-installed .venvs/batched-installed \
+proof: setup .venvs/trainers-installed .venvs/gazebo-installed .venvs/batched-installed \
 		.venvs/lerobot-installed .venvs/maniskill-installed .venvs/third-party-installed
 	$(BIN)/pytest $(addsuffix /proof.py,$(addprefix tests/,client client/batched client/evaluation launchers/programs trainers worker/carrying)) \
 		tests/client/batched/proof_maniskill.py $(ARGS)
+	$(BIN)/pytest -m proof $(ARGS)
+	EXAMPLES=20 $(BIN)/pytest tests/client/test_against_a_local_env.py $(ARGS)
 
 proof-gpu: .venv/installed
 	scripts/install-packages demo

@@ -41,7 +41,7 @@ def source(tmp_path_factory):
     return copy
 
 
-@pytest.mark.parametrize("way", ["wheel", "git"])
+@pytest.mark.parametrize("way", ["wheel", pytest.param("git", marks=pytest.mark.proof)])
 def test_the_demo_runs_from_a_fresh_install(source, tmp_path, way):
     if way == "wheel":
         run(*UV, "build", "--out-dir", tmp_path, source)  # By way of the sdist, which is thereby tested too.

@@ -33,7 +33,7 @@ SETTINGS = settings(
     phases=tuple(Phase) if "EXAMPLES" in os.environ else [Phase.generate],  # Shrinking takes minutes.
     database=None,
     deadline=None,
-    max_examples=int(os.environ.get("EXAMPLES", 6)),
+    max_examples=int(os.environ.get("EXAMPLES", 3)),
     stateful_step_count=30,
     suppress_health_check=list(HealthCheck),
 )

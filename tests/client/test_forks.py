@@ -91,10 +91,10 @@ def test_training_and_evaluation_envs_run_side_by_side(daemon, transport):
         assert (training.render()[0] == frame).all() and frame.max() > 100
 
 
-@pytest.mark.slow
-def test_fifty_rounds_of_a_proxy_and_then_a_forking_vector_env(run):
-    run("""
-for wrapper in [gymnasium.Wrapper, AddRenderObservation] * 25:
+@pytest.mark.parametrize("rounds", [6, pytest.param(50, marks=pytest.mark.proof)])
+def test_rounds_of_a_proxy_and_then_a_forking_vector_env(run, rounds):
+    run(f"""
+for wrapper in [gymnasium.Wrapper, AddRenderObservation] * {rounds // 2}:
     build = lambda: wrapper(make("probes:Counter-v0", render_mode="rgb_array"))
     env = build()
     envs = AsyncVectorEnv([build] * 2, context="fork")

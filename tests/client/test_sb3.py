@@ -103,12 +103,12 @@ def run_example(tmp_path, monkeypatch, capsys, one_thread):
     return run
 
 
-@pytest.mark.slow
+@pytest.mark.proof
 def test_the_pixel_example_trains(run_example):
     assert "mean return" in run_example("sb3_ppo_pixels.py", "--steps=64", "--envs=1")
 
 
-@pytest.mark.slow
+@pytest.mark.proof
 def test_the_fetch_example_trains(run_example):
     output = run_example("sb3_sac_her_fetch.py", "--steps=210", "--envs=2", "--python", venv_python("fetch"))
     assert "Success rate" in output and "actor_loss" in output

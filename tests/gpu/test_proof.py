@@ -20,7 +20,7 @@ def test_without_a_card_it_says_so_and_fails(tmp_path):
     assert run.returncode == 1 and "no NVIDIA GPU" in run.stderr and not list(tmp_path.iterdir())
 
 
-@pytest.mark.slow
+@pytest.mark.proof
 def test_all_but_its_vram_checks_pass_in_software(tmp_path):
     run = prove(tmp_path, "--software", "--seconds=0.05")
     report = (tmp_path / "report.md").read_text("utf-8")

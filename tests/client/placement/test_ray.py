@@ -17,7 +17,7 @@ from tests.support.daemon import wait_until_gone
 from tests.support.netns import OWN_IP, isolated
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.proof
 ray = pytest.importorskip("ray")
 
 from tests.client.placement.cluster import CLIENT_ADDRESS, GCS, Cluster  # noqa: E402

@@ -124,7 +124,7 @@ def test_its_own_error_is_quoted_if_it_cannot_start(daemon):
         daemon.make(table)
 
 
-@pytest.mark.slow
+@pytest.mark.proof
 def test_simd_check_passes_the_example(tmp_path):
     shutil.copytree(EXAMPLE, tmp_path / "sumo")
     command = [sys.executable, "-m", "simd", "check", "junction", "--steps=5", f"--config={tmp_path}/sumo/simd.toml"]

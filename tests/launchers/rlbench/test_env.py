@@ -203,7 +203,7 @@ def test_an_instance_opens_no_port_and_sigterm_ends_it(daemon):
             env.step(STILL)
 
 
-@pytest.mark.slow
+@pytest.mark.proof
 @pytest.mark.timeout(600)
 def test_24_training_instances_and_an_evaluation_instance_each_talk_to_their_own(daemon):
     before = set(daemon.processes())  # Another file's plain env may have left a template.

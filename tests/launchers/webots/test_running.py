@@ -89,7 +89,7 @@ def test_a_name_in_tmp_that_is_taken_is_neither_trusted_nor_removed(serve, relea
     link.unlink()
 
 
-@pytest.mark.slow
+@pytest.mark.proof
 @pytest.mark.timeout(600)
 @newest
 def test_24_training_instances_and_one_for_evaluation_each_talk_to_their_own_webots(shared, release):
@@ -192,6 +192,7 @@ def test_an_old_style_env_works_when_only_its_import_was_changed_to_gymnasium(se
         assert env.step(0)[1:] == (1.0, True, False, {})
 
 
+@pytest.mark.proof
 @newest
 def test_the_example_project_passes_simd_check(shared, release, home_of, user):
     environ = {**shared.client_environ, "WEBOTS_HOME": str(home_of(release)), "USER": user}
