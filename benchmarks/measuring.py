@@ -1,16 +1,11 @@
 """Interleaved rounds, and how their results are printed."""
 
-import json
 import os
 import platform
 import time
 from importlib.metadata import version
-from pathlib import Path
 
 import numpy as np
-
-RESULTS = Path(__file__).with_name("results")
-"""Each comparison's rounds, for the chart."""
 
 
 def describe_machine():
@@ -50,8 +45,6 @@ def compare(title, unit, measures, rounds):
     """Takes each measure once a round, in turn. Ratios are to the first measure in the same round."""
     names = list(measures)
     table = np.array([[measure() for measure in measures.values()] for _ in range(rounds)])
-    RESULTS.mkdir(exist_ok=True)
-    (RESULTS / f"{title.replace('/', ' ')}.json").write_text(json.dumps(dict(zip(names, table.T.tolist()))))
     print(f"\n{title}\n  {'':40}{unit:>10}  {'quartiles':>18}{'ratio':>8}  quartiles")
     for name, values, ratios in zip(names, table.T, (table / table[:, :1]).T):
         (low, median, high), spread = np.percentile(values, [25, 50, 75]), np.percentile(ratios, [25, 50, 75])

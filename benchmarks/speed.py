@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import simd
-from benchmarks import batched, chart, cold_start, evaluating, remote, replaying, resources, stepping
+from benchmarks import batched, cold_start, evaluating, remote, replaying, resources, stepping
 from benchmarks.bench import CONFIG, OPEN_FILES, Bench, limit_open_files
 from benchmarks.measuring import describe_machine
 
@@ -33,8 +33,6 @@ def main():
         result = subprocess.run([sys.executable, "-m", "benchmarks.speed", name, *options], stderr=subprocess.PIPE)
         if result.returncode:
             sys.exit(result.stderr.decode())
-    if not args.works:
-        print(f"\nThe chart is in {chart.draw()}")
 
 
 if __name__ == "__main__":
