@@ -8,9 +8,9 @@ import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from simd_client.core.call_log import CallLog
 from simd_client.core.description import Description, space_text
 from simd_client.core.env_state import Condition
-from simd_client.core.journal import CallLog
 from simd_client.core.restoring import not_carried
 from simd_client.core.saving import Saved, damaged
 from simd_client.core.session import Session

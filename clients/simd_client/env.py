@@ -10,8 +10,8 @@ import numpy as np
 
 from simd_client.admin import instance_path
 from simd_client.core import attributes
+from simd_client.core.call_log import Entry
 from simd_client.core.description import Description, spec_for
-from simd_client.core.journal import Entry
 from simd_client.core.session import Session, delivers, start_session
 from simd_client.errors import DaemonUnavailable, NotFound, SpawnFailed
 from simd_client.making.recipe import Member, Recipe

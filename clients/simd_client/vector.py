@@ -14,9 +14,9 @@ from gymnasium.vector import utils
 
 from simd_client.batched.rows import lease, rows_for
 from simd_client.core import results
+from simd_client.core.call_log import Entry
 from simd_client.core.calls import Call
 from simd_client.core.description import Description
-from simd_client.core.journal import Entry
 from simd_client.core.old_gymnasium import HAS_MODES, VectorEnv
 from simd_client.core.old_gymnasium import AutoresetMode as AutoresetMode
 from simd_client.core.session import INTERRUPTED, Session, delivers

@@ -17,7 +17,8 @@ from simd.launchers.environ import shared_environ
 from simd.simulators.gym.launcher import GymLauncher
 from simd.supervision.spawn_request import InstanceSpec, SpawnRequest, resolve
 from simd.worker import counters
-from simd_client.core.journal import Counter, Entry
+from simd_client.core.call_log import Entry
+from simd_client.core.journal import Counter
 from simd_client.core.saving import Saved
 from simd_client.core.session import Session
 from simd_client.errors import InstanceLost, RemoteError

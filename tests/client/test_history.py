@@ -12,7 +12,7 @@ import pytest
 import simd_client
 from simd_client import ReplayFailed, SimdWarning
 from simd_client.checkpoints import save_episode
-from simd_client.core import journal, restoring
+from simd_client.core import call_log, restoring
 from simd_client.core.saving import Saved
 from tests.client.test_carried_state import Run
 from tests.support.equality import assert_same
@@ -30,8 +30,8 @@ def rewards(record):
 
 @pytest.mark.parametrize("env", [table("OfTheClass"), table("in_a_set"), "stateful:Curriculum-v0"])
 def test_state_that_cannot_be_carried_outlives_kills_and_a_load(daemon, transport, env, monkeypatch):
-    monkeypatch.setattr(journal, "_CHUNK_BYTES", 2000)  # So that most of it is read from the file.
-    monkeypatch.setattr(journal, "_MOST_MEMORY_BYTES", 4000)
+    monkeypatch.setattr(call_log, "_CHUNK_BYTES", 2000)  # So that most of it is read from the file.
+    monkeypatch.setattr(call_log, "_MOST_MEMORY_BYTES", 4000)
     run = Run(daemon.make(env, on_crash="replay", transport=transport), daemon, transport)
     with pytest.warns(SimdWarning, match="exactly, from its first call"):
         record = run.play(40, {10: "kill", 22: "load", 31: "kill"})

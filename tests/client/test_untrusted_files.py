@@ -12,8 +12,9 @@ import pytest
 import simd_client
 from simd_client import ReplayFailed
 from simd_client.core import saved_file, saving
+from simd_client.core.call_log import CallLog, Entry
 from simd_client.core.env_state import Envs
-from simd_client.core.journal import CallLog, Entry, Journal
+from simd_client.core.journal import Journal
 from simd_client.core.saving import Saved
 from simd_client.making.recipe import Recipe
 from simd_client.wire import ops

@@ -11,9 +11,9 @@ from itertools import chain, count
 from operator import itemgetter
 from typing import Any, Callable, List, Tuple
 
+from simd_client.core.call_log import Entry
 from simd_client.core.calls import Request, Worker, Workers
 from simd_client.core.env_state import Condition, Envs
-from simd_client.core.journal import Entry
 from simd_client.core.recovery import Recovery
 from simd_client.core.restoring import ReplayCall, Restoration
 from simd_client.making.recipe import Recipe

@@ -17,7 +17,8 @@ from typing import Any, List, NamedTuple
 
 import numpy as np
 
-from simd_client.core.journal import CallLog, Journal, Route
+from simd_client.core.call_log import CallLog
+from simd_client.core.journal import Journal, Route
 from simd_client.wire.columns import Block
 from simd_client.wire.objects import PLAIN, Permission
 from simd_client.wire.ops import ENDED

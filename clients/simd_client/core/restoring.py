@@ -12,9 +12,10 @@ from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any, Callable
 
+from simd_client.core.call_log import Entry
 from simd_client.core.calls import Call, Request, Worker, remote_error
 from simd_client.core.env_state import Condition, Envs, EnvState
-from simd_client.core.journal import Counter, Entry, Route
+from simd_client.core.journal import Counter, Route
 from simd_client.core.recovery import give_up_episode
 from simd_client.errors import ReplayFailed
 from simd_client.making.recipe import Recipe

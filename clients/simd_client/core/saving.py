@@ -15,8 +15,9 @@ from numbers import Integral
 from typing import Any, Callable
 
 from simd_client.core import saved_file
+from simd_client.core.call_log import BRIEF, CallLog, Entry, arguments_in, inflated_size
 from simd_client.core.env_state import Envs, EnvState
-from simd_client.core.journal import BRIEF, CallLog, Entry, Journal, Route, arguments_in, inflated_size
+from simd_client.core.journal import Journal, Route
 from simd_client.errors import ReplayFailed, SimdError
 from simd_client.making import options
 from simd_client.making.callables import Code, Context

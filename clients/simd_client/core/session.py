@@ -21,12 +21,13 @@ from typing import Any, Callable, TypeVar, cast
 import numpy as np
 from gymnasium.error import ClosedEnvironmentError, ResetNeeded
 
+from simd_client.core.call_log import CallLog, Entry
 from simd_client.core.calls import Call, Request
 from simd_client.core.description import Description
 from simd_client.core.dispatch import Dispatcher
 from simd_client.core.env_state import Envs, EnvState
 from simd_client.core.instances import Instances
-from simd_client.core.journal import CallLog, Entry, Journal
+from simd_client.core.journal import Journal
 from simd_client.core.notices import Notices
 from simd_client.core.recovery import begin_replay
 from simd_client.daemons import terminal

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simd_client.checkpoints import save_episode
-from simd_client.core.journal import Entry
+from simd_client.core.call_log import Entry
 from simd_client.core.saving import Saved
 from simd_client.env import RemoteEnv
 from simd_client.errors import SimdError

@@ -8,7 +8,7 @@ import time
 import warnings
 from typing import Any, Callable
 
-from simd_client.core.journal import Entry
+from simd_client.core.call_log import Entry
 from simd_client.env import RemoteEnv
 from simd_client.errors import (
     Batched,

@@ -15,7 +15,7 @@ import numpy as np
 from gymnasium import spaces
 
 from simd_client.checkpoints import session_for
-from simd_client.core.journal import Entry
+from simd_client.core.call_log import Entry
 from simd_client.core.saving import Saved
 from simd_client.env import RemoteEnv
 from simd_client.errors import ReplayFailed

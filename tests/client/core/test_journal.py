@@ -5,8 +5,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from simd_client.core import journal
-from simd_client.core.journal import MOST_CALLS, CallLog, Entry, Journal
+from simd_client.core import call_log
+from simd_client.core.call_log import CallLog, Entry
+from simd_client.core.journal import MOST_CALLS, Journal
 from simd_client.wire import digests, ops
 from simd_client.wire.columns import Block, action_blocks
 from simd_client.wire.decoding import decode
@@ -89,7 +90,7 @@ def test_a_digest_names_the_value_that_differs_and_a_checksum_sees_all_but_the_i
                 Block.of(ops.STEPPED, 0, changed)
             )
         )
-        for one in (recorded, journal._brief(recorded))
+        for one in (recorded, call_log._brief(recorded))
     ]
     assert found[0] == [path] * bool(path)
     assert found[1] == ["its result"] * (path == "observation['b']")  # A zero has the same bytes in both types.
@@ -104,8 +105,8 @@ def step(log, number, rows=(4, 5), needed_from=0):
 
 @pytest.fixture
 def log(monkeypatch):
-    monkeypatch.setattr(journal, "_CHUNK_BYTES", 10_000)
-    monkeypatch.setattr(journal, "_MOST_MEMORY_BYTES", 30_000)
+    monkeypatch.setattr(call_log, "_CHUNK_BYTES", 10_000)
+    monkeypatch.setattr(call_log, "_MOST_MEMORY_BYTES", 30_000)
     return CallLog()
 
 
@@ -117,7 +118,7 @@ def test_the_log_gives_each_env_its_own_calls_from_memory_from_its_file_and_from
     copy.load(log.to_store(0), log.end)
     entries = [entry for _, entry in log.read(5, 0)]
     assert [decode(*entry[1:3]) for entry in entries] == list(range(0, 1000, 5))
-    assert entries[0].status & journal.BRIEF and entries[-1].status == ops.STEPPED
+    assert entries[0].status & call_log.BRIEF and entries[-1].status == ops.STEPPED
     for number, entry in enumerate(entries):
         same, other = (Block.of(ops.STEPPED, 0, (np.full(20, -5 * number), r, False, False, {})) for r in (0.0, 1.0))
         assert not entry.differences_from(same) and entry.differences_from(other)
