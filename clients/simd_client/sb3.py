@@ -28,7 +28,7 @@ from simd_client.core.old_gymnasium import AutoresetMode
 from simd_client.core.rows import Rows
 from simd_client.core.session import Session, delivers, start_callables
 from simd_client.env import make
-from simd_client.errors import SimdWarning, reporting_env_errors
+from simd_client.errors import SimdError, reporting_env_errors
 from simd_client.making.recipe import Recipe
 from simd_client.vector import parse_mode
 from simd_client.wire import decoding
@@ -241,7 +241,8 @@ class EpisodeLog:
                 self._open(lambda path: not os.path.exists(path), **self._files)
         except OSError as error:  # It may have been saved on another host.
             self.close()
-            warnings.warn(f"the loaded env cannot log to its monitor_dir: {error}", SimdWarning, stacklevel=2)
+            folder = self._files["folder"]
+            raise SimdError(f"the loaded env cannot log to its monitor_dir: {error}. Make {folder} writable.") from None
 
     def begin(self) -> None:
         self.returns[:], self.lengths[:] = 0, 0

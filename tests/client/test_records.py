@@ -40,6 +40,21 @@ def test_a_video_that_was_finished_stays(daemon, tmp_path):
     assert written == [(tmp_path / "rl-video-episode-0.mp4").read_bytes()]
 
 
+def test_a_load_that_could_not_log_its_episodes_raises_until_it_can(daemon, tmp_path):
+    folder = tmp_path / "logs"
+    venv = simd_client.sb3.make_vec_env("CartPole-v1", 1, monitor_dir=folder, on_crash="replay", **daemon.keywords)
+    venv.reset()
+    saved = simd_client.save(venv)
+    venv.close()
+    folder.rename(tmp_path / "moved")
+    folder.touch()
+    with pytest.raises(simd_client.SimdError, match="cannot log to its monitor_dir"):
+        simd_client.load(saved, **daemon.keywords)
+    folder.unlink()
+    simd_client.load(saved, **daemon.keywords).close()
+    assert (folder / "0.monitor.csv").exists()
+
+
 def test_monitor_dir_goes_on_after_a_load(daemon, tmp_path):
     keywords = {"monitor_dir": tmp_path, "env_kwargs": {"max_episode_steps": 4}, **daemon.keywords}
     venv = simd_client.sb3.make_vec_env("CartPole-v1", 1, seed=0, on_crash="replay", **keywords)
