@@ -1,3 +1,4 @@
+import gc
 import sys
 
 import simd_client
@@ -19,6 +20,7 @@ def interrupted_at(line, work):
             raise KeyboardInterrupt
         return trace
 
+    gc.disable()  # A finaliser of another test's env would take the interrupt, and Python would drop it there.
     sys.settrace(trace)
     try:
         return [work()]
@@ -26,3 +28,4 @@ def interrupted_at(line, work):
         return True
     finally:
         sys.settrace(None)
+        gc.enable()
