@@ -33,8 +33,7 @@ from simd_client.daemons.address import DEFAULT_HOST, DEFAULT_PORT, is_unset, li
 from simd_client.daemons.rest import TIMEOUT_SECONDS
 from simd_client.daemons.survey import ANSWER_SECONDS, ask_all
 from simd_client.errors import NotFound, SimdError
-from simd_client.text import printable
-from simd_client.text.units import parse_duration, parse_size
+from simd_client.text import parse_duration, parse_size, printable
 
 _Answer = TypeVar("_Answer")
 _ROWS_FOR_EACH = 16

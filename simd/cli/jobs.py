@@ -21,8 +21,7 @@ from simd.cli.common import (
     print_json,
 )
 from simd.errors import SetupError
-from simd_client.text import printable
-from simd_client.text.units import parse_duration
+from simd_client.text import parse_duration, printable
 
 
 def compare(

@@ -10,10 +10,8 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from simd.host.logs import one_line
 from simd_client.admin import Json
-from simd_client.text import printable
-from simd_client.text.units import format_size
+from simd_client.text import format_size, one_line, printable
 
 ENDED = ("stopped", "failed")
 _NONE = "No instances. Start one with `simd spawn ENV`, or from Python with simd_client.make."

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from annotated_types import Interval
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, WithJsonSchema
 
-from simd_client.text.units import parse_duration, parse_size
+from simd_client.text import parse_duration, parse_size
 
 
 class Section(BaseModel):

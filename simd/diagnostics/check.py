@@ -27,8 +27,7 @@ from simd.supervision.manager import ROUND_SECONDS
 from simd.worker import rehearsal
 from simd_client import __version__
 from simd_client.env import RemoteEnv
-from simd_client.text import printable
-from simd_client.text.units import format_size
+from simd_client.text import format_size, printable
 
 _SIDE_BY_SIDE = 3
 _PACKAGES = ("gymnasium", "mujoco", "numpy")

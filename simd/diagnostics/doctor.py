@@ -22,7 +22,7 @@ from simd.launchers.base import LaunchContext
 from simd.launchers.environ import find_python, shared_environ
 from simd.private import PrivateDaemon
 from simd.simulators.launchers import LAUNCHERS, check
-from simd_client.text.units import format_size
+from simd_client.text import format_size
 
 
 def survey(config: Config, start_envs: bool) -> Iterator[Finding]:

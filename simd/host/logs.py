@@ -18,10 +18,6 @@ _PAUSE_SECONDS = 0.01
 _PRIORITIES = {logging.DEBUG: syslog.LOG_DEBUG, logging.INFO: syslog.LOG_INFO, logging.WARNING: syslog.LOG_WARNING}
 
 
-def one_line(text: str) -> str:
-    return " ".join(printable(text).split())
-
-
 def excerpt(text: str, most: int = 20_000) -> str:
     """Printable, and without its middle if it has more than `most` characters."""
     return printable(text if len(text) <= most else f"{text[: most // 2 - 3]}...{text[-most // 2 :]}")

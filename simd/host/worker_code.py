@@ -10,7 +10,7 @@ import simd_client
 
 _RUN_BY_WORKERS = {
     simd: ("__init__.py", "simulators", "worker"),
-    simd_client: ("__init__.py", "errors.py", "success.py", "text", "version.py", "video.py", "wire"),
+    simd_client: ("__init__.py", "errors.py", "success.py", "text.py", "version.py", "video.py", "wire"),
 }
 
 _folders = [Path(simd.__path__[0]).parent]

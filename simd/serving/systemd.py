@@ -11,7 +11,7 @@ from simd.config.models import Config, Resources, Server
 from simd.errors import SetupError
 from simd.supervision.manager import Manager
 from simd_client.daemons.address import Address
-from simd_client.text.units import format_size
+from simd_client.text import format_size
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from simd.launchers.gl import is_software
 from simd.supervision.policy import GpuRoom, Need, Room
 from simd.supervision.spawn_request import InstanceSpec
 from simd.supervision.worker_group import WorkerGroup
-from simd_client.text.units import format_size
+from simd_client.text import format_size
 
 # No Python worker with NumPy takes less, so an env that has never been measured reserves this.
 _SMALLEST_NEED = Need(ram=20 * 10**6)

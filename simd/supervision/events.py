@@ -16,7 +16,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
 
-from simd.host.logs import excerpt, one_line
+from simd.host.logs import excerpt
+from simd_client.text import one_line
 
 logger = logging.getLogger(__name__)
 

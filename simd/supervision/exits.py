@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from simd.supervision.spawn_request import InstanceSpec
-from simd_client.text.units import format_size
+from simd_client.text import format_size
 from simd_client.wire import control
 from simd_client.wire.reasons import FOR_GOOD, Reason
 

@@ -35,8 +35,7 @@ from simd.supervision.spawn_request import InstanceSpec
 from simd.supervision.worker_channel import WorkerChannel
 from simd.worker.counters import Counts
 from simd.worker.spec import ProcessSpec
-from simd_client.text import printable
-from simd_client.text.units import format_size
+from simd_client.text import format_size, printable
 from simd_client.wire import job_signals
 from simd_client.wire.control import Message
 from simd_client.wire.ops import CLOSE, STEPPING, op_name

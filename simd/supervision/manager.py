@@ -26,7 +26,7 @@ from simd.supervision.launch import Launch, Services
 from simd.supervision.policy import SERVING, Shortfall, State, place
 from simd.supervision.spawn_request import InstanceSpec, SpawnRequest, resolve
 from simd.supervision.worker_group import WorkerGroup
-from simd_client.text.units import format_size
+from simd_client.text import format_size
 from simd_client.wire.reasons import Reason
 
 logger = logging.getLogger(__name__)

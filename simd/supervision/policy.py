@@ -6,7 +6,7 @@ from enum import Enum
 from typing import Any, Literal, NamedTuple
 
 from simd.config.models import Limits
-from simd_client.text.units import format_size
+from simd_client.text import format_size
 from simd_client.wire.memory import Board
 from simd_client.wire.ops import STEPPING
 from simd_client.wire.reasons import Reason

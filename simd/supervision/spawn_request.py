@@ -19,7 +19,7 @@ from simd.config.models import Config, EnvConfig, Limits, Wrapping
 from simd.config.types import Duration, EnvsPerProcess, Section
 from simd.errors import Batched, Forbidden, Invalid, Refusal, SetupError, SpawnFailed
 from simd.host.cgroups import usable_cores
-from simd.host.logs import excerpt, one_line
+from simd.host.logs import excerpt
 from simd.launchers.base import Launcher
 from simd.launchers.environ import find_python
 from simd.simulators.gym.launcher import GymConfig
@@ -28,6 +28,7 @@ from simd.supervision import policy
 from simd.supervision.events import OPERATOR, Trainer, TrainerReport
 from simd.worker.spec import ProcessSpec, WorkerSpec
 from simd_client.making import callables
+from simd_client.text import one_line
 
 MAX_COUNT = 4096
 

@@ -6,7 +6,7 @@ import pytest
 from simd.config.loader import load
 from simd.errors import SetupError
 from simd.simulators.launchers import ENV_TYPES
-from simd_client.text.units import parse_duration, parse_size
+from simd_client.text import parse_duration, parse_size
 from tests.support.daemon import ROOT
 
 SAMPLE = """

@@ -16,7 +16,7 @@ from simd.serving.gateway.calls import count_fields
 from simd_client import checkpoints
 from simd_client.core import saved_file, saving
 from simd_client.errors import ReplayFailed
-from simd_client.text.units import parse_duration, parse_size
+from simd_client.text import parse_duration, parse_size
 from simd_client.wire import columns, decoding, link, memory
 from simd_client.wire import simd_pb2 as pb
 from simd_client.wire.decoding import Malformed

@@ -8,7 +8,7 @@ import pytest
 from chunked import Walk
 
 import simd_client
-from simd_client.text.units import parse_size
+from simd_client.text import parse_size
 
 CONFIG = {"resources": {"memory": "700MB"}}
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from simd_client.errors import ReplayFailed
-from simd_client.text.units import format_size, parse_size
+from simd_client.text import format_size, parse_size
 from simd_client.wire.decoding import Malformed, decode, plan_for
 from simd_client.wire.encoding import encode
 from simd_client.wire.limits import MAX_LAYOUT_BYTES

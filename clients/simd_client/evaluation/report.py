@@ -13,7 +13,7 @@ from simd_client.errors import SimdError
 from simd_client.evaluation.folder import PAGE, Folder, Packages
 from simd_client.evaluation.rollouts import Rollout, regenerate
 from simd_client.evaluation.tasks import SCORE_NAMES
-from simd_client.text import printable
+from simd_client.text import one_line
 
 _Z = 1.959964
 _LISTED_ERRORS = 10
@@ -216,7 +216,3 @@ def as_text(table: list[list[str]], notes: list[str]) -> str:
     first, *widths = (max(map(len, column)) for column in zip(*table))
     lines = ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in table]
     return "\n".join([*lines, "", *map(one_line, notes)]).rstrip()
-
-
-def one_line(text: str) -> str:
-    return " ".join(printable(text).split())

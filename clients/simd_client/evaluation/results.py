@@ -19,9 +19,10 @@ from simd_client.env import RemoteEnv
 from simd_client.errors import SimdWarning
 from simd_client.evaluation.folder import Folder
 from simd_client.evaluation.order import Order
-from simd_client.evaluation.report import Report, Timing, one_line
+from simd_client.evaluation.report import Report, Timing
 from simd_client.evaluation.tally import USERS_FUNCTIONS, Tally
 from simd_client.pool import Instance, Stopped
+from simd_client.text import one_line
 from simd_client.video import DEFAULT_FPS, VideoWriter, is_frame, side_by_side
 
 _LOG_SECONDS = 30.0

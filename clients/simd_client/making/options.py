@@ -6,7 +6,7 @@ import difflib
 from typing import Any, Callable
 
 from simd_client.making.ray_options import RAY_KEYWORDS
-from simd_client.text.units import parse_duration, parse_size
+from simd_client.text import parse_duration, parse_size
 
 
 def _as_given(value: Any) -> Any:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from simd_client.errors import SpawnFailed
-from simd_client.text.units import parse_size
+from simd_client.text import parse_size
 
 RAY_KEYWORDS = ("ray_config", "ray_resources", "ray_strategy")
 DEFAULT_MEMORY = 10**9

@@ -15,7 +15,7 @@ from simd_client.daemons.survey import ANSWER_SECONDS, ask_statuses
 from simd_client.errors import Batched, DaemonUnavailable, NoCapacity, SimdError, SimdWarning
 from simd_client.making.recipe import Recipe
 from simd_client.placement.lease import Lease, close_all, open_all
-from simd_client.text.units import format_size
+from simd_client.text import format_size
 
 
 class Need(NamedTuple):

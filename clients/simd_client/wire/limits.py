@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Dict, TypeVar
 
 from simd_client.errors import MessageTooLarge
-from simd_client.text.units import format_size
+from simd_client.text import format_size
 
 MAX_DEPTH = 50
 MAX_NODES = 2**20

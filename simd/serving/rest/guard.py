@@ -17,7 +17,7 @@ from simd.serving.identity import Identity
 from simd.serving.rest import pages
 from simd.serving.rest.problems import error_response
 from simd_client.daemons import tokens
-from simd_client.text.units import format_size
+from simd_client.text import format_size
 from simd_client.wire.limits import MAX_DEPTH, MAX_NODES
 
 MAX_BODY_BYTES = 64 * 10**6

@@ -21,7 +21,7 @@ from simd_client.making.recipe import Recipe
 from simd_client.placement.lease import Lease, open_all
 from simd_client.placement.ray.node import DaemonSettings, SimdNode, Started
 from simd_client.placement.ray.reservation import Reservation, Spot, StillQueued, describe, join
-from simd_client.text.units import format_size
+from simd_client.text import format_size
 
 DEFAULT_WAIT_SECONDS = 600.0
 # Even an idle cluster takes a moment to reserve, and Ray takes a while to believe that a node is gone.

@@ -13,7 +13,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from simd_client.errors import DaemonUnavailable, SimdError, SimdWarning
 from simd_client.placement.ray.node import reserved_gpu
-from simd_client.text.units import format_size
+from simd_client.text import format_size
 
 _POLL_SECONDS = 0.1
 _QUIET_SECONDS = 10.0

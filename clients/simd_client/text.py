@@ -1,4 +1,4 @@
-"""Sizes and durations, as people type them and as they like to read them."""
+"""Text for people: sizes and durations as they type and read them, and what is safe to show of an env's."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import math
 import re
 import reprlib
 
+# Escape sequences and other controls, which could rewrite or reorder what a terminal shows.
+_CONTROLS = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _QUANTITY = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]*)", re.IGNORECASE | re.ASCII)
 _MOST_CHARACTERS = 100
 
@@ -65,3 +67,12 @@ def format_size(size: float | None) -> str:
         if size >= factor * 0.9995:
             return f"{size / factor:.3g} {unit}"
     return f"{size:.0f} B"
+
+
+def printable(text: str) -> str:
+    text = text.encode(errors="backslashreplace").decode()
+    return _CONTROLS.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def one_line(text: str) -> str:
+    return " ".join(printable(text).split())
