@@ -30,13 +30,11 @@ CONFORMANCE = {
     "test_no_late_result_is_taken_for_the_next_calls",
     # Losses
     "test_a_segfault_is_explained_and_a_reset_mends_it",
-    "test_reset_and_start_have_deadlines_of_their_own",
     "test_a_loss_takes_the_envs_of_one_process_and_names_the_one_that_ran",
     "test_a_crash_in_an_automatic_reset_does_not_lose_the_last_step",
     "test_a_worker_that_stops_just_after_an_episodes_end_does_not_give_that_end_again",
     "test_a_draw_from_the_envs_generator_survives_a_recycle",
     "test_an_operators_restart_and_kill_reach_the_client",
-    "test_time_in_which_the_job_was_stopped_counts_against_no_deadline",
     # The client's process
     "test_ctrl_c_at_any_moment_never_shifts_results",
     "test_close_ends_a_call_that_hangs_on_another_thread",

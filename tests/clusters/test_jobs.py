@@ -1,6 +1,5 @@
 """What a batch system does to every process of a job."""
 
-import os
 import signal
 import time
 
@@ -8,7 +7,7 @@ import psutil
 import pytest
 
 from simd.host.event_loop import RunningClock
-from tests.support.daemon import ENVS, wait_until_gone
+from tests.support.daemon import ENVS, TRANSPORTS, wait_until_gone
 from tests.support.waiting import wait_until
 
 PREEMPTED = f"""
@@ -44,21 +43,28 @@ with simd_client.make(WithChildren) as env:
     assert env.end_children() == (-signal.SIGTERM, -signal.SIGTERM)
 """
 SUSPENDED = """
+from concurrent.futures import ThreadPoolExecutor
 import simd_client
 
 class Slow(gymnasium.Wrapper):
-    def step(self, action):
-        open(f"{os.environ['XDG_STATE_HOME']}/stepping", "w").close()
-        while os.path.exists(f"{os.environ['XDG_STATE_HOME']}/stepping"):
+    def step(self, marker):
+        open(marker, "w").close()
+        while os.path.exists(marker):
             time.sleep(0.01)
-        return super().step(action)
+        return super().step(0)
 
-env = simd_client.make(lambda: Slow(gymnasium.make("CartPole-v1")), step_timeout="2s", transport=os.environ["CARRIER"])
-env.reset(seed=0)
-for _ in range(2):
-    print(env.step(0)[1], flush=True)
-    input()
-print(error_of(env.step, 0))
+def step(transport):
+    return envs[transport].step(f"{os.environ['XDG_STATE_HOME']}/{transport}")[1]
+
+make = lambda: Slow(gymnasium.make("CartPole-v1"))
+envs = {name: simd_client.make(make, step_timeout="2s", transport=name) for name in ("local", "grpc")}
+for env in envs.values():
+    env.reset(seed=0)
+with ThreadPoolExecutor() as pool:
+    for _ in range(2):
+        print(*pool.map(step, envs), flush=True)
+        input()
+    print(*pool.map(lambda transport: error_of(step, transport), envs))
 """
 
 
@@ -88,10 +94,11 @@ def test_a_private_daemon_and_its_workers_outlast_every_warning_that_their_job_g
     wait_until_gone(job)
 
 
-def test_time_in_which_the_job_was_stopped_counts_against_no_deadline(node, transport):
-    program, marker = node.start(SUSPENDED, CARRIER=transport), node.folder / "stepping"
+def test_time_in_which_the_job_was_stopped_counts_against_no_deadline(node):
+    program = node.start(SUSPENDED)
+    markers = [node.folder / name for name in TRANSPORTS]
     for order in (1, -1):
-        wait_until(marker.exists, 60)
+        wait_until(lambda: all(marker.exists() for marker in markers), 60)
         job = job_of(program)
         for process in job:
             process.suspend()
@@ -99,10 +106,11 @@ def test_time_in_which_the_job_was_stopped_counts_against_no_deadline(node, tran
         for process in job[::order]:
             process.resume()
         time.sleep(0.3)  # For the daemon to look at the deadline while the step is still under way.
-        os.remove(marker)
-        assert program.stdout.readline() == "1.0\n", program.communicate()
+        for marker in markers:
+            marker.unlink()
+        assert program.stdout.readline() == "1.0 1.0\n", program.communicate()
         say(program)
-    assert "SimulatorTimeout" in program.communicate(timeout=60)[0]
+    assert program.communicate(timeout=60)[0].count("SimulatorTimeout") == 2
 
 
 @pytest.mark.parametrize(("since", "stopped"), [(1.0, 7.0), (3.5, 5.0), (8.0, 1.0), (9.1, 0.0)])

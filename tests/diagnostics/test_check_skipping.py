@@ -9,7 +9,8 @@ from tests.support.daemon import ENVS
 
 
 def test_the_whole_check_passes_an_env_with_chunks_and_gives_the_gain():
-    env = GymConfig(factory="chunked:Rolling", path=[ENVS], action_chunk=3, skip_unseen_frames=True)
+    keys = {"action_chunk": 3, "skip_unseen_frames": True, "render_quality": "fast"}
+    env = GymConfig(factory="chunked:Rolling", path=[ENVS], **keys)
     trial = Check("rolling", Config(envs={"rolling": env}), {"ends_at": 20}, steps=4)
     findings = {finding.subject: finding for finding in trial.run()}
     assert [finding for finding in findings.values() if finding.verdict == "failed"] == []

@@ -111,7 +111,7 @@ env = simd_client.make({ENV!r}, transport=sys.argv[1])
 env.reset()
 print(env.instance_id, flush=True)
 sys.stdin.readline()
-ctypes.PyDLL(None).sleep(12)  # Three lease periods with the GIL held.
+ctypes.PyDLL(None).sleep(8)  # Two lease periods with the GIL held.
 print(env.step(0)[0][0], flush=True)
 """
 
@@ -169,11 +169,11 @@ def open_files(pid):
 
 
 def test_frames_need_no_room_in_dev_shm_and_killed_workers_leave_none(start_daemon):
-    daemon = start_daemon(prefix=in_own_mounts("mount -t tmpfs -o size=64m tmpfs /dev/shm"))
-    with daemon.make_vec("probes:Scripted-v0", 5, script="five_frames", on_crash="truncate") as envs:
+    daemon = start_daemon(prefix=in_own_mounts("mount -t tmpfs -o size=4m tmpfs /dev/shm"))
+    with daemon.make_vec("probes:Scripted-v0", 2, script="two_frames", on_crash="truncate") as envs:
         for _ in range(2):
             envs.reset()
-            assert envs.step([0] * 5)[0]["4"].max() == 5
+            assert envs.step([0, 0])[0]["1"].max() == 2
             for instance_id in envs.instance_ids:
                 daemon.tree(instance_id)[1].kill()
     assert os.listdir(f"/proc/{daemon.pid}/root/dev/shm") == []

@@ -89,13 +89,19 @@ def test_a_hang_ends_at_its_deadline_and_is_not_retried(daemon, transport, how):
         assert env.reset()[0][0] == 0 and daemon.admin.instance(env.instance_id)["steps"] == 1
 
 
-def test_reset_and_start_have_deadlines_of_their_own(daemon, transport):
-    with daemon.make(ENV, transport=transport, step_timeout=0.2, reset_timeout=4) as env:
+def test_reset_and_start_have_deadlines_of_their_own(daemon):
+    def hang_in_a_reset(env):
         env.reset(options={"do": SLOW})
         with pytest.raises(simd_client.SimulatorTimeout, match="reset within its reset_timeout"):
             env.reset(options={"do": HOLD_GIL})
-    with pytest.raises(simd_client.SpawnFailed, match=r"(?s)start_timeout of 8 s.*stuck in the solver"):
-        daemon.make(ENV, on_start=HOLD_GIL, start_timeout=8)  # Time to get that far on a busy machine.
+        env.close()
+
+    envs = [daemon.make(ENV, transport=name, step_timeout=0.2, reset_timeout=4) for name in TRANSPORTS]
+    with ThreadPoolExecutor() as pool:  # The deadlines run out side by side.
+        resets = pool.map(hang_in_a_reset, envs)
+        with pytest.raises(simd_client.SpawnFailed, match=r"(?s)start_timeout of 6 s.*stuck in the solver"):
+            daemon.make(ENV, on_start=HOLD_GIL, start_timeout=6)  # Time to get that far on a busy machine.
+        list(resets)
 
 
 def test_a_death_between_episodes_costs_only_a_warning(daemon, transport):
@@ -307,7 +313,7 @@ def test_after_the_daemon_restarts_a_reset_spawns_anew(start_daemon, ending):
 
 
 @pytest.mark.slow
-def test_a_frozen_daemon_hangs_neither_a_step_nor_close(start_daemon):
+def test_a_frozen_daemon_hangs_neither_a_step_nor_close(start_daemon, monkeypatch):
     def step_and_close(env):
         with pytest.raises(simd_client.DaemonLost):
             env.step(STOP)
@@ -317,6 +323,8 @@ def test_a_frozen_daemon_hangs_neither_a_step_nor_close(start_daemon):
     envs = [daemon.make(ENV, transport=name, step_timeout=1) for name in TRANSPORTS]
     for env in envs:
         env.reset()
+    monkeypatch.setattr("simd_client.transport.local._DAEMON_PATIENCE_SECONDS", 2.0)
+    monkeypatch.setattr("simd_client.core.instances._CLOSE_SECONDS", 1.0)
     os.kill(daemon.pid, signal.SIGSTOP)
     pool = ThreadPoolExecutor()
     try:

@@ -1,6 +1,7 @@
 """The worker's rows and the client's batches, with no process between them, against SyncVectorEnv."""
 
 import copy
+from itertools import permutations, product
 
 import gymnasium
 import numpy as np
@@ -26,11 +27,11 @@ from tests.support.requests import pack_request
 
 SPACE = spaces.Dict(small=spaces.Box(0, 9, (2,), np.float32), large=spaces.Box(0, 9, (2000,), np.float64))
 VALUES = [1, 2.5, True, np.float32(1), np.int8(3), np.bool_(True), np.ones(2), np.array(4.0), "a", "bc", None, (1, 2)]
-infos = st.recursive(
-    st.dictionaries(st.sampled_from(["a", "b", 7]), st.sampled_from(VALUES), max_size=3),
-    lambda inner: st.tuples(inner, inner).map(lambda pair: {**pair[0], "nested": pair[1]}),
-    max_leaves=2,
-)
+# Listed, since Hypothesis takes far longer to build a dict than the test takes to run.
+flat_infos = st.one_of(
+    st.sampled_from([*product(permutations(["a", "b", 7], size), product(VALUES, repeat=size))]) for size in range(4)
+).map(lambda pair: dict(zip(*pair)))
+infos = flat_infos | st.builds(lambda outer, inner: {**outer, "nested": inner}, flat_infos, flat_infos)
 turns = st.tuples(
     st.sampled_from([0, 1.5, np.float32(2), True]), st.booleans(), infos, infos, st.sampled_from(["f4", "f8"])
 )
