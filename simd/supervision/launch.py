@@ -4,9 +4,7 @@ import asyncio
 import contextlib
 import logging
 import math
-import signal
 import sys
-import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field, replace
@@ -16,7 +14,7 @@ from typing import Any
 from simd.errors import SpawnFailed
 from simd.host import network
 from simd.host.cgroups import Cgroup
-from simd.host.event_loop import Tasks, clock
+from simd.host.event_loop import Tasks
 from simd.host.folders import Folders
 from simd.host.gpu import Gpu, Vram
 from simd.host.logs import Log
@@ -29,8 +27,9 @@ from simd.launchers.base import LaunchContext, WorkerPlan
 from simd.launchers.environ import own_environ, shared_environ, split_variables
 from simd.launchers.programs import Programs
 from simd.supervision import policy
+from simd.supervision.closing import Closing
 from simd.supervision.events import History
-from simd.supervision.exits import CloseFault, Exit
+from simd.supervision.exits import Exit
 from simd.supervision.spawn_request import InstanceSpec
 from simd.supervision.worker_channel import WorkerChannel
 from simd.worker.counters import Counts
@@ -38,7 +37,7 @@ from simd.worker.spec import ProcessSpec
 from simd_client.text import format_size, printable
 from simd_client.wire import job_signals
 from simd_client.wire.control import Message
-from simd_client.wire.ops import CLOSE, STEPPING, op_name
+from simd_client.wire.ops import STEPPING, op_name
 from simd_client.wire.reasons import Reason
 
 logger = logging.getLogger(__name__)
@@ -46,7 +45,7 @@ logger = logging.getLogger(__name__)
 _FORK_SECONDS = 10.0
 _TERM_SECONDS = 0.5
 _EXIT_SECONDS = 2.5
-"""For a worker to exit once its sockets have closed, and to leave a call when an operator ends it."""
+"""For a worker to exit once its sockets have closed."""
 # How long to look for a better explanation: a helper that died first, or a hung worker's stack.
 _EXIT_CAUSE_SECONDS = 0.1
 
@@ -114,9 +113,8 @@ class Launch:
         self.has_replayed = False
         self._debugged_until = 0.0
         """By the loop's clock. Deadlines wait while a person is at the debugger's prompt, and then begin anew."""
-        self._waits_for_room = self._has_closed = False
-        self._close_fault: CloseFault | None = None
-        self._kept_files: list[str] = []
+        self._waits_for_room = False
+        self._closing = Closing(spec.env, self.channel, self.activity)
         self._blamed: Process | None = None
         """The helper that failed."""
         self._log_start = log.end
@@ -273,11 +271,8 @@ class Launch:
             self._built.set_result(message)
         elif op == "code":
             self._spec.code = message["code"]
-        elif op == "closed":
-            self._has_closed, self._kept_files = True, message["kept"]
-        elif op == "close_raised":
-            texts = (f"its close() raised {printable(message[name])}" for name in ("summary", "detail"))
-            self._close_fault = CloseFault(next(texts), next(texts), tuple(message["types"]))
+        elif op in ("closed", "close_raised"):
+            self._closing.hear(message)
         elif op == "failed":
             details = f"\n\nIn the worker:\n{message['traceback']}" if message["traceback"] else ""
             self.end(Reason.START_FAILED, f"could not start: {message['message']}{details}", exception=message, code=1)
@@ -340,7 +335,7 @@ class Launch:
         ending, worker = self.verdict.result(), self.context.worker
         orderly = ending.reason.consequences.orderly and self._built.done()
         if worker and orderly:
-            await self._close_envs(worker, is_forced=ending.reason in (Reason.KILLED, Reason.RESTARTED))
+            await self._closing.run(worker, is_forced=ending.reason in (Reason.KILLED, Reason.RESTARTED))
         elif worker and ending.reason is Reason.TIMEOUT:
             worker.send_signal(job_signals.own_signal())
             await worker.wait(_EXIT_CAUSE_SECONDS)
@@ -352,11 +347,8 @@ class Launch:
                 status = worker.exited.result()
                 ending = replace(ending, signal=status.signal, code=status.code)
         await self.context.stop_helpers(grace)
-        if self._close_fault:
-            summary = f"{ending.summary}, and {self._close_fault.summary}"
-            ending = replace(ending, summary=summary, close_fault=self._close_fault)
         request = ending.request or self.channel.board.begun
-        return replace(ending, request=request, log_tail=self._log_tail(), kept_files=self._kept_files)
+        return replace(self._closing.added_to(ending), request=request, log_tail=self._log_tail())
 
     def _log_tail(self) -> str:
         """After the last lines of the helper to blame, if others have crowded them out."""
@@ -365,32 +357,6 @@ class Launch:
         if not (blamed and own) or own[-1] in tail:
             return tail
         return "\n".join([*(f"[{blamed.command.name}] {line}" for line in own), "...", tail])
-
-    async def _close_envs(self, worker: Process, is_forced: bool) -> None:
-        """As it would end locally: a call that is under way finishes, then close() runs, and then its threads end."""
-        env, asked = self._spec.env, time.monotonic_ns()
-        self.channel.tell({"op": "close"})
-        worker.send_signal(signal.SIGCONT)  # One that was stopped would use up the whole time.
-        limit = f"its stop_timeout of {env.stop_timeout:g} s"
-        while not await worker.wait(_EXIT_CAUSE_SECONDS) and clock.seconds_since(asked) < env.stop_timeout:
-            board = self.channel.board
-            if board.op != CLOSE and not self._has_closed:
-                setting = "step_timeout" if board.op in STEPPING else "reset_timeout"
-                if is_forced and clock.seconds_since(asked) > _EXIT_SECONDS:
-                    return
-                if board.op and clock.seconds_since(board.started) > getattr(env, setting):
-                    limit = f"its {setting} of {getattr(env, setting):g} s"
-                    break
-        self.channel.read()
-        how = worker.exited.result() if worker.exited.done() else f"was killed at {limit}"
-        if self.channel.board.op == CLOSE and not self._has_closed:
-            where = "in close()"
-        elif worker.exited.done():
-            return
-        else:
-            where = "with a thread still running" if self._has_closed else f"{self.activity()}, before its close()"
-        summary = f"its process {how} {where}, so what it writes may be incomplete"
-        self._close_fault = CloseFault(summary, summary)
 
     async def clean_up(self) -> None:
         """Also ends what `stop` has not. Each step is taken even if one before it fails."""
