@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from simd_client.core.results import ARRAY_SPACES
 from simd_client.wire import trees
 
-_ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _CHUNK_KEYS = ("chunk_steps", "chunk_rewards", "chunk_success", "chunk_earlier_steps", "frame_drawn")
 
 
@@ -18,20 +18,18 @@ class BadAction(ValueError):
     """The policy's answer does not fit the env."""
 
 
-def to_numpy(value: Any) -> Any:
-    """A copy of a tensor or an array, since a policy may write its next answer into the same one."""
-    if hasattr(value, "detach"):
-        value = value.detach().cpu()
-        value = (value.float() if "bfloat16" in str(value.dtype) else value).numpy()
+def _copied(value: Any) -> Any:
+    """With tensors as arrays. A policy may write its next answer into the same memory."""
+    value = trees.to_numpy(value)
     if isinstance(value, np.generic) or not hasattr(value, "__array__"):
-        return value
+        return copy.deepcopy(value)
     array = np.asarray(value)
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array.copy()
 
 
 def rows_of(answer: Any, count: int, space: Any) -> list[Any]:
     def listed(_: Any, column: Any) -> list[Any]:
-        column = to_numpy(column)
+        column = _copied(column)
         is_sequence = isinstance(column, (list, tuple)) or np.ndim(column) > 0
         if not is_sequence or len(column) != count:
             given = f"{len(column)} rows" if is_sequence else f"a {type(column).__name__}"
@@ -54,9 +52,9 @@ def checked(action: Any, space: Any, chunk: int | None, name: str = "action") ->
             raise BadAction(f"the policy's {name} must have the parts {keys}, and is {action!r:.200}") from None
         parts = [checked(part, space[key], chunk, f"{name}[{key!r}]") for key, part in zip(keys, given)]
         return dict(zip(keys, parts)) if isinstance(space, spaces.Dict) else tuple(parts)
-    if not isinstance(space, _ARRAY_SPACES):
+    if not isinstance(space, ARRAY_SPACES):
         return copy.deepcopy(action)
-    action = list(map(to_numpy, action)) if isinstance(action, (list, tuple)) else to_numpy(action)
+    action = list(map(_copied, action)) if isinstance(action, (list, tuple)) else _copied(action)
     try:
         array = np.asarray(action)
     except ValueError:  # Rows of several lengths.
