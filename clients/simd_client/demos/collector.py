@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Callable, Literal, overload
 
 from simd_client.demos import writer
-from simd_client.demos.reader import Demos
+from simd_client.demos.reader import MANIFEST, Demos
 from simd_client.demos.writer import ArchiveLayout, Dataset, RLBenchLayout
 from simd_client.env import RemoteEnv
 from simd_client.errors import DaemonLost, InstanceLost, MessageTooLarge, RemoteError, SimdError
@@ -81,7 +81,7 @@ def collect(
             raise SimdError(f"{env} is not an RLBench env, and only those can record demos")
         is_own = layout == "simd"
         store = ArchiveLayout(folder, all_variations) if is_own else RLBenchLayout(folder, all_variations, first.env)
-        with writer.claim(store.folder, store.format):
+        with MANIFEST.claim(store.folder):
             settings = store.settings(first.env)
             seed = writer.begin_or_resume(store.folder, store.format, settings, seed)
             pool.release(first)

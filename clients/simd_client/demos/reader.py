@@ -15,17 +15,20 @@ from typing import Any, Mapping, Sequence, overload
 import numpy as np
 
 from simd_client.errors import SimdError
+from simd_client.job_folder import Manifest
 
-FORMAT, VERSION = "simd-demos", 1
+FORMAT = "simd-demos"
 DATASET_FORMAT = "simd-rlbench-dataset"
 """Of a manifest in a task's folder of RLBench's own layout."""
-MANIFEST = "demos.json"
 EPISODE_FACTS = "episode.json"
 """The one member of an archive that is not an array."""
 
 
 class BadDemoFolder(SimdError):
     """The folder cannot be read, or added to, as a set of demos."""
+
+
+MANIFEST = Manifest("demos.json", (FORMAT, DATASET_FORMAT), 1, "collection of demos", BadDemoFolder)
 
 
 def episode_path(folder: Path, index: int) -> Path:
@@ -38,21 +41,11 @@ def stored_indices(folder: Path) -> list[int]:
 
 
 def read_manifest(folder: Path, format: str = FORMAT) -> dict[str, Any]:
-    path = folder / MANIFEST
-    try:
-        manifest = json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
-        raise BadDemoFolder(f"{folder} is not a folder of demos: it has no {MANIFEST}") from None
-    except ValueError as error:
-        raise BadDemoFolder(f"{path} is damaged: {error}") from None
-    if not isinstance(manifest, dict) or manifest.get("format") not in (FORMAT, DATASET_FORMAT):
-        raise BadDemoFolder(f"{path} was not written by simd")
+    manifest = MANIFEST.read(folder)
     if manifest["format"] != format:
         raise BadDemoFolder(f"{folder} is in {'simd' if format == DATASET_FORMAT else 'RLBench'}'s own layout")
-    if manifest.get("version") != VERSION:
-        raise BadDemoFolder(f"{folder} has format version {manifest.get('version')}, and this simd reads {VERSION}")
     if not (isinstance(manifest.get("seed"), int) and isinstance(manifest.get("settings"), dict)):
-        raise BadDemoFolder(f"{path} is damaged: it lacks the seed or the settings")
+        raise MANIFEST.damage(folder, "it lacks the seed or the settings")
     return manifest
 
 

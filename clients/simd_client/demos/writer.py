@@ -20,7 +20,6 @@ from simd_client.demos.reader import (
     EPISODE_FACTS,
     FORMAT,
     MANIFEST,
-    VERSION,
     BadDemoFolder,
     Demos,
     episode_path,
@@ -33,28 +32,14 @@ _DESCRIPTIONS = "variation_descriptions.pkl"
 _PIECE_BYTES = 4 * 2**20
 
 
-def claim(folder: Path, format: str) -> contextlib.AbstractContextManager[None]:
-    """Keeps other collections out, and clears away what a killed one left."""
-    if (folder / MANIFEST).exists():
-        read_manifest(folder, format)
-    return job_folder.claim(folder, MANIFEST, BadDemoFolder, "collection")
-
-
 def begin_or_resume(folder: Path, format: str, settings: dict[str, Any], seed: int | None) -> int:
     """The folder's seed. A folder never mixes demos of different settings."""
-    if not (folder / MANIFEST).exists():
+    if not MANIFEST.is_in(folder):
         # Not a constant, or a training set and a test set would be the same episodes.
-        seed = secrets.randbits(32) if seed is None else seed
-        new = {"format": format, "version": VERSION, "seed": seed, "settings": settings}
-        job_folder.write(folder, folder / MANIFEST, json.dumps(new, indent=2).encode() + b"\n")
+        MANIFEST.write(folder, format, seed=secrets.randbits(32) if seed is None else seed, settings=settings)
     manifest = read_manifest(folder, format)
     stored = {**manifest["settings"], "seed": manifest["seed"]}
-    asked = {**settings, "seed": stored["seed"] if seed is None else seed}
-    changes = [
-        f"{key} = {stored.get(key)!r}, not {value!r}" for key, value in asked.items() if stored.get(key) != value
-    ]
-    if changes:
-        raise BadDemoFolder(f"{folder} was begun with {'; '.join(changes)}. Ask for the same, or use another folder.")
+    MANIFEST.require_same(folder, stored, {**settings, "seed": stored["seed"] if seed is None else seed})
     return int(stored["seed"])
 
 

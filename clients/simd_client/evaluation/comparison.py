@@ -9,7 +9,7 @@ from typing import Any
 from simd_client.errors import SimdError
 from simd_client.evaluation.order import is_same_start
 from simd_client.evaluation.report import Report, as_text, wilson_interval
-from simd_client.evaluation.settings import differences
+from simd_client.job_folder import differences
 
 _LISTED = 12
 

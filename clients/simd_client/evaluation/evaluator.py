@@ -14,7 +14,7 @@ from typing import Any, Callable, TypeVar
 
 from simd_client.errors import SimdError
 from simd_client.evaluation import page, resuming
-from simd_client.evaluation.folder import Folder
+from simd_client.evaluation.folder import MANIFEST, Folder
 from simd_client.evaluation.order import Evidence, Order
 from simd_client.evaluation.player import Job
 from simd_client.evaluation.policies import PerEpisode, caller_for
@@ -102,7 +102,7 @@ class Evaluator:
                 raise SimdError(f"this evaluator is {'closed' if self._is_closed else 'in another run'}")
             stack.callback(self._running.release)
             if folder:
-                stack.enter_context(folder.claim())
+                stack.enter_context(MANIFEST.claim(folder.path))
                 results.records = folder.resume(describe, episodes)
                 results.packages = copy.deepcopy(folder.packages)
             orders = [self._order(name, task, seed, episodes, results.records) for name, task in tasks.items()]

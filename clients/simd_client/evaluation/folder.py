@@ -8,17 +8,16 @@ import json
 import math
 import re
 from pathlib import Path
-from typing import Any, Callable, ContextManager, Dict
+from typing import Any, Callable, Dict
 
 from simd_client import job_folder
 from simd_client.errors import SimdError
-from simd_client.evaluation.settings import differences, from_format_1
+from simd_client.evaluation.settings import from_format_1, is_function
 
 Packages = Dict[str, Dict[str, str]]
 """For each task, the versions that its env ran."""
 
-FORMAT, VERSION = "simd-evaluation", 2
-MANIFEST, PAGE = "evaluation.json", "report.html"
+FORMAT, PAGE = "simd-evaluation", "report.html"
 _FIELDS: dict[str, tuple[type, ...]] = {
     "task": (str,),
     "index": (int,),
@@ -36,6 +35,9 @@ class BadEvaluationFolder(SimdError, ValueError):
     """The folder holds something else, is in use, or was begun with another env or policy."""
 
 
+MANIFEST = job_folder.Manifest("evaluation.json", (FORMAT,), 2, "evaluation", BadEvaluationFolder)
+
+
 def episode_file(task: str, index: int, suffix: str) -> str:
     """Relative to the folder. A name that is not plain gets a digest, so that no two share a folder on any disk."""
     plain = re.sub(r"[^a-z0-9_-]+", "_", task.lower()).strip("_-")[:80]
@@ -49,61 +51,43 @@ class Folder:
         self.path = path
         self.settings: dict[str, Any] = {}
         self.packages: Packages = {}
-        self._version = VERSION
-
-    def claim(self) -> ContextManager[None]:
-        return job_folder.claim(self.path, MANIFEST, BadEvaluationFolder, "evaluation")
+        self._is_format_1 = False
 
     def read(self) -> list[dict[str, Any]]:
         """Takes in the manifest, and returns the episodes."""
-        path = self.path / MANIFEST
-        if not path.is_file():
-            raise BadEvaluationFolder(f"{self.path} is not an evaluation's folder: it has no {MANIFEST}")
-        manifest = self._read_json(path)
-        if manifest.get("format") != FORMAT:
-            raise BadEvaluationFolder(f"{path} is not the manifest of an evaluation by simd")
-        self._version = manifest.get("version", 0)
-        if self._version not in (1, VERSION):
-            raise BadEvaluationFolder(
-                f"{self.path} has version {self._version!r} of the format, and this simd reads up to {VERSION}"
-            )
+        manifest = MANIFEST.read(self.path)
+        self._is_format_1 = manifest["version"] == 1
         try:
-            settings = from_format_1(manifest["settings"]) if self._version == 1 else manifest["settings"]
-            self.settings = settings
+            self.settings = from_format_1(manifest["settings"]) if self._is_format_1 else manifest["settings"]
             self.packages = {task: {**own} for task, own in manifest.get("packages", {}).items()}
-            wanted = [(task, index) for task in settings["tasks"].keys() for index in range(settings["episodes"])]  # noqa: SIM118
-            records = [self._read_episode(task, index, settings["seed"] + index) for task, index in wanted]
+            tasks, episodes = self.settings["tasks"].keys(), range(self.settings["episodes"])
+            records = [self._read_episode(task, index) for task in tasks for index in episodes]
         except (LookupError, TypeError, AttributeError) as error:
-            raise BadEvaluationFolder(f"{path} is damaged: {error!r}. Restore it, or use another `out`.") from None
+            raise MANIFEST.damage(self.path, repr(error)) from None
         return list(filter(None, records))
 
     def resume(self, describe: Callable[[int], dict[str, Any]], episodes: int) -> list[dict[str, Any]]:
         """The episodes that stand. `describe(n)` gives the settings that are asked for, were there n episodes."""
-        if not (self.path / MANIFEST).exists():
+        if not MANIFEST.is_in(self.path):
             return []
         records, stored = self.read(), self.settings
         asked = describe(min(episodes, stored["episodes"]))
         asked["tasks"] = {name: task for name, task in asked["tasks"].items() if name in stored["tasks"]}
         asked["policy_id"] = stored.get("policy_id") and asked["policy_id"]
-        if changes := list(differences(stored, asked, with_functions=self._version > 1)):
-            listed = "\n  ".join(change[:300] for change in changes[:20])
-            raise BadEvaluationFolder(
-                f"{self.path} was begun with\n  {listed}\nAsk for the same, with more episodes or tasks if you like, "
-                "or use another `out`."
-            )
+        MANIFEST.require_same(self.path, stored, asked, is_function if self._is_format_1 else None)
         # An episode that failed before its first action has told nothing of the policy.
         return [record for record in records if record["steps"] or not record["error"]]
 
     def begin(self, settings: dict[str, Any], packages: Packages) -> None:
         self.settings, self.packages = settings, {task: dict(own) for task, own in packages.items()}
-        self._write_json(MANIFEST, {"format": FORMAT, "version": VERSION, "settings": settings, "packages": packages})
+        MANIFEST.write(self.path, FORMAT, settings=settings, packages=packages)
 
-    def _read_episode(self, task: str, index: int, seed: int) -> dict[str, Any] | None:
-        path = self.path / episode_file(task, index, ".json")
+    def _read_episode(self, task: str, index: int) -> dict[str, Any] | None:
+        path, seed = self.path / episode_file(task, index, ".json"), self.settings["seed"] + index
         if not path.exists():
             return None
-        stored = {"attempts": 1, "metrics": {}, **self._read_json(path)}
         with contextlib.suppress(KeyError, TypeError, ValueError):
+            stored = {"attempts": 1, "metrics": {}, **json.loads(path.read_bytes())}
             record = {name: stored[name] for name in _FIELDS if type(stored[name]) in _FIELDS[name]}
             metrics = {name: None if value is None else float(value) for name, value in record["metrics"].items()}
             start = {"start": list(map(float, stored["start"]))} if "start" in stored else {}
@@ -111,7 +95,7 @@ class Folder:
             is_it = (record["task"], record["index"], record["seed"]) == (task, index, seed)
             if len(record) == len(_FIELDS) and is_possible and is_it and record["attempts"] >= 0:
                 return {**record, "reward": float(record["reward"]), "metrics": metrics, **start}
-        raise BadEvaluationFolder(f"{path} is not that episode's record. Delete it to have the episode run again.")
+        raise BadEvaluationFolder(f"{path} is damaged, or another episode's. Delete it to run it again.")
 
     def read_journal(self, task: str, index: int) -> bytes | None:
         path = self.path / episode_file(task, index, ".journal")
@@ -135,25 +119,15 @@ class Folder:
             (self.path / video_file).parent.mkdir(parents=True, exist_ok=True)
             video.replace(self.path / video_file)
         metrics = {key: _storable(value) for key, value in record["metrics"].items()}
-        self._write_json(name, {**record, "reward": _storable(record["reward"]), "metrics": metrics})
+        job_folder.write_json(self.path, name, {**record, "reward": _storable(record["reward"]), "metrics": metrics})
 
     def write_page(self, page: bytes) -> None:
         self.require_manifest()
         job_folder.write(self.path, self.path / PAGE, page)
 
     def require_manifest(self) -> None:
-        if not (self.path / MANIFEST).exists():
+        if not MANIFEST.is_in(self.path):
             raise BadEvaluationFolder(f"{self.path} was deleted or moved during the run")
-
-    def _write_json(self, name: str, value: dict[str, Any]) -> None:
-        job_folder.write(self.path, self.path / name, json.dumps(value, indent=2).encode() + b"\n")
-
-    def _read_json(self, path: Path) -> dict[str, Any]:
-        try:
-            return dict(json.loads(path.read_bytes()))
-        except (ValueError, TypeError) as error:
-            remedy = "Restore it, or use another `out`." if path.name == MANIFEST else "Delete it to run it again."
-            raise BadEvaluationFolder(f"{path} is damaged: {error}. {remedy}") from None
 
 
 def _storable(number: float | None) -> float | str | None:

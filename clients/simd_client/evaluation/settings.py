@@ -9,7 +9,7 @@ import hashlib
 import json
 import os
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -60,20 +60,9 @@ def from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
     return {**stored, "policy_id": None, "metrics": {}, "keywords": _hashed(stored["keywords"]), "tasks": tasks}
 
 
-def differences(stored: Any, asked: Any, path: str = "", with_functions: bool = True) -> Iterator[str]:
+def is_function(described: Any) -> bool:
     """Format 1 described functions by their bytecode, so there they cannot be compared."""
-    if not with_functions and _FUNCTION in (asked if isinstance(asked, dict) else json.dumps(asked)):
-        return
-    if not (isinstance(stored, dict) and isinstance(asked, dict)):
-        if stored != asked:
-            yield f"another {path}" if "sha256:" in str(stored) else f"{path} = {stored!r}, not {asked!r}"
-        return
-    for key in {**stored, **asked}:
-        own = f"{path}.{key}" if path else key
-        if key in stored and key in asked:
-            yield from differences(stored[key], asked[key], own, with_functions)
-        else:
-            yield f"{own}, which is now missing" if key in stored else f"no {own}"
+    return _FUNCTION in (described if isinstance(described, dict) else json.dumps(described))
 
 
 def _rule(given: Any) -> Any:

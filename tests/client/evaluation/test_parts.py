@@ -17,8 +17,9 @@ from simd_client.evaluation import BadEvaluationFolder, NotPaired, Report, Timin
 from simd_client.evaluation.folder import episode_file
 from simd_client.evaluation.order import Evidence, History, Order, is_same_start, start_of
 from simd_client.evaluation.report import wilson_interval
-from simd_client.evaluation.settings import describe_run, differences, from_format_1
+from simd_client.evaluation.settings import describe_run, from_format_1, is_function
 from simd_client.evaluation.tasks import Rules
+from simd_client.job_folder import differences
 from simd_client.pool import Instance
 from simd_client.success import reported_success
 
@@ -123,9 +124,10 @@ def test_a_policys_mistakes_are_named(action, chunk, cause):
 
 def test_a_tensor_is_copied_and_bfloat16_keeps_its_values():
     tensor = torch.ones(1, 2)
-    (row,) = actions.rows_of(tensor, 1, None)
+    (row,), (listed,) = actions.rows_of(tensor, 1, None), actions.rows_of(list(tensor), 1, None)
     tensor += 0.5
-    assert row.tolist() == [1, 1] and actions.rows_of(tensor.bfloat16(), 1, None)[0].tolist() == [1.5, 1.5]
+    assert row.tolist() == listed.tolist() == [1, 1]
+    assert actions.rows_of(tensor.bfloat16(), 1, None)[0].tolist() == [1.5, 1.5]
 
 
 def test_starts_are_told_apart_but_not_by_rounding():
@@ -177,13 +179,13 @@ def test_of_format_1s_settings_all_but_the_functions_are_compared():
     stored = from_format_1({"episodes": 3, "seed": 0, "stop_on_success": False, "keywords": {}, "tasks": {"t": task}})
     for name, expected in {"a": [], "b": ["another tasks.t.env.keywords.name"]}.items():
         asked = describe(Task(functools.partial(lambda name: None, name=name), success=lambda *_: True))
-        assert list(differences(stored, asked, with_functions=False)) == expected
+        assert list(differences(stored, asked, is_function)) == expected
 
 
 @pytest.mark.parametrize(
     ("name", "change", "cause"),
     [
-        ("evaluation.json", lambda text: text.replace('"version": 1', '"version": 3'), "version 3 of the format"),
+        ("evaluation.json", lambda text: text.replace('"version": 1', '"version": 3'), "format version 3"),
         ("evaluation.json", lambda text: text[:20], "evaluation.json is damaged"),
         ("evaluation.json", lambda text: text.replace("tasks", "t"), "evaluation.json is damaged"),
         ("episodes/pole/0000.json", lambda text: "[1]", "0000.json is damaged"),

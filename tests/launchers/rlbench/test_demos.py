@@ -217,7 +217,7 @@ def test_a_terminal_gets_a_progress_bar(daemon, out):
 
 def test_a_folder_never_mixes_settings_and_foreign_folders_are_left_alone(collect, out, tmp_path):
     shutil.copytree(FORMAT_1, out)
-    with pytest.raises(demos.BadDemoFolder, match=r"task = 'reach_target', not 'push_button'; .*seed = 5, not 2"):
+    with pytest.raises(demos.BadDemoFolder, match=r"(?s)task = 'reach_target', not 'push_button'.*seed = 5, not 2"):
         collect("standin", 2, task="push_button", seed=2)
     with pytest.raises(demos.BadDemoFolder, match="holds other files"):
         collect("standin", 1, tmp_path)
@@ -243,9 +243,9 @@ def test_the_loader_names_damage_and_refuses_other_versions_and_pickles(out, tmp
         stored[:2]
     manifest = out / "demos.json"
     manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "version": 2}))
-    with pytest.raises(demos.BadDemoFolder, match="format version 2, and this simd reads 1"):
+    with pytest.raises(demos.BadDemoFolder, match="format version 2, and this simd reads up to 1"):
         demos.load(out)
-    with pytest.raises(demos.BadDemoFolder, match="not a folder of demos"):
+    with pytest.raises(demos.BadDemoFolder, match="holds no collection of demos"):
         demos.load(tmp_path)
 
 
