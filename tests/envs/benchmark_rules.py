@@ -28,17 +28,30 @@ class Counting(Walk):
         return observation, reward + self.bonus, *rest
 
 
-def slow_to_reset(kind, log):
+def slow_to_reset(log, counts=False, **keywords):
     """Each reset adds a character to the file `log`."""
 
-    class Slow(kind):
+    class Slow(Counting if counts else Walk):
         def reset(self, **arguments):
-            time.sleep(0.02)
+            time.sleep(0.01)
             with Path(log).open("a") as file:
                 file.write(".")
             return super().reset(**arguments)
 
-    return Slow
+    return Slow(**keywords)
+
+
+class Held(Walk):
+    """It steps only once the file `gate` exists."""
+
+    def __init__(self, gate):
+        super().__init__(seconds=0.02)
+        self.gate = gate
+
+    def step(self, action):
+        while not Path(self.gate).exists():
+            time.sleep(0.01)
+        return super().step(action)
 
 
 class Slipping(Walk):
@@ -63,3 +76,23 @@ class Brittle(Walk):
         if action[0] < 0:
             raise np.linalg.LinAlgError("singular")
         return *super().step(action)[:2], True, False, {"success": True}
+
+
+class Keeping(Walk):
+    """A reset's options stay in force until others are given."""
+
+    kept = None
+
+    def reset(self, *, seed=None, options=None):
+        self.kept = options or self.kept
+        return super().reset(seed=seed, options=self.kept)
+
+
+class Unplaceable(Counting):
+    """It finds no place for its objects with the seed 1."""
+
+    def reset(self, *, seed=None, options=None):
+        result = super().reset(seed=seed, options=options)
+        if seed == 1:
+            raise RuntimeError("no placement")
+        return result

@@ -110,7 +110,7 @@ class Evaluator:
             job = Job(pool, caller, ruled, results, attempts)
             run = Run(job, orders, parallel, self.stays_warm)
             if folder:
-                stored = {record["task"] for record in results.records if not record["error"]}
+                stored = {record["task"] for record in results.records}
                 check = functools.partial(resuming.check_task, job, folder, results.records, policy_id is not None)
                 run.check(check, [order for order in orders if order.name in stored])
                 folder.begin(results.settings, results.packages)
@@ -130,7 +130,7 @@ class Evaluator:
         pool = self._pool = self._pool or Pool(self._keywords)
         pool.drop_lost()
         parallel = self._parallel or max(pool.cores, policy.concurrency if isinstance(policy, PerEpisode) else 1)
-        pool.size = parallel + self.stays_warm * (len({id(task.env) for task in self._tasks.values()}) - 1)
+        pool.size = parallel + self.stays_warm * (len(self._evidence) - 1)
         return pool, parallel
 
     def _order(self, name: str, task: Task, seed: int, episodes: int, records: list[dict[str, Any]]) -> Order:

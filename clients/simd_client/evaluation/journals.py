@@ -47,6 +47,8 @@ class Played(NamedTuple):
 
         Infos count through the outcome, since one may hold a clock or a process id.
         """
+        if self.outcome.get("error") and other.calls:  # A replay that fails has no calls.
+            return "the error"
         for number, (own, theirs) in enumerate(zip(self.calls, other.calls)):
             for path in own.differences(theirs):
                 is_lenient = digests.is_in_info(path) and (number or not with_reset_info)

@@ -54,14 +54,13 @@ class Evidence:
 
 
 class History(NamedTuple):
-    """An instance has had the resets of a task's first episodes, in order and no others."""
+    """An instance has had the resets of a task's first episodes, in order and no others; with no task, any others."""
 
-    task: str | None
-    seed: int
-    resets: int
-
-
-OUT_OF_ORDER = History(None, 0, 0)
+    evidence: Evidence
+    """Of the task that used it last."""
+    task: str | None = None
+    seed: int = 0
+    resets: int = 0
 
 
 class Order:
@@ -86,13 +85,18 @@ class Order:
 
     def position(self, instance: Instance) -> int | None:
         """The episode that its next reset would begin in a plain loop, if any."""
-        task, seed, resets = instance.history or History(self.name, self.seed, 0)
+        _, task, seed, resets = instance.history or self.history_before(0)
         return resets if (task, seed) == (self.name, self.seed) else None
+
+    def history_before(self, index: int) -> History:
+        return History(self.evidence, self.name, self.seed, index)
 
     def can_play(self, instance: Instance, index: int) -> bool:
         position = self.position(instance)
         is_ahead = position is not None and position <= index
-        return instance.source is self.task.env and bool(self.evidence.seed_decides or is_ahead)
+        # An env may keep an option that another task gave, and that this one's resets do not set again.
+        is_alike = not instance.history or instance.history.evidence is self.evidence or self.task.seed_decides
+        return instance.source is self.task.env and bool(is_ahead or (is_alike and self.evidence.seed_decides))
 
     def has_work_for(self, instance: Instance) -> bool:
         return any(self.can_play(instance, last) for last in self.waiting[-1:])

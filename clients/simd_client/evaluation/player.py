@@ -22,7 +22,7 @@ from simd_client.errors import (
 )
 from simd_client.evaluation import journals
 from simd_client.evaluation.journals import Played
-from simd_client.evaluation.order import OUT_OF_ORDER, History, Order, is_same_start, start_of
+from simd_client.evaluation.order import History, Order, is_same_start, start_of
 from simd_client.evaluation.policies import Ask, Caller, PolicyFailed
 from simd_client.evaluation.results import EpisodeVideo, Results
 from simd_client.evaluation.tally import Tally
@@ -95,16 +95,17 @@ class Player:
 
     def play(self, index: int) -> None:
         """Plays that episode to its result, whatever fails on the way, and hands that in."""
-        self._attempt = 1
+        self._attempt, anew = 1, False
         while True:
             try:
-                with self._job.policy.episode() as ask, self._job.results.episode_video() as video:
+                with self._job.policy.episode(anew) as ask, self._job.results.episode_video() as video:
                     return self._play(index, ask, video)
             except _BeginAgain:
                 _warn(f"{self.order.name}, episode {index}, is run again: its env did not repeat what was lost")
             except PolicyFailed as failure:
                 if not self._may_retry(index, failure):
                     raise failure.__cause__ or failure from None
+                anew = True
                 time.sleep(_RECONNECT_SECONDS * (self._attempt - 2))
 
     def _play(self, index: int, ask: Ask, video: EpisodeVideo) -> None:
@@ -238,11 +239,11 @@ class Player:
         elif isinstance(failures[-1], RemoteError):
             with contextlib.suppress(RemoteError):
                 self._reset(instance, index)
-        instance.history = History(self.order.name, self.order.seed, index + 1)
+        instance.history = self.order.history_before(index + 1)
 
     def _reset(self, instance: Instance, index: int) -> tuple[Any, dict[str, Any]]:
         order, env = self.order, instance.env
-        is_in_order, instance.history = order.position(instance) == index, OUT_OF_ORDER
+        is_in_order, instance.history = order.position(instance) == index, History(order.evidence)
         needs_steps = callable(order.task.success) or self._job.rules.metrics
         if needs_steps and env.metadata.get("action_chunk") and not env.chunk_keeps_steps:
             env.chunk_keeps_steps = True
@@ -250,13 +251,16 @@ class Player:
         if is_in_order and index and info.get("simd", {}).get("reason") not in (None, "recycled"):
             raise _Forgot
         if is_in_order:
-            instance.history = History(order.name, order.seed, index + 1)
+            instance.history = order.history_before(index + 1)
             order.note_start(index, start_of(observation))
         return observation, info
 
-    def replay(self, tally: Tally, calls: list[Entry], ask: Ask | None = None) -> tuple[Played, dict[int, Any]]:
+    def replay(
+        self, tally: Tally, calls: list[Entry], ask: Ask | None = None, may_crash: bool = False
+    ) -> tuple[Played, dict[int, Any]]:
         """Takes the actions of `calls`, or without any the policy's. Also returns what the policy answered."""
         answers: dict[int, Any] = {}
+        endings = _FAILURES if may_crash else (RemoteError,)
         try:
             while not tally.is_over and (number := len(tally.sent)) != len(calls) - 1:
                 if tally.pending is None and ask:
@@ -265,7 +269,7 @@ class Player:
                 if calls:
                     tally.plan(journals.argument_of(calls[number + 1]))
                 tally.step(self.env)
-        except RemoteError:
+        except endings:
             self.drop_instance()
             return Played(tally.outcome(), []), answers
         return Played(tally.outcome(), journals.calls_in(journals.journal_of(self.env))), answers
@@ -278,7 +282,7 @@ class Player:
         other = next((other for other, start in starts.items() if not is_same_start(start, starts[index])), None)
         if other is None:
             return None
-        instance.history = OUT_OF_ORDER
+        instance.history = History(order.evidence)
         try:
             # Whatever a counter's period, it is unlikely to give one start twice, and then another twice.
             for again in (other, other, index, index):

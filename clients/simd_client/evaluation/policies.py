@@ -54,7 +54,8 @@ class Caller:
         self._timing = timing
         self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
-    def episode(self) -> ContextManager[Ask]:
+    def episode(self, anew: bool) -> ContextManager[Ask]:
+        """`anew` is for an episode whose policy has failed: an idle one may have lost its connection too."""
         raise NotImplementedError
 
     def serve(self) -> None:
@@ -103,9 +104,9 @@ class _OwnPolicies(Caller):
         self._in_use: list[Any] = []
 
     @contextlib.contextmanager
-    def episode(self) -> Iterator[Ask]:
+    def episode(self, anew: bool) -> Iterator[Ask]:
         with self._lock:
-            policy = self._free.pop() if self._free else None
+            policy = self._free.pop() if self._free and not anew else None
         policy = self._call(self._make) if policy is None else policy
         if not (callable(policy) or hasattr(policy, "infer")):
             raise TypeError(f"make_policy must return act(observation, episode), not a {type(policy).__name__}")
@@ -174,7 +175,7 @@ class _Batches(Caller):
         self._away: dict[int, tuple[float, float]] = {}
         """By thread: when it got its last answer, and how long it took to come back the time before."""
 
-    def episode(self) -> ContextManager[Ask]:
+    def episode(self, anew: bool) -> ContextManager[Ask]:
         return contextlib.nullcontext(self._ask)
 
     def _ask(self, observation: Any, episode: Episode) -> Any:

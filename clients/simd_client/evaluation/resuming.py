@@ -21,7 +21,8 @@ _GO_ON = 'If it is the same policy, pass policy_id="any name", now and from now 
 
 
 def check_task(job: Job, folder: Folder, records: list[dict[str, Any]], has_policy_id: bool, player: Player) -> None:
-    own = [record for record in records if record["task"] == player.order.name and not record["error"]]
+    own = [record for record in records if record["task"] == player.order.name]
+    own = [record for record in own if not record["error"]] or own
     if "start" not in own[0]:  # In format 1, the later episodes of an env that counts its resets may be wrong.
         own.reverse()
     # A function for success may have changed either way.
@@ -60,8 +61,9 @@ def _replay(job: Job, player: Player, stored: Played) -> tuple[Played, dict[int,
     index, attempt = stored.outcome["index"], 0
     while True:
         try:
-            with job.policy.episode() as ask:
-                return player.replay(player.begin(index, *player.reset(index)), stored.calls, ask)
+            with job.policy.episode(anew=attempt > 0) as ask:
+                tally = player.begin(index, *player.reset(index))
+                return player.replay(tally, stored.calls, ask, may_crash=bool(stored.outcome["error"]))
         except (RemoteError, InstanceLost, PolicyFailed) as error:
             player.drop_instance()
             if (attempt := attempt + 1) == job.attempts or getattr(error, "kills_all", False):

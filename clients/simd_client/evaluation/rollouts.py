@@ -18,7 +18,7 @@ from simd_client.checkpoints import session_for
 from simd_client.core.call_log import Entry
 from simd_client.core.saving import Saved
 from simd_client.env import RemoteEnv
-from simd_client.errors import ReplayFailed
+from simd_client.errors import InstanceLost, RemoteError, ReplayFailed
 from simd_client.evaluation import actions, journals
 from simd_client.evaluation.folder import Folder
 from simd_client.making import options
@@ -85,7 +85,9 @@ def _regenerate(pool: Pool, saved: Saved, folder: Folder, episode: dict[str, Any
     instance = pool.acquire(saved, functools.partial(_is_not_past, index))
     for passed in range(instance.history or 0, index):  # The env may count its resets.
         calls = journals.calls_in(folder.read_journal(task, passed))
-        instance.env.reset(**(journals.argument_of(calls[0]) if calls else {"seed": episode["seed"] - index + passed}))
+        arguments = journals.argument_of(calls[0]) if calls else {"seed": episode["seed"] - index + passed}
+        with contextlib.suppress(RemoteError, InstanceLost):  # As it may have in the run. The results are checked.
+            instance.env.reset(**arguments)
     rollout = _play(instance.env, episode, journals.calls_in(_journal(folder, task, index)))
     instance.history = index + 1
     pool.release(instance)

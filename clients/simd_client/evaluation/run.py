@@ -108,18 +108,22 @@ class Run:
 
     def _play_tasks(self, player: Player) -> None:
         while order := self._join_a_task(player):
+            failure = None
             try:
                 self._take_instance(player, order)
                 self._play_task(player, order)
             except SpawnFailed as error:
-                if not self._give_up(order, error):
-                    return
+                failure = error
             except Stopped:
                 if self._job.policy.is_stopped:
                     raise
             finally:
                 with self._lock:
                     order.threads -= 1
+                    if failure and order.waiting and not order.threads:
+                        self._give_up(order, failure)
+            if failure and order.waiting:  # Another thread is left to play them.
+                return
             self._let_go(player)
 
     def _join_a_task(self, player: Player) -> Order | None:
@@ -178,18 +182,14 @@ class Run:
         finally:
             evidence.is_being_tested = False
 
-    def _give_up(self, order: Order, error: SpawnFailed) -> bool:
-        """On a task whose env does not start, unless another thread is left to play it."""
-        with self._lock:
-            if order.threads > 1:
-                return False
-            waiting, order.waiting = order.waiting, []
-            self._start_errors[order.name] = error
-            cause = str(error).partition("\n")[0]  # The table, which also tells, may be hours away.
-            warnings.warn(f"the episodes of {order.name} are errors: {cause}", SimdWarning, stacklevel=1)
-            for index in waiting:
-                self._job.results.add(order, index, {"error": error})
-        return True
+    def _give_up(self, order: Order, error: SpawnFailed) -> None:
+        """On a task whose env does not start."""
+        waiting, order.waiting = order.waiting, []
+        self._start_errors[order.name] = error
+        cause = str(error).partition("\n")[0]  # The table, which also tells, may be hours away.
+        warnings.warn(f"the episodes of {order.name} are errors: {cause}", SimdWarning, stacklevel=1)
+        for index in waiting:
+            self._job.results.add(order, index, {"error": error})
 
     def _let_go(self, player: Player) -> None:
         instance, player.instance = player.instance, None

@@ -16,6 +16,7 @@ import numpy as np
 
 from simd_client.evaluation.tasks import Rules, Task
 from simd_client.making import options
+from simd_client.wire.trees import to_numpy
 
 _DEEPEST = 8
 # Where and how an env runs changes no result.
@@ -123,14 +124,15 @@ def _describe(value: Any, depth: int = 0) -> Any:
     if isinstance(value, type):
         return value.__qualname__
     if hasattr(value, "__array__"):
-        array = np.asarray(value)
+        array = np.asarray(to_numpy(value))
         return inner(array.tolist()) if array.dtype.hasobject else f"{array.shape} {_hash(array.tobytes())}"
     if isinstance(value, functools.partial):
         return {"function": inner(value.func), "arguments": inner(value.args), "keywords": inner(value.keywords)}
     if isinstance(value, types.MethodType):
         return {"function": inner(value.__func__), "of": inner(value.__self__)}
     if isinstance(value, types.FunctionType):
-        bound = [*(value.__defaults__ or ()), *(cell.cell_contents for cell in value.__closure__ or ())]
+        assigned = (cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType())
+        bound = [*(value.__defaults__ or ()), *assigned]
         # A list or a dict may be a log. What such a value changes, the replay of an episode shows.
         return {_FUNCTION: value.__name__, "values": inner([one for one in bound if np.isscalar(one)])}
     if dataclasses.is_dataclass(value):

@@ -16,6 +16,7 @@ from simd_client.success import reported_success, verdict_of
 
 USERS_FUNCTIONS = threading.RLock()
 """Held while a function for success, options, metrics or video runs, so that none need be thread-safe."""
+_ACTION_REPEAT = "simd.worker.building.wrappers.ActionRepeat"
 
 
 class Tally:
@@ -23,7 +24,7 @@ class Tally:
         """`env` has just been reset."""
         self.task, self._rules, self.episode, self.observation = task, rules, episode, observation
         self.chunk: int | None = env.metadata.get("action_chunk")
-        self.limit: int | None = task.max_steps or _stated_limit(env, task)
+        self.limit: int | None = task.max_steps or _stated_limit(env)
         episode.action_space = env.action_space
         self.sent: list[Any] = []
         """The actions or chunks that have run."""
@@ -96,9 +97,18 @@ class Tally:
         return None if value is None else float(value)
 
 
-def _stated_limit(env: RemoteEnv, task: Task) -> int | None:
-    """Some envs state their limit, and leave it to the caller to keep."""
-    limit = getattr(env, "_max_episode_steps", None)
+def _stated_limit(env: RemoteEnv) -> int | None:
+    """In actions. Some envs state their limit, and leave it to the caller to keep."""
+    description = env._simd_session.instances.description
+    assert description
+    keeps_it = "TimeLimit" in description.wrappers
+    try:
+        limit = env._max_episode_steps
+    except AttributeError as refusal:
+        if keeps_it or "_max_episode_steps" not in (description.attributes or ()):
+            return None
+        raise ValueError(f"this env states a time limit that cannot be read, so pass max_steps. {refusal}") from None
     if not (isinstance(limit, (int, np.integer)) and limit > 0):
         return None
-    return math.ceil(limit / (task.env.get("action_repeat", 1) if isinstance(task.env, Mapping) else 1))
+    is_repeated = not keeps_it and _ACTION_REPEAT in (description.wrapper_types or ())
+    return math.ceil(limit / env.action_repeat) if is_repeated else int(limit)

@@ -1,11 +1,20 @@
-"""Policies for the tests' envs."""
+"""The tests' envs, and policies for them."""
 
 import functools
 
 import numpy as np
 from chunked import Walk
 
-WALKS = {"a": Walk, "b": functools.partial(Walk, key="is_success"), "mute": functools.partial(Walk, key=None)}
+_KEYS = {"a": "success", "b": "is_success", "mute": ""}
+WALKS = {name: functools.partial(Walk, key=key) for name, key in _KEYS.items()}
+CONFIG = {
+    "envs": {
+        **{name: {"factory": "chunked:Walk", "kwargs": {"key": key}} for name, key in _KEYS.items()},
+        "counts": {"factory": "benchmark_rules:Counting"},
+        "repeated": {"factory": "benchmark_rules:Slipping", "kwargs": {"terminates": False}, "action_repeat": 2},
+    }
+}
+"""A named env starts in half the time of a callable."""
 
 
 def stride(observations, episodes):
@@ -21,4 +30,6 @@ def strides(observations, episodes):
 
 
 def results(episodes):
-    return [{name: value for name, value in episode.items() if name != "attempts"} for episode in episodes]
+    return [
+        {name: value for name, value in episode.items() if name not in ("attempts", "metrics")} for episode in episodes
+    ]

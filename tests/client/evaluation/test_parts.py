@@ -2,7 +2,10 @@
 
 import functools
 import json
+import re
 import shutil
+import time
+import types
 from pathlib import Path
 
 import numpy as np
@@ -13,15 +16,16 @@ from scipy.stats import binomtest
 
 import simd_client
 from simd_client import Task
-from simd_client.evaluation import BadEvaluationFolder, NotPaired, Report, Timing, actions
+from simd_client.evaluation import BadEvaluationFolder, NotPaired, Report, Timing, actions, policies
 from simd_client.evaluation.folder import episode_file
-from simd_client.evaluation.order import Evidence, History, Order, is_same_start, start_of
+from simd_client.evaluation.order import Evidence, Order, is_same_start, start_of
 from simd_client.evaluation.report import wilson_interval
 from simd_client.evaluation.settings import describe_run, from_format_1, is_function
 from simd_client.evaluation.tasks import Rules
 from simd_client.job_folder import differences
-from simd_client.pool import Instance
+from simd_client.pool import Instance, in_background
 from simd_client.success import reported_success
+from tests.support.waiting import wait_until
 
 FORMAT_1 = Path(__file__).with_name("format1")
 
@@ -110,6 +114,7 @@ def test_success_is_read_as_envs_report_it():
         (np.ones(1), None, r"shape \(2,\), and one has shape \(1,\)"),
         (np.ones((3, 2)), None, "pass action_chunk=3"),
         (np.ones(2), 3, "with action_chunk = 3"),
+        (np.ones((4, 2)), 2, r"shape \(2, 2\), or fewer actions; one has shape \(4, 2\)"),
         ([0.0, np.nan], None, "NaN"),
         (None, None, "must be numbers"),
     ],
@@ -130,6 +135,34 @@ def test_a_tensor_is_copied_and_bfloat16_keeps_its_values():
     assert actions.rows_of(tensor.bfloat16(), 1, None)[0].tolist() == [1.5, 1.5]
 
 
+def test_a_slow_policy_waits_for_an_instance_that_is_nearly_ready(monkeypatch):
+    sizes, episode = [], types.SimpleNamespace(action_space=None)
+    clock = types.SimpleNamespace(monotonic=lambda: time.monotonic() + 100 * len(sizes))  # Each call takes 100 s.
+    monkeypatch.setattr(policies, "time", clock)
+    caller = policies.caller_for(lambda rows, _: sizes.append(len(rows)) or rows, Timing())
+
+    def play(steps, is_late):
+        with caller.episode(anew=False) as ask:
+            for _ in range(steps):
+                ask(0, episode)
+                if is_late:
+                    wait_until(lambda: is_gathering and caller._inbox.empty())
+
+    is_gathering = False
+    in_background(play, 3, True)
+    wait_until(lambda: caller.serve() or sizes)
+    in_background(play, 2, False)
+    is_gathering = wait_until(caller._inbox.qsize)
+    wait_until(lambda: caller.serve() or sum(sizes) == 5)
+    assert sizes == [1, 2, 2]
+
+
+@pytest.mark.parametrize(("waiting", "verdict"), [(3, "The policy held .* 75%"), (0.25, "The simulators held .* 80%")])
+def test_the_report_says_what_held_the_run_up(waiting, verdict):
+    timing = Timing(seconds=1, episodes=1, batches=1, simulating_seconds=1, waiting_seconds=waiting)
+    assert re.search(verdict, str(timing))
+
+
 def test_starts_are_told_apart_but_not_by_rounding():
     frame = np.full((480, 640, 3), 90, np.uint8)
     noisy, moved = frame.copy(), frame.copy()
@@ -143,9 +176,9 @@ def test_instances_of_an_env_that_counts_take_blocks_and_never_go_back():
     order = Order("t", Task("A-v0"), 0, Evidence(seed_decides=False), list(range(12)))
     first, second, third = (Instance(order.task.env, False) for _ in range(3))
     assert [order.take(one) for one in (first, second, third)] == [0, 6, 3]
-    second.history = History("t", 0, 7)
+    second.history = order.history_before(7)
     assert order.take(second) == 7
-    second.history = History("t", 0, 12)
+    second.history = order.history_before(12)
     assert order.take(second) is None
 
 
@@ -171,6 +204,17 @@ def test_settings_are_told_apart_by_what_changes_results():
         assert [other for other in tasks if not any(differences(describe(one), describe(other)))] == [one]
     assert describe(Task(closure(1)), token="secret", step_timeout=3) == describe(Task(closure(1)))
     assert list(differences(describe(tasks[0]), describe(tasks[0], size=3))) == ["no keywords.size"]
+
+
+def test_a_function_may_name_an_unset_variable_and_hold_a_networks_tensor():
+    camera = None
+
+    def success(weights, *_):
+        return camera  # noqa: F821
+
+    del camera
+    one, other = (Task("A-v0", success=functools.partial(success, torch.ones(n, requires_grad=True))) for n in (1, 2))
+    assert describe(one) != describe(other)
 
 
 def test_of_format_1s_settings_all_but_the_functions_are_compared():

@@ -10,14 +10,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from benchmark_rules import Brittle, Counting, Slipping, slow_to_reset
+from benchmark_rules import Counting
 from chunked import Walk
 
 import simd_client
 from simd_client import SimdWarning, Task, job_folder
 from simd_client.evaluation import BadEvaluationFolder, player, run
+from simd_client.pool import in_background
 from tests.client.evaluation.plain_loop import plain_loop
-from tests.client.evaluation.support import results, stride, strides
+from tests.client.evaluation.support import CONFIG, results, stride, strides
 from tests.support.waiting import wait_until
 
 
@@ -30,33 +31,41 @@ def stopping_at(index):
     return policy
 
 
+def slow(tmp_path, **kwargs):
+    return {"factory": "benchmark_rules:slow_to_reset", "kwargs": {"log": str(tmp_path / "resets"), **kwargs}}
+
+
 @pytest.mark.parametrize("hides", [False, True])
 def test_an_env_that_counts_its_resets_gets_the_plain_loops_episodes_through_a_raise_and_a_resume(
     evaluate, tmp_path, monkeypatch, hides
 ):
     monkeypatch.setattr(run, "_CHEAP_SECONDS", 0)
-    (tmp_path / "raise.14.2").touch()
-    make = functools.partial(slow_to_reset(Counting, tmp_path / "resets"), hides, faults=str(tmp_path))
-    tasks = {"a": make, "b": make}
+    (tmp_path / "raise.8.2").touch()
+    tasks = dict.fromkeys("ab", slow(tmp_path, counts=True, hides=hides, faults=str(tmp_path)))
     with pytest.raises(KeyboardInterrupt):
-        evaluate(stopping_at(6), tasks, 16, parallel=3, out=tmp_path / "run")
+        evaluate(stopping_at(3), tasks, 10, parallel=2, out=tmp_path / "run")
     with pytest.warns(SimdWarning, match="attempt 2"):
-        report = evaluate(stride, tasks, 16, parallel=4, out=tmp_path / "run")
-    assert results(report.episodes) == results(plain_loop(stride, tasks, 16))
+        report = evaluate(stride, tasks, 10, parallel=3, out=tmp_path / "run")
+    expected = plain_loop(stride, dict.fromkeys("ab", lambda: Counting(hides)), 10)
+    assert results(report.episodes) == results(expected)
 
 
 def test_resets_are_left_out_once_the_seed_is_shown_to_decide(evaluate, tmp_path, monkeypatch):
+    def policy(observations, episodes):
+        wait_until(lambda: len((tmp_path / "resets").read_text()) >= 1 + 2 + 3)  # No instance is far behind.
+        return stride(observations, episodes)
+
     monkeypatch.setattr(run, "_CHEAP_SECONDS", 0)
-    report = evaluate(stride, {"a": slow_to_reset(Walk, tmp_path / "resets")}, 100, parallel=3)
-    assert report.episodes == plain_loop(stride, {"a": Walk}, 100)
-    assert len((tmp_path / "resets").read_text()) < 180
+    report = evaluate(policy, {"a": slow(tmp_path)}, 80, parallel=3, max_steps=2)
+    assert report.episodes == plain_loop(stride, {"a": Walk}, 80, max_steps=2)
+    assert len((tmp_path / "resets").read_text()) < 2 * 80
 
 
 def test_an_env_whose_start_depends_on_earlier_play_is_refused_unless_one_instance_plays_all(evaluate):
-    tasks = {"a": functools.partial(Counting, step=1, seconds=0.01)}
+    tasks = {"a": functools.partial(Counting, step=1)}
     with pytest.raises(ValueError, match="Pass parallel=1"):
-        evaluate(stride, tasks, 500, parallel=2)
-    assert evaluate(stride, tasks, 3, parallel=1).episodes == plain_loop(stride, tasks, 3)
+        evaluate(stride, tasks, 5000, parallel=2)
+    assert evaluate(stride, tasks, 3).episodes == plain_loop(stride, tasks, 3)
 
 
 def test_a_folder_refuses_another_policy_env_or_rule_and_takes_more_episodes_and_tasks(evaluate, tmp_path):
@@ -68,7 +77,7 @@ def test_a_folder_refuses_another_policy_env_or_rule_and_takes_more_episodes_and
     def success(observation, *_):
         return abs(observation[0] - observation[1]) < least[0]
 
-    job = functools.partial(evaluate, out=tmp_path, success=success, parallel=2)
+    job = functools.partial(evaluate, out=tmp_path, success=success)
     first = job(stride, {"a": make}, 6)
     before = {path: path.read_bytes() for path in tmp_path.rglob("*.*") if path.is_file()}
     with pytest.raises(BadEvaluationFolder, match="It is another policy"):
@@ -81,7 +90,7 @@ def test_a_folder_refuses_another_policy_env_or_rule_and_takes_more_episodes_and
         job(stride, {"a": make}, 6)
     assert before == {path: path.read_bytes() for path in before}
     least[0] = 0.3
-    more = job(lambda *given: stride(*given) + 1e-9, {"a": make, "b": Walk}, 7)
+    more = job(lambda *given: stride(*given) + 1e-9, {"a": make, "b": "b"}, 7)
     assert more.episodes[:6] == first.episodes and more.timing.episodes == 8
     assert simd_client.load_report(tmp_path).episodes == more.episodes
     assert simd_client.load_report(tmp_path).packages["b"]["numpy"] == np.__version__
@@ -93,7 +102,7 @@ def test_a_sampling_policy_gets_no_second_chance_and_resumes_only_with_its_id(ev
     def policy(_, episodes):
         return [drawn.setdefault(object(), generator.normal(size=1)) for _ in episodes]
 
-    job = functools.partial(evaluate, policy, {"a": Brittle}, 6, out=tmp_path)
+    job = functools.partial(evaluate, policy, {"a": {"factory": "benchmark_rules:Brittle"}}, 6, out=tmp_path)
     with pytest.warns(SimdWarning):
         report = job()
     wins = sum(action[0] >= 0 for action in drawn.values())
@@ -106,16 +115,29 @@ def test_a_sampling_policy_gets_no_second_chance_and_resumes_only_with_its_id(ev
         job(policy_id="b")
 
 
+@pytest.mark.filterwarnings("ignore::simd_client.SimdWarning")
+@pytest.mark.parametrize("kind", ["raise", "crash"])
+def test_a_folder_that_holds_only_errors_is_checked_too(evaluate, tmp_path, kind):
+    (fault := tmp_path / f"{kind}.0.2.always").touch()
+    job = functools.partial(evaluate, tasks=["a"], episodes=1, attempts=1, faults=str(tmp_path), out=tmp_path / "run")
+    (failed,) = job(stride).episodes
+    assert failed["error"] and job(stride).episodes == [failed]
+    fault.unlink()
+    with pytest.raises(BadEvaluationFolder, match="the error is not as stored"):
+        job(stride)
+
+
 @pytest.mark.parametrize("chunk", [None, 4])
 def test_a_benchmarks_rule_can_be_said_and_its_stated_limit_is_kept(evaluate, chunk):
+    slipping = {"factory": "benchmark_rules:Slipping"}
     tasks = {
-        "any": Slipping,
-        "last": Task(Slipping, success="last", run_to_limit=True),
-        "stated": functools.partial(Slipping, terminates=False),
-        "at the limit": Task(Slipping, success=lambda *step: step[3], max_steps=2),
+        "any": slipping,
+        "last": Task(slipping, success="last", run_to_limit=True),
+        "stated": {**slipping, "kwargs": {"terminates": False}},
+        "at the limit": Task(slipping, success=lambda *step: step[3], max_steps=2),
     }
     metrics = {"coverage": "max", "count": len}
-    report = evaluate(strides if chunk else stride, tasks, 1, action_chunk=chunk, metrics=metrics, parallel=2)
+    report = evaluate(strides if chunk else stride, tasks, 1, action_chunk=chunk, metrics=metrics)
     assert [(one["success"], one["steps"], *one["metrics"].values()) for one in report.episodes] == [
         (True, 3, 0.3, 3),
         (False, 10, 0.6, 10),
@@ -126,10 +148,20 @@ def test_a_benchmarks_rule_can_be_said_and_its_stated_limit_is_kept(evaluate, ch
     assert (flat["eval/last/coverage"], flat["eval/rate"]) == (0.6, 0.75) and "coverage" in str(report)
 
 
+def test_a_stated_limit_counts_the_steps_that_a_daemons_config_repeats(evaluate):
+    assert evaluate(stride, ["repeated"], 1).episodes[0]["steps"] == 5
+
+
+def test_a_stated_limit_that_may_not_be_read_is_not_passed_over(evaluate, reconfigure):
+    reconfigure({**CONFIG, "restrict": True})
+    with pytest.raises(ValueError, match=r"pass max_steps.*allowed_attributes"):
+        evaluate(stride, ["repeated"], 1)
+
+
 def test_an_episode_that_may_be_endless_is_told_of(evaluate, monkeypatch):
     monkeypatch.setattr(player, "_ENDLESS_SECONDS", 0)
     with pytest.warns(SimdWarning, match="a states no time limit.*max_steps"):
-        evaluate(stride, {"a": Walk}, 1)
+        evaluate(stride, ["a"], 1)
 
 
 def test_a_folder_holds_no_text_of_the_env_in_the_clear(evaluate, tmp_path):
@@ -150,7 +182,7 @@ def test_a_full_disk_hides_neither_the_cause_nor_the_report(evaluate, tmp_path, 
     monkeypatch.setattr(job_folder, "write", write)
     for policy, raised, count in ((stopping_at(2), KeyboardInterrupt, 2), (stride, OSError, 3)):
         with pytest.raises(raised) as caught:
-            evaluate(policy, {"a": Walk}, 3, parallel=1, out=tmp_path)
+            evaluate(policy, ["a"], 3, out=tmp_path)
         assert len(caught.value.report.episodes) == count
 
 
@@ -160,7 +192,7 @@ def test_a_folder_that_is_deleted_in_a_run_stays_deleted(evaluate, tmp_path):
         return stride(observations, episodes)
 
     with pytest.raises(BadEvaluationFolder, match="was deleted") as caught:
-        evaluate(policy, {"a": Walk}, 3, parallel=1, out=tmp_path / "run")
+        evaluate(policy, ["a"], 3, out=tmp_path / "run")
     assert len(caught.value.report.episodes) == 1 and not (tmp_path / "run").exists()
 
 
@@ -172,23 +204,23 @@ def test_a_folder_of_format_1_opens_and_goes_on(evaluate, tmp_path):
     assert report.episodes[0] == stored and (stored["reward"], report.timing.episodes) == (9.0, 1)
 
 
-@pytest.mark.parametrize("stop", ["stop", "kill"])
-def test_a_daemons_restart_during_a_start_only_pauses_the_run(start_daemon, tmp_path, stop):
-    daemon, held = start_daemon(), tmp_path / "held"
+def test_a_daemons_restart_during_a_start_only_pauses_the_run(evaluate, daemon, tmp_path):
+    held = [tmp_path / "terminate", tmp_path / "kill"]
 
     def make():
-        if not held.exists():
-            held.touch()
+        if path := next((path for path in held if not path.exists()), None):
+            path.touch()
             threading.Event().wait(60)
         return Walk()
 
     def restart():
-        wait_until(held.exists)
-        daemon.process.terminate() if stop == "stop" else daemon.process.kill()
-        daemon.process.wait()
-        daemon.start()
+        for path in held:
+            wait_until(path.exists, 60)
+            getattr(daemon.process, path.name)()
+            daemon.process.wait()
+            daemon.start()
 
-    (thread := threading.Thread(target=restart)).start()
-    report = simd_client.evaluate(stride, {"a": make}, 2, parallel=1, attempts=1, quiet=True, **daemon.keywords)
-    thread.join()
+    restarts = in_background(restart)
+    report = evaluate(stride, {"a": {"factory": make, "stop_timeout": 0.2}}, 2, attempts=1)
+    restarts.result()
     assert report.episodes == plain_loop(stride, {"a": Walk}, 2)
