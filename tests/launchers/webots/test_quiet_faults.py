@@ -29,6 +29,7 @@ sys.exit(3)
 @releases("R2022a", "R2025a")
 def test_a_world_that_lost_a_node_does_not_start(serve, release, tmp_path):
     world = project(tmp_path, WORLD.read_text() + "Wall {\n}\n")
+    (tmp_path / "worlds/.beacon.wbproj").unlink()  # As in most repositories.
     with pytest.raises(simd_client.SpawnFailed, match=r"without a node: .*Skipped unknown 'Wall'.*Declare it"):
         serve(world=world).make("w")
 
@@ -46,14 +47,6 @@ def test_other_errors_reach_the_trainer_as_warnings(serve, release, tmp_path):
     warning = r"Webots reports: .*Skipped unknown 'colour' field"
     with pytest.warns(simd_client.SimdWarning, match=warning), serve(world=world).make("w") as env:
         assert env.reset(seed=0)[0].any()
-
-
-@releases("R2022a", since="R2020b", before="R2022b")
-def test_a_webots_that_would_print_nothing_is_warned_of(serve, release, tmp_path):
-    world = project(tmp_path, WORLD.read_text())
-    (tmp_path / "worlds/.beacon.wbproj").unlink()
-    with pytest.warns(simd_client.SimdWarning, match="has no console"), serve(world=world).make("w") as env:
-        env.reset(seed=0)
 
 
 def test_no_flood_or_split_hides_a_line_and_warnings_are_few():

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from simd.config import loader
@@ -67,6 +69,29 @@ def test_what_cannot_work_is_refused_before_anything_starts(resolve, tmp_path, s
     (tmp_path / "two.wbt").write_text(WORLD.read_text() + 'Robot { name "rival" controller "<extern>" }\n')
     with pytest.raises(SpawnFailed, match=message):
         resolve(**settings)
+
+
+@pytest.mark.parametrize(
+    ("release", "saved_by", "consoles", "is_refused"),
+    [
+        ("R2022a", "R2022a", [], True),
+        ("R2020b", "R2020b", ["Console:All Controllers:All", "Errors:All:Error"], True),
+        ("R2022a", "R2021a", ["Errors:All:Error", "Console:All:All"], False),
+        ("R2022a", "R2020a", [], False),
+        ("R2022a", "R2023b", [], False),
+        ("R2022b", "R2022a", [], False),
+    ],
+)
+def test_a_layout_that_would_hide_webots_faults_is_refused(resolve, tmp_path, release, saved_by, consoles, is_refused):
+    settings = {"home": str(stand_in.install(tmp_path / release, release)), "world": shutil.copy(WORLD, tmp_path)}
+    layout = tmp_path / ".beacon.wbproj"
+    lines = [f"Webots Project File version {saved_by}", *(f"consoles: {console}" for console in consoles), ""]
+    layout.write_bytes("\r\n".join(lines).encode())
+    if is_refused:
+        with pytest.raises(SpawnFailed, match=rf"lost node or controller.*{layout}.*Delete that file"):
+            resolve(**settings)
+        layout.unlink()
+    resolve(**settings)
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,10 @@ class WebotsLauncher(Launcher):
         return self.detect(env)
 
     def check(self, env: WebotsConfig) -> Health:
-        healths = (self.detect(env), world.check(env), display.check(env))
+        install = _find(env)
+        if isinstance(install, Health):
+            return install
+        healths = (self.detect(env), world.check(env), world.check_layout(env.world, install), display.check(env))
         return next((health for health in healths if health.state != "healthy"), healths[0])
 
     async def prepare(self, env: WebotsConfig, context: LaunchContext) -> WorkerPlan:
@@ -70,7 +73,8 @@ class WebotsLauncher(Launcher):
         if not install.has_port:
             context.cleanup.callback(rendezvous.remove, context.scratch)
             rendezvous.move_tmp_if_too_long(context.scratch)
-        _warn_of_blind_spots(env, install, context)
+        if env.render_quality == "fast" and not preferences_take_effect():
+            context.warn(f'render_quality = "fast" has no effect. {_AS_ROOT}')
         tmp, user = context.scratch.short_tmp, _user(context)
         context.own_environ.update(TMPDIR=str(tmp), WEBOTS_TMPDIR=str(tmp), USER=user)
         environ = {name: value for name, value in context.environ.items() if name not in _MISLEADING}
@@ -116,16 +120,6 @@ class WebotsLauncher(Launcher):
 
 def _find(env: WebotsConfig | None) -> Install | Health:
     return find(env.home or env.environment.get("WEBOTS_HOME") if env else None)
-
-
-def _warn_of_blind_spots(env: WebotsConfig, install: Install, context: LaunchContext) -> None:
-    if install.logs_only_through_console and not world.has_console(env.world):
-        context.warn(
-            f"Webots {install.release} prints nothing for {env.world}, whose saved layout has no console, so simd "
-            "cannot tell if it loses a node or a controller. In Webots, choose Tools > Restore Layout, and quit."
-        )
-    if env.render_quality == "fast" and not preferences_take_effect():
-        context.warn(f'render_quality = "fast" has no effect. {_AS_ROOT}')
 
 
 def _path_with_envs_python(context: LaunchContext) -> str:

@@ -43,7 +43,7 @@ class Install:
 
     @property
     def logs_only_through_console(self) -> bool:
-        """Its output is that of the consoles in the world's saved window layout, which may have none."""
+        """Its output is what the consoles in its window show, which may be nothing."""
         return "R2020b" <= self.release < "R2022b"
 
     def missing_libraries(self, environ: Mapping[str, str]) -> list[str]:

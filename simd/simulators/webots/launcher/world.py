@@ -1,4 +1,4 @@
-"""What a world file says of its extern robots. With none, or one that nothing controls, Webots waits in silence."""
+"""What in a world's files would leave Webots silent: no extern robot, one that nothing controls, or no console."""
 
 import re
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from simd.launchers.base import Health
 from simd.simulators.webots.launcher.config import WebotsConfig
+from simd.simulators.webots.launcher.install import Install
 
 _STRING = rb'"(?:[^"\\]|\\.)*"'
 _TOKEN = re.compile(
@@ -66,9 +67,22 @@ def check(env: WebotsConfig) -> Health:
     return Health("healthy")
 
 
-def has_console(world: Path) -> bool:
-    """Whether the window layout that is saved beside it has one."""
+def check_layout(world: Path, install: Install) -> Health:
+    """Webots opens a console of its own unless it reads a saved layout, and it reads none of a later release."""
+    if not install.logs_only_through_console:
+        return Health("healthy")
+    layout = world.with_name(f".{world.stem}.wbproj")
     try:
-        return b"\nconsoles:" in world.with_name(f".{world.stem}.wbproj").read_bytes()
+        text = layout.read_text(errors="replace")
     except OSError:
-        return False
+        return Health("healthy")
+    header = re.match(r"Webots Project File version (R\d{4}[a-z])", text)
+    # Layouts from before R2020b list no consoles, and get the usual one.
+    if not (header and "R2020b" <= header[1] <= install.release) or re.search(r"(?m)^consoles: .*:All:All\s*$", text):
+        return Health("healthy")
+    return Health(
+        "unhealthy",
+        f"Webots {install.release} would not report a lost node or controller: it prints only what its consoles show, "
+        f"and the window layout in {layout} has none that shows everything",
+        "Delete that file, or add the line `consoles: Console:All:All` to it.",
+    )

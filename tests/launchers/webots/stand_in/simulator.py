@@ -26,12 +26,14 @@ FLAGS = {"--batch", "--mode", "--minimize", "--stdout", "--stderr", "--log-perfo
 FLAGS |= {"--port", "--extern-urls"} if BY_PORT else {"--no-sandbox"}
 FLAGS |= {"--no-rendering"} if RELEASE >= "R2021a" else set()
 # Long enough that a launcher which does not wait for each sign of readiness gets ahead of it.
-LAG_SECONDS = 0.15
+LAG_SECONDS = 0.08
 
 options = dict(argument.partition("=")[::2] for argument in sys.argv[1:] if argument.startswith("-"))
 WORLD = Path(sys.argv[-1])
 LAYOUT = WORLD.with_name(f".{WORLD.stem}.wbproj")
-IS_MUTE = "R2020b" <= RELEASE < "R2022b" and not (LAYOUT.exists() and "consoles:" in LAYOUT.read_text())
+SAVED = LAYOUT.read_text() if LAYOUT.exists() else ""
+READS_CONSOLES = "R2020b" <= SAVED.partition("version ")[2][:6] <= RELEASE  # Otherwise it opens one itself.
+IS_MUTE = RELEASE < "R2022b" and READS_CONSOLES and ":All:All" not in SAVED
 
 
 def log(level, message):
@@ -116,11 +118,7 @@ def serve(servers, world, display):
         signal.signal(number, lambda *_: None)
     controller = None
     while True:
-        # It spins while it waits for a controller's next step.
-        watched = [quit_asked, *servers, *filter(None, [controller])]
-        ready = next(iter(select.select(watched, [], [], 0 if controller else None)[0]), None)
-        if ready is None:
-            continue
+        ready = select.select([quit_asked, *servers, *filter(None, [controller])], [], [])[0][0]
         if ready == quit_asked:
             if controller:
                 with contextlib.suppress(OSError):
