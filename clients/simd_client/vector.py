@@ -12,13 +12,14 @@ from typing import Any, Callable, Dict, Tuple, TypeVar
 from gymnasium.error import AlreadyPendingCallError, ResetNeeded
 from gymnasium.vector import utils
 
-from simd_client.batched.rows import lease, rows_for
+from simd_client.batched.rows import BatchRows, lease
 from simd_client.core import results
 from simd_client.core.call_log import Entry
 from simd_client.core.calls import Call
 from simd_client.core.description import Description
-from simd_client.core.old_gymnasium import HAS_MODES, VectorEnv
+from simd_client.core.old_gymnasium import HAS_MODES, OWN_MODE, VectorEnv
 from simd_client.core.old_gymnasium import AutoresetMode as AutoresetMode
+from simd_client.core.rows import Rows
 from simd_client.core.session import INTERRUPTED, Session, delivers
 from simd_client.errors import SimdError
 from simd_client.making.recipe import Recipe
@@ -76,9 +77,10 @@ class RemoteVectorEnv(VectorEnv):
         self.num_envs = session.recipe.batch.total if session.recipe.batch else len(session.rows)
         self.observation_mode, self.render_mode = session.recipe.observation_mode, description.render_mode
         self.observation_space, self.single_observation_space = _observation_spaces(session, description, self.num_envs)
-        self._rows = rows = rows_for(session, description, autoreset_mode, self.single_observation_space)
+        mode, spaces = autoreset_mode or OWN_MODE, (self.single_observation_space, description.action_space)
+        rows = BatchRows(session, description) if session.recipe.batch else Rows(session, self.num_envs, mode, spaces)
         self.action_space, self.single_action_space = rows.batched_action_space, rows.action_space
-        self.autoreset_mode = rows.mode
+        self._rows, self.autoreset_mode = rows, rows.mode
         self.metadata = {**description.metadata, **({"autoreset_mode": rows.mode} if HAS_MODES else {})}
         session.instances.description = description
 

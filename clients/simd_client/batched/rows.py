@@ -16,7 +16,7 @@ from simd_client.batched import infos as batch_infos
 from simd_client.core import attributes
 from simd_client.core.calls import Call
 from simd_client.core.description import Description
-from simd_client.core.old_gymnasium import OWN_MODE, AutoresetMode
+from simd_client.core.old_gymnasium import AutoresetMode
 from simd_client.core.results import ARRAY_SPACES
 from simd_client.core.rows import Listed, Rows
 from simd_client.core.session import Session, start_session
@@ -25,6 +25,7 @@ from simd_client.making.batch_plan import BatchPlan
 from simd_client.making.recipe import Recipe
 from simd_client.wire import ops, trees
 from simd_client.wire.columns import Block
+from simd_client.wire.encoding import encode
 
 _MOST_INSTANCES = 4096
 _INDEXING_OPTIONS = ("env_idx", "env_id", "env_ids")
@@ -36,6 +37,13 @@ class BatchRows(Rows):
     def __init__(self, session: Session, description: Description) -> None:
         plan, traits = session.recipe.batch, description.batch
         assert plan and traits
+        if lacking := {plan.autoreset_mode, traits.get("asked_mode")} - {None, traits["autoreset_mode"]}:
+            session.close()
+            its, asked = (AutoresetMode(mode).name.lower() for mode in (traits["autoreset_mode"], lacking.pop()))
+            raise ValueError(
+                f'{session.recipe.env} is batched, and resets its envs itself: its autoreset mode is "{its}", and it '
+                f'lacks "{asked}". Leave autoreset_mode out.'
+            )
         own = description.observation_space, description.action_space
         super().__init__(session, plan.total, AutoresetMode(traits["autoreset_mode"]), own)
         self._name, self._traits, self._spans = session.recipe.env, traits, plan.spans
@@ -78,7 +86,8 @@ class BatchRows(Rows):
 
     def resets(self, seed: Any, options: Any, rows: Sequence[int]) -> list[Block]:
         if isinstance(options, list):
-            if not all(one is options[0] or repr(one) == repr(options[0]) for one in options):
+            distinct = {id(one): one for one in options}.values()
+            if len({encode(one, False, self.session.permission) for one in distinct}) != 1:
                 raise ValueError(f"{self._name} is batched, so one reset serves all its envs, with one dict of options")
             options = options[0]
         options, mask = self._take_mask(self._with_indices_as_mask(options) if len(self._spans) > 1 else options)
@@ -279,20 +288,6 @@ def lease(recipe: Recipe, count: int, mode: Any, preferred_mode: str | None = No
             if not 0 < refusal.most < plan.most:
                 raise
             plan = plan._replace(most=refusal.most)
-
-
-def rows_for(session: Session, description: Description, mode: AutoresetMode | None, observation_space: Any) -> Rows:
-    """`mode` is by default Gymnasium's, or a batched simulator's own."""
-    if not session.recipe.batch:
-        return Rows(session, len(session.rows), mode or OWN_MODE, (observation_space, description.action_space))
-    rows = BatchRows(session, description)
-    if mode not in (None, rows.mode):
-        session.close()
-        raise ValueError(
-            f"{session.recipe.env} is batched, and resets its envs itself: its autoreset mode is "
-            f'"{rows.mode.name.lower()}", and it lacks "{mode and mode.name.lower()}". Leave autoreset_mode out.'
-        )
-    return rows
 
 
 def _refuse_what_no_batch_can(recipe: Recipe) -> None:

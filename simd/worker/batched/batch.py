@@ -112,6 +112,7 @@ class Batch:
     def abilities(self) -> dict[str, Any]:
         return {
             "autoreset_mode": self._mode(),
+            "asked_mode": self._share["autoreset_mode"],
             "has_masks": bool(self.metadata.get(_MASK, self._traits.partial_reset)),
             "takes_env_idx": self._traits.partial_reset == "env_idx",
             "final_key": self._traits.final_key,

@@ -56,13 +56,16 @@ def test_truncation_follows_the_simulators_mode_and_writes_last(daemon, mode):
 
 
 def test_only_the_first_step_may_take_as_long_as_a_start(daemon):
-    with daemon.make_vec(table("Clocks"), 1, step_timeout=0.3, start_timeout=4) as envs:
+    with daemon.make_vec(table("Clocks"), 1, step_timeout=0.3) as envs:
         envs.reset()
         envs.step([SLOW])
         with pytest.raises(simd_client.SimulatorTimeout, match="step_timeout"):
             envs.step([HANG])
         envs.reset()
-        with pytest.raises(simd_client.SimulatorTimeout, match="start_timeout of 4 s"):
+        envs.step([SLOW])
+    with daemon.make_vec(table("Clocks"), 1, step_timeout=0.3, start_timeout=2) as envs:  # Its template is warm.
+        envs.reset()
+        with pytest.raises(simd_client.SimulatorTimeout, match="start_timeout of 2 s"):
             envs.step([HANG])
 
 
@@ -85,7 +88,7 @@ def test_options_that_index_envs_do_not_go_to_every_process(daemon):
         for options in ({"env_idx": [1]}, {"states": {"pose": np.zeros((4, 7))}}):
             with pytest.raises(ValueError, match="seems to index envs"):
                 envs.reset(options=options)
-        envs.reset(options={"goal": [0, 1, 2]})
+        envs.reset(options=[{"goal": [0, 1, 2]} for _ in range(4)])
         envs.async_reset(options={"states": np.zeros((2, 7))}, ids=[2, 3])
         assert envs.recv()[-1].tolist() == [2, 3]
 
@@ -102,6 +105,8 @@ def test_an_exception_or_a_mistake_costs_no_episode(daemon):
             envs.set_attr("gain", [1, 2])
         with pytest.raises(ValueError, match="cannot reset only some"):
             envs.reset(options={"reset_mask": np.array([True, False])})
+        with pytest.raises(ValueError, match="one dict of options"):
+            envs.reset(options=[{"map": np.arange(2000) == cell} for cell in (1000, 1001)])
         with pytest.raises(simd_client.ReplayFailed, match="is batched"):
             simd_client.save(envs)
         assert envs.step([0, 0])[0]["time"].tolist() == [1, 1]
@@ -112,6 +117,7 @@ def test_an_exception_or_a_mistake_costs_no_episode(daemon):
     [
         ("poles", {"on_crash": "replay"}, ValueError, "cannot replay one"),
         ("poles", {"autoreset_mode": "same_step"}, ValueError, 'mode is "next_step"'),
+        (table("Clocks", autoreset_mode="same_step"), {}, ValueError, 'mode is "next_step", and it lacks "same_step"'),
         ({"id": "CartPole-v1", "autoreset_mode": "same_step"}, {}, SpawnFailed, "declares a `batched`"),
         ("poles", {"recycle_after_episodes": 3}, SpawnFailed, "never all end at once"),
         ("poles", {"kwargs": [{}, {}]}, ValueError, "no list"),

@@ -48,3 +48,8 @@ def test_a_simulator_that_cannot_reset_one_env_in_the_same_step_is_refused(daemo
     with pytest.raises(ValueError, match="no reset_mask"):
         remote(daemon, env, 2)
     remote(daemon, env, 2, envs_per_process=1).close()
+
+
+def test_a_mode_that_the_simulator_lacks_is_refused(daemon):
+    with pytest.raises(ValueError, match='mode is "same_step", and it lacks "next_step"'):
+        remote(daemon, table("counters"), 2, autoreset_mode="next_step")
