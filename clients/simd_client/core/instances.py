@@ -19,7 +19,7 @@ from simd_client.core.calls import Worker, Workers
 from simd_client.core.description import Description
 from simd_client.core.env_state import Envs, EnvState
 from simd_client.daemons.host import Host
-from simd_client.daemons.survey import Presence, presence
+from simd_client.daemons.survey import absence
 from simd_client.errors import (
     DaemonUnavailable,
     InstanceLost,
@@ -184,7 +184,7 @@ class Instances(Workers):
             transport = LocalTransport(host.daemon["socket"], host.daemon["id"], host.token, self._owner)
         except DaemonUnavailable:
             # gRPC tells a daemon that has gone from one that is merely elsewhere.
-            if self._recipe.transport == "local" and presence(host).state is not Presence.GONE:
+            if self._recipe.transport == "local" and not ((absent := absence(host)) and absent.is_final):
                 raise
             return None
         self.transport_name = "local"

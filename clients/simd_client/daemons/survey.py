@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from enum import Enum, auto
 from typing import Any, Callable, NamedTuple, TypeVar
 
 from simd_client.daemons.host import Host
@@ -50,25 +49,18 @@ def ask_statuses(
     return {host: status for host, status in answers.items() if host in first_names.values()}, failures
 
 
-class Presence(Enum):
-    HERE = auto()
-    GONE = auto()
-    UNREACHABLE = auto()
-    """The way to it may be all that is broken."""
+class Absence(NamedTuple):
+    cause: str
+    is_final: bool
+    """The daemon has gone. Otherwise the way to it may be all that is broken."""
 
 
-class Finding(NamedTuple):
-    state: Presence
-    cause: str = ""
-
-
-def presence(host: Host) -> Finding:
+def absence(host: Host) -> Absence | None:
+    """None if the daemon is still there."""
     try:
         answer = host.health()
     except SimdError as error:
         # A tunnel that is down refuses too, but the daemon's own port does so only once the daemon has ended.
         refused = isinstance(error.__context__, ConnectionRefusedError) and host.daemon.get("is_direct", True)
-        return Finding(Presence.GONE if refused else Presence.UNREACHABLE, str(error))
-    if answer["id"] == host.daemon["id"]:
-        return Finding(Presence.HERE)
-    return Finding(Presence.GONE, f"the daemon at {host.address} has restarted")
+        return Absence(str(error), refused)
+    return None if answer["id"] == host.daemon["id"] else Absence(f"the daemon at {host.address} has restarted", True)

@@ -22,7 +22,7 @@ import grpc
 from simd_client.daemons import challenge, tokens
 from simd_client.daemons.address import is_loopback
 from simd_client.daemons.host import Host
-from simd_client.daemons.survey import Presence, presence
+from simd_client.daemons.survey import absence
 from simd_client.errors import DaemonUnavailable, SimdError
 from simd_client.transport import Reply, daemon_lost, forks
 from simd_client.wire.columns import Parcel, keep_freed_pages, pack_parcels, unpack_parcels
@@ -223,9 +223,8 @@ class Stream:
         self._inbox.put((self, ending))
 
     def _open_and_read(self, host: Host, owner: str) -> Ending:
-        found = presence(host)
-        if found.state is not Presence.HERE:
-            return Ending(found.cause, is_final=found.state is Presence.GONE)
+        if absent := absence(host):
+            return Ending(absent.cause, absent.is_final)
         try:
             channel = find_gateway(host)
         except SimdError as error:
