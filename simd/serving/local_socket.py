@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from simd.errors import SetupError
 from simd.host.event_loop import ControlSocket
 from simd.serving.identity import Identity
-from simd.serving.unauthenticated import Slot, accepting
+from simd.serving.unauthenticated import HANDSHAKE_SECONDS, Slot, accepting
 from simd.supervision.exits import loss_event
 from simd.supervision.manager import Manager
 from simd.supervision.worker_group import WorkerGroup
@@ -17,7 +17,6 @@ from simd_client.daemons.host import other_release
 from simd_client.wire import control, link
 from simd_client.wire.reasons import Reason
 
-_HANDSHAKE_SECONDS = 10.0
 # A client that has just closed may not have been noticed yet.
 _HANDOVER_SECONDS = 1.0
 
@@ -29,7 +28,7 @@ class _Caller(ControlSocket):
         self.owner, self._link, self._has_token = "", None, False
         self.rows: dict[str, list[int]] = {}
         self._groups: set[WorkerGroup] = set()
-        self._timer = self._loop.call_later(_HANDSHAKE_SECONDS, self.close)
+        self._timer = self._loop.call_later(HANDSHAKE_SECONDS, self.close)
         self.ended = asyncio.Event()
 
     def _hear(self, message: control.Message) -> None:

@@ -10,6 +10,10 @@ from typing import Any
 from simd.host.event_loop import Tasks
 
 MOST_UNAUTHENTICATED = 256
+HANDSHAKE_SECONDS = 10.0
+"""For TLS, gRPC's greeting, or the token on the Unix socket."""
+STALL_SECONDS = 15.0
+"""For the next HTTP request that shows the token, on a connection that holds no lease."""
 # So that a burst of real clients does not push out its own first members.
 _GRACE_SECONDS = 0.25
 

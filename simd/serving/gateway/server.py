@@ -12,6 +12,7 @@ from simd.errors import SetupError
 from simd.serving.gateway.calls import Calls, DrivenInstance
 from simd.serving.gateway.relay import Parcels, StreamFault, relay
 from simd.serving.identity import Identity
+from simd.serving.unauthenticated import HANDSHAKE_SECONDS
 from simd_client.daemons import challenge, tokens
 from simd_client.daemons.address import join_host_port
 from simd_client.errors import DaemonUnavailable
@@ -88,7 +89,7 @@ def serve_gateway(identity: Identity, settings: Server, port: int, live: Contain
             ("grpc.http2.min_ping_interval_without_data_ms", 500),
             ("grpc.http2.max_ping_strikes", 0),
             ("grpc.keepalive_permit_without_calls", 1),
-            ("grpc.server_handshake_timeout_ms", 10_000),
+            ("grpc.server_handshake_timeout_ms", int(HANDSHAKE_SECONDS * 1000)),
             ("grpc.max_connection_idle_ms", 30_000),
         ],
     )

@@ -14,7 +14,7 @@ from uvicorn.server import ServerState
 from simd.errors import Conflict, NotFound
 from simd.serving.identity import Identity
 from simd.serving.rest.problems import error_response
-from simd.serving.unauthenticated import Slot
+from simd.serving.unauthenticated import STALL_SECONDS, Slot
 from simd.supervision.policy import ENDED
 from simd.supervision.spawn_request import SpawnRequest
 from simd.supervision.worker_group import WorkerGroup
@@ -22,7 +22,6 @@ from simd_client.daemons.address import socket_name
 from simd_client.wire.reasons import Reason
 
 _RECHECK_SECONDS = 0.25
-_STALL_SECONDS = 15.0
 _PEER_SECONDS = 60.0
 _CONNECTION_ENDED = "was ended, because its client's connection ended"
 
@@ -87,7 +86,7 @@ class ClientConnection(H11Protocol):
         self.peer, self.own_end = self.client or ("", 0), self.server or ("", 0)
         self._ends = socket_name(self.peer), socket_name(self.own_end)
         self._identity.connections.add(self._ends)
-        self._abort_in(_STALL_SECONDS)
+        self._abort_in(STALL_SECONDS)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
@@ -125,7 +124,7 @@ class ClientConnection(H11Protocol):
     def on_response_complete(self) -> None:
         # Uvicorn's own timer stops at the next byte, and so would wait for ever for half a request.
         if not (self.lease or self.lost.done()):
-            self._abort_in(_STALL_SECONDS)
+            self._abort_in(STALL_SECONDS)
         super().on_response_complete()
 
     def timeout_keep_alive_handler(self) -> None:

@@ -19,11 +19,10 @@ from simd.serving.rest import pages, routes
 from simd.serving.rest.connections import ClientConnection
 from simd.serving.rest.guard import Guard
 from simd.serving.rest.problems import HANDLERS
-from simd.serving.unauthenticated import Slot, accepting
+from simd.serving.unauthenticated import HANDSHAKE_SECONDS, Slot, accepting
 from simd.supervision.manager import Manager
 from simd_client import __version__
 
-_HANDSHAKE_SECONDS = 10.0
 _TLS_HANDSHAKE = b"\x16"
 
 
@@ -64,13 +63,13 @@ async def _hand_over(
     try:
         context = None
         if identity.tls:  # Plain text is let in, only to be told to use TLS.
-            await asyncio.wait_for(until_readable(sock), _HANDSHAKE_SECONDS)
+            await asyncio.wait_for(until_readable(sock), HANDSHAKE_SECONDS)
             context = identity.tls.context if sock.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE else None
         await asyncio.get_running_loop().connect_accepted_socket(
             lambda: ClientConnection(config, state, identity, slot),
             sock,
             ssl=context,
-            ssl_handshake_timeout=_HANDSHAKE_SECONDS if context else None,
+            ssl_handshake_timeout=HANDSHAKE_SECONDS if context else None,
         )
     except (OSError, asyncio.TimeoutError):  # The handshake failed, or took too long.
         slot.release()
