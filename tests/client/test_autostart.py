@@ -1,7 +1,7 @@
 """Programs that name no daemon."""
 
 import signal
-import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -86,20 +86,18 @@ assert "DaemonUnavailable" in error_of(pickle.loads(pickle.dumps(env)).reset)
     assert program.communicate("\n")[1] == "" and program.returncode == 0
 
 
-@pytest.mark.parametrize("number", [job_signals.own_signal(), signal.SIGKILL])
-def test_none_starts_in_place_of_a_private_one_and_the_next_program_clears_up(node, number):
-    code = f"""
+def test_none_starts_in_place_of_a_private_one_and_the_next_program_clears_up(node):
+    code = """
 import psutil, simd_client
 env = simd_client.make("CartPole-v1")
 (daemon,) = psutil.Process().children()
-daemon.send_signal({int(number)})
+daemon.send_signal(int(os.environ["NUMBER"]))
 daemon.wait()
 assert "private daemon has ended" in error_of(simd_client.make, "CartPole-v1")
 """
-    assert node.run(code) == 1
-    if number == signal.SIGKILL:
-        assert node.daemon_folders()
-        assert node.run("import simd_client; simd_client.make('CartPole-v1')") == 1
+    for number, folders_left in ((signal.SIGKILL, 1), (job_signals.own_signal(), 0)):
+        assert node.run(code, NUMBER=str(int(number))) == 1
+        assert len(node.daemon_folders()) == folders_left
 
 
 def test_a_program_with_no_home_to_write_in_gets_one_too(node):
@@ -146,17 +144,18 @@ assert gymnasium.make("CartPole-v1").unwrapped.instance_id and gymnasium.make_ve
 
 
 @pytest.mark.filterwarnings("ignore:skipping the host")
-@pytest.mark.parametrize("several", [False, True])
-def test_wait_also_waits_for_the_daemon_to_come_up(start_daemon, closed_port, several):
+def test_wait_also_waits_for_the_daemon_to_come_up(start_daemon, closed_port):
+    def first_observation(address, wait):
+        with daemon.make("CartPole-v1", address=address, wait=wait) as env:
+            return env.reset()[0]
+
     daemon = start_daemon()
     daemon.stop()
-    address = [daemon.address, *[f"127.0.0.1:{closed_port}"] * several]
-    with pytest.raises(simd_client.DaemonUnavailable):
-        daemon.make("CartPole-v1", address=address, wait=0.2)
-    starter = threading.Thread(target=daemon.start)
-    starter.start()
-    try:
-        with daemon.make("CartPole-v1", address=address, wait=100) as env:
-            assert env.reset()[0].shape == (4,)
-    finally:
-        starter.join()
+    addresses = [daemon.address, [daemon.address, f"127.0.0.1:{closed_port}"]]
+    with ThreadPoolExecutor() as pool:
+        patient = pool.map(first_observation, addresses, [100, 100])
+        for address in addresses:
+            with pytest.raises(simd_client.DaemonUnavailable):
+                first_observation(address, 0.2)
+        daemon.start()
+        assert [observation.shape for observation in patient] == [(4,), (4,)]

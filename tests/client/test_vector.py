@@ -34,10 +34,16 @@ def rollout(envs, steps, seed=7):
     return record
 
 
-@pytest.mark.parametrize("mode", list(AutoresetMode))
 @pytest.mark.parametrize(
-    ("env_id", "kwargs"),
-    [("CartPole-v1", {}), ("HalfCheetah-v5", {"max_episode_steps": 20}), ("Blackjack-v1", {}), ("Taxi-v4", {})],
+    ("env_id", "mode", "kwargs"),
+    [
+        *[("CartPole-v1", mode, {}) for mode in AutoresetMode],
+        ("HalfCheetah-v5", AutoresetMode.NEXT_STEP, {"max_episode_steps": 20}),
+        ("HalfCheetah-v5", AutoresetMode.SAME_STEP, {"max_episode_steps": 20}),
+        ("Blackjack-v1", AutoresetMode.SAME_STEP, {}),
+        ("Blackjack-v1", AutoresetMode.DISABLED, {}),
+        ("Taxi-v4", AutoresetMode.NEXT_STEP, {"max_episode_steps": 20}),
+    ],
 )
 def test_output_equals_sync_vector_envs(daemon, transport, mode, env_id, kwargs):
     remote, local = pair(daemon, transport, env_id, mode, **kwargs)

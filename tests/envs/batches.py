@@ -1,6 +1,7 @@
 """Simulators that step many envs at once."""
 
 import dataclasses
+import importlib
 import os
 import signal
 import time
@@ -46,7 +47,7 @@ class Clocks(VectorEnv):
             self.hoard = np.ones(400 * 10**6, np.uint8)
         if HANG in actions or GROW in actions:
             time.sleep(600)
-        time.sleep(1.0 * (SLOW in actions))
+        time.sleep(0.8 * (SLOW in actions))
         self.time = self.time + 1
         never = np.zeros(self.num_envs, bool)
         return self._observe(), np.full(self.num_envs, self.gain, np.float32), never, never, {"log": {"mean": 0.5}}
@@ -97,11 +98,11 @@ class IsaacStandIn(gymnasium.Env):
     single_observation_space = spaces.Dict(policy=spaces.Box(-np.inf, np.inf, (2,)))
     single_action_space = spaces.Box(-np.inf, np.inf, (1,))
 
-    def __init__(self, num_envs, compute_final_obs=False):
-        import torch
-
-        self.torch, self.num_envs, self.extras, self.compute_final_obs = torch, num_envs, {}, compute_final_obs
-        self.state, self.limits = torch.zeros(num_envs, 2), 3 + torch.arange(num_envs) % 2
+    def __init__(self, num_envs, compute_final_obs=False, library="torch"):
+        """With "numpy" it starts seconds sooner."""
+        self.arrays = arrays = importlib.import_module(library)
+        self.num_envs, self.extras, self.compute_final_obs = num_envs, {}, compute_final_obs
+        self.state, self.limits = arrays.zeros((num_envs, 2), dtype=arrays.float32), 3 + arrays.arange(num_envs) % 2
 
     def reset(self, seed=None, env_ids=None, options=None):
         self.state[slice(None) if env_ids is None else env_ids] = 0
@@ -115,10 +116,10 @@ class IsaacStandIn(gymnasium.Env):
         timed_out = self.state[:, 0] >= self.limits
         if timed_out.any():
             if self.compute_final_obs:
-                self.extras["final_obs"] = {"policy": self.state.clone()}
+                self.extras["final_obs"] = {"policy": self.arrays.asarray(self.state, copy=True)}
             self.extras["log"] = {"Episode_Reward/alive": self.state[timed_out, 0].mean()}
             self.state[timed_out] = 0
-        return {"policy": self.state}, self.torch.ones(self.num_envs), timed_out & False, timed_out, self.extras
+        return {"policy": self.state}, self.arrays.ones(self.num_envs), timed_out & False, timed_out, self.extras
 
 
 @dataclasses.dataclass

@@ -166,3 +166,4 @@ def test_a_hung_instance_stalls_neither_another_stream_nor_rest(daemon, open_str
     wait_until(lambda: "stuck" in daemon.admin.logs(hung))
     assert open_stream()(call(well, 1, pb.RESET))[0].HasField("result")
     assert daemon.admin.instance(hung)["generation"] == 1
+    daemon.signal_worker(hung)  # An orderly stop would wait for it.

@@ -13,7 +13,7 @@ from tests.support.equality import assert_same
 
 def test_a_mode_is_never_assumed(daemon):
     with pytest.raises(simd_client.SpawnFailed, match="Give autoreset_mode"):
-        simd_client.sb3.make_vec_env(table("MjlabStandIn"), 2, **daemon.keywords)
+        simd_client.sb3.make_vec_env(table("MjlabStandIn"), 2, library="numpy", **daemon.keywords)
 
 
 def test_once_it_is_declared_episodes_are_counted_rightly_and_bfloat16_actions_are_exact(daemon):
@@ -30,7 +30,7 @@ def test_once_it_is_declared_episodes_are_counted_rightly_and_bfloat16_actions_a
 
 
 def test_sb3_gets_last_observations_from_several_processes_and_from_a_lost_one(daemon):
-    isaac = table("IsaacStandIn", autoreset_mode="same_step", kwargs={"compute_final_obs": True})
+    isaac = table("IsaacStandIn", autoreset_mode="same_step", kwargs={"compute_final_obs": True, "library": "numpy"})
     venv = simd_client.sb3.make_vec_env(isaac, 3, envs_per_process=2, on_crash="truncate", **daemon.keywords)
 
     def endings(last_action=0):

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode
 
-import simd_client
 from tests.client.batched.support import assert_same_run, table
 from tests.support.daemon import ROOT, venv_python
 from tests.support.equality import assert_same
@@ -68,14 +67,6 @@ def test_several_processes_give_what_one_would(daemon, mode):
         assert_same(*(one.reset(seed=seeds, options={"reset_mask": mask}) for one in (envs, local)))
         envs.set_attr("gravity", [1.0, 2.0, 3.0, 4.0, 5.0])
         assert envs.get_attr("gravity") == (1.0, 2.0, 3.0, 4.0, 5.0)
-
-
-def test_a_batch_is_spread_over_hosts(start_daemon):
-    one = start_daemon(CONFIG | {"resources": {"max_instances": 1}})
-    other = start_daemon(CONFIG | {"resources": {"max_instances": 1}}, token=one.token)
-    with simd_client.make_vec("pairs", 4, address=[one.address, other.address], token=one.token) as envs:
-        assert assert_same_run(envs, batches.cartpoles(4), 40)
-        assert [len(host.admin.instances()) for host in (one, other)] == [1, 1]
 
 
 def test_no_two_processes_get_the_same_seeds(daemon):

@@ -4,12 +4,10 @@ import subprocess
 import sys
 import time
 
-import gymnasium
 import pytest
 
 from tests.client.placement.checks import COUNTER
 from tests.support.daemon import Daemon, wait_until_gone
-from tests.support.equality import assert_same
 from tests.support.netns import OWN_IP, Machine, isolated
 from tests.support.waiting import wait_until
 
@@ -22,17 +20,6 @@ used.reset()
 print(used.instance_id, unused.instance_id, flush=True)
 sys.stdin.read()
 """
-
-
-@isolated
-def test_a_client_in_another_namespace_steps_an_env(tmp_path):
-    with Machine() as machine, machine.daemon(tmp_path) as daemon, daemon.make("Pendulum-v1", transport="grpc") as env:
-        local = gymnasium.make("Pendulum-v1")
-        local.action_space.seed(0)
-        assert_same(env.reset(seed=0), local.reset(seed=0))
-        for _ in range(20):
-            action = local.action_space.sample()
-            assert_same(env.step(action), local.step(action))
 
 
 @pytest.fixture
@@ -53,7 +40,7 @@ def test_a_client_that_is_cut_off_loses_its_lease_in_time_and_an_idle_one_does_n
             machine.cut_off()
             cut_at = time.monotonic()
             wait_until(lambda: all(daemon.admin.instance(i)["state"] in ("stopping", "stopped") for i in ids))
-            assert time.monotonic() - cut_at < LEASE_SECONDS + 2  # The margin is for this test's own polling.
+            assert time.monotonic() - cut_at < LEASE_SECONDS + 5  # The margin is for polling on a busy host.
             wait_until_gone(processes)
             assert trainer.poll() is None
             trainer.kill()

@@ -4,6 +4,7 @@ import contextlib
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import batches
 import gymnasium
 import numpy as np
 import psutil
@@ -12,6 +13,7 @@ from gymnasium.vector import SyncVectorEnv
 
 import simd_client
 from simd_client import DaemonUnavailable, NoCapacity, SimdWarning, SpawnFailed, Unauthorized
+from tests.client.batched.support import assert_same_run, table
 from tests.client.placement.checks import COUNTER, spread_of, step
 from tests.client.test_replay import rollout
 from tests.support.equality import assert_same
@@ -20,7 +22,8 @@ from tests.support.waiting import wait_until
 
 def config(budget, **envs):
     sized = {"counter": {"id": COUNTER, "memory": "200MB"}, "small": {"id": COUNTER, "memory": "80MB"}}
-    return {"resources": {"memory": budget}, "envs": {**sized, **envs}}
+    pairs = table("cartpoles", envs_per_process=2, memory="200MB")
+    return {"resources": {"memory": budget}, "envs": {**sized, "pairs": pairs, **envs}}
 
 
 CONFIGS = [
@@ -34,6 +37,12 @@ def test_instances_are_spread_by_room_and_fill_every_host(fleet):
     with simd_client.make_vec("counter", 6, **fleet.keywords) as envs:
         assert spread_of(envs, fleet) == [1, 2, 3]
     assert not any(daemon.admin.instances() for daemon in fleet)
+
+
+def test_a_batch_is_spread_over_hosts(fleet):
+    with simd_client.make_vec("pairs", 4, **fleet.keywords) as envs:
+        assert assert_same_run(envs, batches.cartpoles(4), 40)
+        assert spread_of(envs, fleet) == [0, 1, 1]
 
 
 def test_a_slow_host_does_not_hold_up_the_calls_to_the_others(fleet):

@@ -43,9 +43,9 @@ def fleet(daemons):
 
 @isolated
 def test_one_vector_env_spans_the_hosts_and_equals_sync_vector_env(fleet):
-    with simd_client.make_vec("HalfCheetah-v5", 6, max_episode_steps=15, **fleet.keywords) as envs:
+    with simd_client.make_vec("Pendulum-v1", 6, max_episode_steps=15, **fleet.keywords) as envs:
         assert spread_of(envs, fleet) == [1, 2, 3]
-        assert_equals_sync_vector_env(envs, "HalfCheetah-v5", max_episode_steps=15)
+        assert_equals_sync_vector_env(envs, "Pendulum-v1", max_episode_steps=15)
         peers = [connection.raddr for connection in psutil.Process().net_connections()]
         gateways = [(daemon.address.split(":")[1].lstrip("/"), daemon.grpc_port) for daemon in fleet]
         assert [[(p.ip.removeprefix("::ffff:"), p.port) for p in peers if p].count(g) for g in gateways] == [1, 1, 1]
@@ -90,12 +90,26 @@ def test_envs_that_find_no_room_after_a_loss_come_back_with_their_host(fleet, ma
 
 
 @isolated
-def test_a_partitioned_host_truncates_its_envs_and_ends_its_own_instances(fleet, machines):
-    with simd_client.make_vec(COUNTER, 6, length=100, on_crash="truncate", **fleet.keywords) as envs:
+def test_a_partitioned_host_truncates_its_envs_holds_up_no_close_and_ends_its_own_instances(fleet, machines):
+    def seconds_to_close(envs):
+        began = time.monotonic()
+        envs.close()
+        return time.monotonic() - began
+
+    with (
+        simd_client.make_vec(COUNTER, 6, length=100, on_crash="truncate", **fleet.keywords) as envs,
+        simd_client.make_vec(COUNTER, 3, **fleet.keywords) as others,
+        ThreadPoolExecutor() as pool,
+        pytest.MonkeyPatch.context() as patch,
+    ):
         envs.reset(seed=0)
-        stranded = [process for instance_id in envs.instance_ids[1:3] for process in fleet[1].tree(instance_id)]
+        others.reset(seed=0)
+        assert spread_of(others, fleet)[1]
+        stranded = [process for instance in fleet[1].admin.instances() for process in fleet[1].tree(instance["id"])]
+        patch.setattr("simd_client.placement.host_list.ANSWER_SECONDS", 2.5)
         machines[1].cut_off()
         try:
+            closing = pool.submit(seconds_to_close, others)
             with pytest.warns(SimdWarning, match="truncated"):
                 *_, truncated, infos = step(envs)
             assert truncated.tolist() == [False, True, True, False, False, False]
@@ -103,23 +117,9 @@ def test_a_partitioned_host_truncates_its_envs_and_ends_its_own_instances(fleet,
             with pytest.warns(SimdWarning, match=f"skipping the host {fleet[1].address}"):
                 assert step(envs)[0][:, 0].tolist() == [2, 0, 0, 2, 2, 2]
             assert step(envs)[1].tolist() == [1] * 6
+            assert closing.result() < 9  # Five are promised; its own timeouts would take ten or more.
+            assert len(fleet[0].admin.instances() + fleet[2].admin.instances()) == 6
             assert sum(spread_of(envs, [fleet[0], fleet[2]])) == 6
             wait_until_gone(stranded)
         finally:
             machines[1].reconnect()
-
-
-@isolated
-def test_closing_does_not_wait_for_a_partitioned_host(fleet, machines):
-    envs = simd_client.make_vec(COUNTER, 6, **fleet.keywords)
-    envs.reset(seed=0)
-    stranded = fleet[0].tree(envs.instance_ids[0])
-    machines[0].cut_off()
-    try:
-        began = time.monotonic()
-        envs.close()
-        assert time.monotonic() - began < 9  # Five are promised; its own timeouts would take ten or more.
-        Fleet(fleet[1:]).wait_until_empty()
-        wait_until_gone(stranded)
-    finally:
-        machines[0].reconnect()

@@ -73,22 +73,22 @@ def test_a_call_that_is_under_way_is_answered_once(daemon, tunnel, tmp_path, fin
     assert diary.read_text() == "step 1\nstep 2\n"
 
 
-def test_an_idle_client_takes_its_lease_up_again(daemon, tunnel):
-    with daemon.make(WORKSHOP, **tunnel.keywords) as env:
+def test_a_cut_that_outlasts_the_lease_is_a_loss_while_an_idle_client_takes_its_lease_up_again(daemon, tunnel):
+    with (
+        contextlib.closing(Tunnel(daemon)) as broken,
+        daemon.make(WORKSHOP, **tunnel.keywords) as idle,
+        daemon.make(WORKSHOP, **broken.keywords) as cut_off,
+    ):
+        cut_off.reset()
         tunnel.cut()
         cut_at = daemon.admin.status()["daemon"]["uptime_seconds"]
-        wait_until(lambda: daemon.admin.status()["daemon"]["uptime_seconds"] > cut_at + 5)
-        assert env.reset() and daemon.admin.instance(env.instance_id)["generation"] == 1
-    assert daemon.admin.instances() == []
-
-
-def test_a_cut_that_outlasts_the_lease_is_a_loss(daemon, tunnel):
-    with daemon.make(WORKSHOP, **tunnel.keywords) as env:
-        env.reset()
-        tunnel.close()
+        broken.close()
         with pytest.raises(simd_client.DaemonLost):
-            env.step(0)
-    wait_until(lambda: not daemon.admin.instances())
+            cut_off.step(0)
+        wait_until(lambda: daemon.admin.status()["daemon"]["uptime_seconds"] > cut_at + 5)
+        wait_until(lambda: [instance["id"] for instance in daemon.admin.instances()] == [idle.instance_id])
+        assert idle.reset() and daemon.admin.instance(idle.instance_id)["generation"] == 1
+    assert daemon.admin.instances() == []
 
 
 def test_a_program_behind_a_tunnel_that_closes_nothing_gives_its_lease_up(daemon, tunnel):

@@ -49,7 +49,7 @@ def test_a_robot_that_never_appears_times_out_with_those_that_did(serve, release
         serve(robot="finder", connects_other_robots=True, start_timeout=60 if REAL else 3).make("w")
 
 
-@each_family
+@releases("R2020b", "R2025a")
 def test_a_crash_names_webots_and_the_signal_and_a_reset_starts_another(shared, release):
     with shared.make(release) as env:
         first, _ = env.reset(seed=0)

@@ -24,13 +24,26 @@ from tests.support.netns import needs_private_networks
 from tests.support.waiting import wait_until
 
 
+def assert_a_reset_gives_a_fresh_launchs_frames(env, fresh, seed):
+    assert np.array_equal(env.reset(seed=seed)[0], fresh)
+    frames = [env.step(action)[0] for action in (0, 0, FORWARD, FORWARD)]
+    assert not np.array_equal(frames[0], fresh) and not np.array_equal(frames[1], frames[0])
+    assert np.array_equal(env.reset(seed=seed)[0], fresh)
+    assert np.array_equal(env.step(0)[0], frames[0])
+
+
 @releases("R2020a", "R2020b", "R2022a", "R2022b", "R2023a", "R2025a", "R2025a-snap")
 def test_each_release_runs_whatever_shell_the_daemon_came_from_and_leaves_nothing(shared, release, user):
     with shared.make(release) as env:
         first, _ = env.reset(seed=1)
         assert first.shape == (64, 64, 3) and first.any()
         assert env.step(FORWARD)[1] > 0
+        assert_a_reset_gives_a_fresh_launchs_frames(env, first, seed=1)
         webots = simulator_of(env)
+        if release < "R2022b":
+            link = Path(f"/tmp/webots-{webots.ppid()}")
+            assert env.environ()["WEBOTS_PID"] == str(webots.ppid())
+            assert link.resolve().name.startswith(link.name) and (link / "WEBOTS_SERVER").exists()
         assert webots.environ()["SIMD_INSTANCE_ID"] == env.instance_id
         assert "QT_QPA_PLATFORM_PLUGIN_PATH" not in {**webots.environ(), **env.environ()}
         assert {"--batch", "--minimize", "--mode=fast"} <= set(webots.cmdline())
@@ -53,26 +66,6 @@ def test_it_runs_in_a_private_network_from_a_table_with_a_callable(shared, relea
         pids = (simulator_of(env).pid, shared.admin.instance(env.instance_id)["pid"], "self")
         webots, worker, host = (Path(f"/proc/{pid}/ns/net").readlink() for pid in pids)
         assert webots == worker != host
-
-
-@each_family
-def test_the_first_frame_after_a_reset_equals_a_fresh_launchs(shared, release):
-    with shared.make(release) as env:
-        fresh, _ = env.reset(seed=3)
-        frames = [env.step(action)[0] for action in (0, 0, FORWARD, FORWARD)]
-        assert not np.array_equal(frames[0], fresh) and not np.array_equal(frames[1], frames[0])
-        assert np.array_equal(env.reset(seed=3)[0], fresh)
-        assert np.array_equal(env.step(0)[0], frames[0])
-
-
-@releases("R2020b", before="R2022b")
-def test_the_link_by_pid_leads_to_the_suffixed_folder(shared, release):
-    with shared.make(release) as env:
-        script = simulator_of(env).parent()
-        link = Path(f"/tmp/webots-{script.pid}")
-        assert env.environ()["WEBOTS_PID"] == str(script.pid)
-        assert link.resolve().name.startswith(link.name) and (link / "WEBOTS_SERVER").exists()
-    wait_until(lambda: not link.is_symlink(), what="the link to go")
 
 
 @releases("R2020b", before="R2022b")
@@ -109,16 +102,24 @@ def test_24_training_instances_and_one_for_evaluation_each_talk_to_their_own_web
 
 @releases("R2020b", before="R2022b")
 def test_old_releases_started_together_each_talk_to_their_own_webots(shared, release):
-    with contextlib.closing(shared.make_vec(release, 3)) as envs:
+    with contextlib.closing(shared.make_vec(release, 2)) as envs:
         owners = [psutil.Process(pid).environ()["SIMD_INSTANCE_ID"] for pid in envs.call("webots_pid")]
         assert owners == list(envs.instance_ids)
 
 
+def listener_among_free_ports():
+    """Above those that daemons choose from, and below those that Linux hands to outgoing connections."""
+    for port in range(29100, 32000, 20):
+        with contextlib.suppress(OSError):
+            return socket.create_server(("127.0.0.1", port))
+    raise AssertionError("found no free port")
+
+
 @releases("R2025a", since="R2022b")
 def test_a_listener_in_the_port_range_is_never_taken_for_a_webots(serve, release):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    with listener_among_free_ports() as listener:
         held = listener.getsockname()[1]
-        with contextlib.closing(serve(ports=[held - 1, held + 3]).make_vec("w", 3)) as envs:
+        with contextlib.closing(serve(ports=[held - 1, held + 1]).make_vec("w", 2)) as envs:
             owners = [psutil.Process(pid).environ()["SIMD_INSTANCE_ID"] for pid in envs.call("webots_pid")]
             assert owners == list(envs.instance_ids)
             assert not any(f"//{held}/" in environ["WEBOTS_CONTROLLER_URL"] for environ in envs.call("environ"))

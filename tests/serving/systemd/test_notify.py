@@ -11,12 +11,17 @@ from tests.support.daemon import SIMD
 from tests.support.waiting import wait_until
 
 
-@pytest.mark.parametrize("systemd", ["path", "abstract"], indirect=True)
-def test_readiness_comes_first_and_stopping_last(start_daemon, systemd):
+@pytest.mark.parametrize("systemd", ["abstract"], indirect=True)  # The other tests use a path.
+def test_readiness_comes_first_then_each_reload_and_stopping_last(start_daemon, systemd):
     daemon = start_daemon(environ=systemd.environ)
     ready = systemd.receive()
     assert ready["READY"] == "1" and ready["STATUS"].startswith(f"{daemon.address}: no instances")
     assert "WATCHDOG" not in systemd.receive()
+    for config, failed in (({"envz": {}}, True), ({}, False)):
+        daemon.write_config(config)
+        daemon.process.send_signal(signal.SIGHUP)
+        assert int(systemd.expect("RELOADING")["MONOTONIC_USEC"]) > 0
+        assert ("the last reload failed" in systemd.expect("READY")["STATUS"]) == failed
     daemon.stop()
     assert any("STOPPING=1" in message for message in systemd.drain())
 
@@ -30,16 +35,6 @@ def test_the_watchdog_is_fed_and_the_status_follows_instances(start_daemon, syst
     # Nothing was delegated to this daemon, whatever its environment says.
     assert daemon.admin.status()["accounting"] == "polling"
     assert "kept by polling: " in daemon.log()
-
-
-def test_a_reload_is_announced_and_a_failed_one_shows_in_the_status(start_daemon, systemd):
-    daemon = start_daemon(environ=systemd.environ)
-    for config, failed in (({"envz": {}}, True), ({}, False)):
-        systemd.drain()
-        daemon.write_config(config)
-        daemon.process.send_signal(signal.SIGHUP)
-        assert int(systemd.expect("RELOADING")["MONOTONIC_USEC"]) > 0
-        assert ("the last reload failed" in systemd.expect("READY")["STATUS"]) == failed
 
 
 def test_a_daemon_that_cannot_start_never_says_that_it_is_ready(systemd, tmp_path):
