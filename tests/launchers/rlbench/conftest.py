@@ -26,6 +26,7 @@ def module_daemon(shared_standin, tmp_path_factory):
     envs = {
         "reach": real_entry() if REAL_HOME else entry(),
         "standin": entry(dataset_root=str(shared_standin.dataset), stop_timeout=3),
+        "hasty": entry(stop_timeout=0.1),
         "fork": entry(fork=True, dataset_root=str(shared_standin.dataset)),
         "old": entry(python=venv_python("old"), prefix="env PREFIXED=yes", max_episode_steps=1),
         "gym": entry(python=venv_python("gym"), max_episode_steps=1),

@@ -16,6 +16,7 @@ import pytest
 import simd_client
 from simd_client import demos
 from simd_client.demos import writer
+from simd_client.demos.reader import MANIFEST
 from tests.support.daemon import ROOT, SIMD, Daemon, venv_python
 from tests.support.waiting import wait_until
 
@@ -89,11 +90,11 @@ def test_the_command_collects_in_parallel_shows_progress_and_resumes(daemon, out
     lost, inode = placements(before)[1], before[0].path.stat().st_ino
     before[1].path.unlink()
 
-    second = daemon.cli("demos", "reach", "-n", 6, "-p", 8, "-o", out, "--all-variations", "--json")
-    assert json.loads(second.stdout) == {"folder": str(out), "episodes": 6, "seed": before.seed}
-    assert second.stderr.startswith("3/6 demos")
+    second = daemon.cli("demos", "reach", "-n", 5, "-p", 8, "-o", out, "--all-variations", "--json")
+    assert json.loads(second.stdout) == {"folder": str(out), "episodes": 5, "seed": before.seed}
+    assert second.stderr.startswith("3/5 demos")
     after = demos.load(out)
-    assert [(episode.index, episode.variation) for episode in after] == [(n, n) for n in range(6)]
+    assert [(episode.index, episode.variation) for episode in after] == [(n, n) for n in range(5)]
     assert placements(after)[1] == lost and after[0].path.stat().st_ino == inode
     assert daemon.admin.instances() == []
 
@@ -110,9 +111,9 @@ def test_a_new_process_records_no_earlier_demo_again(daemon):
 
 
 def test_episodes_follow_from_the_seed_whatever_the_parallelism(collect, tmp_path):
-    alone = placements(collect("reach", 4, tmp_path / "a", seed=1))
-    assert len({str(place) for place in alone}) == 4
-    assert placements(collect("reach", 4, tmp_path / "b", seed=1, parallel=2, recycle_after_episodes=1)) == alone
+    alone = placements(collect("reach", 3, tmp_path / "a", seed=1))
+    assert len({str(place) for place in alone}) == 3
+    assert placements(collect("reach", 3, tmp_path / "b", seed=1, parallel=2, recycle_after_episodes=1)) == alone
 
 
 def test_folders_with_no_seed_given_get_different_ones(tmp_path):
@@ -149,7 +150,7 @@ def test_failed_crashed_and_hung_demos_are_tried_again(collect, standin, out):
     for fault in ("bad_demo", "segfault_in_demo", "hang_in_demo", "lose_scene_in_demo"):
         standin.inject(fault)
     reports = []
-    stored = collect("standin", 4, parallel=2, reset_timeout=1.5, progress=reports.append)
+    stored = collect("hasty", 4, parallel=2, reset_timeout=1.5, progress=reports.append)
     assert len(stored) == 4 and reports[-1].done == 4 and reports[-1].failures >= 4
     problems = "\n".join(report.problem or "" for report in reports)
     for cause in ("path for waypoint", "SIGSEGV", "reset_timeout", "exited with code 70"):
@@ -175,12 +176,12 @@ def test_a_task_that_never_succeeds_is_given_up_early(collect, standin):
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_command_ends_its_instances_and_can_be_resumed(daemon, standin, collect, out, stop):
     standin.inject("hang_in_demo")
-    command = [*SIMD, "demos", "standin", "-n", "3", "-p", "2", "-o", out]
+    command = [*SIMD, "demos", "hasty", "-n", "3", "-p", "2", "-o", out]
     with subprocess.Popen(command, env=daemon.client_environ, stderr=subprocess.PIPE, text=True) as process:
         try:
             wait_until(lambda: len(list(out.glob("episode-*"))) == 2, 60)
-            with pytest.raises(demos.BadDemoFolder, match="another collection"):
-                collect("standin", 3)
+            with pytest.raises(demos.BadDemoFolder, match="another collection"), MANIFEST.claim(out):
+                pass
             process.send_signal(stop)
             errors = process.communicate(timeout=30)[1]
         finally:

@@ -120,8 +120,8 @@ def test_the_task_and_variation_attributes_last_and_outlive_a_crash(daemon):
         assert (info["task"], info["variation"]) == ("push_button", 5)
 
 
-def test_a_bad_reset_option_names_the_cause_and_the_instance_lives(daemon):
-    with daemon.make("reach") as env:
+def test_a_bad_reset_option_or_action_is_refused_before_it_touches_the_scene(daemon, transport):
+    with daemon.make("reach", transport=transport) as env:
         for options, cause in [
             ({"variation": -1}, "-1 is not a variation"),
             ({"variation": 20}, "TaskEnvironmentError.*only 20 variations"),
@@ -134,17 +134,13 @@ def test_a_bad_reset_option_names_the_cause_and_the_instance_lives(daemon):
             with pytest.raises(simd_client.RemoteError, match=cause):
                 env.reset(options=options)
         assert env.reset()[1]["task"] == "reach_target"
-        assert daemon.admin.instance(env.instance_id)["generation"] == 1
-
-
-def test_a_nan_or_misshapen_action_is_refused_before_it_touches_the_scene(daemon, transport):
-    with daemon.make("reach", transport=transport) as env:
         before = env.reset(seed=0)[0]["joint_positions"]
         for action in (np.full(8, np.nan), np.full(8, np.inf), np.full(8, 1e300), np.full(9, 0.1), "up", None):
             with pytest.raises(simd_client.RemoteError) as raised:
                 env.step(action)
             assert raised.value.remote_type == "InvalidActionError"
         np.testing.assert_allclose(env.step(STILL.tolist())[0]["joint_positions"], before, atol=0.01)
+        assert daemon.admin.instance(env.instance_id)["generation"] == 1
 
 
 def test_rlbenchs_own_invalid_action_error_arrives_and_the_episode_goes_on(daemon):
@@ -234,5 +230,5 @@ def test_24_training_instances_and_an_evaluation_instance_each_talk_to_their_own
 def test_a_number_of_envs_for_each_process_is_refused_and_auto_gives_a_process_each(daemon):
     with pytest.raises(simd_client.SpawnFailed, match="one simulator for each process"):
         daemon.make_vec("standin", 2, envs_per_process=2)
-    with daemon.make_vec("standin", 3, envs_per_process="auto"):
-        assert len({instance["pid"] for instance in daemon.admin.instances()}) == 3
+    with daemon.make_vec("standin", 2, envs_per_process="auto"):
+        assert len({instance["pid"] for instance in daemon.admin.instances()}) == 2

@@ -43,15 +43,18 @@ def test_a_segfault_that_exits_with_code_1_is_named_and_its_debris_blocks_nothin
     assert sorted(standin.home.rglob("*")) == installed
 
 
-def test_debris_in_the_shared_install_is_not_copied(daemon, standin):
+def test_debris_in_the_shared_install_is_not_copied_and_closing_shuts_the_simulator_down(daemon, standin):
     debris = standin.home / "system/settings.dat"
     debris.write_text("running")
     try:
         with daemon.make("standin", start_timeout=60) as env:
             assert env.reset()[1]["task"] == "reach_target"
+            instance_id = env.instance_id
         assert debris.read_text() == "running"
     finally:
         debris.unlink()
+    daemon.wait_for(instance_id, state="stopped")
+    assert "stand-in closed" in daemon.admin.logs(instance_id)
 
 
 def test_a_blocked_launch_times_out_with_its_log(daemon, standin):
@@ -78,7 +81,7 @@ def test_a_broken_gl_fails_the_start_and_not_the_first_step(daemon, standin):
 
 
 def test_a_hung_step_times_out_and_a_reset_mends_it(daemon, standin):
-    with daemon.make("standin", step_timeout=1) as env:
+    with daemon.make("hasty", step_timeout=0.2) as env:
         env.reset()
         standin.inject("hang_in_step")
         with pytest.raises(simd_client.SimulatorTimeout):
@@ -110,13 +113,6 @@ def test_a_dead_x_server_is_named_as_the_cause(daemon):
             while True:
                 env.step(STILL)
         env.reset()
-
-
-def test_closing_shuts_the_simulator_down(daemon):
-    with daemon.make("standin") as env:
-        instance_id = env.instance_id
-    daemon.wait_for(instance_id, state="stopped")
-    assert "stand-in closed" in daemon.admin.logs(instance_id)
 
 
 def test_only_what_is_asked_for_is_drawn(daemon):

@@ -1,7 +1,6 @@
 """RLBench's cameras are off inside a chunk."""
 
 import numpy as np
-import pytest
 
 from tests.support.equality import assert_same
 
@@ -12,15 +11,14 @@ SETTINGS = {
 }
 
 
-@pytest.mark.parametrize(("third", "steps"), [(0.1, 4), (2.0, 3), (np.nan, 3)], ids=["whole", "solved", "invalid"])
-def test_a_chunk_draws_once_and_gives_the_same_observation(daemon, third, steps):
-    chunk = np.zeros((4, 8), np.float32)
-    chunk[:, 0] = 0.1, 0.1, third, 0.1
-    table = {"id": "standin", "action_chunk": 4}
+def test_a_chunk_draws_once_and_gives_the_same_observation(daemon):
+    chunk, table = np.zeros((4, 8), np.float32), {"id": "standin", "action_chunk": 4}
     with daemon.make({**table, "skip_unseen_frames": True}, **SETTINGS) as env, daemon.make(table, **SETTINGS) as plain:
-        assert_same(env.reset(seed=0), plain.reset(seed=0))
-        before = env.task_env.frames_drawn
-        *results, info = env.step(chunk)
-        assert_same(tuple(results), plain.step(chunk)[:4])
-        assert (info["chunk_steps"], info["frame_drawn"]) == (steps, True)
-        assert env.task_env.frames_drawn - before == 2  # The camera, and that of its mask.
+        for third, steps in [(0.1, 4), (2.0, 3), (np.nan, 3)]:  # A whole chunk, a solved task, and an invalid action.
+            chunk[:, 0] = 0.1, 0.1, third, 0.1
+            assert_same(env.reset(seed=0), plain.reset(seed=0))
+            before = env.task_env.frames_drawn
+            *results, info = env.step(chunk)
+            assert_same(tuple(results), plain.step(chunk)[:4])
+            assert (info["chunk_steps"], info["frame_drawn"]) == (steps, True)
+            assert env.task_env.frames_drawn - before == 2  # The camera, and that of its mask.
