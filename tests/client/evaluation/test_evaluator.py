@@ -114,8 +114,8 @@ def test_two_folders_are_compared_with_their_flipped_episodes_side_by_side(evalu
     assert not capfd.readouterr().err  # FFmpeg would warn of the odd size.
     result = simd_client.compare(simd_client.load_report(tmp_path / "a"), b)
     assert result.difference == pytest.approx(b.overall.rate - a.overall.rate) and result.lost + result.gained
-    printed = daemon.cli("compare", "a", "b b", "--html=both.html", cwd=tmp_path)
-    assert str(result) in printed.stdout, printed.stderr
+    printed = daemon.cli("compare", "a", "b b", "a", "--html=both.html", cwd=tmp_path)
+    assert str(result) in printed.stdout and str(simd_client.compare(a, a)) in printed.stdout, printed.stderr
     page = (tmp_path / "both.html").read_text()
     assert page.count('src="a/') == page.count('src="b%20b/') == len(result.lost + result.gained) and "<t>" not in page
     with pytest.raises(NotPaired, match="began differently"):

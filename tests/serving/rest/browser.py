@@ -17,6 +17,11 @@ _FLAGS = (
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
+    "--disable-extensions",
+    # Its own toolbar would be a page too, and each test's first page would get a new process.
+    "--disable-features=InitialWebUI,WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIReloadButton,BackForwardCache",
+    "--disable-site-isolation-trials",
+    "--in-process-gpu",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--window-size=1440,1000",
 )
@@ -100,5 +105,5 @@ class Browser(webdriver.Chrome):
 
     def sign_in(self, daemon):
         self.get(daemon.address)
-        self.type("#token", daemon.token + "\n")
+        self.execute_script("token.value = arguments[0]; token.form.requestSubmit()", daemon.token)
         self.find("#board")

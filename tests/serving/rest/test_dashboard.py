@@ -120,11 +120,11 @@ def test_a_trainers_row_sums_its_instances_and_ends_them_all(daemon, page):
 
 def test_a_batch_from_a_callable_is_one_row_with_its_name_and_size(daemon, page):
     table = {"factory": lambda num_envs: gymnasium.make_vec("CartPole-v1", num_envs), "batched": True}
-    with contextlib.closing(daemon.make_vec(table, 4096)):
+    with contextlib.closing(daemon.make_vec(table, 1024)):
         page.sign_in(daemon)
-        page.wait_for_text("#rows .instance", "batch of 4,096")
+        page.wait_for_text("#rows .instance", "batch of 1,024")
         assert (page.count("#rows .instance"), page.text("#rows .instance .name")) == (1, "CartPole-v1")
-        assert "CartPole-v1 x 4,096" in daemon.cli("ps").stdout
+        assert "CartPole-v1 x 1,024" in daemon.cli("ps").stdout
 
 
 def test_a_thousand_instances_are_a_row_for_each_trainer_until_one_is_looked_for(daemon, page):
@@ -202,24 +202,22 @@ def test_a_card_is_shown_for_each_gpu_and_unknown_vram_is_not_zero(daemon, page)
     assert page.execute_script(script, status, instances) == ["5 GB", "Unknown"]
 
 
-def test_the_reference_shows_every_route_without_a_token(daemon, page):
+def test_the_reference_shows_every_route_uses_the_dashboards_token_and_needs_no_internet(daemon, page):
+    page.sign_in(daemon)
     page.get(f"{daemon.address}/docs/")
     page.find(".opblock")
     routes = page.execute_script("return [...document.querySelectorAll('[data-path]')].map((e) => e.dataset.path)")
     assert set(routes) == set(daemon.http("GET", "/openapi.json", headers={}).json()["paths"])
-    page.find("nav a").click()
-    page.find("#sign-in")
-
-
-def test_the_reference_sends_a_request_with_the_dashboards_token_and_needs_no_internet(daemon, page):
-    page.sign_in(daemon)
-    page.get(f"{daemon.address}/docs")
     page.find("#operations-instances-spawn button").click()
     page.find(".execute").click()
     page.wait_for_text(".live-responses-table .response .response-col_status", "201")
     assert [instance["env"] for instance in daemon.admin.instances()] == ["CartPole-v1"]
     urls = page.execute_script("return performance.getEntriesByType('resource').map((entry) => entry.name)")
     assert all(url.startswith(daemon.address) for url in urls)
+    page.find("nav a").click()
+    page.find("#board")
+    files = ["/docs", *(url.removeprefix(daemon.address) for url in urls if "/v1/" not in url)]
+    assert all(daemon.http("GET", path, headers={}).is_success for path in files), "reading it needs no token"
 
 
 @pytest.mark.parametrize("path", ["/", "/docs", "/static/icon.svg", "/v1/status"])

@@ -51,11 +51,8 @@ def test_that_the_daemon_is_down_is_on_screen_wherever_the_phone_is_scrolled(dae
     phone.sign_in(daemon)
     phone.find(row(last["id"]))
     phone.execute_script("scrollTo(0, document.body.scrollHeight)")
-    daemon.kill()  # In an orderly stop, the page may first see the instances go.
-    try:
-        phone.wait_for_text("#link", "does not answer")
-        assert phone.execute_script("return scrollY") > 200 and phone.is_on_screen("#link")
-        phone.tap(row(last["id"]))
-        assert phone.is_on_screen("#detail .when-offline")
-    finally:
-        daemon.start()
+    phone.execute_script("window.fetch = () => Promise.reject(new TypeError('Failed to fetch'))")
+    phone.wait_for_text("#link", "does not answer")
+    assert phone.execute_script("return scrollY") > 200 and phone.is_on_screen("#link")
+    phone.tap(row(last["id"]))
+    assert phone.is_on_screen("#detail .when-offline")

@@ -1,16 +1,16 @@
 """An evaluation on the dashboard, and its report on a phone."""
 
 import contextlib
-import functools
 
 import numpy as np
-from chunked import Walk
 
 import simd_client
 from simd_client.evaluation import run
 from simd_client.pool import in_background
+from tests.client.evaluation import support
 from tests.support.waiting import wait_until
 
+CONFIG = support.CONFIG
 LONG = "<b>pick_up_the_black_bowl_between_the_plate_and_the_ramekin_and_place_it_on_the_plate"
 
 
@@ -22,7 +22,7 @@ def test_the_dashboard_shows_how_far_a_run_is_and_the_report_fits_a_phone(daemon
         wait_until(lambda: may_finish or (episode.task, episode.index) != (LONG, 1), 60)
         return np.ones((2, 1))
 
-    tasks = {"first": Walk, LONG: functools.partial(Walk, key="is_success")}
+    tasks = {"first": "a", LONG: "b"}
     job = {"parallel": 1, "action_chunk": 2, "max_steps": 4, "out": tmp_path / "run", "quiet": True, **daemon.keywords}
     evaluation = in_background(lambda: simd_client.evaluate(simd_client.per_episode(lambda: act), tasks, 3, **job))
     with contextlib.ExitStack() as stack:

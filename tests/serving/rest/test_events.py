@@ -33,8 +33,9 @@ def module_daemon(tmp_path_factory):
 
 
 def crash(env):
-    with pytest.raises(simd_client.SimulatorCrashed):
+    with pytest.raises(simd_client.SimulatorCrashed) as caught:
         env.crash()
+    return caught.value
 
 
 def kinds(daemon, instance_id):
@@ -44,7 +45,7 @@ def kinds(daemon, instance_id):
 def test_a_crash_outlives_its_trainer_and_its_daemon(daemon):
     with daemon.make("talker") as env:
         name = env.instance_id
-        crash(env)
+        error = crash(env)
         env.reset()
     instance = daemon.wait_for(name, state="stopped")
     assert [(one["reason"], one["fault"]) for one in instance["exits"]] == [("released", False), ("crashed", True)]
@@ -57,7 +58,7 @@ def test_a_crash_outlives_its_trainer_and_its_daemon(daemon):
     assert (daemon.admin.events(), daemon.token) == (before, token)
     (event,) = daemon.admin.events(faults=True, instance=name[:6])
     assert (event["signal"], event["instances"], event["trainer"]) == ("SIGSEGV", [name], instance["trainer"])
-    assert event["peak_ram_bytes"] > 10**6 and "exhibits.py" in event["log_tail"]
+    assert event["peak_ram_bytes"] >= error.ram_bytes > 10**6 and "exhibits.py" in event["log_tail"]
 
 
 def test_no_number_of_later_exits_hides_a_fault(daemon):

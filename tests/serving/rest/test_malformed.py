@@ -75,9 +75,14 @@ def bodies():
     }
 
 
+@pytest.fixture(scope="module")
+def cases():
+    return bodies()
+
+
 @pytest.mark.parametrize("name", list(bodies()))
-def test_a_bad_body_gets_a_short_error_that_names_the_cause(daemon, name):
-    body, status, cause = bodies()[name]
+def test_a_bad_body_gets_a_short_error_that_names_the_cause(daemon, cases, name):
+    body, status, cause = cases[name]
     response = daemon.http("POST", "/v1/instances", content=body)
     assert response.status_code == status, response.text[:2000]
     assert cause in response.json()["detail"]
