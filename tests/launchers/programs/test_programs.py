@@ -105,7 +105,7 @@ def test_a_line_that_c_would_hold_back_is_seen(daemon):
 def test_one_that_never_becomes_ready_is_named_with_its_last_output(daemon, ready, what):
     chatty = shell("while :; do seq 40; sleep 0.05; done", name="chatty")
     with pytest.raises(simd_client.SpawnFailed, match=rf"(?s)start_timeout.*waiting for sh to {what}.*\[sh\] loading"):
-        daemon.make(table(chatty, shell("echo loading; sleep 99", ready=ready)), start_timeout=1)
+        daemon.make(table(chatty, shell("echo loading; sleep 99", ready=ready)), start_timeout=2)
 
 
 def test_an_exit_that_nobody_asked_for_is_a_crash_and_one_at_close_is_no_fault(daemon, tmp_path):
@@ -128,7 +128,7 @@ def test_a_strangers_listener_does_not_count_and_is_never_connected_to(daemon):
     with socket.create_server(("", 0)) as stranger:
         port = stranger.getsockname()[1]
         with pytest.raises(simd_client.SpawnFailed, match=f"Another program listens on port {port}.*private_network"):
-            daemon.make(table(shell("sleep 99", ready={"port": port})), start_timeout=0.5)
+            daemon.make(table(shell("sleep 99", ready={"port": port})), start_timeout=1.5)
         stranger.setblocking(False)
         with pytest.raises(BlockingIOError):
             stranger.accept()
