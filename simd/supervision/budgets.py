@@ -12,7 +12,7 @@ from simd.host.gpu import Gpu
 from simd.host.sampler import Sampler
 from simd.launchers.gl import is_software
 from simd.supervision.policy import GpuRoom, Need, Room
-from simd.supervision.spawn_request import InstanceSpec
+from simd.supervision.spawn_request import REMEMBERED_KINDS, InstanceSpec
 from simd.supervision.worker_group import WorkerGroup
 from simd_client.text import format_size
 
@@ -21,7 +21,6 @@ _SMALLEST_NEED = Need(ram=20 * 10**6)
 # For a GL context and a small scene, until one has been measured.
 _FIRST_FRAME_VRAM = 200 * 10**6
 _HEADROOM = 1.1
-_REMEMBERED_KINDS = 1024
 # Later growth is a leak, and no guide to what the next instance will need.
 _LEARNING_RESETS = 2
 
@@ -98,7 +97,7 @@ class Budgets:
         self._learned[group.spec.kind] = replace(
             new, ram=max(known.ram, ram or _SMALLEST_NEED.ram), covers_reset=covers_reset
         )
-        if len(self._learned) > _REMEMBERED_KINDS:
+        if len(self._learned) > REMEMBERED_KINDS:
             self._learned.popitem(last=False)
 
     def reserved(self, group: WorkerGroup) -> Need:

@@ -31,6 +31,8 @@ from simd_client.making import callables
 from simd_client.text import one_line
 
 MAX_COUNT = 4096
+REMEMBERED_KINDS = 1024
+"""What the daemon learns of each kind of env is bounded, since a sweep makes a new kind for each run."""
 
 _VariableName = Annotated[str, Field(pattern=r"^[^=\x00]+$")]
 _Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
