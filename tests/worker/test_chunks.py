@@ -217,6 +217,36 @@ def test_a_recorder_that_begins_later_gets_every_frame(daemon, start):
         assert [frame.mean() < 200 for frame in env.kept] == [True] * 4
 
 
+@pytest.mark.parametrize("since", ["later in the episode", "another episode"])
+def test_blanks_that_are_kept_between_comparisons_are_an_error(daemon, since):
+    def keep(frames, frame):
+        frames.append(None if since == "later in the episode" and len(frames) < 12 else (frame.T - 0.485) / 0.229)
+
+    episodes = 3 if since == "another episode" else 1
+    table = {"factory": lambda: Collector(Rolling(), keep, begins_at=episodes), **SKIPPING}
+    with pytest.raises(RuntimeError, match="holds blanks"), daemon.make(table) as env:
+        for _ in range(episodes):
+            env.reset(seed=0)
+            for _ in range(4):
+                env.step(PUSHES)
+
+
+def test_a_blank_is_known_in_any_scale_or_stack_and_no_other_picture_is():
+    blank, sizes = blanks.fill(np.empty((48, 64, 3), np.uint8), 7), {(48, 64)}
+    real = np.random.default_rng(0).integers(0, 256, blank.shape)
+    for kept in (
+        blank,
+        np.stack([real, blank[::-1]]) / 255,
+        np.rot90(blank).T,
+        blank.mean(2),
+        np.dstack([real, blank]),
+    ):
+        assert blanks.holds_a_blank(kept, sizes)
+    mask, marked = np.zeros((48, 64)), real.copy()
+    mask[0, :2], marked[0, :3], marked[-1, -1] = 1, blank[0, :3], blank[-1, -1]
+    assert not any(blanks.holds_a_blank(other, sizes) for other in (real, mask, marked, blank[:40], blank[:0], mask[0]))
+
+
 def test_envs_that_share_a_process_each_get_their_own_last_frame(daemon):
     makers = [functools.partial(Rolling, ends_at=step) for step in (10, 11)]
     with daemon.make_vec([{"factory": make, **SKIPPING} for make in makers], 2, envs_per_process=2) as envs:

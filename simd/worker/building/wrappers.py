@@ -57,6 +57,13 @@ class _SeveralSteps(Forwarding):
             self._skipper.note_reset()
         return super().reset(**arguments)
 
+    def close(self) -> None:
+        try:
+            if self._skipper:
+                self._skipper.refuse_kept_blanks()
+        finally:
+            self.env.close()
+
 
 class ActionRepeat(_SeveralSteps):
     """Repeats an action, or until the episode ends, and sums the rewards."""

@@ -26,6 +26,18 @@ def fill(frame: Any, number: int) -> Any:
     return frame
 
 
+def holds_a_blank(array: Any, sizes: set[tuple[int, ...]]) -> bool:
+    """Of one of those heights and widths, however it has been turned, stacked or scaled."""
+    for axis, sides in enumerate(zip(array.shape, array.shape[1:])):
+        if sides in sizes or sides[::-1] in sizes:
+            for turned in _flips(np.moveaxis(array, (axis, axis + 1), (0, 1))):
+                first, second, rest = turned[0, :3]
+                is_marked = (first != second) & (second != rest) & (rest != first) & (rest == turned[-1, -1])
+                if np.any(is_marked) and np.any(is_marked & (np.sum(turned != rest, (0, 1)) == 2)):
+                    return True
+    return False
+
+
 def _noise(frame: Any, number: int) -> Any:
     """What stands for a drawn frame in a comparison."""
     values = np.random.default_rng(number).integers(0, 256, frame.shape, np.uint8)
@@ -60,11 +72,16 @@ def replace(value: Any, number: int, frame: Any) -> tuple[Any, bool]:
     return _map_arrays(value, put_in), bool(found)
 
 
-def _turns(frame: Any) -> Iterator[Any]:
+def _flips(frame: Any) -> Iterator[Any]:
     for view, down, across in itertools.product((frame, frame.swapaxes(0, 1)), (-1, 1), (1, -1)):
         yield view[::down, ::across]
+
+
+def _turns(frame: Any) -> Iterator[Any]:
+    for view in _flips(frame):
+        yield view
         if frame.ndim > 2:
-            yield np.moveaxis(view[::down, ::across], 2, 0)
+            yield np.moveaxis(view, 2, 0)
 
 
 def _map_arrays(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -105,6 +122,7 @@ class Switch:
         """Of the latest step."""
         self.frames = 0
         """Those that were asked for, drawn or not."""
+        self.blank_sizes: set[tuple[int, ...]] = set()
         self.ends_in_blank = self.has_older_blank = False
         """The latest frame was skipped; an earlier one that is still in use was."""
 
@@ -119,7 +137,7 @@ class Switch:
         pretended = [_noise(frame, n) for n, frame in enumerate(frames, first)] if self.is_pretending else []
         for index, frame in enumerate(frames):
             if self.is_unseen:
-                fill(frame, first + index)
+                self.blank_sizes.add(fill(frame, first + index).shape[:2])
             else:
                 frame[...] = pretended[index]
         if self.is_unseen:

@@ -16,6 +16,7 @@ import types
 import warnings
 import zlib
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any, Callable, NamedTuple
 
 import numpy as np
@@ -125,40 +126,67 @@ def _distance(one: Counter[int], other: Counter[int]) -> int:
 
 def held_by(env: Any, written: int) -> Counter[int]:
     """With what the user's own modules hold, and what has been written to open files."""
-    own = [[*vars(module).values()] for name, module in _modules() if origin(name) == "user"]
-    found = digests([env, own])
+    found = digests([env, _users_variables()])
     found[zlib.crc32(os.pread(written, os.fstat(written).st_size, 0))] += 1
     return found
 
 
+def arrays_held_by(env: Any) -> Iterator[Any]:
+    """With those of the user's own modules."""
+    for value in (value for _, objects in _levels([env, _users_variables()]) for value in objects):
+        try:
+            array = _as_array(value)
+        except (TypeError, ValueError, RuntimeError):  # Such as a sparse tensor, or an image that was closed.
+            continue
+        if array is not None and array.dtype.kind in "iuf":
+            yield array
+
+
+def _users_variables() -> list[Any]:
+    return [[*vars(module).values()] for name, module in _modules() if origin(name) == "user"]
+
+
 def _modules() -> list[tuple[str, Any]]:
-    return [(name, module) for name, module in sys.modules.items() if type(module) is types.ModuleType]
+    return [(name, module) for name, module in list(sys.modules.items()) if type(module) is types.ModuleType]
+
+
+def _levels(root: Any) -> Iterator[tuple[list[Any], list[Any]]]:
+    """What `root` leads to, but not through a module: numbers and texts, and objects other than plain containers."""
+    seen, level = {id(vars(module)) for _, module in _modules()}, [root]
+    while level:
+        fresh = {id(value): value for value in level if type(value) not in _NUMBERS_AND_TEXT and id(value) not in seen}
+        seen.update(fresh)
+        objects = [value for value in fresh.values() if type(value) not in (dict, list, tuple)]
+        yield [value for value in level if type(value) in _NUMBERS_AND_TEXT], objects
+        level = gc.get_referents(*fresh.values())
+        for value in objects:
+            if issubclass(type(value), (np.ndarray, np.generic)) and value.dtype.hasobject:  # The collector sees none.
+                level += np.ravel(value).tolist()
 
 
 def digests(root: Any) -> Counter[int]:
-    """Of each number, text and array that can be reached from `root` without going through a module."""
+    """Of each number, text and array that can be reached from `root`."""
     found: Counter[int] = Counter()
-    seen, level = {id(vars(module)) for _, module in _modules()}, [root]
-    while level:
-        found.update([hash(value) for value in level if type(value) in _NUMBERS_AND_TEXT and value == value])
-        fresh = {id(value): value for value in level if type(value) not in _NUMBERS_AND_TEXT and id(value) not in seen}
-        seen.update(fresh)
-        level = gc.get_referents(*fresh.values())
-        for value in fresh.values():
-            if type(value) not in (dict, list, tuple) and (content := _content(value)) is not None:
-                level += content if isinstance(content, list) else [zlib.crc32(content)]
+    for plain, objects in _levels(root):
+        found.update([hash(value) for value in plain if value == value])
+        found.update([zlib.crc32(content) for content in map(_content, objects) if content is not None])
     return found
+
+
+def _as_array(value: Any) -> Any:
+    kind, torch, images = type(value), sys.modules.get("torch"), sys.modules.get("PIL.Image")
+    if torch and issubclass(kind, torch.Tensor) and value.is_cpu:
+        return value.detach().double().numpy()
+    if issubclass(kind, (np.ndarray, np.generic)) or (images and issubclass(kind, images.Image)):
+        return np.asarray(value)
+    return None
 
 
 def _content(value: Any) -> Any:
     """What the collector cannot see."""
-    kind, torch, images = type(value), sys.modules.get("torch"), sys.modules.get("PIL.Image")
-    if issubclass(kind, (np.ndarray, np.generic)):
-        return np.ravel(value).tolist() if value.dtype.hasobject else value.tobytes()
-    if torch and issubclass(kind, torch.Tensor) and value.is_cpu:
-        return value.detach().double().numpy().tobytes()
-    if images and issubclass(kind, images.Image):
-        return value.tobytes()
+    kind = type(value)
+    if (array := _as_array(value)) is not None:
+        return None if array.dtype.hasobject else array.tobytes()
     if kind in (io.BufferedWriter, io.BufferedRandom, io.TextIOWrapper, io.BytesIO) and not value.closed:
         return value.getvalue() if kind is io.BytesIO else value.flush()
     if kind.__name__ in _ENCODERS:

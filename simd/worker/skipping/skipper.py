@@ -32,6 +32,7 @@ _LOOK_BACK = {
     "DelayObservation": ("delay", 0),
 }
 _PATIENCE_SECONDS = 5.0
+_SHARE_FOR_SEARCHES = 0.02
 
 
 def run_drawing_all(step: Step, actions: Sequence[Any]) -> Any:
@@ -51,6 +52,9 @@ class Skipper:
         """Each step's results are used, less their pictures. Otherwise only its reward, flags and success are."""
         self._compared_at: int | None = None
         self._episodes, self._can_draw_late = 0, False
+        self._blank_sizes: set[tuple[int, ...]] = set()
+        """Of the latest row's blanks, if that ended in real frames. Nothing should hold a blank then."""
+        self._next_search = 0.0
 
     def note_reset(self) -> None:
         """A recorder may begin with a later episode, so episodes 1, 2, 4, 8 and so on are compared."""
@@ -64,7 +68,7 @@ class Skipper:
         if switch.is_running:  # A repeated action inside a chunk, which has the last word.
             return self._run(step, actions)
         try:
-            switch.is_running = True
+            switch.is_running, self._blank_sizes = True, set()
             switch.may_skip, began = self._may_skip(actions), time.monotonic()
             *results, info = self._run(step, actions)
             if switch.frames and not switch.may_skip:
@@ -76,12 +80,29 @@ class Skipper:
                     "skip_unseen_frames: the env did not draw in the last step, so this observation holds a frame that "
                     "was skipped. Set draw_last to the most steps that pass between two of its frames."
                 )
+            if is_drawn and self._compared_at is not None:
+                self._blank_sizes = switch.blank_sizes
+                if began >= self._next_search:
+                    self.refuse_kept_blanks()
             if switch.ends_in_blank:
                 (results[0], info), is_drawn = _draw_late((results[0], info))
                 is_drawn &= self._can_draw_late and not switch.has_older_blank
             return (*results, {**info, "frame_drawn": is_drawn})
         finally:
             switch.clear()
+
+    def refuse_kept_blanks(self) -> None:
+        """A comparison covers one row, and a wrapper may begin to keep frames after it."""
+        sizes, self._blank_sizes, began = self._blank_sizes, set(), time.monotonic()
+        if not sizes:
+            return
+        if any(blanks.holds_a_blank(array, sizes) for array in comparison.arrays_held_by(self._env)):
+            self.draw_last = math.inf
+            raise RuntimeError(
+                "skip_unseen_frames: the env or a wrapper has begun to keep frames, and holds blanks in place of those "
+                "that were skipped. Turn skip_unseen_frames off for this env."
+            )
+        self._next_search = began + (time.monotonic() - began) / _SHARE_FOR_SEARCHES
 
     def _run(self, step: Step, actions: Sequence[Any]) -> Any:
         all_are_unseen, steps = switch.is_unseen, int(min(len(actions), _steps_left(self._env)))
