@@ -24,6 +24,7 @@ from simd_client.wire.encoding import encode
 # how an env was made. Trainers take an `env` attribute for the sign of a wrapper, so it is not read remotely.
 _LOCAL = frozenset({"observation_space", "action_space", "metadata", "spec", "env"})
 _OWN_PREFIX = "_simd_"
+_DICT = vars(gymnasium.Env)["__dict__"]
 
 
 def make(env: str | Mapping[str, Any] | Callable[..., Any], **keywords: Any) -> RemoteEnv:
@@ -72,6 +73,7 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
     _simd_attributes: frozenset[str] | None
     _simd_generator: np.random.Generator | None = None
     _simd_copied_state: bytes | None = None
+    _simd_may_owe_writes = False
 
     def __init__(self, session: Session, description: Description) -> None:
         vars(self).update(
@@ -84,6 +86,13 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
             spec=spec_for(session.recipe, description),
         )
         session.watch_spaces(self)
+
+    @property
+    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+        """What is put in it is written to the env before the next call."""
+        own: dict[str, Any] = _DICT.__get__(self)
+        own["_simd_may_owe_writes"] = True
+        return own
 
     @property
     def instance_id(self) -> str | None:
@@ -131,7 +140,7 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
             generator = self._simd_read("_np_random")
             vars(self)["_simd_generator"] = generator
             if isinstance(generator, np.random.Generator):
-                vars(self)["_simd_copied_state"] = encode(generator, lenient=True)[1]
+                vars(self).update(_simd_copied_state=encode(generator, lenient=True)[1], _simd_may_owe_writes=True)
         return self._simd_generator
 
     @property  # type: ignore[misc]
@@ -149,6 +158,20 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
         return self._simd_read("np_random_seed")
 
     def _simd_ready(self) -> Session:
+        if self._simd_may_owe_writes:
+            own = vars(self)
+            for name, value in list(own.items()):
+                if not (name.startswith(_OWN_PREFIX) or name == "render_mode" or self._simd_stays_here(name, value)):
+                    attributes.write(self._simd_session, (0,), name, [own.pop(name)])
+            self._simd_write_generator_back()
+            own["_simd_may_owe_writes"] = False
+        return self._simd_session
+
+    def _simd_stays_here(self, name: str, value: Any) -> bool:
+        overrides_method = callable(value) and callable(getattr(type(self), name, None))
+        return name in _LOCAL or attributes.is_dunder(name) or overrides_method
+
+    def _simd_write_generator_back(self) -> None:
         session, copied = self._simd_session, self._simd_copied_state
         if copied is not None:
             try:
@@ -160,7 +183,6 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
                 vars(self)["_simd_copied_state"] = None
                 raise
             vars(self)["_simd_copied_state"] = None
-        return session
 
     def _simd_read(self, path: str) -> Any:
         session = self._simd_ready()
@@ -178,11 +200,10 @@ class RemoteEnv(gymnasium.Env[Any, Any]):
         return self._simd_read(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        overrides_method = callable(value) and callable(getattr(type(self), name, None))
         if name == "metadata" and not self._simd_session.closed:
             attributes.write(self._simd_ready(), (0,), "unwrapped.metadata", [value])
             value = attributes.bind_metadata(self._simd_session, value)
-        if name in _LOCAL or attributes.is_dunder(name) or overrides_method:
+        if self._simd_stays_here(name, value):
             object.__setattr__(self, name, value)
             return
         session = self._simd_ready()

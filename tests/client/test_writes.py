@@ -4,6 +4,9 @@ import collections
 import contextlib
 import copy
 import dataclasses
+import functools
+import gc
+import heapq
 import json
 import pickle
 import sys
@@ -18,7 +21,7 @@ import pytest
 from probes import Mode, Pose
 
 import simd_client
-from simd_client.core import journal
+from simd_client.core import copy_watch, journal
 from simd_client.wire.decoding import decode
 from simd_client.wire.encoding import encode
 from tests.support.equality import assert_same
@@ -84,6 +87,56 @@ def test_what_cannot_reach_the_env_raises_and_copies_are_plain(daemon):
         assert_same(env.echo(goals, physics)[0], ([{"at": 1}, {"at": 2}], Physics()))
     goals.clear()
     assert goals == []
+
+
+def test_changes_that_go_around_methods_reach_the_env_with_the_next_call(daemon):
+    def change(env):
+        env.physics.winds = [5]
+        heapq.heappush(env.physics.winds, 3)
+        winds, arm = env.physics.winds, env.parts["arm"]
+        record = [env.reset(seed=0), heapq.heapreplace(winds, 7), env.step(0), env.facts()]
+        heapq.heappush(winds, 1)
+        winds.append(9)
+        heapq.heappush(winds, 0)
+        env.physics.winds = winds
+        vars(arm).update(mass=2, joints=[1])
+        env.physics.__dict__["gravity"] = 1.6
+        env.__dict__.update(gain=3.0)
+        record += [env.step(1), env.facts()]
+        arm.joints.append(2)
+        heapq.heappop(winds)
+        del winds
+        fields = vars(env.physics)
+        record += [env.facts(), env.step(0)]
+        fields["gravity"] = 3.7
+        return *record, env.facts()
+
+    with daemon.make(configurable) as env:
+        assert_same(change(env.unwrapped), change(configurable()))
+        gc.collect(), env.step(0)
+        assert len(env._simd_session._before_calls) == 1, "steps pay for copies that are gone"
+
+
+class Cached:
+    @functools.cached_property
+    def lock(self):
+        return threading.Lock()
+
+
+def test_such_a_change_raises_once_if_it_cannot_be_made_and_a_cache_is_none(daemon):
+    with daemon.make(configurable) as env:
+        env.reset()
+        env.cached, env.lists = Cached(), [[1]] * copy_watch.MOST_WATCHED
+        assert env.cached.lock
+        stale = env.physics.winds
+        env.physics.winds.append(1)
+        heapq.heappush(stale, 0)
+        with pytest.raises(simd_client.SimdError, match=r"physics\.winds has changed since"):
+            env.step(0)
+        heapq.heappush(env.lists[0], 0)
+        with pytest.raises(simd_client.SimdError, match=r"lists.\[0\] has not reached the env"):
+            env.step(0)
+        assert env.step(0) and env.physics.winds == env.lists[0] == [1]
 
 
 @dataclasses.dataclass

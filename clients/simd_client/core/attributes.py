@@ -19,8 +19,10 @@ import gymnasium
 import numpy as np
 
 from simd_client.core.calls import Call
+from simd_client.core.copy_watch import MOST_WATCHED, Change
 from simd_client.core.description import spec_for
 from simd_client.core.session import Session
+from simd_client.errors import InstanceLost, SimdError
 from simd_client.wire.columns import Block
 from simd_client.wire.decoding import decode
 from simd_client.wire.encoding import encode
@@ -85,6 +87,7 @@ def write(session: Session, rows: Sequence[int], path: str, values: Sequence[Any
         origin = _places.get(id(value))
         if origin and (origin[0](), *origin[1:3]) == (session, row, path):  # It was put back, so it stands for that.
             _places[id(value)] = origin[:3]
+            _watch(value, _Place(session, row, path))
 
 
 def call(session: Session, rows: Sequence[int], path: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
@@ -251,9 +254,57 @@ def _bind(value: Any, place: _Place, within: tuple[int, ...] = ()) -> Any:
             store = vars(bound).__setitem__ if is_in_dict else functools.partial(object.__setattr__, bound)
             store(name, _bind(item, place.attribute(name), within))
         _places[id(bound)] = weakref.ref(place.session), *place[1:]
-        weakref.finalize(bound, _places.pop, id(bound), None).atexit = False
+        _watch(bound, place)
         return bound
     return value
+
+
+def _watch(held: Any, place: _Place) -> None:
+    if not place.is_kept:
+        place.session.copies.note(held, place[1:])
+        place.session.begin_calls_with(_pass_on_unseen_changes)
+
+
+def _forget(held: Any, places: dict[int, tuple[Any, ...]] = _places) -> None:
+    """As it is dropped. At the exit, this module's variables may be gone."""
+    origin = places.pop(id(held), None)
+    if origin and (session := origin[0]()) is not None and not session.closed and session.copies.drop(held):
+        session.begin_calls_with(_pass_on_unseen_changes)
+    getattr(held.__class__, "__del__", id)(held)
+
+
+def _pass_on_unseen_changes(session: Session, _: Call) -> None:
+    changes, failures = session.copies.take_changes(), []
+    if session.copies.is_idle:
+        session.begin_calls_with(_pass_on_unseen_changes, is_wanted=False)
+    for change in changes:
+        place = _Place(session, *change.origin)
+        try:
+            _pass_on(change, place)
+        except InstanceLost:
+            raise
+        except Exception as error:
+            failures.append(f"a change that went around the methods of {place.path} has not reached the env: {error}")
+    if failures:
+        raise SimdError("\n".join(failures))
+
+
+def _pass_on(change: Change, place: _Place) -> None:
+    held, attributes = change.held, attributes_of(change.held)
+    if change.is_late:
+        raise RuntimeError(f"over {MOST_WATCHED} lists and objects were read after it. Read it again")
+    values = {name: attributes[name] for name in change.names if name in attributes}
+    if len(values) < len(change.names):
+        raise RuntimeError("attributes cannot be deleted")
+    place.require_in_place()
+    if change.items is not None:
+        _require_unchanged(held.__class__(change.before.items), place)
+        _set_item(held, place, slice(None), change.items)
+        place.session.copies.accept(held)
+    for name, value in values.items():
+        place.attribute(name).write(value)
+        object.__setattr__(held, name, place.attribute(name).read())
+        place.session.copies.accept(held)
 
 
 def _is_plain_object(value: Any) -> bool:
@@ -289,7 +340,9 @@ def _bound_type(base: Any) -> type:
                 return base.__setitem__(self, *args)  # Gymnasium 1.1's vector envs note theirs in an env's metadata.
             if not place.is_kept and (not place.require_in_place() or isinstance(self, _CONTAINERS)):
                 _require_unchanged(self, place)
-            return change(self, place, *args, **kwargs)
+            result = change(self, place, *args, **kwargs)
+            _watch(self, place)
+            return result
 
         return method
 
@@ -304,6 +357,7 @@ def _bound_type(base: Any) -> type:
     if hasattr(base, "__missing__"):
         members["__missing__"] = _missing
     members.update(
+        __del__=_forget,
         __class__=property(lambda _: base),
         __reduce_ex__=lambda self, _: _Reduced(self, type(self), base).parts,
         __copy__=lambda self: copy.copy(_Reduced(self, type(self), base)),

@@ -23,6 +23,7 @@ from gymnasium.error import ClosedEnvironmentError, ResetNeeded
 
 from simd_client.core.call_log import CallLog, Entry
 from simd_client.core.calls import Call, Request
+from simd_client.core.copy_watch import CopyWatch
 from simd_client.core.description import Description
 from simd_client.core.dispatch import Dispatcher
 from simd_client.core.env_state import Envs, EnvState
@@ -44,6 +45,7 @@ from simd_client.wire.space_watch import NAMES, SpaceWatch
 
 INTERRUPTED = "a call was interrupted, and its result is lost"
 _QUICK_SECONDS = _RETRY_SECONDS = 10.0
+_Preparation = Callable[["Session", Call], None]
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
@@ -82,6 +84,8 @@ class Session:
         self._space_watch: SpaceWatch | None = None
         self._spaces_owner: Callable[[], Any] = lambda: None
         """A weak reference to a single env, whose spaces are the env's own."""
+        self.copies = CopyWatch()
+        self._before_calls: tuple[_Preparation, ...] = ()
         self._begin(journals or [()] * count, is_copy=journals is not None)
         forks.sessions.add(self)
 
@@ -133,7 +137,13 @@ class Session:
 
     def watch_spaces(self, owner: Any) -> SpaceWatch:
         self._spaces_owner, self._space_watch = weakref.ref(owner), SpaceWatch(owner, self.permission)
+        self.begin_calls_with(Session._equip_single_call)
         return self._space_watch
+
+    def begin_calls_with(self, prepare: _Preparation, is_wanted: bool = True) -> None:
+        """It runs before each call, and before those that were added earlier."""
+        others = tuple(one for one in self._before_calls if one is not prepare)
+        self._before_calls = (prepare, *others) if is_wanted else others
 
     def note_spaces(self, closely: bool) -> None:
         """Has what the trainer changed in a single env's spaces go with the next call."""
@@ -168,8 +178,8 @@ class Session:
         if self.envs.unready:
             self._dispatcher.recovery.refuse_unready(blocks)
         call = Call(blocks[0].code if blocks else 0, self.interrupts)
-        if self._space_watch:
-            self._equip_single_call(call)
+        for prepare in self._before_calls:
+            prepare(self, call)
         if one_by_one:
             call.arrivals = []
         self._eager = one_by_one or (self._eager and self.instances.is_busy)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 import operator
 import types
 from typing import Any
@@ -32,6 +33,12 @@ def key_in(name: str) -> Any:
 
 def attributes_of(value: Any) -> dict[str, Any]:
     """Those that it stores, in its `__dict__` or in slots."""
-    slotted = (vars(base) for base in type(value).__mro__ if "__slots__" in vars(base))
-    slots = (name for members in slotted for name, one in members.items() if type(one) is types.MemberDescriptorType)
-    return {**getattr(value, "__dict__", {}), **{name: getattr(value, name) for name in slots if hasattr(value, name)}}
+    kind: Any = type(value)
+    in_slots = {name: getattr(value, name) for name in _slots_of(kind) if hasattr(value, name)}
+    return {**getattr(value, "__dict__", {}), **in_slots}
+
+
+@functools.lru_cache(maxsize=256)
+def _slots_of(kind: Any) -> list[str]:
+    slotted = (vars(base) for base in kind.__mro__ if "__slots__" in vars(base))
+    return [name for members in slotted for name, one in members.items() if type(one) is types.MemberDescriptorType]
