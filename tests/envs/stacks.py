@@ -68,6 +68,14 @@ def control(domain="reacher", task="easy"):
     return env
 
 
+def never_reset():
+    """Its resets leave the physics' data as they are."""
+    env = control("cartpole", "balance")
+    env.physics.reset = lambda: None
+    env.task.initialize_episode = lambda physics: None
+    return env
+
+
 class Dreamers:
     """Stands in for DreamerV3's DMC class, which no registry has: an env inside an adapter inside a wrapper."""
 

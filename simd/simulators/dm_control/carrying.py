@@ -8,7 +8,7 @@ _CACHES = {"_named", "_contexts", "_contexts_lock", "_warnings", "_warnings_befo
 
 
 def _all_but_the_struct(wrapper: Any) -> set[str]:
-    return set(vars(wrapper)) - {"_ptr", "_model"}
+    return set(vars(wrapper)) - {"_model", "_data"}
 
 
 SKIPPED = {
