@@ -255,7 +255,7 @@ class InstanceSpec:
             "rows": (request.program.rows or list(range(request.count)))[self.first : self.first + size],
             "settings": request.program.settings,
             "is_rebuilt": is_rebuilt,
-            "builds": self.builds if request.earlier_files == "overwrite" else 0,
+            "builds": self.builds,
             "kwargs": {**fill(env.kwargs), **request.kwargs},
             "spaces": env.model_dump(include={"observation_space", "action_space"}),
             "cwd": str(env.cwd) if env.cwd else None,

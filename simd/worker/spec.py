@@ -46,6 +46,6 @@ class WorkerSpec(ProcessSpec):
     # From the instance's past.
     is_rebuilt: bool
     builds: int
-    """How many came before this one. 0 if that is unknown, as in an instance that replaces another."""
+    """How many of its instance's came before this one."""
     earlier_files: str
     asks_before_first_reset: bool

@@ -4,6 +4,7 @@ import copy
 
 import gymnasium
 import numpy as np
+import probes
 import pytest
 from gymnasium.error import ResetNeeded
 
@@ -33,6 +34,22 @@ def test_a_draw_just_before_a_crash_does_not_spoil_the_next_reset(daemon):
         env.np_random.random()
         daemon.admin.restart(env.instance_id)
         assert env.reset()[0].shape == (4,)
+
+
+def test_an_instance_that_replaces_one_that_was_ended_draws_what_follows_from_the_programs_seed(daemon):
+    class Drawing(probes.Counter):
+        def shuffle(self):
+            self.order = np.random.random()
+
+    def order_in_the_next_instance():
+        np.random.seed(0)
+        with daemon.make(Drawing) as env:
+            env.shuffle()
+            daemon.admin.kill(env.instance_id)
+            env.reset()
+            return env.order
+
+    assert order_in_the_next_instance() == order_in_the_next_instance()
 
 
 @pytest.mark.parametrize("event", ["recycle", "crash", "copy"])

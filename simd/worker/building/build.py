@@ -129,8 +129,7 @@ def build(spec: WorkerSpec, place: int = 0) -> Any:
     else:
         env = _wrap(env, spec, code)
     if spec["is_rebuilt"]:  # It is built as the first was, but must not repeat that one's episodes.
-        seeds = [f"{seed} {spec['builds']}" for seed in spec["seeds"]] if spec["builds"] else []
-        trainer.seed_generators(seeds, spec["rows"][place])
+        trainer.seed_generators([f"{seed} {spec['builds']}" for seed in spec["seeds"]], spec["rows"][place])
     return wrappers.ActionChunk(env, wrapping.action_chunk, draw_last) if wrapping.action_chunk else env
 
 
