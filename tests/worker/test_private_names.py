@@ -1,15 +1,27 @@
-"""The private names of other libraries that workers use. robosuite's are in carrying/proof.py."""
+"""The private names of other libraries that simd uses. carrying/proof.py and wire/test_internals.py have more."""
 
+import csv
+import ctypes
+import functools
 import importlib
+import io
 import logging
+import multiprocessing
+import multiprocessing.managers
 import pkgutil
 import random
+import re
+import runpy
+import threading
+import types
+import typing
 
 import gymnasium
 import numpy as np
 import pytest
 
 from simd.simulators.dm_control import carrying as dm_control
+from simd.simulators.gym import adapter
 from simd.worker.carrying import kinds
 
 
@@ -20,6 +32,24 @@ def test_those_of_python_and_numpy():
     assert random.random.__self__ is random._inst
     formatter = logging.Formatter("{name}", style="{")
     assert formatter._fmt == "{name}" and type(formatter._style) is logging.StrFormatStyle
+
+
+def test_those_of_processes_and_threads():
+    assert threading.RLock()._is_owned() is False and callable(runpy._run_module_as_main)
+    assert "authkey" in multiprocessing.current_process()._config and "_wrapper" in vars(multiprocessing.RawValue("i"))
+    assert "_authkey" in multiprocessing.managers.BaseProxy.__init__.__code__.co_names
+
+
+def test_a_handle_is_in_the_module_by_which_it_is_known():
+    handles = [io.FileIO, type(csv.writer(io.StringIO())), type(threading.Lock()), ctypes.CFUNCTYPE(None)]
+    handles += map(type, (functools.lru_cache(len), typing.Optional, re.compile("")))
+    assert [kinds.KINDS[kind] for kind in handles] == [kinds.HANDLE] * len(handles)
+    assert kinds.KINDS[io.StringIO] == kinds.KINDS[io.BytesIO] == kinds.UNKNOWN
+
+
+def test_a_spec_of_gym_021_gives_its_arguments():
+    spec = types.SimpleNamespace(entry_point="probes:Counter", max_episode_steps=None, _kwargs={"length": 7})
+    assert adapter._make_old(spec, {}).length == 7
 
 
 def test_those_of_gymnasium():
@@ -34,6 +64,7 @@ def test_those_of_gymnasium():
 def test_those_of_mujoco():
     reacher = gymnasium.make("Reacher-v5").unwrapped
     assert reacher.model._address and reacher.mujoco_renderer._viewers == {} and reacher.mujoco_renderer._get_viewer
+    assert importlib.import_module("mujoco._render").mjr_render
 
 
 @pytest.mark.parametrize(
@@ -48,9 +79,12 @@ def test_a_native_class_is_in_the_module_by_which_it_is_known(name):
 
 
 def test_those_of_dm_control():
-    physics = importlib.import_module("dm_control.suite").load("cartpole", "balance").physics
+    env = importlib.import_module("dm_control.suite").load("cartpole", "balance")
+    physics = env.physics
+    assert importlib.import_module("dm_control.suite.wrappers.action_scale").Wrapper(env, -1, 1)._env is env
     assert {*dir(physics)} >= dm_control._CACHES
-    assert all({"_ptr", "_model"} & vars(one).keys() for one in (physics.model, physics.data))
+    for wrapper in (physics.model, physics.data):
+        assert any(held is wrapper.ptr for held in kinds.fields_of(wrapper).values())
     assert all(map(importlib.import_module, dm_control.HANDLES))
 
 

@@ -68,7 +68,7 @@ def _old_spec(env_id: str) -> Any:
 def _make_old(spec: Any, kwargs: dict[str, Any]) -> Any:
     """Without gym's own wrappers, which each suit only the style of their own release."""
     entry_point = spec.entry_point if callable(spec.entry_point) else load(spec.entry_point)
-    defaults = getattr(spec, "kwargs", None) or getattr(spec, "_kwargs", {})
+    defaults = spec.kwargs if hasattr(spec, "kwargs") else spec._kwargs  # As it is named up to gym 0.21.
 
     @functools.wraps(entry_point)
     def factory(**given: Any) -> Any:
