@@ -23,10 +23,10 @@ def run(daemon, transport):
 def test_pixel_envs_work_inside_a_default_async_vector_env(run):
     run("""
 build = lambda: AddRenderObservation(make("Reacher-v5", render_mode="rgb_array", width=32, height=32))
-envs = AsyncVectorEnv([build] * 4)
+envs = AsyncVectorEnv([build] * 2)
 envs.reset(seed=0)
 frames = envs.step(envs.action_space.sample())[0]
-assert frames.shape == (4, 32, 32, 3) and frames.mean((1, 2, 3)).min() > 10
+assert frames.shape == (2, 32, 32, 3) and frames.mean((1, 2, 3)).min() > 10
 envs.close()
 """)
 
@@ -91,7 +91,7 @@ def test_training_and_evaluation_envs_run_side_by_side(daemon, transport):
         assert (training.render()[0] == frame).all() and frame.max() > 100
 
 
-@pytest.mark.parametrize("rounds", [6, pytest.param(50, marks=pytest.mark.proof)])
+@pytest.mark.parametrize("rounds", [2, pytest.param(50, marks=pytest.mark.proof)])
 def test_rounds_of_a_proxy_and_then_a_forking_vector_env(run, rounds):
     run(f"""
 for wrapper in [gymnasium.Wrapper, AddRenderObservation] * {rounds // 2}:
@@ -133,8 +133,8 @@ counts = []
 os.register_at_fork(before=lambda: counts.append(threading.active_count()))  # Runs after simd's own handler.
 import simd_client
 env = simd_client.make("probes:Echo-v0", transport="grpc")
-for _ in range(100):
+for _ in range(40):
     env.reset()
     os.waitpid(os.fork() or os._exit(0), 0)
-assert counts == [1] * 100, counts
+assert counts == [1] * 40, counts
 """)

@@ -75,16 +75,21 @@ def test_a_space_that_skips_the_base_constructor_spawns_and_steps(daemon):
 
 
 class Recorder(probes.Counter):
-    """Writes to its home and to a temporary folder, the second from a thread that outlasts close()."""
+    """Writes to its home, and to a temporary folder from a thread that outlasts close(). A step presses Ctrl-C."""
 
     def __init__(self, seconds):
-        super().__init__(step_seconds=seconds)
+        super().__init__(step_seconds=seconds / 2)
+        self.seconds = seconds
         self.folder, self.manager = Path(tempfile.mkdtemp()), multiprocessing.Manager()
+
+    def step(self, trainer):
+        os.kill(trainer, signal.SIGINT)
+        return super().step(0)
 
     def close(self):
         self.manager.shutdown()
         (Path.home() / "video").write_text(str(self.steps))
-        threading.Timer(3, (self.folder / "late").write_text, ["written"]).start()
+        threading.Timer(self.seconds, (self.folder / "late").write_text, ["written"]).start()
 
 
 def test_files_stay_and_an_env_ends_as_it_would_locally_also_after_ctrl_c(daemon, tmp_path_factory, monkeypatch):
@@ -93,9 +98,8 @@ def test_files_stay_and_an_env_ends_as_it_would_locally_also_after_ctrl_c(daemon
     monkeypatch.setenv("TMPDIR", str(home))
     env = daemon.make(Recorder, seconds=3)
     env.reset()
-    threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
-        env.step(0)
+        env.step(os.getpid())
     env.close()
     assert [path.read_text() for path in (home / "video", *home.glob("*/late"))] == ["1", "written"]
 

@@ -5,7 +5,8 @@ import warnings
 import gymnasium
 import numpy as np
 import pytest
-from stable_baselines3.common.monitor import Monitor, load_results
+import stacks
+from stable_baselines3.common.monitor import load_results
 
 import simd_client
 from tests.client.test_carried_state import Run
@@ -16,9 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::simd_client.SimdWarning")
 
 @pytest.mark.parametrize("fault", ["kill", "load"])
 def test_a_monitor_in_the_worker_has_each_episode_once(daemon, tmp_path, fault):
-    env = daemon.make(
-        lambda: Monitor(gymnasium.make("CartPole-v1", max_episode_steps=4), str(tmp_path)), on_crash="replay"
-    )
+    env = daemon.make(stacks.monitored, folder=str(tmp_path), steps=4, on_crash="replay")
     Run(env, daemon).play(24, {18: fault})
     found = load_results(str(tmp_path))
     assert found["l"].tolist() == [4] * 6 and found["index"].tolist() == list(range(6))
@@ -71,7 +70,7 @@ def test_monitor_dir_goes_on_after_a_load(daemon, tmp_path):
 
 
 def test_a_monitors_file_outlives_a_crash_that_is_not_replayed(daemon, tmp_path):
-    with daemon.make(lambda: Monitor(gymnasium.make("CartPole-v1", max_episode_steps=1), str(tmp_path))) as env:
+    with daemon.make(stacks.monitored, folder=str(tmp_path), steps=1) as env:
         env.reset(), env.step(0)
         daemon.signal_worker(env.instance_id)
         with pytest.raises(simd_client.SimulatorCrashed):

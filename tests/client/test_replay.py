@@ -27,7 +27,7 @@ CONFIG = {
     }
 }
 
-pytestmark = [pytest.mark.own_daemon, pytest.mark.filterwarnings("ignore::simd_client.SimdWarning")]
+pytestmark = pytest.mark.filterwarnings("ignore::simd_client.SimdWarning")
 
 
 def rollout(env, steps, harm=lambda step: None, seed=3):
@@ -163,20 +163,20 @@ def test_a_methods_other_result_is_reported_and_the_wall_clock_in_statistics_is_
     assert ["pid gave another result" in str(warning.message) for warning in caught] == [True, False]
 
 
-@pytest.mark.parametrize("ending", ["stop", "kill"])
-def test_a_restart_of_the_daemon_is_only_a_pause(start_daemon, ending):
+def test_a_restart_of_the_daemon_is_only_a_pause(start_daemon):
     daemon = start_daemon()
     keywords = {"on_crash": "replay", "envs_per_process": 2}
     vectors = [daemon.make_vec(WORKSHOP, 3, transport=transport, **keywords) for transport in TRANSPORTS]
     locals_ = [SyncVectorEnv([lambda: gymnasium.make(WORKSHOP)] * 3) for _ in vectors]
     for envs in (*vectors, *locals_):
         rollout(envs, 9)
-    getattr(daemon, ending)()
-    wait_until_gone(daemon.processes())
-    daemon.start()
-    for envs, local in zip(vectors, locals_):
-        with envs:
-            assert_same(*([one.step(np.ones(3, int)) for _ in range(9)] for one in (envs, local)))
+    with vectors[0], vectors[1]:
+        for end in (daemon.stop, daemon.kill):
+            end()
+            wait_until_gone(daemon.processes())
+            daemon.start()
+            for pair in zip(vectors, locals_):
+                assert_same(*([one.step(np.ones(3, int)) for _ in range(9)] for one in pair))
 
 
 def test_a_grpc_port_that_has_answered_before_gets_its_grace_on_a_new_connection_too(daemon, monkeypatch):

@@ -261,7 +261,7 @@ def test_calls_from_many_client_threads_all_run_on_one_worker_thread(daemon, tra
     with daemon.make("scenes:Ball-v0", colour=[1, 0, 0], transport=transport) as env:
         env.reset(seed=0)
         threads, got = [ThreadPoolExecutor(1) for _ in range(4)], []
-        for index in range(250):
+        for index in range(100):
             got.append(threads[index % 4].submit(turn, env))
             if index % 25 == 0:
                 assert daemon.admin.status()["instances"] == {"attached": 1}

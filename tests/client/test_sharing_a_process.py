@@ -135,7 +135,8 @@ class Restless(gymnasium.Wrapper):
     def step(self, action):
         self.steps += 1
         frame = self.env.render() if self.steps >= self.first_drawn else 0
-        gc.collect()
+        if self.steps % 9 < 3:
+            gc.collect()
         return *self.env.step(action)[:3], self.steps % 9 == 0, {"colour": np.mean(frame, dtype=float)}
 
 

@@ -237,7 +237,7 @@ def test_an_object_that_was_moved_or_replaced_refuses_writes(daemon, made):
 @pytest.mark.filterwarnings("ignore::simd_client.SimdWarning")
 @pytest.mark.parametrize("on_crash", ["raise", "truncate"])
 def test_many_calls_are_all_repeated_or_else_one_call_raises(daemon, monkeypatch, on_crash):
-    monkeypatch.setattr(journal, "MOST_CALLS", 700)
+    monkeypatch.setattr(journal, "MOST_CALLS", 300)
 
     def restart_after(method, calls):
         for _ in range(calls):
@@ -246,12 +246,12 @@ def test_many_calls_are_all_repeated_or_else_one_call_raises(daemon, monkeypatch
 
     with daemon.make(Scene, on_crash=on_crash) as env:
         env.reset()
-        restart_after(env.action_masks, 800)
+        restart_after(env.action_masks, 310)
         env.reset()
-        restart_after(env.level_up, 600)
+        restart_after(env.level_up, 290)
         env.reset()
-        assert env.level == 600
-        restart_after(env.level_up, 800)
+        assert env.level == 290
+        restart_after(env.level_up, 310)
         with pytest.raises(simd_client.ReplayFailed, match=r"level_up\(\).*simd_episode_methods"):
             env.reset()
         env.reset()

@@ -10,6 +10,7 @@ def control(domain="cartpole", task="balance", pixels=False):
     from dm_control.suite.wrappers import pixels as with_pixels
 
     env = suite.load(domain, task, task_kwargs={"random": 7, "time_limit": 0.1})
+    env.physics.model.vis.quality.shadowsize = 0  # Software rendering is slow with shadows.
     return with_pixels.Wrapper(env, pixels_only=False, render_kwargs={"height": 24, "width": 32}) if pixels else env
 
 

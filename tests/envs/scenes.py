@@ -7,7 +7,9 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.mujoco import MujocoEnv
 
-SCENE = """<mujoco><visual><headlight ambient="1 1 1" specular="0 0 0"/></visual><worldbody>
+SCENE = """<mujoco><visual>
+  <headlight ambient="1 1 1" specular="0 0 0"/><quality shadowsize="0"/><global offwidth="32" offheight="32"/>
+</visual><worldbody>
   <camera name="track" pos="0 0 3"/>
   <body><joint name="x" type="slide" axis="1 0 0"/><geom size="1" rgba="{} {} {} 1"/></body>
 </worldbody><actuator><motor joint="x" gear="50000" ctrlrange="-1 1"/></actuator></mujoco>"""

@@ -1,6 +1,8 @@
 """Real simulators under the wrappers that people put around them. None has a hook for simd."""
 
 import functools
+import importlib.util
+import sys
 
 import gymnasium
 import numpy as np
@@ -17,6 +19,15 @@ def cleanrl(env_id="Hopper-v5"):
 
 def sparse_rewards():
     return wrappers.NormalizeReward(gymnasium.make("FrozenLake-v1", is_slippery=False))
+
+
+def monitored(folder, steps):
+    """Under SB3's own Monitor. The package's `__init__` is not run, since it would import torch."""
+    name = "stable_baselines3"
+    if name not in sys.modules:
+        sys.modules[name] = importlib.util.module_from_spec(importlib.util.find_spec(name))
+    monitor = importlib.import_module(f"{name}.common.monitor")
+    return monitor.Monitor(gymnasium.make("CartPole-v1", max_episode_steps=steps), folder)
 
 
 def atari(game="Pong", **kwargs):
@@ -81,6 +92,7 @@ class Dreamers:
 
     def __init__(self):
         self._dmenv = control("cheetah", "run")
+        self._dmenv.physics.model.vis.quality.shadowsize = 0  # Software rendering is slow with shadows.
         self._env = _Repeat(_FromControl(self._dmenv))
 
     @functools.cached_property

@@ -265,6 +265,7 @@ def test_dm_controls_frames_are_skipped_and_its_last_is_drawn(daemon):
         from dm_control.suite.wrappers import pixels
 
         env = suite.load("cartpole", "swingup", task_kwargs={"random": 0, "time_limit": 0.1})
+        env.physics.model.vis.quality.shadowsize = 0  # Software rendering is slow with shadows.
         env = pixels.Wrapper(env, render_kwargs={"height": 24, "width": 32, "camera_id": 0})
         return pixels.Wrapper(env, False, {"height": 16, "width": 16, "segmentation": True}, "parts")
 

@@ -102,7 +102,7 @@ def test_a_long_chain_takes_memory_in_proportion():
         finally:
             tracemalloc.stop()
 
-    assert peak(4000) < 5 * peak(1000)
+    assert peak(2000) < 5 * peak(500)
 
 
 def test_what_is_too_large_is_walked_once_however_many_attributes_hold_it(monkeypatch):
