@@ -1,7 +1,7 @@
 """The host's budgets, what each instance holds of them, and what each kind of env has been seen to need."""
 
 import textwrap
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from simd.host.gpu import Gpu
 from simd.host.sampler import Sampler
 from simd.launchers.gl import is_software
 from simd.supervision.policy import GpuRoom, Need, Room
-from simd.supervision.spawn_request import REMEMBERED_KINDS, InstanceSpec
+from simd.supervision.spawn_request import InstanceSpec, remember
 from simd.supervision.worker_group import WorkerGroup
 from simd_client.text import format_size
 
@@ -34,7 +34,7 @@ def _means_to_draw(spec: InstanceSpec) -> bool:
 class Budgets:
     def __init__(self, resources: Resources, sampler: Sampler) -> None:
         self._sampler = sampler
-        self._learned: OrderedDict[str, Need] = OrderedDict()
+        self._learned: dict[str, Need] = {}
         self.configure(resources)
 
     def configure(self, resources: Resources) -> None:
@@ -83,7 +83,7 @@ class Budgets:
         # An env may draw its first frame in any episode, as for a video now and then.
         if not usage.ram or resets > young + (launch.first_frame_resets or 0):
             return
-        known = self._learned.pop(group.spec.kind, Need(0))
+        known = self._learned.get(group.spec.kind, Need(0))
         ram = int((usage.ram + launch.expected_growth * len(group.ids)) * _HEADROOM) if resets <= young else 0
         vram = int((usage.vram.bytes or 0) * _HEADROOM)
         draws_on_card = group.gpu is not None and launch.renderer is not None and not is_software(launch.renderer)
@@ -94,11 +94,8 @@ class Budgets:
         else:
             new = replace(known, vram=max(known.vram, vram))
         covers_reset = known.covers_reset or len(group.ids) <= resets <= young
-        self._learned[group.spec.kind] = replace(
-            new, ram=max(known.ram, ram or _SMALLEST_NEED.ram), covers_reset=covers_reset
-        )
-        if len(self._learned) > REMEMBERED_KINDS:
-            self._learned.popitem(last=False)
+        new = replace(new, ram=max(known.ram, ram or _SMALLEST_NEED.ram), covers_reset=covers_reset)
+        remember(self._learned, group.spec.kind, new)
 
     def reserved(self, group: WorkerGroup) -> Need:
         return self.need(group.spec, len(group.ids))

@@ -30,7 +30,7 @@ from simd.supervision import policy
 from simd.supervision.closing import Closing
 from simd.supervision.events import History
 from simd.supervision.exits import Exit
-from simd.supervision.spawn_request import REMEMBERED_KINDS, InstanceSpec
+from simd.supervision.spawn_request import InstanceSpec, remember
 from simd.supervision.worker_channel import WorkerChannel
 from simd.worker.counters import Counts
 from simd.worker.spec import ProcessSpec
@@ -287,11 +287,8 @@ class Launch:
             reason = Reason(message["reason"])
             self.end(reason, printable(message["summary"]) + f" {self.activity()}" * (reason is Reason.CRASHED))
         elif op == "files":
-            by_kind = self._services.held_natively
-            by_kind.pop(self._spec.kind, None)
-            self._spec.held_natively = by_kind[self._spec.kind] = message["paths"]
-            if len(by_kind) > REMEMBERED_KINDS:
-                del by_kind[next(iter(by_kind))]
+            self._spec.held_natively = message["paths"]
+            remember(self._services.held_natively, self._spec.kind, message["paths"])
         elif op == "debugging":
             self._debugged_until = math.inf if message["paused"] else self._loop.time()
             if self.context.namespaces and not message["paused"]:

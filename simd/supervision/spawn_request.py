@@ -10,7 +10,7 @@ import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, model_validator
 
@@ -31,15 +31,23 @@ from simd_client.making import callables
 from simd_client.text import one_line
 
 MAX_COUNT = 4096
-REMEMBERED_KINDS = 1024
-"""What the daemon learns of each kind of env is bounded, since a sweep makes a new kind for each run."""
+_REMEMBERED_KINDS = 1024
 
 _VariableName = Annotated[str, Field(pattern=r"^[^=\x00]+$")]
 _Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+_Fact = TypeVar("_Fact")
 _BOUND_BY_OPERATOR = (*Limits.model_fields, "envs_per_process")
 _Envs = Annotated[int, Field(ge=1, le=2**24, strict=True)]
 _Mode = Literal["NextStep", "SameStep", "Disabled"]
 _RECYCLING = ("recycle_above", "recycle_after_episodes")
+
+
+def remember(by_kind: dict[str, _Fact], kind: str, fact: _Fact) -> None:
+    """Only the latest kinds are kept, since a sweep makes a new kind for each run."""
+    by_kind.pop(kind, None)
+    by_kind[kind] = fact
+    if len(by_kind) > _REMEMBERED_KINDS:
+        del by_kind[next(iter(by_kind))]
 
 
 class Variant(Section):
