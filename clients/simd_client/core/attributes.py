@@ -12,14 +12,14 @@ import functools
 import operator
 import sys
 import weakref
-from collections.abc import Iterator, MappingView, Sequence
+from collections.abc import Sequence
 from typing import Any, Callable, NamedTuple
 
 import gymnasium
 import numpy as np
 
 from simd_client.core.calls import Call
-from simd_client.core.copy_watch import MOST_WATCHED, Change
+from simd_client.core.copy_changes import CONTAINERS, changing_methods, pass_on, require_unchanged
 from simd_client.core.description import spec_for
 from simd_client.core.session import Session
 from simd_client.errors import InstanceLost, SimdError
@@ -31,19 +31,6 @@ from simd_client.wire.ops import CALL, GET, RENDER, SET
 from simd_client.wire.records import Placeholder
 
 _GENERATORS = (np.random.Generator, np.random.RandomState)
-_CONTAINERS = (dict, list, set, collections.deque, bytearray)
-_METHODS = (
-    "add append appendleft clear difference_update discard extend extendleft insert intersection_update move_to_end "
-    "pop popitem popleft remove reverse rotate sort symmetric_difference_update update"
-)
-_OPERATORS = {
-    "__iadd__": "extend",
-    "__ior__": "update",
-    "__isub__": "difference_update",
-    "__iand__": "intersection_update",
-    "__ixor__": "symmetric_difference_update",
-    "__imul__": "__imul__",  # The worker refuses it.
-}
 
 
 def _run(session: Session, op: int, rows: Sequence[int], arguments: Sequence[tuple[bytes, bytes]]) -> list[Any]:
@@ -225,7 +212,7 @@ _places: dict[int, tuple[Any, ...]] = {}
 def _bind(value: Any, place: _Place, within: tuple[int, ...] = ()) -> Any:
     """`value`, or a copy of it, whose changes go to that place in the env."""
     torch = sys.modules.get("torch")
-    if place.is_kept and not isinstance(value, _CONTAINERS):  # It has to stay fit for a pickle.
+    if place.is_kept and not isinstance(value, CONTAINERS):  # It has to stay fit for a pickle.
         return value
     if isinstance(value, np.ndarray):
         value.flags.writeable = False
@@ -239,7 +226,7 @@ def _bind(value: Any, place: _Place, within: tuple[int, ...] = ()) -> Any:
     elif isinstance(value, tuple):
         items = [_bind(item, place.item(index), within) for index, item in enumerate(value)]
         return value if all(map(operator.is_, items, value)) else getattr(value, "_make", tuple)(items)
-    elif isinstance(value, _CONTAINERS) or _is_plain_object(value):
+    elif isinstance(value, CONTAINERS) or _is_plain_object(value):
         within += (id(value),)
         try:
             bound: Any = copy.copy(_Reduced(value, type(value), _bound_type(value.__class__)))
@@ -280,31 +267,13 @@ def _pass_on_unseen_changes(session: Session, _: Call) -> None:
     for change in changes:
         place = _Place(session, *change.origin)
         try:
-            _pass_on(change, place)
+            pass_on(change, place)
         except InstanceLost:
             raise
         except Exception as error:
             failures.append(f"a change that went around the methods of {place.path} has not reached the env: {error}")
     if failures:
         raise SimdError("\n".join(failures))
-
-
-def _pass_on(change: Change, place: _Place) -> None:
-    held, attributes = change.held, attributes_of(change.held)
-    if change.is_late:
-        raise RuntimeError(f"over {MOST_WATCHED} lists and objects were read after it. Read it again")
-    values = {name: attributes[name] for name in change.names if name in attributes}
-    if len(values) < len(change.names):
-        raise RuntimeError("attributes cannot be deleted")
-    place.require_in_place()
-    if change.items is not None:
-        _require_unchanged(held.__class__(change.before.items), place)
-        _set_item(held, place, slice(None), change.items)
-        place.session.copies.accept(held)
-    for name, value in values.items():
-        place.attribute(name).write(value)
-        object.__setattr__(held, name, place.attribute(name).read())
-        place.session.copies.accept(held)
 
 
 def _is_plain_object(value: Any) -> bool:
@@ -338,22 +307,15 @@ def _bound_type(base: Any) -> type:
             place = _Place(session, *origin[1:])
             if place.is_kept and name == "__setitem__" and args[0] == "autoreset_mode":
                 return base.__setitem__(self, *args)  # Gymnasium 1.1's vector envs note theirs in an env's metadata.
-            if not place.is_kept and (not place.require_in_place() or isinstance(self, _CONTAINERS)):
-                _require_unchanged(self, place)
+            if not place.is_kept and (not place.require_in_place() or isinstance(self, CONTAINERS)):
+                require_unchanged(self, place)
             result = change(self, place, *args, **kwargs)
             _watch(self, place)
             return result
 
         return method
 
-    changes: dict[str, Any] = {"__setattr__": _set_attribute, "__delattr__": functools.partial(_call, "__delattr__")}
-    if issubclass(base, _CONTAINERS):
-        changes.update({name: functools.partial(_call, name) for name in _METHODS.split()})
-        changes.update({name: functools.partial(_operate, method) for name, method in _OPERATORS.items()})
-        changes.update(__setitem__=_set_item, __delitem__=_delete_item, setdefault=_set_default)
-    members: dict[str, Any] = {
-        name: passing_on(name, change) for name, change in changes.items() if hasattr(base, name)
-    }
+    members: dict[str, Any] = {name: passing_on(name, change) for name, change in changing_methods(base).items()}
     if hasattr(base, "__missing__"):
         members["__missing__"] = _missing
     members.update(
@@ -367,64 +329,6 @@ def _bound_type(base: Any) -> type:
     return type(base.__name__, (base,), members)
 
 
-def _require_unchanged(held: Any, place: _Place) -> None:
-    now = place.read()
-    if held != now if isinstance(held, set) else encode(held, lenient=True) != encode(now, lenient=True):
-        raise place.out_of_date()
-
-
 def _missing(held: Any, key: Any) -> Any:
     value = held.__class__.__missing__(held, key)
     return held.get(key, value)  # What a defaultdict has stored is bound.
-
-
-def _set_attribute(held: Any, place: _Place, name: str, value: Any) -> None:
-    place.attribute(name).write(value)
-    held.__class__.__setattr__(held, name, place.attribute(name).read())
-
-
-def _set_item(held: Any, place: _Place, key: Any, value: Any) -> None:
-    place.item(key).write(_listed(value) if isinstance(key, slice) else value)
-    if isinstance(key, slice):
-        _refresh(held, place)
-    else:
-        held.__class__.__setitem__(held, key, place.item(key).read())
-
-
-def _delete_item(held: Any, place: _Place, key: Any) -> None:
-    if isinstance(key, slice):
-        _set_item(held, place, key, [])
-    else:
-        _call("pop", held, place, key)
-
-
-def _set_default(held: Any, _: _Place, key: Any, default: Any = None) -> Any:
-    if key not in held:
-        held[key] = default
-    return held[key]
-
-
-def _call(name: str, held: Any, place: _Place, /, *args: Any, **kwargs: Any) -> Any:
-    result = place.attribute(name).call(list(map(_listed, args)), kwargs)
-    _refresh(held, place)
-    return result
-
-
-def _operate(name: str, held: Any, place: _Place, other: Any) -> Any:
-    _call(name, held, place, other)
-    return held
-
-
-def _listed(value: Any) -> Any:
-    is_lazy = isinstance(value, (Iterator, MappingView))
-    return list(value) if is_lazy else value
-
-
-def _refresh(held: Any, place: _Place) -> None:
-    now, base = place.read(), held.__class__
-    base.clear(held)
-    if isinstance(held, dict):
-        for key, item in now.items():
-            base.__setitem__(held, key, item)
-    else:
-        (base.update if isinstance(held, set) else base.extend)(held, now)
