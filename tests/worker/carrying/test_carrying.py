@@ -27,7 +27,8 @@ def test_a_home_made_wrapper_is_carried_whole(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["cleanrl", "sparse_rewards", "atari", "atari_of_gymnasium", "randomized", "never_reset", "Dreamers"]
+    "name",
+    ["cleanrl", "sparse_rewards", "atari", "atari_of_gymnasium", "randomized", "control", "never_reset", "Dreamers"],
 )
 def test_a_real_stack_is_carried_whole(name):
     assert hand_over(getattr(stacks, name), episodes=4) == []
