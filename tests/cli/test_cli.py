@@ -4,6 +4,7 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -100,6 +101,11 @@ def test_the_token_is_printed_and_found_unaided(daemon):
 )
 def test_a_mistake_is_one_line_and_exit_code_1(simd, args, message):
     fails_in_one_line(simd(*args), message)
+
+
+def test_the_demo_names_the_extra_that_it_lacks(simd, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mujoco", None)
+    fails_in_one_line(simd("demo"), "`mujoco` extra")
 
 
 @pytest.mark.parametrize("flag", ["--port", "--grpc-port"])

@@ -68,6 +68,7 @@ def test_what_is_neither_a_size_nor_a_time_is_refused(value):
         ('[envs.a]\nid = "X"\nmemory = 600', 'envs.a.memory: 600 would mean 600 bytes; add a unit, as in "600MB"'),
         ('[envs.a]\nid = "X"\nstep_timeout = "soon"', "envs.a.step_timeout: 'soon' is not a duration"),
         ('[envs.a]\nid = "X"\nstep_timeout = 0', "envs.a.step_timeout: Input should be greater than 0"),
+        ('[envs.a]\nid = "X"\naction_chunk = true', "envs.a.action_chunk: it takes a whole number, not true"),
         ('[envs.a]\nid = "X"\ngpu = "fast"', "envs.a.gpu: 'fast' is not a GPU"),
         ('[envs.a]\nfactory = "lab.make"', "envs.a.factory: 'lab.make' is not of the form"),
         ("[envs.a]", "envs.a: give either `id`"),

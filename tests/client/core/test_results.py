@@ -6,6 +6,7 @@ from itertools import permutations, product
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 from hypothesis import assume, given
@@ -86,6 +87,16 @@ def test_any_mix_of_rows_is_batched_as_sync_vector_env_does(scripts, mode):
         batch = results.Results(session, process.run(action_blocks(mode[1], rows, actions)))
         flags = [batch.scalars(member, bool) for member in (results.TERMINATED, results.TRUNCATED)]
         assert_same((batch.observations(SPACE), batch.scalars(results.REWARD, float), *flags, batch.infos()), expected)
+
+
+def test_rewards_and_flags_that_are_tensors_of_one_number_are_batched_as_sync_vector_env_does():
+    scripts = [[(torch.tensor([1.5 + row]), torch.tensor([row == 1]), {}, {}, "f4")] for row in range(2)]
+    local = SyncVectorEnv([lambda script=script: Actor(script) for script in scripts])
+    process, session = Process(list(map(Actor, scripts)), (0, 1)), Session(Recipe("", ("",)), 2)
+    local.reset()
+    batch = results.Results(session, process.run(action_blocks(ops.STEP_OR_RESET, (0, 1), [0, 0])))
+    found = batch.scalars(results.REWARD, float), batch.scalars(results.TERMINATED, bool)
+    assert_same(found, local.step([0, 0])[1:3])
 
 
 INFO = {"x": 1.5, "n": 2, "ok": True, "v": np.ones((2, 1), "f2"), "s": np.int8(3)}

@@ -15,8 +15,10 @@ from chunked import Walk
 
 import simd_client
 from simd_client import SimdWarning, Task, job_folder
+from simd_client.core.saving import Saved
 from simd_client.evaluation import BadEvaluationFolder, player, run
 from simd_client.pool import in_background
+from simd_client.wire import ops
 from tests.client.evaluation.plain_loop import plain_loop
 from tests.client.evaluation.support import CONFIG, results, stride, strides
 from tests.support.waiting import wait_until
@@ -162,6 +164,13 @@ def test_an_episode_that_may_be_endless_is_told_of(evaluate, monkeypatch):
     monkeypatch.setattr(player, "_ENDLESS_SECONDS", 0)
     with pytest.warns(SimdWarning, match="a states no time limit.*max_steps"):
         evaluate(stride, ["a"], 1)
+
+
+def test_a_late_episodes_journal_does_not_hold_the_episodes_before_it(evaluate, tmp_path):
+    evaluate(stride, {"a": Walk}, 40, parallel=1, max_steps=2, out=tmp_path)
+    journals = [Saved.from_bytes(path.read_bytes()) for path in sorted(tmp_path.rglob("*.journal"))]
+    steps = [sum(entry.op == ops.STEP for entry in journal.entries(0)) for journal in journals]
+    assert len(steps) == 40 and set(steps) <= {1, 2}
 
 
 def test_a_folder_holds_no_text_of_the_env_in_the_clear(evaluate, tmp_path):

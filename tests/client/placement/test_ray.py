@@ -75,6 +75,7 @@ def test_ray_places_instances_on_daemons_with_its_budget_and_closing_frees_all(c
         assert [a.status()["memory"]["budget_bytes"] for a in daemons.values()] == [n * 300 * 10**6 for n in counts]
         wait_until(lambda: [ray.available_resources()[name] for name in ("CPU", "memory")] == [2, 6.2e9])
         one, other = daemons.values()
+        assert one.address.startswith("https://") and other.address.startswith("https://")
         with pytest.raises(Unauthorized):
             simd_client.Admin(one.address, other._host.token).status()
         assert_equals_sync_vector_env(envs, COUNTER, length=9)
