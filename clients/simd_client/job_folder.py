@@ -66,7 +66,7 @@ class Manifest(NamedTuple):
         return self.refusal(f"{folder / self.name} is damaged: {cause}. Restore it, or use another folder.")
 
     def write(self, folder: Path, format: str, **content: Any) -> None:
-        write_json(folder, self.name, {"format": format, "version": self.version, **content})
+        write_json(folder, folder / self.name, {"format": format, "version": self.version, **content})
 
     def require_same(self, folder: Path, stored: Any, asked: Any, skips: Callable[[Any], bool] | None = None) -> None:
         if changes := "".join(f"\n  {change[:300]}" for change in list(differences(stored, asked, skips))[:20]):
@@ -129,8 +129,8 @@ def write(folder: Path, path: Path, data: bytes, mode: int = 0o666) -> None:
         file.write(data)
 
 
-def write_json(folder: Path, name: str, value: dict[str, Any]) -> None:
-    write(folder, folder / name, json.dumps(value, indent=2).encode() + b"\n")
+def write_json(folder: Path, path: Path, value: dict[str, Any]) -> None:
+    write(folder, path, json.dumps(value, indent=2).encode() + b"\n")
 
 
 def _remove(path: Path) -> None:

@@ -2,9 +2,9 @@
 
 from simd_client.evaluation.comparison import Comparison, NotPaired, compare
 from simd_client.evaluation.evaluator import Evaluator, evaluate
-from simd_client.evaluation.folder import BadEvaluationFolder
 from simd_client.evaluation.policies import per_episode
-from simd_client.evaluation.report import Report, Score, Timing, load_report
+from simd_client.evaluation.report import Report, Score, load_report
+from simd_client.evaluation.results import BadEvaluationFolder, Timing
 from simd_client.evaluation.rollouts import Rollout
 from simd_client.evaluation.tasks import Episode, Task
 

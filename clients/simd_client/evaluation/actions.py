@@ -82,10 +82,6 @@ def part_of(chunk: Any, start: int, stop: int | None = None) -> Any:
     return trees.map_leaves(lambda column: column[start:stop], chunk)
 
 
-def one_of(chunk: Any, index: int) -> Any:
-    return trees.map_leaves(lambda column: column[index], chunk)
-
-
 def length_of(chunk: Any) -> int:
     return len(next(trees.leaves(chunk)))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import dataclasses
 import functools
 import os
@@ -13,13 +12,12 @@ from pathlib import Path
 from typing import Any, Callable, TypeVar
 
 from simd_client.errors import SimdError
-from simd_client.evaluation import page, resuming
-from simd_client.evaluation.folder import MANIFEST, Folder
+from simd_client.evaluation import page
 from simd_client.evaluation.order import Evidence, Order
 from simd_client.evaluation.player import Job
 from simd_client.evaluation.policies import PerEpisode, caller_for
-from simd_client.evaluation.report import Report, Timing
-from simd_client.evaluation.results import Results
+from simd_client.evaluation.report import ProgressBar, Report
+from simd_client.evaluation.results import MANIFEST, Results
 from simd_client.evaluation.run import Run
 from simd_client.evaluation.settings import describe_run
 from simd_client.evaluation.tasks import Rules, Task, by_name
@@ -87,36 +85,33 @@ class Evaluator:
         `policy(observations, episodes)` gets a batch, and returns a row for each; or see `per_episode`.
         With `out`, the same call goes on where an earlier one stopped.
         """
-        began, timing = time.monotonic(), Timing()
+        began = time.monotonic()
         episodes, seed = check_count("episodes", episodes), check_count("seed", seed, least=0)
         check_count("attempts", attempts)
         _check(policy_id, video, out)
         ruled = dataclasses.replace(self._rules, **rules)
         tasks = {name: ruled.apply(task) for name, task in self._tasks.items()}
-        folder = None if out is None else Folder(Path(out).expanduser().absolute())
+        folder = None if out is None else Path(out).expanduser().absolute()
         describe = functools.partial(describe_run, tasks, ruled, self._keywords, seed, policy_id)
-        results = Results(describe(episodes), folder, video, timing)
+        results = Results(describe(episodes), folder)
         with contextlib.ExitStack() as stack:
-            caller = stack.enter_context(contextlib.closing(caller_for(policy, timing)))
+            caller = stack.enter_context(contextlib.closing(caller_for(policy, results.timing)))
             if self._is_closed or not self._running.acquire(blocking=False):
                 raise SimdError(f"this evaluator is {'closed' if self._is_closed else 'in another run'}")
             stack.callback(self._running.release)
             if folder:
-                stack.enter_context(MANIFEST.claim(folder.path))
-                results.records = folder.resume(describe, episodes)
-                results.packages = copy.deepcopy(folder.packages)
+                stack.enter_context(MANIFEST.claim(folder))
+                if MANIFEST.is_in(folder):
+                    results.resume(folder, describe)
             orders = [self._order(name, task, seed, episodes, results.records) for name, task in tasks.items()]
             pool, parallel = self._open_pool(policy)
-            job = Job(pool, caller, ruled, results, attempts)
-            run = Run(job, orders, parallel, self.stays_warm)
+            run = Run(Job(pool, caller, ruled, results, attempts, video), orders, parallel, self.stays_warm)
             if folder:
-                stored = {record["task"] for record in results.records}
-                check = functools.partial(resuming.check_task, job, folder, results.records, policy_id is not None)
-                run.check(check, [order for order in orders if order.name in stored])
-                folder.begin(results.settings, results.packages)
+                run.check_resume()
+                results.write_manifest(folder)
             try:
-                results.begin(quiet)
-                run.play()
+                with contextlib.closing(ProgressBar(results, quiet)) as bar, contextlib.closing(results):
+                    run.play(bar)
             except BaseException as error:
                 with contextlib.suppress(OSError, SimdError):  # A full disk must not hide why the run stopped.
                     self._conclude(results, began, error)
@@ -144,14 +139,13 @@ class Evaluator:
 
     def _conclude(self, results: Results, began: float, error: BaseException | None = None) -> Report:
         """The report is on any error, since without `out` it is all that holds what was finished."""
-        results.close()
         results.timing.seconds = time.monotonic() - began
-        report, folder = results.report(self._keywords), results.folder
+        report = Report(results, self._keywords)
         if error:
             vars(error).setdefault("report", report)
-        if folder:
+        if report.page:
             try:
-                folder.write_page(page.render(report, folder))
+                page.write(report, report.page)
             except Exception as failure:
                 vars(failure)["report"], report.page = report, None
                 raise

@@ -12,7 +12,6 @@ from typing import Any, List, NamedTuple
 
 import numpy as np
 
-from simd_client.evaluation.journals import Played
 from simd_client.evaluation.tally import USERS_FUNCTIONS
 from simd_client.evaluation.tasks import Task
 from simd_client.pool import Instance
@@ -73,10 +72,10 @@ class Order:
         """As they were in order."""
         self.first_start_repeats: bool | None = None
         self.failed_resets: dict[int, list[Exception]] = {}
-        self.sample: tuple[int, Played] | None = None
-        """An episode that was played in order."""
+        self.sample: tuple[int, dict[str, Any], bytes] | None = None
+        """The index, outcome and journal of an episode that was played in order."""
         self.passing_seconds = self.episode_seconds = 0.0
-        self.threads = self.starting = self.failed_starts = 0
+        self.failed_starts = 0
         self.has_ended_once = False
 
     def reset_arguments(self, index: int) -> dict[str, Any]:

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from simd_client import job_folder
 from simd_client.core.saving import Saved
 from simd_client.errors import ReplayFailed
 from simd_client.evaluation.comparison import Comparison
-from simd_client.evaluation.folder import Folder, episode_file
 from simd_client.evaluation.report import Report, Score
+from simd_client.evaluation.results import episode_file, require_manifest
 
 _STYLE = Path(__file__).with_name("page.css")
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; media-src 'self' file:"
@@ -56,8 +57,8 @@ class _Page:
 
     def card(self, report: Report, episode: dict[str, Any], title: str) -> str:
         assert report.folder
-        task, index, outcome, folder = episode["task"], episode["index"], _outcome(episode, report), report.folder
-        video, journal = (folder.path / episode_file(task, index, suffix) for suffix in (".mp4", ".journal"))
+        task, index, outcome = episode["task"], episode["index"], _outcome(episode, report)
+        video, journal = (report.folder / episode_file(task, index, suffix) for suffix in (".mp4", ".journal"))
         parts = []
         if video.exists():
             self._videos += 1
@@ -93,8 +94,8 @@ class _Page:
 """.encode(errors="backslashreplace")
 
 
-def render(report: Report, folder: Folder) -> bytes:
-    page, rate = _Page(folder.path), report.overall.rate
+def write(report: Report, path: Path) -> None:
+    page, rate = _Page(path.parent), report.overall.rate
     links = [f"task-{place}" for place in range(len(report.tasks))]
     marks = [report.unrated.get(task) or (score.errors and "has errors") or "" for task, score in report.tasks.items()]
     page.add_table(report.table(), links, [_bar(score) for _, score in report.rows()], marks)
@@ -106,9 +107,9 @@ def render(report: Report, folder: Folder) -> bytes:
         page.add_cards(
             link, task, f"Failures first. {versions}", [page.card(report, one, f"#{one['index']}") for one in own]
         )
-    return page.to_bytes(
-        folder.path.name, f"{len(report.episodes)} episodes" if rate is None else f"{rate:.1%} success"
-    )
+    headline = f"{len(report.episodes)} episodes" if rate is None else f"{rate:.1%} success"
+    require_manifest(path.parent)
+    job_folder.write(path.parent, path, page.to_bytes(path.parent.name, headline))
 
 
 def render_comparisons(runs: list[tuple[str, Report]], comparisons: list[Comparison], home: Path) -> bytes:

@@ -1,4 +1,4 @@
-"""One thread of a run. It holds an instance at a time, and plays episodes on it as a plain loop would."""
+"""One thread at work on one task. It holds an instance at a time, and plays episodes on it as a plain loop would."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import time
 import warnings
 from typing import Any, Callable
 
-from simd_client.core.call_log import Entry
+from simd_client.checkpoints import save_episode
 from simd_client.env import RemoteEnv
 from simd_client.errors import (
     Batched,
@@ -20,12 +20,10 @@ from simd_client.errors import (
     SimdWarning,
     SpawnFailed,
 )
-from simd_client.evaluation import journals
-from simd_client.evaluation.journals import Played
 from simd_client.evaluation.order import History, Order, is_same_start, start_of
 from simd_client.evaluation.policies import Ask, Caller, PolicyFailed
-from simd_client.evaluation.results import EpisodeVideo, Results
-from simd_client.evaluation.tally import Tally
+from simd_client.evaluation.results import Results
+from simd_client.evaluation.tally import EpisodeVideo, Tally
 from simd_client.evaluation.tasks import Episode, Rules
 from simd_client.pool import Instance, Pool, Stopped
 
@@ -43,6 +41,9 @@ class Job:
     rules: Rules
     results: Results
     attempts: int
+    video: bool | Callable[[Any], Any]
+    stepping: set[Player] = dataclasses.field(default_factory=set)
+    """Those whose instance is in an episode."""
 
 
 class _BeginAgain(Exception):
@@ -54,11 +55,11 @@ class _Forgot(Exception):
 
 
 class Player:
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, job: Job, order: Order) -> None:
+        self.job, self.order = job, order
         self.instance: Instance | None = None
-        self.order: Order
-        """Of the task that it works on."""
+        self.is_starting = True
+        """It has had no instance yet."""
         self._attempt = 1
 
     @property
@@ -68,7 +69,7 @@ class Player:
 
     def take_instance(self, is_usable: Callable[[Instance], bool], is_needed: Callable[[], bool]) -> None:
         """A start that fails is tried again."""
-        job, order = self._job, self.order
+        job, order = self.job, self.order
         self.drop_instance()
         while not self.instance:
             began = time.monotonic()
@@ -85,20 +86,25 @@ class Player:
                 order.failed_starts += 1
                 if order.failed_starts >= job.attempts:
                     raise
-        order.failed_starts = 0
-        job.results.note_instance(order.name, self.instance, time.monotonic() - began)
+        order.failed_starts, self.is_starting = 0, False
+        if job.results.timing.batches:  # First starts would decide a short run.
+            job.results.timing.simulating_seconds += time.monotonic() - began
+        description = self.env._simd_session.instances.description
+        job.results.note_packages(order.name, ((description and description.code) or {}).get("packages", {}))
 
     def drop_instance(self) -> None:
         instance, self.instance = self.instance, None
+        self.job.stepping.discard(self)
         if instance:
-            self._job.pool.discard(instance)
+            self.job.pool.discard(instance)
 
     def play(self, index: int) -> None:
         """Plays that episode to its result, whatever fails on the way, and hands that in."""
         self._attempt, anew = 1, False
         while True:
+            video = EpisodeVideo(self.job.video, self.job.results.folder)
             try:
-                with self._job.policy.episode(anew) as ask, self._job.results.episode_video() as video:
+                with self.job.policy.episode(anew) as ask, contextlib.closing(video):
                     return self._play(index, ask, video)
             except _BeginAgain:
                 _warn(f"{self.order.name}, episode {index}, is run again: its env did not repeat what was lost")
@@ -121,8 +127,7 @@ class Player:
                     video.add(self.env, tally)
                 elif not self._catch_up(tally, observation) and was_lost:
                     raise _BeginAgain
-                with self._job.results.playing():
-                    self._play_on(tally, ask, video)
+                self._play_on(tally, ask, video)
             except _FAILURES as error:
                 sent = len(tally.sent) if tally and (tally.sent or tally.pending is not None) else None
                 is_repeated = has_begun and sent is not None and sent == failed_after
@@ -130,11 +135,10 @@ class Player:
                     failed_after, was_lost = sent, isinstance(error, InstanceLost)
                 is_final = (is_repeated and not isinstance(error, DaemonLost)) or not self._may_retry(index, error)
                 if is_final:
-                    journal = journals.journal_of(self.env) if self.instance else None
-                    journal = getattr(error, "journal", None) or journal
+                    journal = getattr(error, "journal", None) or (journal_of(self.env) if self.instance else None)
                     outcome = tally.outcome() if tally and sent is not None else {}
                     outcome.update(success=None, error=error, attempts=self._attempt)
-                    self._job.results.add(self.order, index, outcome, journal, video)
+                    self.job.results.add(self.order.name, index, outcome, journal, video.finish())
                 self.drop_instance()
                 if is_final:
                     return
@@ -142,13 +146,13 @@ class Player:
                 return self._finish(tally, start, video)
 
     def _may_retry(self, index: int, error: Exception) -> bool:
-        if self._job.policy.is_stopped:
+        if self.job.policy.is_stopped:
             raise Stopped
         if isinstance(error, InstanceLost) and error.kills_all:
             raise error
         if isinstance(error, DaemonLost):  # No fault of the episode's.
             return True
-        if self._attempt == self._job.attempts:
+        if self._attempt == self.job.attempts:
             return False
         self._attempt += 1
         _warn(f"{self.order.name}, episode {index}, gets attempt {self._attempt}: {error}")
@@ -157,7 +161,7 @@ class Player:
     def begin(self, index: int, observation: Any, info: dict[str, Any]) -> Tally:
         order = self.order
         episode = Episode(order.name, index, order.seed + index, info=info)
-        return Tally(order.task, self._job.rules, episode, self.env, observation)
+        return Tally(order.task, self.job.rules, episode, self.env, observation)
 
     def _catch_up(self, tally: Tally, observation: Any) -> bool:
         """Says whether the env has come to where it was."""
@@ -166,12 +170,14 @@ class Player:
         return is_same_start(start_of(observation), start_of(tally.observation))
 
     def _play_on(self, tally: Tally, ask: Ask, video: EpisodeVideo) -> None:
-        order, timing, began = self.order, self._job.results.timing, time.monotonic()
+        order, timing, began = self.order, self.job.results.timing, time.monotonic()
         stepped, simulated = began, 0.0
+        self.job.stepping.add(self)
+        timing.instances = max(timing.instances, len(self.job.stepping))
         while not tally.is_over:
             if tally.pending is None:
                 tally.plan(ask(tally.observation, tally.episode))
-            if self._job.policy.is_stopped:
+            if self.job.policy.is_stopped:
                 raise Stopped
             asked = time.monotonic()
             timing.waiting_seconds += asked - stepped
@@ -185,21 +191,22 @@ class Player:
                 if not hasattr(self.env, "horizon"):  # robosuite's limit, which it keeps itself.
                     _warn(f"{order.name} states no time limit. If its episodes may never end, pass max_steps")
         order.has_ended_once, order.episode_seconds = True, simulated
+        self.job.stepping.remove(self)
 
     def _finish(self, tally: Tally, start: list[float], video: EpisodeVideo) -> None:
-        order, index, results = self.order, tally.episode.index, self._job.results
+        order, index, results = self.order, tally.episode.index, self.job.results
         is_sample = order.evidence.seed_decides is None and order.sample is None
-        journal = journals.journal_of(self.env) if is_sample or results.folder else None
+        journal = journal_of(self.env) if is_sample or results.folder else None
         outcome = {**tally.outcome(), "attempts": self._attempt, "start": start}
         if is_sample and journal:
-            order.sample = index, Played(outcome, journals.calls_in(journal))
-        results.add(order, index, outcome, journal, video)
+            order.sample = index, outcome, journal
+        results.add(order.name, index, outcome, journal, video.finish())
 
     def reset(self, index: int) -> tuple[Any, dict[str, Any]]:
         """Begins that episode, on another instance if need be. It raises only for that episode's own reset."""
         order = self.order
         while True:
-            if self._job.policy.is_stopped:
+            if self.job.policy.is_stopped:
                 raise Stopped
             if not (self.instance and order.can_play(self.instance, index)):
                 self.take_instance(lambda one: order.can_play(one, index), lambda: True)
@@ -216,9 +223,9 @@ class Player:
                 self.drop_instance()
             except NoCapacity as error:
                 self.instance = None
-                self._job.pool.did_not_fit(instance, error)
+                self.job.pool.did_not_fit(instance, error)
             except (*_FAILURES, SpawnFailed) as error:
-                if self._job.policy.is_stopped or getattr(error, "kills_all", False):
+                if self.job.policy.is_stopped or getattr(error, "kills_all", False):
                     raise
                 self.drop_instance()
                 if isinstance(error, SpawnFailed) and is_new:
@@ -229,7 +236,7 @@ class Player:
                 if position == index:
                     raise
             finally:
-                self._job.results.timing.simulating_seconds += time.monotonic() - began
+                self.job.results.timing.simulating_seconds += time.monotonic() - began
 
     def _pass_over(self, instance: Instance, index: int) -> None:
         """A reset that has failed twice always does. It is run if it only raises, since it may count all the same."""
@@ -244,7 +251,7 @@ class Player:
     def _reset(self, instance: Instance, index: int) -> tuple[Any, dict[str, Any]]:
         order, env = self.order, instance.env
         is_in_order, instance.history = order.position(instance) == index, History(order.evidence)
-        needs_steps = callable(order.task.success) or self._job.rules.metrics
+        needs_steps = callable(order.task.success) or self.job.rules.metrics
         if needs_steps and env.metadata.get("action_chunk") and not env.chunk_keeps_steps:
             env.chunk_keeps_steps = True
         observation, info = env.reset(**order.reset_arguments(index))
@@ -255,45 +262,12 @@ class Player:
             order.note_start(index, start_of(observation))
         return observation, info
 
-    def replay(
-        self, tally: Tally, calls: list[Entry], ask: Ask | None = None, may_crash: bool = False
-    ) -> tuple[Played, dict[int, Any]]:
-        """Takes the actions of `calls`, or without any the policy's. Also returns what the policy answered."""
-        answers: dict[int, Any] = {}
-        endings = _FAILURES if may_crash else (RemoteError,)
-        try:
-            while not tally.is_over and (number := len(tally.sent)) != len(calls) - 1:
-                if tally.pending is None and ask:
-                    tally.plan(ask(tally.observation, tally.episode))
-                    answers[number] = tally.pending
-                if calls:
-                    tally.plan(journals.argument_of(calls[number + 1]))
-                tally.step(self.env)
-        except endings:
-            self.drop_instance()
-            return Played(tally.outcome(), []), answers
-        return Played(tally.outcome(), journals.calls_in(journals.journal_of(self.env))), answers
 
-    def seed_decides(self) -> bool | None:
-        """Plays an episode again, out of order. None if the starts that were seen are too alike to tell."""
-        order, instance = self.order, self.instance
-        assert order.sample and instance
-        (index, sample), starts = order.sample, dict(order.starts)
-        other = next((other for other, start in starts.items() if not is_same_start(start, starts[index])), None)
-        if other is None:
-            return None
-        instance.history = History(order.evidence)
-        try:
-            # Whatever a counter's period, it is unlikely to give one start twice, and then another twice.
-            for again in (other, other, index, index):
-                observation, info = self.env.reset(**order.reset_arguments(again))
-                if not is_same_start(start_of(observation), starts[again]):
-                    return False
-            played = self.replay(self.begin(index, observation, info), sample.calls)[0]
-        except SimdError:
-            self.drop_instance()
-            return False
-        return bool(played.calls) and not sample.difference(played, with_reset_info=True)
+def journal_of(env: RemoteEnv) -> bytes | None:
+    try:
+        return save_episode(env)
+    except SimdError:  # The episode was lost, or outgrew it.
+        return None
 
 
 def _warn(text: str) -> None:

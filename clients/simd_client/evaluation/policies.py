@@ -14,7 +14,7 @@ from typing import Any, Callable, ContextManager
 import numpy as np
 
 from simd_client.evaluation.actions import rows_of
-from simd_client.evaluation.report import Timing
+from simd_client.evaluation.results import Timing
 from simd_client.evaluation.tasks import Episode
 from simd_client.pool import Stopped, check_count
 from simd_client.wire.trees import NUMERIC, stack

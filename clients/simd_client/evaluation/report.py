@@ -5,18 +5,24 @@ from __future__ import annotations
 import dataclasses
 import math
 import os
+import sys
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from tqdm.auto import tqdm
+
 from simd_client.errors import SimdError
-from simd_client.evaluation.folder import PAGE, Folder, Packages
+from simd_client.evaluation.results import Results, read_folder
 from simd_client.evaluation.rollouts import Rollout, regenerate
 from simd_client.evaluation.tasks import SCORE_NAMES
 from simd_client.text import one_line
 
 _Z = 1.959964
 _LISTED_ERRORS = 10
+_LOG_SECONDS = 30.0
+_TASKS_IN_BAR = 4
 
 
 def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
@@ -78,72 +84,25 @@ def _why_no_rate(episodes: list[dict[str, Any]]) -> str | None:
     return None
 
 
-@dataclasses.dataclass
-class Timing:
-    """Of this call, without the episodes that an earlier one ran."""
-
-    seconds: float = 0.0
-    episodes: int = 0
-    instances: int = 0
-    """The most at one time."""
-    batches: int = 0
-    rows: int = 0
-    policy_seconds: float = 0.0
-    simulating_seconds: float = 0.0
-    """Summed over instances: resets, steps, and starts after the first batch."""
-    waiting_seconds: float = 0.0
-    """Summed over instances: the time between a result and the next action."""
-
-    def add_batch(self, rows: int, seconds: float) -> None:
-        self.batches, self.rows, self.policy_seconds = self.batches + 1, self.rows + rows, self.policy_seconds + seconds
-
-    @property
-    def held_up_by(self) -> str | None:
-        if not self.batches:
-            return None
-        return "policy" if self.waiting_seconds > self.simulating_seconds else "simulators"
-
-    def __str__(self) -> str:
-        if not (self.batches and self.episodes and self.simulating_seconds):
-            return ""
-        share = self.waiting_seconds / (self.waiting_seconds + self.simulating_seconds)
-        verdict = f"The simulators held the run up: they worked {1 - share:.0%} of their time."
-        if self.held_up_by == "policy":
-            verdict = f"The policy held the run up: instances waited for it {share:.0%} of their time."
-        return (
-            f"It took {self.seconds:.1f} s: {self.episodes / self.seconds * 3600:,.0f} episodes an hour, "
-            f"{self.instances} at a time. A batch had {self.rows / self.batches:.1f} rows and took "
-            f"{self.policy_seconds / self.batches * 1e3:.0f} ms.\n{verdict}"
-        )
-
-
 class Report:
-    def __init__(
-        self,
-        settings: dict[str, Any],
-        records: Iterable[dict[str, Any]],
-        timing: Timing,
-        packages: Packages | None = None,
-        folder: Folder | None = None,
-        keywords: dict[str, Any] | None = None,
-    ) -> None:
+    def __init__(self, results: Results, keywords: dict[str, Any] | None = None) -> None:
         """`keywords` are the evaluator's, if this program made the folder's journals."""
-        by_task: dict[str, list[dict[str, Any]]] = {task: [] for task in settings["tasks"]}
+        self.settings, self.timing, self.packages = results.settings, results.timing, results.packages
+        self.folder, self._keywords = results.folder, keywords
+        self.page = self.folder / "report.html" if self.folder else None
+        by_task: dict[str, list[dict[str, Any]]] = {task: [] for task in self.settings["tasks"]}
         self.starts: dict[tuple[str, int], list[float]] = {}
-        for record in sorted(records, key=lambda record: record["index"]):
+        for record in sorted(results.records, key=lambda record: record["index"]):
             by_task[record["task"]].append(episode := dict(record))
             if "start" in episode:
                 self.starts[record["task"], record["index"]] = episode.pop("start")
         self.episodes = [episode for own in by_task.values() for episode in own]
         """A dict for each, in the order of the tasks."""
         self.unrated = {task: why for task, own in by_task.items() if (why := _why_no_rate(own))}
-        metrics = settings.get("metrics", ())
+        metrics = self.settings.get("metrics", ())
         self.tasks = {task: Score.of(own, metrics, task not in self.unrated) for task, own in by_task.items()}
         self.overall = Score.of(self.episodes, metrics, not self.unrated)
-        self.settings, self.timing, self.packages = settings, timing, packages or {}
-        self.planned: int = len(by_task) * settings["episodes"]
-        self.page = folder.path / PAGE if folder else None
-        self.folder, self._keywords = folder, keywords
+        self.planned: int = len(by_task) * self.settings["episodes"]
 
     def to_dict(self, prefix: str = "") -> dict[str, float]:
         """Flat, for wandb or TensorBoard. What is not a finite number is left out."""
@@ -206,9 +165,32 @@ class Report:
 
 def load_report(path: str | os.PathLike[str]) -> Report:
     """Of an evaluation's folder. It needs no daemon, and runs no code."""
-    folder = Folder(Path(path).expanduser().absolute())
-    records = folder.read()
-    return Report(folder.settings, records, Timing(), folder.packages, folder)
+    return Report(read_folder(Path(path).expanduser().absolute()))
+
+
+class ProgressBar:
+    def __init__(self, results: Results, quiet: bool) -> None:
+        options = {"disable": quiet, "mininterval": 0, "miniters": 1, "smoothing": 0, "dynamic_ncols": True}
+        self._bar = tqdm(total=Report(results).planned, initial=len(results.records), unit="episode", **options)
+        self._results, self._next_showing = results, 0.0
+
+    def show(self, at_once: bool = False) -> None:
+        if self._bar.disable or not (at_once or time.monotonic() > self._next_showing):
+            return
+        is_watched = (sys.stderr and sys.stderr.isatty()) or "ipykernel" in sys.modules
+        self._next_showing = time.monotonic() + (0.25 if is_watched else _LOG_SECONDS)
+        report = Report(self._results)
+        latest = list(dict.fromkeys(record["task"] for record in reversed(self._results.records)))[:_TASKS_IN_BAR]
+        scores = [("all", report.overall)] if len(report.tasks) > 1 else []
+        scores += [(task, report.tasks[task]) for task in sorted(latest)]
+        parts = [f"{name[:24]} {score.rate:.1%}" for name, score in scores if score.rate is not None]
+        errors = [f"{report.overall.errors} errors"] * bool(report.overall.errors)
+        self._bar.set_postfix_str(one_line(", ".join(parts + errors)), refresh=False)
+        self._bar.update(len(report.episodes) - self._bar.n)
+
+    def close(self) -> None:
+        self.show(at_once=True)
+        self._bar.close()
 
 
 def as_text(table: list[list[str]], notes: list[str]) -> str:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import itertools
+import operator
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,13 @@ from simd_client.core.call_log import Entry
 from simd_client.core.saving import Saved
 from simd_client.env import RemoteEnv
 from simd_client.errors import InstanceLost, RemoteError, ReplayFailed
-from simd_client.evaluation import actions, journals
-from simd_client.evaluation.folder import Folder
+from simd_client.evaluation import actions
+from simd_client.evaluation.player import journal_of
+from simd_client.evaluation.replays import argument_of, calls_in
+from simd_client.evaluation.results import read_journal
 from simd_client.making import options
-from simd_client.pool import Instance, Pool, check_count, in_background
+from simd_client.pool import Pool, check_count, in_background
+from simd_client.wire.trees import map_leaves
 
 
 @dataclasses.dataclass(repr=False)
@@ -46,11 +50,7 @@ class Rollout:
 
 
 def regenerate(
-    folder: Folder,
-    wanted: list[dict[str, Any]],
-    parallel: int | None,
-    own: dict[str, Any] | None,
-    given: dict[str, Any],
+    folder: Path, wanted: list[dict[str, Any]], parallel: int | None, own: dict[str, Any] | None, given: dict[str, Any]
 ) -> Iterator[Rollout]:
     """In order, with no more in memory than there are instances. `own` are the keywords of this program's run."""
     keywords = {**{name: value for name, value in (own or {}).items() if name in options.ALL - {"kwargs"}}, **given}
@@ -74,28 +74,24 @@ def regenerate(
             yield under_way.popleft().result()
 
 
-def _journal(folder: Folder, task: str, index: int) -> bytes:
-    if journal := folder.read_journal(task, index):
+def _journal(folder: Path, task: str, index: int) -> bytes:
+    if journal := read_journal(folder, task, index):
         return journal
-    raise ReplayFailed(f"{folder.path} has no journal of episode {index} of {task}")
+    raise ReplayFailed(f"{folder} has no journal of episode {index} of {task}")
 
 
-def _regenerate(pool: Pool, saved: Saved, folder: Folder, episode: dict[str, Any]) -> Rollout:
+def _regenerate(pool: Pool, saved: Saved, folder: Path, episode: dict[str, Any]) -> Rollout:
     task, index = episode["task"], episode["index"]
-    instance = pool.acquire(saved, functools.partial(_is_not_past, index))
+    instance = pool.acquire(saved, lambda one: (one.history or 0) <= index)
     for passed in range(instance.history or 0, index):  # The env may count its resets.
-        calls = journals.calls_in(folder.read_journal(task, passed))
-        arguments = journals.argument_of(calls[0]) if calls else {"seed": episode["seed"] - index + passed}
+        calls = calls_in(read_journal(folder, task, passed))
+        arguments = argument_of(calls[0]) if calls else {"seed": episode["seed"] - index + passed}
         with contextlib.suppress(RemoteError, InstanceLost):  # As it may have in the run. The results are checked.
             instance.env.reset(**arguments)
-    rollout = _play(instance.env, episode, journals.calls_in(_journal(folder, task, index)))
+    rollout = _play(instance.env, episode, calls_in(_journal(folder, task, index)))
     instance.history = index + 1
     pool.release(instance)
     return rollout
-
-
-def _is_not_past(index: int, instance: Instance) -> bool:
-    return bool((instance.history or 0) <= index)
 
 
 def _unbatched(space: Any) -> Any:
@@ -110,16 +106,16 @@ def _unbatched(space: Any) -> Any:
 
 def _play(env: RemoteEnv, episode: dict[str, Any], calls: list[Entry]) -> Rollout:
     """A chunk's actions go one by one, so that each frame is drawn."""
-    chunk, (observation, info) = env.metadata.get("action_chunk"), env.reset(**journals.argument_of(calls[0]))
+    chunk, (observation, info) = env.metadata.get("action_chunk"), env.reset(**argument_of(calls[0]))
     facts = [episode[name] for name in ("task", "index", "seed", "success")]
     facts += [env.observation_space, _unbatched(env.action_space) if chunk else env.action_space]
     played, ends = Rollout(*facts), [0]
     played.observations, played.infos = [observation], [info]
-    for sent in map(journals.argument_of, calls[1:]):
+    for sent in map(argument_of, calls[1:]):
         sent = actions.checked(sent, env.action_space, chunk)
         for place in range(actions.length_of(sent) if chunk else 1)[: episode["steps"] - len(played.actions)]:
             step = env.step(actions.part_of(sent, place, place + 1) if chunk else sent)
-            played.actions.append(actions.one_of(sent, place) if chunk else sent)
+            played.actions.append(map_leaves(operator.itemgetter(place), sent) if chunk else sent)
             played.infos.append(actions.without_chunk_keys(step[4]))
             for own, value in zip((played.observations, played.rewards, played.terminations, played.truncations), step):
                 own.append(value)
@@ -128,9 +124,9 @@ def _play(env: RemoteEnv, episode: dict[str, Any], calls: list[Entry]) -> Rollou
         ends.append(len(played.actions))
     played.truncations[-1] |= not played.terminations[-1]
     # A last chunk may have run on past the episode's end, and its frame may not have been drawn.
-    again = journals.calls_in(journals.journal_of(env))
-    differ = (journals.observations_differ(call, again[end]) for call, end in zip(calls[:-1], ends) if again)
+    again = calls_in(journal_of(env))
+    differ = (path for call, end in zip(calls[:-1], ends) if again for path in call.differences(again[end]))
     is_same = np.isclose(sum(map(np.sum, played.rewards)), episode["reward"], rtol=1e-4, equal_nan=True)
-    if not is_same or any(differ):
+    if not is_same or any(path.startswith("observation") for path in differ):
         raise ReplayFailed(f"episode {played.index} of {played.task} did not give its stored results again")
     return played

@@ -7,13 +7,15 @@ import math
 import threading
 import time
 import warnings
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from typing import Any, Callable
 
 from simd_client.daemons.host import Host
 from simd_client.errors import SimdError, SimdWarning, SpawnFailed
+from simd_client.evaluation import replays
 from simd_client.evaluation.order import Order
 from simd_client.evaluation.player import Job, Player
+from simd_client.evaluation.report import ProgressBar, Report
 from simd_client.pool import Stopped, in_background
 from simd_client.text import printable
 
@@ -25,33 +27,27 @@ class Run:
     def __init__(self, job: Job, orders: list[Order], parallel: int, stays_warm: bool) -> None:
         self._job, self._orders, self._parallel, self._stays_warm = job, orders, parallel, stays_warm
         self._lock = threading.Lock()
-        self._working: set[Player] = set()
-        """Those that hold an instance, or an episode. The run does not wait for one that is still starting."""
-        self._start_errors: dict[str, SpawnFailed] = {}
+        self._players: list[Player] = []
+        self._start_errors: list[SpawnFailed] = []
 
-    def check(self, check: Callable[[Player], None], orders: list[Order]) -> None:
-        """Calls `check` for each of those tasks."""
-        waiting = list(orders)
+    def check_resume(self) -> None:
+        stored = {record["task"] for record in self._job.results.records}
+        waiting = iter([order for order in self._orders if order.name in stored])  # The threads share it.
 
-        def work(player: Player) -> None:
-            while True:
-                with self._lock:
-                    if not waiting:
-                        return
-                    player.order = waiting.pop(0)
-                check(player)
-                self._let_go(player)
+        def check() -> None:
+            for order in waiting:
+                self._players.append(player := Player(self._job, order))
+                try:
+                    replays.check_resume(player)
+                finally:
+                    self._leave(player)
 
-        self._serve(work, min(self._parallel, len(waiting)), lambda: False)
+        self._serve(check, min(self._parallel, len(stored)))
 
-    def play(self) -> None:
-        def is_over() -> bool:
-            with self._lock:
-                return not (self._working or any(order.waiting for order in self._orders))
-
-        self._serve(self._play_tasks, self._parallel, is_over)
-        if self._start_errors and not self._job.results.has_started:
-            raise next(iter(self._start_errors.values()))
+    def play(self, bar: ProgressBar) -> None:
+        self._serve(self._play_tasks, self._parallel, bar)
+        if self._start_errors and not any(record["attempts"] for record in self._job.results.records):
+            raise self._start_errors[0]
         if not self._stays_warm:
             return
         in_background(self._tell_daemons)
@@ -59,44 +55,40 @@ class Run:
             if not any(order.can_play(instance, 0) for order in self._orders):
                 self._job.pool.renew(instance)
 
-    def _serve(self, work: Callable[[Player], None], count: int, is_over: Callable[[], bool]) -> None:
+    def _serve(self, work: Callable[[], None], count: int, bar: ProgressBar | None = None) -> None:
         """Runs the policy on this thread, until the others are done."""
-        job, threads = self._job, []
+        policy, threads = self._job.policy, []
         next_telling, telling = time.monotonic() + _TELLING_SECONDS, None
-
-        def thread(player: Player) -> None:
-            try:
-                with contextlib.suppress(Stopped):
-                    work(player)
-            finally:
-                self._let_go(player)
-
-        def ended(_: Future[None]) -> None:
-            job.policy.wake()
-
         try:
             for _ in range(count):
-                threads.append(in_background(thread, Player(job)))
-                threads[-1].add_done_callback(ended)
-            while threads and not is_over():
-                job.policy.serve()
-                job.results.show_progress()
+                threads.append(in_background(work))
+                threads[-1].add_done_callback(lambda _: policy.wake())
+            while threads and not (bar and self._is_over()):
+                policy.serve()
+                if bar:
+                    bar.show()
                 if time.monotonic() > next_telling and (telling is None or telling.done()):
                     next_telling, telling = time.monotonic() + _TELLING_SECONDS, in_background(self._tell_daemons)
                 for done in [one for one in threads if one.done()]:
                     threads.remove(done)
-                    done.result()
+                    with contextlib.suppress(Stopped):
+                        done.result()
         except BaseException as error:
-            job.policy.is_stopped = True
+            policy.is_stopped = True
             if isinstance(error, Exception):  # The steps under way may be their episodes' last.
                 wait(threads, _FINISHING_SECONDS)
             raise
 
+    def _is_over(self) -> bool:
+        """The run does not wait for an instance that is still starting."""
+        with self._lock:
+            return all(one.is_starting for one in self._players) and not any(one.waiting for one in self._orders)
+
     def _tell_daemons(self) -> None:
         """How far the run is, for their dashboards."""
-        report = self._job.results.report()
+        report = Report(self._job.results)
         progress = {"done": len(report.episodes), "planned": report.planned, "rate": report.overall.rate}
-        tasks = {player.instance: printable(player.order.name)[:200] for player in list(self._working)}
+        tasks = {player.instance: printable(player.order.name)[:200] for player in list(self._players)}
         by_host: dict[str, tuple[Host, dict[str | None, Any]]] = {}
         for instance in self._job.pool.started():
             if host := instance.host:
@@ -106,55 +98,42 @@ class Run:
             with contextlib.suppress(SimdError):
                 host.request("PUT", "/v1/evaluations", told)
 
-    def _play_tasks(self, player: Player) -> None:
-        while order := self._join_a_task(player):
+    def _play_tasks(self) -> None:
+        while player := self._join_a_task():
             failure = None
             try:
-                self._take_instance(player, order)
-                self._play_task(player, order)
+                self._play_task(player, player.order)
             except SpawnFailed as error:
                 failure = error
             except Stopped:
                 if self._job.policy.is_stopped:
                     raise
             finally:
-                with self._lock:
-                    order.threads -= 1
-                    if failure and order.waiting and not order.threads:
-                        self._give_up(order, failure)
-            if failure and order.waiting:  # Another thread is left to play them.
+                self._leave(player, failure)
+            if failure and player.order.waiting:  # Another thread is left to play them.
                 return
-            self._let_go(player)
 
-    def _join_a_task(self, player: Player) -> Order | None:
+    def _join_a_task(self) -> Player | None:
         """One that an idle instance can play, or else that with the most episodes waiting for each thread."""
-
-        def need(order: Order) -> tuple[bool, float]:
-            is_ready = any(map(order.has_work_for, idle))
-            return is_ready, len(order.waiting) / order.threads if order.threads else math.inf
-
         with self._lock:
-            idle = self._job.pool.idle()
-            wanted = (one for one in self._orders if len(one.waiting) > (0 if need(one)[0] else one.starting))
-            order = max(wanted, key=need, default=None)
-            if order:
-                player.order, order.threads, order.starting = order, order.threads + 1, order.starting + 1
-            return order
-
-    def _take_instance(self, player: Player, order: Order) -> None:
-        try:
-            player.take_instance(order.has_work_for, lambda: bool(order.waiting))
-        finally:
-            with self._lock:
-                order.starting -= 1
+            idle, needs = self._job.pool.idle(), {}
+            for order in self._orders:
+                players = [one for one in self._players if one.order is order]
+                is_ready = any(map(order.has_work_for, idle))
+                if is_ready or len(order.waiting) > sum(one.is_starting for one in players):
+                    needs[order] = is_ready, len(order.waiting) / len(players) if players else math.inf
+            if not needs:
+                return None
+            self._players.append(player := Player(self._job, max(needs, key=needs.__getitem__)))
+            return player
 
     def _play_task(self, player: Player, order: Order) -> None:
+        player.take_instance(order.has_work_for, lambda: bool(order.waiting))
         while player.instance:
             with self._lock:
                 index = order.take(player.instance)
-                if index is None:
-                    break
-                self._working.add(player)
+            if index is None:
+                break
             try:
                 player.play(index)
             except SpawnFailed:
@@ -178,23 +157,22 @@ class Run:
                 return
             evidence.is_being_tested = True
         try:
-            evidence.seed_decides = player.seed_decides()
+            evidence.seed_decides = replays.seed_decides(player)
         finally:
             evidence.is_being_tested = False
 
-    def _give_up(self, order: Order, error: SpawnFailed) -> None:
-        """On a task whose env does not start."""
-        waiting, order.waiting = order.waiting, []
-        self._start_errors[order.name] = error
-        cause = str(error).partition("\n")[0]  # The table, which also tells, may be hours away.
-        warnings.warn(f"the episodes of {order.name} are errors: {cause}", SimdWarning, stacklevel=1)
-        for index in waiting:
-            self._job.results.add(order, index, {"error": error})
-
-    def _let_go(self, player: Player) -> None:
-        instance, player.instance = player.instance, None
-        if instance:
-            self._job.pool.release(instance)
+    def _leave(self, player: Player, failure: SpawnFailed | None = None) -> None:
+        """The last to leave a task whose env does not start gives its episodes up."""
+        order = player.order
+        if player.instance:
+            self._job.pool.release(player.instance)
         with self._lock:
-            self._working.discard(player)
+            self._players.remove(player)
+            if failure and order.waiting and not any(one.order is order for one in self._players):
+                waiting, order.waiting = order.waiting, []
+                self._start_errors.append(failure)
+                cause = str(failure).partition("\n")[0]  # The table, which also tells, may be hours away.
+                warnings.warn(f"the episodes of {order.name} are errors: {cause}", SimdWarning, stacklevel=1)
+                for index in waiting:
+                    self._job.results.add(order.name, index, {"error": failure})
         self._job.policy.wake()

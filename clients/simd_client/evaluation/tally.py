@@ -1,18 +1,24 @@
-"""One episode as far as it has been played: its actions, and what the rules make of their results."""
+"""One episode as far as it has been played: its actions, what the rules make of their results, and its video."""
 
 from __future__ import annotations
 
+import contextlib
 import math
 import threading
+import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, Callable
 
 import numpy as np
 
+from simd_client import job_folder
 from simd_client.env import RemoteEnv
+from simd_client.errors import SimdWarning
 from simd_client.evaluation import actions
 from simd_client.evaluation.tasks import REDUCTIONS, Episode, Rules, Task
 from simd_client.success import reported_success, verdict_of
+from simd_client.video import DEFAULT_FPS, VideoWriter, is_frame, side_by_side
 
 USERS_FUNCTIONS = threading.RLock()
 """Held while a function for success, options, metrics or video runs, so that none need be thread-safe."""
@@ -112,3 +118,38 @@ def _stated_limit(env: RemoteEnv) -> int | None:
         return None
     is_repeated = not keeps_it and _ACTION_REPEAT in (description.wrapper_types or ())
     return math.ceil(limit / env.action_repeat) if is_repeated else int(limit)
+
+
+class EpisodeVideo:
+    """The frames that the policy saw in one episode."""
+
+    def __init__(self, video: bool | Callable[[Any], Any], folder: Path | None) -> None:
+        self._video = video
+        self._writer = VideoWriter(job_folder.partial_path(folder).with_suffix(".mp4")) if video and folder else None
+
+    def add(self, env: RemoteEnv, tally: Tally) -> None:
+        if not self._writer:
+            return
+        with USERS_FUNCTIONS:
+            frame = self._video(tally.observation) if callable(self._video) else side_by_side(tally.observation)
+        if frame is None and self._video is True and env.render_mode == "rgb_array":
+            frame = env.render()
+        if frame is None:
+            advice = 'its observations hold no picture. Build it with render_mode="rgb_array"'
+            warnings.warn(f"there is no video of {tally.episode.task}: {advice}", SimdWarning, stacklevel=1)
+        elif not is_frame(frame):
+            raise ValueError(f"a video's frame is a uint8 array of height x width x 3, not one of {np.shape(frame)}")
+        else:
+            self._writer.add(frame, (env.metadata.get("render_fps") or DEFAULT_FPS) / (tally.chunk or 1))
+
+    def finish(self) -> Path | None:
+        if not (self._writer and self._writer.frames):
+            return None
+        self._writer.close()
+        return self._writer.path
+
+    def close(self) -> None:
+        """Deletes it, unless it has gone to its place in the folder."""
+        with contextlib.suppress(OSError):  # Ctrl-C reaches FFmpeg too.
+            if unused := self.finish():
+                unused.unlink(missing_ok=True)

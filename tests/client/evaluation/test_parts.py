@@ -17,9 +17,9 @@ from scipy.stats import binomtest
 import simd_client
 from simd_client import Task
 from simd_client.evaluation import BadEvaluationFolder, NotPaired, Report, Timing, actions, policies
-from simd_client.evaluation.folder import episode_file
 from simd_client.evaluation.order import Evidence, Order, is_same_start, start_of
 from simd_client.evaluation.report import wilson_interval
+from simd_client.evaluation.results import Results, episode_file
 from simd_client.evaluation.settings import describe_run, from_format_1, is_function
 from simd_client.evaluation.tasks import Rules
 from simd_client.job_folder import differences
@@ -36,14 +36,15 @@ def describe(task, seed=0, **keywords):
 
 def report_of(outcomes, seed=0):
     """For each task, each episode's success, or else the text of its error."""
-    records = [
+    results = Results({"tasks": {task: {} for task in outcomes}, "episodes": 0, "seed": seed})
+    results.records = [
         {"task": task, "index": index, "seed": seed + index, "reward": 1.0, "steps": 2, "metrics": {}}
         | ({"success": None, "error": one} if isinstance(one, str) else {"success": one, "error": None})
         | {"attempts": int(one != "no start")}
         for task, own in outcomes.items()
         for index, one in enumerate(own)
     ]
-    return Report({"tasks": {task: {} for task in outcomes}, "episodes": 0, "seed": seed}, records, Timing())
+    return Report(results)
 
 
 @pytest.mark.parametrize(("successes", "trials"), [(0, 1), (0, 50), (17, 50), (49, 50), (500, 500)])
