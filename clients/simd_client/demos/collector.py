@@ -1,12 +1,11 @@
-"""Has several instances record demos at once. Each has a thread here, so nothing is forked or pickled."""
+"""Has several instances record demos at once. Each attempt has a thread here, so nothing is forked or pickled."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import queue
 from collections import deque
-from concurrent.futures import wait
+from concurrent.futures import Future, as_completed, wait
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Callable, Literal, overload
@@ -14,13 +13,13 @@ from typing import Any, Callable, Literal, overload
 from simd_client.demos import writer
 from simd_client.demos.reader import MANIFEST, Demos
 from simd_client.demos.writer import ArchiveLayout, Dataset, RLBenchLayout
-from simd_client.env import RemoteEnv
 from simd_client.errors import DaemonLost, InstanceLost, MessageTooLarge, RemoteError, SimdError
-from simd_client.pool import Pool, Stopped, check_count, in_background
+from simd_client.pool import Pool, check_count, in_background
 
 # A task that has no demos at all should not be tried for every episode.
 _HOPELESS_FAILURES = 30
 _STOP_SECONDS = 2.0
+_LAYOUTS: dict[str, type[ArchiveLayout | RLBenchLayout]] = {"simd": ArchiveLayout, "rlbench": RLBenchLayout}
 
 
 class DemosIncomplete(SimdError):
@@ -69,7 +68,7 @@ def collect(
     for name, count in {"episodes": episodes, "parallel": parallel, "attempts": attempts}.items():
         check_count(name, count)
     seed = None if seed is None else check_count("seed", seed, least=0)
-    if layout not in ("simd", "rlbench"):
+    if layout not in _LAYOUTS:
         raise ValueError(f'layout must be "simd" or "rlbench", not {layout!r}')
     folder, report = Path(out).expanduser().absolute(), progress or (lambda _: None)
     if layout == "rlbench":
@@ -79,87 +78,70 @@ def collect(
         first = pool.acquire(env)  # Only an instance knows the task's settings and folder, and which RLBench it is.
         if "rlbench" not in first.env.metadata:
             raise SimdError(f"{env} is not an RLBench env, and only those can record demos")
-        is_own = layout == "simd"
-        store = ArchiveLayout(folder, all_variations) if is_own else RLBenchLayout(folder, all_variations, first.env)
+        store = _LAYOUTS[layout](folder, first.env.metadata["rlbench"], all_variations)
         with MANIFEST.claim(store.folder):
-            settings = store.settings(first.env)
-            seed = writer.begin_or_resume(store.folder, store.format, settings, seed)
+            seed = writer.begin_or_resume(store.folder, store.format, store.settings, seed)
             pool.release(first)
             missing = [index for index in range(episodes) if not store.path(index).exists()]
             report(begun := Progress(episodes, episodes - len(missing)))
-            _Collection(store, missing, seed, attempts).run(pool, env, parallel, begun, report)
+            _Collection(pool, env, store, seed).run(missing, parallel, attempts, begun, report)
     return store.result(seed)
 
 
+@dataclass
 class _Collection:
-    def __init__(self, layout: ArchiveLayout | RLBenchLayout, missing: list[int], seed: int, attempts: int) -> None:
-        self._layout, self._seed, self._attempts, self._waiting = layout, seed, attempts, deque(missing)
-        self._outcomes: queue.SimpleQueue[tuple[int, int, Exception | None]] = queue.SimpleQueue()
-        """Of each attempt: the episode, how many attempts it has now had, and the error."""
-        self._stopping = False
+    pool: Pool
+    env: str
+    store: ArchiveLayout | RLBenchLayout
+    seed: int
 
-    def run(self, pool: Pool, env: str, parallel: int, progress: Progress, report: Callable[[Progress], None]) -> None:
-        threads = [in_background(self._work, pool, env) for _ in range(min(parallel, len(self._waiting)))]
+    def run(
+        self, missing: list[int], parallel: int, attempts: int, progress: Progress, report: Callable[[Progress], None]
+    ) -> None:
+        waiting = deque((episode, 0) for episode in missing)
+        under_way: dict[Future[None], tuple[int, int]] = {}
+        given_up: dict[int, BaseException] = {}
         try:
-            self._follow(progress, report)
+            while waiting or under_way:
+                while waiting and len(under_way) < parallel:
+                    episode, attempt = waiting.popleft()
+                    under_way[in_background(self._record, episode, attempt)] = episode, attempt + 1
+                episode, tried = under_way.pop(ended := next(as_completed(under_way)))
+                if (error := ended.exception()) is None:
+                    progress = replace(progress, done=progress.done + 1, problem=None)
+                elif _worth_retrying(error):
+                    cause = str(error).partition("\n")[0]
+                    problem = f"episode {episode}, attempt {tried} of {attempts}: {cause}"
+                    progress = replace(progress, failures=progress.failures + 1, problem=problem)
+                    if tried < attempts:
+                        waiting.appendleft((episode, tried))
+                    else:
+                        given_up[episode] = error
+                else:
+                    raise error
+                report(progress)
+                if progress.done == 0 and given_up and progress.failures >= _HOPELESS_FAILURES:
+                    break
         finally:
-            self._stopping = True
-            pool.close()  # This ends the calls under way, and their threads then drop their partial files.
-            wait(threads, _STOP_SECONDS)
-
-    def _follow(self, progress: Progress, report: Callable[[Progress], None]) -> None:
-        given_up: dict[int, Exception] = {}
-        while progress.done + len(given_up) < progress.total:
-            episode, attempts, error = self._outcomes.get()
-            if error is None:
-                progress = replace(progress, done=progress.done + 1, problem=None)
-            elif _worth_retrying(error):
-                cause = str(error).partition("\n")[0]
-                problem = f"episode {episode}, attempt {attempts} of {self._attempts}: {cause}"
-                progress = replace(progress, failures=progress.failures + 1, problem=problem)
-                if attempts == self._attempts:
-                    given_up[episode] = error
-            else:
-                raise error
-            report(progress)
-            if progress.done == 0 and given_up and progress.failures >= _HOPELESS_FAILURES:
-                break
+            self.pool.close()  # This ends the calls under way, and their threads then drop their partial files.
+            wait(under_way, _STOP_SECONDS)
         if given_up:
             failed, last = ", ".join(map(str, sorted(given_up))), list(given_up.values())[-1]
             raise DemosIncomplete(
-                f"{self._layout.folder} has {progress.done} of {progress.total} demos. These episodes failed all "
-                f"{self._attempts} attempts: {failed}. Run again with more attempts to try other placements.\n"
+                f"{self.store.folder} has {progress.done} of {progress.total} demos. These episodes failed all "
+                f"{attempts} attempts: {failed}. Run again with more attempts to try other placements.\n"
                 f"The last failure: {last}"
             ) from last
 
-    def _work(self, pool: Pool, env: str) -> None:
+    def _record(self, episode: int, attempt: int) -> None:
+        instance = self.pool.acquire(self.env)
         try:
-            instance = pool.acquire(env, is_needed=lambda: bool(self._waiting))
-            while not self._stopping and (episode := self._take()) is not None:
-                self._record(instance.env, episode)
-        except Stopped:
-            pass
-        except Exception as error:
-            self._outcomes.put((-1, 0, error))
-
-    def _take(self) -> int | None:
-        with contextlib.suppress(IndexError):
-            return self._waiting.popleft()
-        return None
-
-    def _record(self, env: RemoteEnv, episode: int) -> None:
-        for attempt in range(self._attempts):
-            try:
-                self._layout.record(env, episode, self._seed, attempt)
-            except Exception as error:
-                if self._stopping or not _worth_retrying(error):
-                    raise
-                self._outcomes.put((episode, attempt + 1, error))
-            else:
-                return self._outcomes.put((episode, attempt + 1, None))
+            self.store.record(instance.env, episode, self.seed, attempt)
+        finally:
+            self.pool.release(instance)
 
 
-def _worth_retrying(error: Exception) -> bool:
+def _worth_retrying(error: BaseException) -> bool:
     if isinstance(error, RemoteError):
         # An AttributeError is a restricted daemon's refusal.
         return not isinstance(error, AttributeError) and error.remote_type != MessageTooLarge.__name__

@@ -35,11 +35,6 @@ def episode_path(folder: Path, index: int) -> Path:
     return folder / f"episode-{index:06d}.npz"
 
 
-def stored_indices(folder: Path) -> list[int]:
-    matches = (re.fullmatch(r"episode-([0-9]{6}|[1-9][0-9]{6,})\.npz", path.name) for path in folder.iterdir())
-    return sorted(int(match[1]) for match in matches if match)
-
-
 def read_manifest(folder: Path, format: str = FORMAT) -> dict[str, Any]:
     manifest = MANIFEST.read(folder)
     if manifest["format"] != format:
@@ -105,7 +100,8 @@ class Demos(Sequence[Demo]):
         self.seed: int = manifest["seed"]
         self.settings: dict[str, Any] = manifest["settings"]
         """The task, robot, cameras and so on with which they were recorded."""
-        self._indices = stored_indices(folder)
+        matches = (re.fullmatch(r"episode-([0-9]{6}|[1-9][0-9]{6,})\.npz", path.name) for path in folder.iterdir())
+        self._indices = sorted(int(match[1]) for match in matches if match)
 
     @overload
     def __getitem__(self, position: int) -> Demo: ...

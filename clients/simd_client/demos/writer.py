@@ -15,18 +15,12 @@ from typing import Any, Callable
 import numpy as np
 
 from simd_client import job_folder
-from simd_client.demos.reader import (
-    DATASET_FORMAT,
-    EPISODE_FACTS,
-    FORMAT,
-    MANIFEST,
-    BadDemoFolder,
-    Demos,
-    episode_path,
-    load,
-    read_manifest,
-)
+from simd_client.demos import reader
+from simd_client.demos.reader import MANIFEST, BadDemoFolder, Demos, episode_path
 from simd_client.env import RemoteEnv
+
+Read = Callable[[str, int, int], Any]
+"""The env's read_demo."""
 
 _DESCRIPTIONS = "variation_descriptions.pkl"
 _PIECE_BYTES = 4 * 2**20
@@ -37,20 +31,20 @@ def begin_or_resume(folder: Path, format: str, settings: dict[str, Any], seed: i
     if not MANIFEST.is_in(folder):
         # Not a constant, or a training set and a test set would be the same episodes.
         MANIFEST.write(folder, format, seed=secrets.randbits(32) if seed is None else seed, settings=settings)
-    manifest = read_manifest(folder, format)
+    manifest = reader.read_manifest(folder, format)
     stored = {**manifest["settings"], "seed": manifest["seed"]}
     MANIFEST.require_same(folder, stored, {**settings, "seed": stored["seed"] if seed is None else seed})
     return int(stored["seed"])
 
 
-def write_episode(folder: Path, index: int, demo: dict[str, Any], read: Callable[[str, int, int], Any]) -> None:
-    """`demo` and `read` are the env's record_demo() and read_demo. One piece is in memory at a time."""
+def write_episode(folder: Path, index: int, demo: dict[str, Any], read: Read) -> None:
+    """`demo` is the env's record_demo(). One piece is in memory at a time."""
     facts = {"index": index, **{key: demo[key] for key in ("length", "descriptions", "start")}}
     with contextlib.ExitStack() as stack:
         partial = stack.enter_context(job_folder.atomically(folder, episode_path(folder, index)))
         file = stack.enter_context(job_folder.synced(partial))
         archive = stack.enter_context(zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1))
-        archive.writestr(EPISODE_FACTS, json.dumps(facts))
+        archive.writestr(reader.EPISODE_FACTS, json.dumps(facts))
         for field, layout in demo["fields"].items():
             dtype, shape = np.dtype(layout["dtype"]), tuple(layout["shape"])
             rows = max(_PIECE_BYTES // max(dtype.itemsize * math.prod(shape[1:]), 1), 1)
@@ -62,11 +56,7 @@ def write_episode(folder: Path, index: int, demo: dict[str, Any], read: Callable
 
 
 def write_files(
-    folder: Path,
-    episode: Path,
-    demo: dict[str, Any],
-    read: Callable[[str, int, int], Any],
-    describes_variation: bool = False,
+    folder: Path, episode: Path, demo: dict[str, Any], read: Read, describes_variation: bool = False
 ) -> None:
     """An episode in RLBench's layout, whose files `read` gives as one run of bytes."""
     pieces = (
@@ -112,42 +102,38 @@ class Dataset:
 
 
 class ArchiveLayout:
-    format = FORMAT
+    format = reader.FORMAT
 
-    def __init__(self, folder: Path, all_variations: bool) -> None:
-        self.folder, self._all_variations = folder, all_variations
-
-    def settings(self, env: RemoteEnv) -> dict[str, Any]:
-        settings = {key: _facts(env)[key] for key in _RECORDED_SETTINGS}
-        return {**settings, "variation": "all"} if self._all_variations else settings
+    def __init__(self, folder: Path, facts: dict[str, Any], all_variations: bool) -> None:
+        self.folder, self._turns = folder, facts["variation_count"] if all_variations else None
+        self.settings = {key: facts[key] for key in _RECORDED_SETTINGS}
+        if all_variations:
+            self.settings["variation"] = "all"
 
     def path(self, index: int) -> Path:
         return episode_path(self.folder, index)
 
     def record(self, env: RemoteEnv, index: int, seed: int, attempt: int) -> None:
-        _reset(env, seed, (index, attempt), index % _facts(env)["variation_count"] if self._all_variations else None)
+        _reset(env, seed, (index, attempt), index % self._turns if self._turns else None)
         write_episode(self.folder, index, env.record_demo(), env.read_demo)
 
     def result(self, seed: int) -> Demos:
-        return load(self.folder)
+        return Demos(self.folder)
 
 
 class RLBenchLayout:
     """Each task has a folder under the root, with a manifest and a lock of its own."""
 
-    format = DATASET_FORMAT
+    format = reader.DATASET_FORMAT
 
-    def __init__(self, root: Path, all_variations: bool, env: RemoteEnv) -> None:
-        facts = _facts(env)
+    def __init__(self, root: Path, facts: dict[str, Any], all_variations: bool) -> None:
         self.folder = root / plain_name(facts["task_name"])
+        self.settings = {key: facts[key] for key in (*_RECORDED_SETTINGS, "fork") if key != "variation"}
         self._turns: int | None = facts["variation_count"] if all_variations else None
         self._variation: int | None = None if facts["variation"] == "random" else int(facts["variation"])
         self._mixed = facts["fork"] and (all_variations or self._variation is None)
         if self._variation is None and not (self._mixed or all_variations):
             raise ValueError("this RLBench keeps each variation in a folder, so name one, or ask for all variations")
-
-    def settings(self, env: RemoteEnv) -> dict[str, Any]:
-        return {key: _facts(env)[key] for key in (*_RECORDED_SETTINGS, "fork") if key != "variation"}
 
     def _place(self, index: int) -> tuple[int | None, int]:
         """The variation, or None for a random one, and the episode's number within its folder."""
@@ -171,11 +157,6 @@ class RLBenchLayout:
     def result(self, seed: int) -> Dataset:
         found = self.folder.glob("*/episodes/episode*")
         return Dataset(self.folder, seed, sorted(found, key=lambda path: (path.parent, len(path.name), path.name)))
-
-
-def _facts(env: RemoteEnv) -> dict[str, Any]:
-    facts: dict[str, Any] = env.metadata["rlbench"]
-    return facts
 
 
 def _reset(env: RemoteEnv, seed: int, key: tuple[int, ...], variation: int | None) -> None:
