@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from simd_client.daemons.trainer import working_folder
+from simd_client.wire.encoding import to_base64
 
 NAME = "<callable>"
 """What a daemon calls one until it has made its env. No config can have this name."""
@@ -53,8 +54,6 @@ class Context:
 
     def request(self, with_specs: bool) -> dict[str, Any]:
         """The part of a spawn request. A copy in another program adds that one's folders and ids."""
-        from simd_client.wire.encoding import to_base64
-
         specs = {**dict(_registry() if self.is_stored else ()), **dict(self.specs)} if with_specs else {}
         told = {"path": list(dict.fromkeys([*self.path, *_path()])), "cwd": self.cwd, "specs": list(specs.items())}
         return {"python": self.python, "context": to_base64(told)}

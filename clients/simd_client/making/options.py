@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import difflib
+import math
+import os
+import re
+from collections.abc import Mapping
 from typing import Any, Callable
 
-from simd_client.making.ray_options import RAY_KEYWORDS
 from simd_client.text import parse_duration, parse_size
 
 
@@ -28,9 +31,13 @@ FOR_THE_DAEMON: dict[str, Callable[[Any], Any]] = {
 }
 """These go in the spawn request, each through its parser."""
 
-CONNECTION = ("address", "token", "ca_file", "grpc_address")
+FOR_RAY = ("ray_config", "ray_resources", "ray_strategy")
+"""Without Ray they do nothing, so that SIMD_ADDRESS alone can move a trainer on and off a cluster."""
+
 FOR_CALLABLES = ("trust_daemon", "send_variables")
-ALL = frozenset({*CHOICES, *FOR_THE_DAEMON, *CONNECTION, *FOR_CALLABLES, *RAY_KEYWORDS, "kwargs"})
+_CONNECTION = ("address", "token", "ca_file", "grpc_address")
+ALL = frozenset({*CHOICES, *FOR_THE_DAEMON, *FOR_RAY, *FOR_CALLABLES, *_CONNECTION, "kwargs"})
+_STRATEGIES = ("PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD")
 
 
 def refuse_unknown(keywords: dict[str, Any]) -> None:
@@ -40,12 +47,6 @@ def refuse_unknown(keywords: dict[str, Any]) -> None:
         raise TypeError(f"got an unexpected keyword argument {name!r}{near}")
 
 
-def parse_choice(name: str, value: Any) -> str:
-    if value not in CHOICES[name]:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, CHOICES[name]))}, not {value!r}")
-    return str(value)
-
-
 def is_observation_mode(value: Any) -> bool:
     """In Gymnasium's sense: one of its two words, or the batch's space and a single env's."""
     if isinstance(value, tuple):
@@ -53,24 +54,56 @@ def is_observation_mode(value: Any) -> bool:
     return isinstance(value, str) and value in ("same", "different")
 
 
-def parse_trust(value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise TypeError(f"trust_daemon must be True or False, not {value!r}")
-    return value
-
-
-def parse_variables(value: Any) -> tuple[str, ...]:
-    names = value.split(",") if isinstance(value, str) else value
+def take(keywords: dict[str, Any]) -> dict[str, Any]:
+    """Takes out those that say how an env is to run, and gives them as a recipe's fields."""
+    chosen = {name: keywords.pop(name, choices[0]) for name, choices in CHOICES.items()}
+    for name, value in chosen.items():
+        if value not in CHOICES[name]:
+            raise ValueError(f"{name} must be one of {', '.join(map(repr, CHOICES[name]))}, not {value!r}")
+    limits = {}
+    for name, parse in FOR_THE_DAEMON.items():
+        try:
+            if (value := keywords.pop(name, None)) is not None:
+                limits[name] = parse(value)
+        except ValueError as error:
+            raise BadKeyword(name, str(error)) from None
+    if not isinstance(trust := keywords.pop("trust_daemon", False), bool):
+        raise TypeError(f"trust_daemon must be True or False, not {trust!r}")
+    names = keywords.pop("send_variables", ())
+    names = names.split(",") if isinstance(names, str) else names
     if not isinstance(names, (list, tuple, set)) or not all(isinstance(name, str) for name in names):
-        raise TypeError(f"send_variables takes a list of the names of variables, not a {type(value).__name__}")
-    return tuple(names)
+        raise TypeError(f"send_variables takes a list of the names of variables, not a {type(names).__name__}")
+    fields = {"limits": limits, "taken": tuple(limits), "trust_daemon": trust, "send_variables": tuple(names)}
+    return {**{name: str(value) for name, value in chosen.items()}, **fields, "ray_options": _take_for_ray(keywords)}
 
 
-def parse_for_the_daemon(name: str, value: Any) -> Any:
-    try:
-        return FOR_THE_DAEMON[name](value)
-    except ValueError as error:
-        raise BadKeyword(name, str(error)) from None
+def _take_for_ray(keywords: dict[str, Any]) -> dict[str, Any]:
+    options = {name: value for name in FOR_RAY if (value := keywords.pop(name, None)) is not None}
+    if options.get("ray_strategy", "PACK") not in _STRATEGIES:
+        raise ValueError(f"ray_strategy must be one of {', '.join(_STRATEGIES)}, not {options['ray_strategy']!r}")
+    _check_resources(options.get("ray_resources", {}))
+    config = options.get("ray_config")
+    if isinstance(config, (str, os.PathLike)):
+        options["ray_config"] = os.path.abspath(os.path.expanduser(config))
+    elif not (config is None or isinstance(config, Mapping)):
+        raise TypeError(f"ray_config takes a config file's path, or the same content as a dict, not {config!r}")
+    return options
+
+
+def _check_resources(resources: Any) -> None:
+    if not isinstance(resources, Mapping) or not all(
+        isinstance(name, str) and isinstance(amount, (int, float)) and 0 <= amount < math.inf
+        for name, amount in resources.items()
+    ):
+        raise ValueError(f'ray_resources takes amounts by name, as in {{"CPU": 1, "GPU": 0.1}}, not {resources!r}')
+    for name in resources:
+        if name.lower() == "memory":
+            raise ValueError('ray_resources takes no memory; pass memory="2GB", which the daemon honours too')
+        meant = re.sub("^NUM_|S$", "", name.upper())
+        if meant in ("CPU", "GPU") and name != meant:  # Ray would queue for a custom resource of that name.
+            raise ValueError(f"ray_resources: write {meant!r}, not {name!r}")
+    if resources.get("GPU", 0) > 1:
+        raise ValueError("ray_resources: an instance runs on one card, so its GPU share is at most 1")
 
 
 class BadKeyword(ValueError):

@@ -14,7 +14,6 @@ from simd_client.daemons.host import Host
 from simd_client.making import callables, options, tables
 from simd_client.making.batch_plan import BatchPlan
 from simd_client.making.callables import Code, Context
-from simd_client.making.ray_options import RAY_KEYWORDS, parse_ray_options
 from simd_client.making.settings.snapshot import Snapshot
 from simd_client.making.tables import Table
 from simd_client.wire.objects import Permission
@@ -72,8 +71,8 @@ class Recipe:
         vars(self).update({"snapshot": Snapshot(state.pop("settings", None)), **state})
         if "members" not in state:  # As releases pickled it.
             kwargs, factory, each = (vars(self).pop(name, None) for name in ("kwargs", "factory", "each"))
-            self.members = tuple(each or [Member(self.env, {}, factory)])
-            self.add_kwargs(kwargs, as_defaults=True)
+            members = each or [Member(self.env, {}, factory)]
+            self.members = tuple(one._replace(kwargs={**kwargs, **one.kwargs}) for one in members)
         self.drop_kwargs(vars(self).pop("optional_kwargs", ()))
 
     @classmethod
@@ -88,18 +87,8 @@ class Recipe:
             ca_file=os.fspath(ca_file) if ca_file else None,
             grpc_address=rest.pop("grpc_address", None),
             unaddressed=is_unset(keywords.get("address")) and not keywords.get("grpc_address"),
+            **options.take(rest),
         )
-        for name, choices in options.CHOICES.items():
-            setattr(recipe, name, options.parse_choice(name, rest.pop(name, choices[0])))
-        for name in options.FOR_THE_DAEMON:
-            value = rest.pop(name, None)
-            if value is not None:
-                recipe.limits[name] = options.parse_for_the_daemon(name, value)
-        recipe.taken = tuple(recipe.limits)
-        # Without Ray they do nothing, so that SIMD_ADDRESS alone can move a trainer on and off a cluster.
-        recipe.ray_options = parse_ray_options({name: rest.pop(name, None) for name in RAY_KEYWORDS})
-        recipe.trust_daemon = options.parse_trust(rest.pop("trust_daemon", False))
-        recipe.send_variables = options.parse_variables(rest.pop("send_variables", ()))
         recipe._take_envs(env, rest, count)
         return recipe
 
@@ -140,11 +129,8 @@ class Recipe:
         """For a recipe of one name or table, as `by_name` gives."""
         return self.members[0].table
 
-    def add_kwargs(self, kwargs: dict[str, Any], as_defaults: bool = False) -> None:
-        self.members = tuple(
-            one._replace(kwargs={**kwargs, **one.kwargs} if as_defaults else {**one.kwargs, **kwargs})
-            for one in self.members
-        )
+    def add_kwargs(self, kwargs: dict[str, Any]) -> None:
+        self.members = tuple(one._replace(kwargs={**one.kwargs, **kwargs}) for one in self.members)
 
     def drop_kwargs(self, names: Sequence[str]) -> None:
         """Stored data may hold some of simd's own keywords among the env's, and then lists them."""
@@ -249,10 +235,7 @@ class Recipe:
             request["batch"] = self.batch.request(rows or range(count))
         if self.taken and self.earlier_files == "overwrite":
             request["taken"] = list(self.taken)
-        if self.prefer_rgb_array:
-            request["prefer_rgb_array"] = True
-        if self.earlier_files != "overwrite":
-            request["earlier_files"] = self.earlier_files
+        request.update(prefer_rgb_array=self.prefer_rgb_array, earlier_files=self.earlier_files)
         factories = {code: index for index, code in enumerate(dict.fromkeys(m.factory for m in members if m.factory))}
         own = [{name: value for name, value in member.kwargs.items() if name not in shared} for member in members]
         if any(own) or len(factories) > 1:

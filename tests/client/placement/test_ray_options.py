@@ -3,13 +3,13 @@
 import pytest
 
 import simd_client
-from simd_client.making.ray_options import bundle_for, read_config
 from simd_client.making.recipe import Recipe
 
 GB = 10**9
 
 
 def test_a_bundle_has_the_larger_of_the_declared_and_the_asked_memory():
+    bundle_for = pytest.importorskip("simd_client.placement.ray.placer").bundle_for
     config = {"defaults": {"memory": "2GB"}, "envs": {"big": {"memory": "3GB"}}}
     assert bundle_for("any", {}, {}, 0) == {"CPU": 1, "memory": GB}
     assert bundle_for("any", config, {"CPU": 0, "GPU": 0.1}, 0) == {"GPU": 0.1, "memory": 2 * GB}
@@ -27,6 +27,7 @@ def test_a_daemons_vram_budget_is_its_share_of_its_card(monkeypatch):
 
 
 def test_a_config_file_may_have_a_bom_and_its_errors_name_it(tmp_path):
+    read_config = pytest.importorskip("simd_client.placement.ray.placer").read_config
     path = tmp_path / "simd.toml"
     with pytest.raises(simd_client.SpawnFailed, match=f"cannot read ray_config {path}"):
         read_config(str(path))

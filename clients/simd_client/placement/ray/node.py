@@ -8,13 +8,13 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import ray
 
 from simd_client.daemons.private import OwnedDaemon
-from simd_client.errors import DaemonUnavailable
-from simd_client.making.ray_options import section
+from simd_client.errors import DaemonUnavailable, SpawnFailed
 from simd_client.wire import job_signals
 
 _WATCH_SECONDS = 1.0
@@ -43,6 +43,16 @@ class Started(NamedTuple):
 def reserved_gpu() -> str:
     """As a task in a bundle: the card on which Ray has put that bundle's share."""
     return str(ray.get_gpu_ids()[0])
+
+
+def section(config: Mapping[str, Any], *path: str) -> dict[str, Any]:
+    """A table of the config; an empty one if it is missing."""
+    table: Any = config
+    for depth, name in enumerate(path, start=1):
+        table = table.get(name, {})
+        if not isinstance(table, dict):
+            raise SpawnFailed(f"ray_config: {'.'.join(path[:depth])} must be a table")
+    return dict(table)
 
 
 def budgeted(settings: DaemonSettings) -> dict[str, Any]:

@@ -5,25 +5,27 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import itertools
+import json
 import os
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import ray
 
 from simd_client.daemons.host import Host
 from simd_client.errors import DaemonUnavailable, NoCapacity, SpawnFailed
-from simd_client.making.ray_options import bundle_for, read_config
 from simd_client.making.recipe import Recipe
 from simd_client.placement.lease import Lease, open_all
-from simd_client.placement.ray.node import DaemonSettings, SimdNode, Started
+from simd_client.placement.ray.node import DaemonSettings, SimdNode, Started, section
 from simd_client.placement.ray.reservation import Reservation, Spot, StillQueued, describe, join
-from simd_client.text import format_size
+from simd_client.text import format_size, parse_size
 
 DEFAULT_WAIT_SECONDS = 600.0
+DEFAULT_MEMORY = 10**9
 # Even an idle cluster takes a moment to reserve, and Ray takes a while to believe that a node is gone.
 _LEAST_WAIT_SECONDS, _LEAST_RECOVERY_SECONDS = 5.0, 90.0
 _START_SECONDS, _STOP_SECONDS, _RETRY_SECONDS = 180.0, 3.0, 1.0
@@ -168,6 +170,40 @@ class RayPlacer:
         with contextlib.suppress(RuntimeError):  # The interpreter is exiting, and Ray frees what its job held.
             thread.start()
             thread.join(wait)
+
+
+def read_config(source: str | Mapping[str, Any] | None) -> tuple[dict[str, Any], str]:
+    """The config's content, and the folder that its paths are relative to. The daemons check the rest."""
+    if isinstance(source, str):
+        return _read_file(Path(source)), os.path.dirname(source)
+    try:
+        return json.loads(json.dumps(dict(source or {}), default=os.fspath)), os.getcwd()
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"ray_config holds something that a config file cannot: {error}") from None
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    try:
+        # Through JSON, as it will travel: TOML also has dates.
+        return dict(json.loads(json.dumps(tomllib.loads(path.read_text("utf-8-sig")), default=str)))
+    except OSError as error:
+        raise SpawnFailed(f"cannot read ray_config {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise SpawnFailed(f"{path}: {error}") from None
+
+
+def bundle_for(env: str, config: Mapping[str, Any], resources: Mapping[str, float], memory: int) -> dict[str, float]:
+    """What Ray is to reserve for one instance."""
+    declared = {**section(config, "defaults"), **section(config, "envs", env)}.get("memory", 0)
+    try:
+        memory = max(memory, parse_size(declared)) or DEFAULT_MEMORY
+    except ValueError as error:
+        raise SpawnFailed(f"ray_config: the memory of {env}: {error}") from None
+    return {name: amount for name, amount in {"CPU": 1, **resources, "memory": memory}.items() if amount}
 
 
 def _may_pass(error: Exception) -> bool:
