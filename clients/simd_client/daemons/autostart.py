@@ -54,13 +54,6 @@ def running() -> list[Found]:
     return [daemon for daemon in found if daemon and listens(*Address.parse(daemon.address)[:2])]
 
 
-def remove_abandoned() -> None:
-    """A daemon removes its own folder, unless it is killed along with its program, as a batch system may do."""
-    for folder, lives in _folders().items():
-        if not lives:
-            shutil.rmtree(folder, ignore_errors=True)
-
-
 def _folders() -> dict[Path, bool]:
     """Each with whether its program lives."""
     folders = sorted(parent_folder(create=False).glob(f"{_prefix()}*-*"))
@@ -126,7 +119,9 @@ def _start() -> Found:
     pid = parent.pid if parent and parent.pid and folder_of(parent.pid) else os.getpid()
     folder = folder_of(pid)
     assert folder
-    remove_abandoned()
+    for abandoned, lives in _folders().items():
+        if not lives:  # Its daemon was killed along with its program, as a batch system may do, and so left it.
+            shutil.rmtree(abandoned, ignore_errors=True)
     lock = os.open(f"/proc/{pid}/fd", os.O_RDONLY)  # Only this user can open it, and a shared home may have no locks.
     try:
         with contextlib.suppress(OSError):
@@ -134,10 +129,14 @@ def _start() -> Found:
         found = daemon_in(folder)
         if not found:
             folder.mkdir(0o700, exist_ok=True)
-            daemon = OwnedDaemon(_config(), script_folder=False, folder=folder, owner=pid, warm_up=True)
+            # Not in PYTHONPATH, since any new file in such a folder would outdate the template.
+            config = {"defaults": {"path": own_folders()}}
+            daemon = OwnedDaemon(config, script_folder=False, folder=folder, owner=pid, warm_up=True)
             _started.append(daemon)
             found = Found(daemon.address, daemon.token)
-            _announce(daemon.address, folder)
+            news = f"simd: started a private daemon. Dashboard: {daemon.address} (token in {folder / 'token'})"
+            with contextlib.suppress(OSError):
+                print(news, file=sys.stderr)
     finally:
         with contextlib.suppress(OSError):
             fcntl.flock(lock, fcntl.LOCK_UN)  # Closing would not do, if another thread has forked meanwhile.
@@ -145,13 +144,3 @@ def _start() -> Found:
     os.environ[_CHOICE] = f"{pid} {folder.name}"
     tokens_of_own_daemons.add(found.token)
     return found
-
-
-def _config() -> dict[str, object]:
-    """Workers get the program's folders so, since any new file in a PYTHONPATH folder would outdate the template."""
-    return {"defaults": {"path": own_folders()}}
-
-
-def _announce(address: str, folder: Path) -> None:
-    with contextlib.suppress(OSError):
-        print(f"simd: started a private daemon. Dashboard: {address} (token in {folder / 'token'})", file=sys.stderr)

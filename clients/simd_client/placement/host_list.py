@@ -130,7 +130,7 @@ class HostList:
                 for address, lease in asked.items():
                     if lease in failures:
                         refusals[address] = failures[lease]
-                        most[address] = self._after_refusal(address, lease.count, failures[lease])
+                        most[address] = self._after_refusal(address, len(lease.rows), failures[lease])
                 statuses = self._survey(list(statuses))
         except BaseException:
             close_all(held)
@@ -172,13 +172,10 @@ class HostList:
 
     def _ask(self, address: str) -> dict[str, Any]:
         with self.recipe.host(address).connect(ANSWER_SECONDS) as connection:
-            status = connection.request("GET", "/v1/status")
-            if not isinstance(status, dict) or "instance_room" not in status:
-                raise DaemonUnavailable(f"{address} is not a simd daemon")
             if address not in self._surveyed:
                 self._note_declared_need(address, connection.request("GET", "/v1/envs")["envs"])
                 self._surveyed.add(address)
-        return status
+            return dict(connection.request("GET", "/v1/status"))
 
     def _note_declared_need(self, address: str, envs: list[dict[str, Any]]) -> None:
         entry = next((env for env in envs if env["name"] == self.recipe.env), {})

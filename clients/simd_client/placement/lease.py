@@ -35,7 +35,7 @@ _resumable: weakref.WeakKeyDictionary[Lease, int] = weakref.WeakKeyDictionary()
 
 class Lease:
     def __init__(self, host: Host, recipe: Recipe, rows: Sequence[int], owner: str) -> None:
-        self.host, self.rows, self.count, self._recipe = host, rows, len(rows), recipe
+        self.host, self.rows, self._recipe = host, rows, recipe
         self.takes_pickles = False
         """Its results may hold pickles, and those may be loaded."""
         self.instance_ids: list[str] = []
@@ -55,7 +55,7 @@ class Lease:
         self.on_cut: Callable[[], None] = lambda: None
         """Called, on another thread, if the lease has lapsed."""
         self._request = {
-            **recipe.spawn_request(self.count, rows),
+            **recipe.spawn_request(len(rows), rows),
             "lease": True,
             "owner": owner,
             "trainer": trainer.describe(),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import time
 from collections.abc import Sequence
@@ -91,17 +92,13 @@ def _needs_without_config(recipe: Recipe) -> dict[str, Any] | None:
 def _await_any(hosts: list[Host], seconds: float) -> float:
     """Returns what is left of `seconds` once one of the daemons answers, or once they are up."""
     give_up = time.monotonic() + seconds
-    while time.monotonic() < give_up and not any(map(_answers, hosts)):
+    while time.monotonic() < give_up:
+        for host in hosts:
+            with contextlib.suppress(DaemonUnavailable):
+                host.health(ANSWER_SECONDS)
+                return max(give_up - time.monotonic(), 0.0)
         time.sleep(_RETRY_SECONDS)
-    return max(give_up - time.monotonic(), 0.0)
-
-
-def _answers(host: Host) -> bool:
-    try:
-        host.health(ANSWER_SECONDS)
-    except DaemonUnavailable:
-        return False
-    return True
+    return 0.0
 
 
 def placer_for(recipe: Recipe, size: int) -> Placer:
