@@ -54,13 +54,14 @@ class _Forgot(Exception):
     """A new process has taken the place of one that was lost, and has not had its resets."""
 
 
+@dataclasses.dataclass(eq=False)
 class Player:
-    def __init__(self, job: Job, order: Order) -> None:
-        self.job, self.order = job, order
-        self.instance: Instance | None = None
-        self.is_starting = True
-        """It has had no instance yet."""
-        self._attempt = 1
+    job: Job
+    order: Order
+    is_starting: bool = False
+    """It is to take episodes once it has an instance."""
+    instance: Instance | None = None
+    _attempt: int = 1
 
     @property
     def env(self) -> RemoteEnv:
@@ -86,7 +87,7 @@ class Player:
                 order.failed_starts += 1
                 if order.failed_starts >= job.attempts:
                     raise
-        order.failed_starts, self.is_starting = 0, False
+        order.failed_starts = 0
         if job.results.timing.batches:  # First starts would decide a short run.
             job.results.timing.simulating_seconds += time.monotonic() - began
         description = self.env._simd_session.instances.description

@@ -63,7 +63,7 @@ class Run:
             for _ in range(count):
                 threads.append(in_background(work))
                 threads[-1].add_done_callback(lambda _: policy.wake())
-            while threads and not (bar and self._is_over()):
+            while len(threads) > self._needless_threads():
                 policy.serve()
                 if bar:
                     bar.show()
@@ -79,10 +79,10 @@ class Run:
                 wait(threads, _FINISHING_SECONDS)
             raise
 
-    def _is_over(self) -> bool:
-        """The run does not wait for an instance that is still starting."""
+    def _needless_threads(self) -> int:
+        """Once no episode waits, the run ends without those whose instance is still starting."""
         with self._lock:
-            return all(one.is_starting for one in self._players) and not any(one.waiting for one in self._orders)
+            return 0 if any(one.waiting for one in self._orders) else sum(one.is_starting for one in self._players)
 
     def _tell_daemons(self) -> None:
         """How far the run is, for their dashboards."""
@@ -124,11 +124,12 @@ class Run:
                     needs[order] = is_ready, len(order.waiting) / len(players) if players else math.inf
             if not needs:
                 return None
-            self._players.append(player := Player(self._job, max(needs, key=needs.__getitem__)))
+            self._players.append(player := Player(self._job, max(needs, key=needs.__getitem__), is_starting=True))
             return player
 
     def _play_task(self, player: Player, order: Order) -> None:
         player.take_instance(order.has_work_for, lambda: bool(order.waiting))
+        player.is_starting = False
         while player.instance:
             with self._lock:
                 index = order.take(player.instance)
@@ -175,4 +176,3 @@ class Run:
                 warnings.warn(f"the episodes of {order.name} are errors: {cause}", SimdWarning, stacklevel=1)
                 for index in waiting:
                     self._job.results.add(order.name, index, {"error": failure})
-        self._job.policy.wake()

@@ -6,6 +6,7 @@ import functools
 import shutil
 import stat
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -193,6 +194,18 @@ def test_a_full_disk_hides_neither_the_cause_nor_the_report(evaluate, tmp_path, 
         with pytest.raises(raised) as caught:
             evaluate(policy, ["a"], 3, out=tmp_path)
         assert len(caught.value.report.episodes) == count
+
+
+def test_an_error_in_the_last_episode_is_raised_however_late_its_thread_ends(evaluate, monkeypatch):
+    def ending_late(work):
+        try:
+            work()
+        finally:
+            time.sleep(0.3)
+
+    monkeypatch.setattr(run, "in_background", functools.partial(in_background, ending_late))
+    with pytest.raises(ValueError, match="holds NaN"):
+        evaluate(lambda *_: [[np.nan]], ["a"], 1)
 
 
 def test_a_folder_that_is_deleted_in_a_run_stays_deleted(evaluate, tmp_path):
