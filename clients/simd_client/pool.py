@@ -138,8 +138,10 @@ class Pool:
         is_needed: Callable[[], bool] = lambda: True,
     ) -> Instance:
         """An idle instance, or else a new one. While the hosts are full it waits for room, if this pool holds any."""
-        while is_needed() and not self._is_closed:
+        while is_needed():
             with self._changed:
+                if self._is_closed:
+                    raise SimdError("this job's instances have been closed")
                 if ready := [one for one in self._idle if one.source is source and is_usable(one)]:
                     self._idle.remove(ready[0])
                     return ready[0]

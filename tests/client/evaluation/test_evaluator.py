@@ -9,7 +9,7 @@ from benchmark_rules import Counting, Keeping, Unplaceable
 from chunked import Rolling, Walk
 
 import simd_client
-from simd_client import SimdWarning, per_episode
+from simd_client import SimdWarning, per_episode, pool
 from simd_client.evaluation import NotPaired, run
 from tests.client.evaluation import support
 from tests.client.evaluation.plain_loop import plain_loop
@@ -40,6 +40,23 @@ def test_an_evaluator_keeps_its_simulators_and_a_loss_between_runs_costs_only_a_
     assert not daemon.admin.instances()
     with pytest.raises(simd_client.SimdError, match="closed"):
         evaluator.run(stride)
+
+
+def test_closing_an_evaluator_while_its_instance_starts_ends_the_run(daemon, tmp_path, monkeypatch):
+    def make():
+        (tmp_path / "starting").touch()
+        while not (tmp_path / "closed").exists():
+            threading.Event().wait(0.01)
+        return Walk()
+
+    monkeypatch.setattr(pool, "_ABANDON_SECONDS", 0)
+    with simd_client.Evaluator({"a": make}, parallel=1, **daemon.keywords) as evaluator:
+        running = pool.in_background(lambda: evaluator.run(stride, 1, quiet=True))
+        wait_until((tmp_path / "starting").exists, 60)
+    (tmp_path / "closed").touch()
+    with pytest.raises(simd_client.SimdError, match="closed"):
+        running.result(20)
+    wait_until(lambda: not daemon.admin.instances())
 
 
 def test_each_run_of_an_env_that_counts_equals_a_fresh_evaluators(daemon):
