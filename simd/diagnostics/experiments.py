@@ -14,7 +14,7 @@ import psutil
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 import simd_client
-from simd.config.models import EnvConfig
+from simd.config.models import EnvConfig, WrapperConfig
 from simd.diagnostics.common import Finding
 from simd.worker import rehearsal
 from simd_client.core.session import Session
@@ -282,34 +282,36 @@ _USUAL_CHUNK, _TIMED_CHUNKS = 8, 7
 def skipping_entries(env: EnvConfig) -> dict[str, EnvConfig]:
     """The env with skipping off and on, for the private daemon's config."""
     chunk = env.action_chunk or (None if env.skip_unseen_frames and env.action_repeat > 1 else _USUAL_CHUNK)
-    return {
-        name: env.model_copy(update={"action_chunk": chunk, "skip_unseen_frames": name == _WITH_SKIPPING})
-        for name in (_WITHOUT_SKIPPING, _WITH_SKIPPING)
-    }
+    drawing = env.model_copy(update={"action_chunk": chunk, "skip_unseen_frames": False})
+    wrappers = [*env.wrappers, WrapperConfig(name="simd.diagnostics.witness:SkipWitness")]
+    skipping = drawing.model_copy(update={"skip_unseen_frames": True, "wrappers": wrappers})
+    return {_WITHOUT_SKIPPING: drawing, _WITH_SKIPPING: skipping}
 
 
 def judge_skipping(subject: Subject, env: EnvConfig) -> tuple[Finding, float | None]:
-    """With the gain, if skipping can be used. The worker itself compares both ways, and warns if they differ."""
+    """With the gain, if a frame was skipped. The worker itself compares both ways, and warns if they differ."""
     with warnings.catch_warnings(record=True) as heard:
         warnings.simplefilter("always")
-        drawing, skipping = (
-            _median_step_seconds(dataclasses.replace(subject, name=name))
-            for name in (_WITHOUT_SKIPPING, _WITH_SKIPPING)
-        )
-    if refusals := [str(one.message) for one in heard if str(one.message).startswith(SKIPPING)]:
-        return Finding(SKIPPING, "warning" if env.skip_unseen_frames else "absent", refusals[0]), None
-    chunk, gain = skipping_entries(env)[_WITH_SKIPPING].action_chunk, drawing / skipping
+        with dataclasses.replace(subject, name=_WITHOUT_SKIPPING).make() as drawing:
+            seconds_drawing = _median_step_seconds(drawing)
+        with dataclasses.replace(subject, name=_WITH_SKIPPING).make() as skipping:
+            gain = seconds_drawing / _median_step_seconds(skipping)
+            has_skipped = skipping.get_wrapper_attr("has_skipped_a_frame")
+    refusals = [str(one.message) for one in heard if str(one.message).startswith(SKIPPING)]
+    if refusals or not has_skipped:
+        why = refusals[0] if refusals else "nothing was skipped: it drew no frame that simd could leave out"
+        return Finding(SKIPPING, "warning" if env.skip_unseen_frames else "absent", why), None
+    chunk = skipping_entries(env)[_WITH_SKIPPING].action_chunk
     steps = f"chunks of {chunk}" if chunk else f"repeats of {env.action_repeat}"
     return Finding(SKIPPING, "ok", f"the results are the same, and {steps} run {gain:.1f} times as fast"), gain
 
 
-def _median_step_seconds(subject: Subject) -> float:
-    with subject.make() as env:
-        seconds, is_over = [], True
-        for _ in range(_TIMED_CHUNKS):
-            if is_over:
-                env.reset(seed=SEED)
-            began = time.perf_counter()
-            is_over = any(env.step(env.action_space.sample())[2:4])
-            seconds.append(time.perf_counter() - began)
+def _median_step_seconds(env: RemoteEnv) -> float:
+    seconds, is_over = [], True
+    for _ in range(_TIMED_CHUNKS):
+        if is_over:
+            env.reset(seed=SEED)
+        began = time.perf_counter()
+        is_over = any(env.step(env.action_space.sample())[2:4])
+        seconds.append(time.perf_counter() - began)
     return statistics.median(seconds)
