@@ -5,23 +5,14 @@ import difflib
 import json
 import re
 import sys
+import textwrap
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from simd.config.models import (
-    FORMAT_VERSION,
-    Config,
-    Defaults,
-    EnvConfig,
-    Resources,
-    Server,
-    SpaceConfig,
-    WrapperConfig,
-)
-from simd.config.programs import ProgramConfig, Ready
+from simd.config.models import FORMAT_VERSION, Config, EnvConfig, Resources, Server
 from simd.config.types import folded
 from simd.errors import SetupError
 
@@ -34,16 +25,7 @@ EnvTypes = Mapping[str, type[EnvConfig]]
 """The model of each simulator's entries."""
 
 _M = TypeVar("_M", bound=BaseModel)
-_NESTED: dict[str, type[BaseModel]] = {
-    "server": Server,
-    "resources": Resources,
-    "defaults": Defaults,
-    "wrappers": WrapperConfig,
-    "processes": ProgramConfig,
-    "ready": Ready,
-    "observation_space": SpaceConfig,
-    "action_space": SpaceConfig,
-}
+_OWN_TABLE = "write each env as a table of its own, such as [envs.my-env]"
 _PLACES: dict[str, type[BaseModel]] = {
     "the top of the file": Config,
     "[server]": Server,
@@ -82,69 +64,75 @@ def _quote_line(text: str, message: str) -> str:
 
 def parse(data: Any, env_types: EnvTypes, source: str, home: Path | None) -> Config:
     """`home` is the config file's folder, if there is a file."""
-    folder = home or Path.cwd()
+    try:
+        return _parse(data, env_types, home)
+    except SetupError as problems:
+        raise SetupError(textwrap.indent(str(problems), f"{source}: ")) from None
+
+
+def _parse(data: Any, env_types: EnvTypes, home: Path | None) -> Config:
     if not isinstance(data, dict):
-        raise SetupError(f"{source}: the config must be a table")
+        raise SetupError("the config must be a table")
     if data.get("version", FORMAT_VERSION) != FORMAT_VERSION:
-        raise SetupError(f"{source}: version: this simd reads version {FORMAT_VERSION}, not {data['version']!r}")
-    problems: list[str] = []
-    config = _validate(Config, {**data, "envs": {}}, (), folder, problems)
-    entries = data.get("envs", {})
-    if not isinstance(entries, dict):
-        problems.append("envs: write each env as a table of its own, such as [envs.my-env]")
-    elif config:
-        shared = {"cwd": home, **config.defaults.model_dump(exclude_unset=True)}
-        for name, entry in entries.items():
+        raise SetupError(f"version: this simd reads version {FORMAT_VERSION}, not {data['version']!r}")
+    if not isinstance(entries := data.get("envs", {}), dict):
+        raise SetupError(f"envs: {_OWN_TABLE}")
+    folder, problems = home or Path.cwd(), []
+    config = _validate(Config, {**data, "envs": {}}, folder)
+    shared = {"cwd": home, **config.defaults.model_dump(exclude_unset=True)}
+    for name, entry in entries.items():
+        try:
             if not re.fullmatch(r"\w[\w.-]{0,99}", name):
-                problems.append(f"envs.{name}: a name holds only letters, digits, '-', '_' and '.'")
-            elif not isinstance(entry, dict):
-                problems.append(f"envs.{name}: write each env as a table of its own, such as [envs.my-env]")
-            elif env := _parse_env(("envs", name), entry, shared, env_types, folder, problems):
-                config.envs[name] = env
-    if problems or not config:
-        raise SetupError("\n".join(f"{source}: {problem}" for problem in problems))
+                raise SetupError(f"envs.{name}: a name holds only letters, digits, '-', '_' and '.'")
+            config.envs[name] = parse_table(entry, shared, env_types, folder, f"envs.{name}")
+        except SetupError as problem:
+            problems.append(str(problem))
+    if problems:
+        raise SetupError("\n".join(problems))
     return config
 
 
-def parse_table(entry: dict[str, Any], shared: dict[str, Any], env_types: EnvTypes, folder: Path) -> EnvConfig:
-    """One env's table that a client gave. `shared` holds the defaults."""
-    problems: list[str] = []
-    if env := _parse_env(("table",), entry, shared, env_types, folder, problems):
-        return env
-    raise SetupError("\n".join(problems))
-
-
-def _parse_env(
-    where: tuple[str, ...], entry: Any, shared: dict[str, Any], env_types: EnvTypes, folder: Path, problems: list[str]
-) -> EnvConfig | None:
+def parse_table(entry: Any, shared: dict[str, Any], env_types: EnvTypes, folder: Path, key: str = "table") -> EnvConfig:
+    """One env's, from the config or a client. `shared` holds the defaults, and errors call the table `key`."""
+    if not isinstance(entry, dict):
+        raise SetupError(f"{key}: {_OWN_TABLE}")
     if not isinstance(simulator := folded(entry.get("simulator", "gym")), str) or simulator not in env_types:
-        problems.append(f"{'.'.join(where)}.simulator: {entry['simulator']!r} is not one of {', '.join(env_types)}")
-        return None
+        raise SetupError(f"{key}.simulator: {entry['simulator']!r} is not one of {', '.join(env_types)}")
     merged = {**shared, **entry, "simulator": simulator}
     if isinstance(entry.get("environment"), dict):
         merged["environment"] = {**shared.get("environment", {}), **entry["environment"]}
-    return _validate(env_types[simulator], merged, where, folder, problems)
+    return _validate(env_types[simulator], merged, folder, key)
 
 
-def _validate(model: type[_M], data: Any, where: tuple[str, ...], folder: Path, problems: list[str]) -> _M | None:
+def _validate(model: type[_M], data: Any, folder: Path, *where: str) -> _M:
     try:
         return model.model_validate(data, context={"folder": folder})
     except ValidationError as error:
+        problems = []
         for detail in error.errors():
             location = [str(part) for part in detail["loc"]]
             cause = str(detail["ctx"]["error"] if detail["type"] == "value_error" else detail["msg"])
             if detail["type"] == "extra_forbidden":
-                around = (_NESTED[name] for name in reversed(location[:-1]) if name in _NESTED)
-                cause = _unknown_key(location[-1], next(around, model))
+                cause = _unknown_key(model, *location)
             elif detail["type"] == "missing":
                 cause = "this key is required"
             problems.append(f"{'.'.join([*where, *location])}: {cause}")
-    return None
+        raise SetupError("\n".join(problems)) from None
 
 
-def _unknown_key(key: str, model: type[BaseModel]) -> str:
+def _unknown_key(model: type[BaseModel], *location: str) -> str:
+    *tables, key = location
+    for table in tables:
+        if field := model.model_fields.get(table):  # Else it is an index in a list, or a key of a dict.
+            model = _model_in(field.annotation) or model
     homes = [place for place, other in _PLACES.items() if key in other.model_fields and other is not model]
     if homes:
         return f"unknown key here; it belongs in {' or '.join(homes)}"
     near = difflib.get_close_matches(key.lower(), model.model_fields, n=1)
     return f"unknown key; did you mean {near[0]!r}?" if near else "unknown key"
+
+
+def _model_in(annotation: Any) -> Any:
+    if hasattr(annotation, "model_fields"):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)

@@ -22,12 +22,13 @@ def names_in(value: Any) -> Iterator[str]:
             yield from names_in(part)
 
 
-def check(value: Any, allow_bare: bool = False) -> None:
-    """With `allow_bare`, a name with no dot is the env's own business, as in "{episode}.mp4"."""
+def check(value: Any, allow_bare: bool = False) -> Any:
+    """A validator. With `allow_bare`, a name with no dot is the env's own business, as in "{episode}.mp4"."""
     for name in names_in(value):
         if not is_known(name) and not (allow_bare and "." not in name and name != "port"):
             known = ", ".join(f"{{{known}}}" for known in ("port.NAME", *OF_THE_INSTANCE))
             raise ValueError(f"{{{name}}} is no placeholder; there are {known}. For plain braces write {{{{{name}}}}}")
+    return value
 
 
 def fill_text(text: str, find: Callable[[str], object], quote: Callable[[str], str] = str) -> str:

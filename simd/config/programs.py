@@ -13,17 +13,12 @@ from simd.config.types import Section, Variables, as_text, locate
 _MOST_REPEATS = 10**5
 
 
-def _checked(value: Any) -> Any:
-    placeholders.check(value)
-    return value
-
-
 def _path(value: str, info: ValidationInfo) -> str:
     """One that begins with a placeholder is whole once that is filled in."""
     return value if value.startswith("{") else str(locate(value, info))
 
 
-_Text = Annotated[str, BeforeValidator(as_text), Field(pattern=r"^[^\x00]*$"), AfterValidator(_checked)]
+_Text = Annotated[str, BeforeValidator(as_text), Field(pattern=r"^[^\x00]*$"), AfterValidator(placeholders.check)]
 
 
 class Ready(Section):
@@ -39,9 +34,8 @@ class Ready(Section):
     @field_validator("port")
     @classmethod
     def _is_a_port(cls, port: str) -> str:
-        if not (
-            re.fullmatch(r"\{port\.[\w-]+\}", port) or (re.fullmatch("[0-9]{1,5}", port) and 0 < int(port) < 2**16)
-        ):
+        is_number = re.fullmatch("[0-9]{1,5}", port) and 0 < int(port) < 2**16
+        if not (is_number or re.fullmatch(r"\{port\.[\w-]+\}", port)):
             raise ValueError(f'{port!r} is not a port; write a number, or "{{port.NAME}}"')
         return port
 
@@ -64,7 +58,7 @@ class ProgramConfig(Section):
     name: Annotated[str, Field(pattern=r"^[\w.+ -]{1,40}$")] | None = None
     """What messages and log lines call it."""
     cwd: Annotated[_Text, AfterValidator(_path)] | None = None
-    environment: Annotated[Variables, AfterValidator(_checked)] = {}
+    environment: Annotated[Variables, AfterValidator(placeholders.check)] = {}
     display: bool = False
     """It needs an X display, which the worker and later programs share."""
     ready: Ready = Ready()
