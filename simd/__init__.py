@@ -5,15 +5,17 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from simd.private import PrivateDaemon, local
+    import os
+    from collections.abc import Mapping
 
-__all__ = ["PrivateDaemon", "local"]
+    from simd.private import PrivateDaemon
 
 
-def __getattr__(name: str) -> Any:
-    # Loaded on first use, because workers import this package and have none of its dependencies.
-    if name in __all__:
-        import importlib
+def local(config: str | os.PathLike[str] | Mapping[str, Any] | None = None) -> PrivateDaemon:
+    """Starts a daemon on free loopback ports. It ends with the `with` block, or else with this program.
 
-        return getattr(importlib.import_module("simd.private"), name)
-    raise AttributeError(f"module 'simd' has no attribute {name!r}")
+    `config` is a config file's path, or the same content as a dict.
+    """
+    from simd.private import PrivateDaemon  # Workers import this package, and have none of its dependencies.
+
+    return PrivateDaemon(config)

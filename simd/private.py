@@ -1,19 +1,7 @@
-"""`simd.local()`: a daemon for one program."""
-
-import os
-from collections.abc import Mapping
-from typing import Any
+"""What `simd.local()` returns: a daemon for one program."""
 
 from simd.host.folders import remove_tree
 from simd_client.daemons.private import OwnedDaemon
-
-
-def local(config: str | os.PathLike[str] | Mapping[str, Any] | None = None) -> "PrivateDaemon":
-    """Starts a daemon on free loopback ports. It ends with the `with` block, or else with this program.
-
-    `config` is a config file's path, or the same content as a dict.
-    """
-    return PrivateDaemon(config)
 
 
 class PrivateDaemon(OwnedDaemon):

@@ -16,6 +16,7 @@ import typer
 from rich.progress import Progress
 from rich.text import Text
 
+import simd
 import simd_client
 from simd.cli.common import ConfigOption, JsonOption, KwargsOption, console, load_config, parse_kwargs, print_json
 from simd.cli.tables import instance_table
@@ -143,14 +144,12 @@ def demo(
     steps: Annotated[int, typer.Option(min=1, help="For each robot.")] = 50,
 ) -> None:
     """Run four MuJoCo robots with cameras on a private daemon, and save a picture of them."""
-    from simd.private import local
-
     if not importlib.util.find_spec("mujoco"):
         raise SetupError("the demo needs MuJoCo, which is simd's `mujoco` extra: pip install 'gymnasium[mujoco]'")
     given_up = threading.Event()
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())  # MuJoCo writes a log file where it works.
-        daemon = stack.enter_context(local(_config(folder)))
+        daemon = stack.enter_context(simd.local(_config(folder)))
         console.print(f"A private daemon is up at {daemon.address}.")
         with Progress(console=console) as progress, ThreadPoolExecutor(len(_ROBOTS)) as pool:
 

@@ -2,13 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
-
-from pydantic import BaseModel
+from typing import Literal
 
 from simd.config.models import Config, EnvConfig
 from simd.launchers.base import Health
-from simd.private import PrivateDaemon, local
+from simd.private import PrivateDaemon
 
 Verdict = Literal["ok", "absent", "warning", "failed"]
 """What is `absent` stands in the way of nothing that the config asks for."""
@@ -33,15 +31,12 @@ class Finding:
 
 def private_daemon(config: Config, envs: Mapping[str, EnvConfig]) -> PrivateDaemon:
     """With a config's envs and budgets, but not its ports or folders, which may be in use."""
-    return local(
-        {
-            "server": {"max_message_size": config.server.max_message_size},
-            "resources": _as_given(config.resources),
-            "defaults": _as_given(config.defaults),
-            "envs": {name: {**_as_given(env), "simulator": env.simulator} for name, env in envs.items()},
-        }
-    )
-
-
-def _as_given(section: BaseModel) -> dict[str, Any]:
-    return section.model_dump(mode="json", exclude_unset=True)
+    sections = {
+        "server": {"max_message_size": config.server.max_message_size},
+        **config.model_dump(mode="json", exclude_unset=True, include={"resources", "defaults"}),
+        "envs": {
+            name: {**env.model_dump(mode="json", exclude_unset=True), "simulator": env.simulator}
+            for name, env in envs.items()
+        },
+    }
+    return PrivateDaemon(sections)
