@@ -64,23 +64,20 @@ class Scratch:
 
     def create(self, private_home: bool) -> None:
         try:
-            self._create(private_home)
+            self.path.mkdir(0o700, parents=True)
+            self.tmp.mkdir(0o700)
+            if private_home:
+                # What the user has stays in reach, while what a simulator adds goes with this folder.
+                self.home.mkdir(0o700)
+                with contextlib.suppress(OSError):
+                    for entry in os.scandir(os.path.expanduser("~")):
+                        (self.home / entry.name).symlink_to(entry.path)
         except OSError as error:
             if error.errno not in _DISK_TROUBLE or not self._spare:
                 raise
             remove_tree(self.path)
-            self.path = self._spare
-            self._create(private_home)
-
-    def _create(self, private_home: bool) -> None:
-        self.path.mkdir(0o700, parents=True)
-        self.tmp.mkdir(0o700)
-        if private_home:
-            # What the user has stays in reach, while what a simulator adds goes with this folder.
-            self.home.mkdir(0o700)
-            with contextlib.suppress(OSError):
-                for entry in os.scandir(os.path.expanduser("~")):
-                    (self.home / entry.name).symlink_to(entry.path)
+            self.path, self._spare = self._spare, None
+            self.create(private_home)
 
     @functools.cached_property
     def short_tmp(self) -> Path:
@@ -115,7 +112,6 @@ class Scratch:
 class Folders:
     def __init__(self, state: Path, runtime: Path | None, group_access: bool) -> None:
         self.state, self._runtime, self.group_access = state, runtime, group_access
-        self._lay_out(state, runtime or state / "run")
         self.unremoved: set[Scratch] = set()
         """Removing takes descriptors, which a start that failed may have run out of."""
         self._spare_prefix = f"simd-{hashlib.sha256(bytes(state)).hexdigest()[:8]}-"
@@ -127,14 +123,6 @@ class Folders:
         with contextlib.suppress(OSError):
             return _first_to_write(self.state / "seal", key) or key
         return key
-
-    def _lay_out(self, own: Path, runtime: Path) -> None:
-        """`own` is this host's part of the state folder."""
-        self.socket = runtime / "simd.sock"
-        self.events = own / "events.jsonl"
-        self.code_folder = own / "lent"
-        """simd's two packages and nothing else, for workers in other virtualenvs."""
-        self._scratch = own / "scratch"
 
     @contextlib.contextmanager
     def _claim(self, folder: Path) -> Iterator[Path]:
@@ -157,23 +145,25 @@ class Folders:
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
+        """Only then is it known where this host's files are."""
         with contextlib.ExitStack() as stack:
             with _writing_in(self.state, "state folder"):
                 own = stack.enter_context(self._claim(self.state))
                 with _writing_in(self._runtime, "runtime folder") if self._runtime else contextlib.nullcontext():
-                    self._lay_out(own, stack.enter_context(self._claim(self._runtime or own / "run")))
+                    self.socket = stack.enter_context(self._claim(self._runtime or own / "run")) / "simd.sock"
+                self.events, self._scratch, self._code = own / "events.jsonl", own / "scratch", own / "lent"
                 self._check_version()
                 self._sweep()
                 stack.callback(self._sweep)
                 self._scratch.mkdir(0o700)
-                stack.enter_context(worker_code.copied_to(self.code_folder))
+                stack.enter_context(worker_code.copied_to(self._code))
             yield
 
     def _check_version(self) -> None:
         marker = self.state / "format"
         found = marker.read_text().strip() if marker.exists() else ""
         if not found:
-            taken = [path for path in (self._scratch, self.code_folder) if path.exists()]
+            taken = [path for path in (self._scratch, self._code) if path.exists()]
             if taken:  # The sweep would delete it.
                 raise SetupError(f"{taken[0]} is not simd's own; choose another state folder")
             marker.write_text(f"{FORMAT_VERSION}\n")
@@ -188,7 +178,7 @@ class Folders:
                 if path.lstat().st_uid == os.getuid():  # Anyone can write there.
                     Scratch(path).remove()
         remove_tree(self._scratch)
-        remove_tree(self.code_folder)
+        remove_tree(self._code)
         with contextlib.suppress(OSError):  # The disk may have become read-only.
             self.socket.unlink()
 

@@ -10,8 +10,13 @@ from collections.abc import Iterable, Mapping
 from simd.host import process, worker_code
 from simd.host.event_loop import ControlSocket, Tasks
 from simd.host.logs import Log
-from simd.host.process import open_output_and_socket
 from simd_client.wire.control import Message
+
+logger = logging.getLogger(__name__)
+
+# A template shares pages with its workers even after it has ended.
+IDLE_SECONDS = 60.0
+_IMPORT_SECONDS = 60.0
 
 Stamps = dict[str, list[int] | None]
 """To tell whether files are still those that a process read.
@@ -40,20 +45,13 @@ def _stamp(path: str) -> list[int]:
     return [found.st_ctime_ns, found.st_ino, found.st_size]
 
 
-logger = logging.getLogger(__name__)
-
-# A template shares pages with its workers even after it has ended.
-IDLE_SECONDS = 60.0
-_IMPORT_SECONDS = 60.0
-
-
 class Template:
     def __init__(self, python: str, environ: Mapping[str, str], reaping: Tasks) -> None:
         self._loop, self._reaping = asyncio.get_running_loop(), reaping
         self._usable: asyncio.Future[bool] = self._loop.create_future()
         self._began_ns = time.time_ns()
         self.loaded: Stamps = {}
-        self._output, ours, theirs = open_output_and_socket(Log())
+        self._output, ours, theirs = process.open_output_and_socket(Log())
         with theirs, open(self._output.write_fd, "wb"), contextlib.ExitStack() as unless_started:
             unless_started.callback(self._output.close)
             unless_started.enter_context(ours)
@@ -78,8 +76,8 @@ class Template:
         return not self.control_socket.closed
 
     @property
-    def crashed(self) -> bool:
-        """It worked once, so another is worth a try."""
+    def is_spent(self) -> bool:
+        """It has ended, but it worked once, so another is worth a try."""
         return self.control_socket.closed and self._usable.result()
 
     def _on_ready(self, message: Message) -> None:
@@ -104,27 +102,23 @@ class Templates:
         """One that holds what is installed now. None means that the worker must start afresh."""
         key = (python, frozenset(environ.items()))
         for _ in range(2):  # If the second is out of date too, an install is under way.
-            if key not in self._templates or self._templates[key].crashed:
+            if key not in self._templates or self._templates[key].is_spent:
                 self._templates[key] = Template(python, environ, self._reaping)
             template = self._templates[key]
             if not await template.usable():
                 return None
             if are_unchanged(template.loaded):
                 return template
-            if self._templates.get(key) is template:
-                self._retire(key)
+            template.control_socket.close()
         return None
 
     def retire_idle(self) -> None:
         now = asyncio.get_running_loop().time()
         for key, template in list(self._templates.items()):
             if now - template.last_used > IDLE_SECONDS:
-                self._retire(key)
-
-    def _retire(self, key: object) -> None:
-        self._templates.pop(key).control_socket.close()
+                self._templates.pop(key).control_socket.close()
 
     async def close(self) -> None:
-        for key in list(self._templates):
-            self._retire(key)
+        for template in self._templates.values():
+            template.control_socket.close()
         await asyncio.gather(*self._reaping)

@@ -6,7 +6,6 @@ import hashlib
 import json
 import os
 import re
-import tempfile
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -22,6 +21,7 @@ from simd.host.templates import Stamps, Templates, are_unchanged, take_stamps
 from simd.host.worker_code import boot_command
 from simd.launchers.base import LaunchContext, WorkerPlan
 from simd.worker.gl import CHOSEN_BY_SIMD
+from simd_client import job_folder
 from simd_client.version import __version__
 
 Answer = dict[str, Any]
@@ -86,10 +86,8 @@ class Prober:
         record = await self._run(question, environ)
         if cache and "renderer" in record.answer:
             with contextlib.suppress(OSError):  # A cache that cannot be written only costs time.
-                cache.parent.mkdir(parents=True, exist_ok=True)
-                with tempfile.NamedTemporaryFile("w", dir=cache.parent, delete=False) as draft:
-                    json.dump({"answer": record.answer, "files": record.files}, draft)
-                os.replace(draft.name, cache)
+                text = json.dumps({"answer": record.answer, "files": record.files})
+                job_folder.write(cache.parent, cache, text.encode(), mode=0o600)
         return record
 
     def _cache_file(self, environ: Mapping[str, str]) -> Path:
