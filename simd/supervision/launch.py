@@ -27,7 +27,6 @@ from simd.launchers.base import LaunchContext, WorkerPlan
 from simd.launchers.environ import own_environ, shared_environ, split_variables
 from simd.launchers.programs import Programs
 from simd.supervision import policy
-from simd.supervision.closing import Closing
 from simd.supervision.events import History
 from simd.supervision.exits import Exit
 from simd.supervision.spawn_request import InstanceSpec, remember
@@ -114,7 +113,6 @@ class Launch:
         self._debugged_until = 0.0
         """By the loop's clock. Deadlines wait while a person is at the debugger's prompt, and then begin anew."""
         self._waits_for_room = False
-        self._closing = Closing(spec.env, self.channel, self.activity)
         self._blamed: Process | None = None
         """The helper that failed."""
         self._log_start = log.end
@@ -271,8 +269,6 @@ class Launch:
             self._built.set_result(message)
         elif op == "code":
             self._spec.code = message["code"]
-        elif op in ("closed", "close_raised"):
-            self._closing.hear(message)
         elif op == "failed":
             details = f"\n\nIn the worker:\n{message['traceback']}" if message["traceback"] else ""
             self.end(Reason.START_FAILED, f"could not start: {message['message']}{details}", exception=message, code=1)
@@ -336,7 +332,8 @@ class Launch:
         ending, worker = self.verdict.result(), self.context.worker
         orderly = ending.reason.consequences.orderly and self._built.done()
         if worker and orderly:
-            await self._closing.run(worker, is_forced=ending.reason in (Reason.KILLED, Reason.RESTARTED))
+            is_forced = ending.reason in (Reason.KILLED, Reason.RESTARTED)
+            await self.channel.close_envs(worker, self._spec.env, is_forced, self.activity)
         elif worker and ending.reason is Reason.TIMEOUT:
             worker.send_signal(job_signals.own_signal())
             await worker.wait(_EXIT_CAUSE_SECONDS)
@@ -348,8 +345,10 @@ class Launch:
                 status = worker.exited.result()
                 ending = replace(ending, signal=status.signal, code=status.code)
         await self.context.stop_helpers(grace)
+        if fault := self.channel.close_fault:
+            ending = replace(ending, summary=f"{ending.summary}, and {fault.summary}", close_fault=fault)
         request = ending.request or self.channel.board.begun
-        return replace(self._closing.added_to(ending), request=request, log_tail=self._log_tail())
+        return replace(ending, request=request, kept_files=self.channel.kept_files, log_tail=self._log_tail())
 
     def _log_tail(self) -> str:
         """After the last lines of the helper to blame, if others have crowded them out."""

@@ -4,16 +4,25 @@ import asyncio
 import contextlib
 import itertools
 import os
+import signal
 import socket
 import struct
 import time
 from collections.abc import Callable, Sequence
 
+from simd.config.models import EnvConfig
 from simd.host.event_loop import ControlSocket, clock, socket_pair
+from simd.host.process import Process
+from simd.supervision.exits import CloseFault
 from simd.supervision.policy import Overdue, Stopwatch
 from simd.worker.counters import Counts, read_counts
+from simd_client.text import printable
 from simd_client.wire import link, memory, ops
 from simd_client.wire.control import Message
+
+_POLL_SECONDS = 0.1
+_FORCED_SECONDS = 2.5
+"""For a worker to leave a call when an operator ends it."""
 
 
 class WorkerChannel:
@@ -27,7 +36,9 @@ class WorkerChannel:
         self._early: list[Message] | None = []
         """What must wait until the worker has its spec."""
         self._stopwatch = Stopwatch(clock.stopped_since)
-        self._unlinking = self._severed = False
+        self._unlinking = self._severed = self._has_closed = False
+        self.close_fault: CloseFault | None = None
+        self.kept_files: list[str] = []
 
     def open(self, message_limit: int) -> socket.socket:
         """Returns the worker's end of the control socket."""
@@ -49,7 +60,12 @@ class WorkerChannel:
             self._control.read()
 
     def _on_message(self, message: Message) -> None:
-        if message["op"] != "answer":
+        if message["op"] == "closed":
+            self._has_closed, self.kept_files = True, message["kept"]
+        elif message["op"] == "close_raised":
+            summary, detail = (f"its close() raised {printable(message[name])}" for name in ("summary", "detail"))
+            self.close_fault = CloseFault(summary, detail, tuple(message["types"]))
+        elif message["op"] != "answer":
             self._hear(message)
         elif answer := self._answers.pop(message["number"], None):
             answer.set_result(message)
@@ -146,6 +162,32 @@ class WorkerChannel:
                 self._clients_end.shutdown(socket.SHUT_RDWR)
         while self._answers:
             self._answers.popitem()[1].set_result(None)
+
+    async def close_envs(self, worker: Process, env: EnvConfig, is_forced: bool, activity: Callable[[], str]) -> None:
+        """As they would end locally: a call that is under way finishes, then close(), and then their threads."""
+        limit, asked = "stop_timeout", time.monotonic_ns()
+        self.tell({"op": "close"})
+        worker.send_signal(signal.SIGCONT)  # One that was stopped would use up the whole time.
+        while not await worker.wait(_POLL_SECONDS) and clock.seconds_since(asked) < env.stop_timeout:
+            board = self.board
+            if board.op != ops.CLOSE and not self._has_closed:
+                if is_forced and clock.seconds_since(asked) > _FORCED_SECONDS:
+                    return
+                setting = "step_timeout" if board.op in ops.STEPPING else "reset_timeout"
+                if board.op and clock.seconds_since(board.started) > getattr(env, setting):
+                    limit = setting
+                    break
+        self.read()
+        killed = f"was killed at its {limit} of {getattr(env, limit):g} s"
+        how = worker.exited.result() if worker.exited.done() else killed
+        if self.board.op == ops.CLOSE and not self._has_closed:
+            where = "in close()"
+        elif worker.exited.done():
+            return
+        else:
+            where = "with a thread still running" if self._has_closed else f"{activity()}, before its close()"
+        summary = f"its process {how} {where}, so what it writes may be incomplete"
+        self.close_fault = CloseFault(summary, summary)
 
     def _close_clients_end(self) -> None:
         if self._clients_end:
