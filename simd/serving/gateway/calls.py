@@ -11,7 +11,7 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError
 
-from simd.serving.gateway.relay import MESSAGE_BYTES, StreamFault
+from simd.serving.gateway.parcels import MESSAGE_BYTES, StreamFault
 from simd_client.core.calls import Call, Request, Worker, Workers
 from simd_client.core.dispatch import Dispatcher
 from simd_client.core.env_state import Condition, Envs, EnvState

@@ -1,8 +1,11 @@
 """The gRPC service of proto/simd.proto."""
 
 import contextlib
+import functools
+import threading
 from collections.abc import Container, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from time import monotonic
 from typing import Any
 
 import grpc
@@ -10,7 +13,7 @@ import grpc
 from simd.config.models import Server
 from simd.errors import SetupError
 from simd.serving.gateway.calls import Calls, DrivenInstance
-from simd.serving.gateway.relay import Parcels, StreamFault, relay
+from simd.serving.gateway.parcels import Parcels, StreamFault
 from simd.serving.identity import Identity
 from simd.serving.unauthenticated import HANDSHAKE_SECONDS
 from simd_client.daemons import challenge, tokens
@@ -22,6 +25,7 @@ from simd_client.wire.columns import keep_freed_pages
 from simd_client.wire.limits import ENVELOPE_BYTES
 
 MAX_STREAMS = 2048
+_KEEPALIVE_SECONDS = 0.7
 
 
 class _Service:
@@ -35,16 +39,7 @@ class _Service:
         context.set_trailing_metadata([("simd-proof", proof)])
         return bytes(pb.Identity(daemon_id=identity.id).SerializeToString())
 
-    def drive(self, requests: Iterator[bytes], context: Any) -> Iterator[bytes]:
-        for instance in list(self._driven):
-            if instance not in self._live:
-                self._driven.pop(instance, None)
-        return self._serve(requests, context, is_links=False)
-
-    def drive_links(self, requests: Iterator[bytes], context: Any) -> Iterator[bytes]:
-        return self._serve(requests, context, is_links=True)
-
-    def _serve(self, requests: Iterator[bytes], context: Any, is_links: bool) -> Iterator[bytes]:
+    def drive(self, requests: Iterator[bytes], context: Any, is_links: bool = False) -> Iterator[bytes]:
         identity, metadata = self._identity, dict(context.invocation_metadata())
         if not tokens.matches(metadata.get("authorization"), f"Bearer {identity.token}"):
             context.abort(grpc.StatusCode.UNAUTHENTICATED, "the token is missing or wrong; `simd token` prints it")
@@ -53,13 +48,67 @@ class _Service:
             transport = LocalTransport(str(identity.socket), identity.id, identity.token, owner)
         except DaemonUnavailable as error:
             context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
+        for instance in list(self._driven):
+            if instance not in self._live:
+                self._driven.pop(instance, None)
         if not context.add_callback(transport.sever):
             transport.sever()
         try:
             dialect = Parcels(transport) if is_links else Calls(transport, owner, self._driven, self._message_limit)
-            yield from relay(requests, dialect, transport)
+            yield from _relay(requests, dialect, transport)
         except StreamFault as fault:
             context.abort(fault.code, str(fault))
+
+
+def _relay(requests: Iterator[bytes], dialect: Parcels | Calls, transport: LocalTransport) -> Iterator[bytes]:
+    """Ends once `requests` has ended and all are answered. Severing `transport` answers them all.
+
+    A thread passes the requests on to workers, while the handler's own passes their replies back. Neither waits for
+    the other, so a step costs no hand-over between threads.
+    """
+    endings: list[StreamFault | None] = []
+
+    def pass_requests() -> None:
+        fault = None
+        try:
+            with contextlib.suppress(grpc.RpcError):
+                for message in requests:
+                    with transport.lock:
+                        if endings:
+                            return
+                        dialect.submit(message)
+                        if transport.has_replies or not dialect.unanswered:
+                            transport.wake()
+        except StreamFault as raised:
+            fault = raised
+        finally:
+            with transport.lock:
+                endings.append(fault)
+                transport.wake()
+
+    threading.Thread(target=pass_requests, name="simd-requests", daemon=True).start()
+    try:
+        spoke_at = monotonic()
+        while True:
+            replies = transport.collect()
+            with transport.lock:
+                messages, owed, ended = dialect.answer(replies), dialect.unanswered, bool(endings)
+            if ended and endings[0]:
+                raise endings[0]
+            for message in messages:  # Without the transport's lock.
+                yield message
+                spoke_at = monotonic()
+            if not owed:
+                spoke_at = monotonic()
+            elif monotonic() - spoke_at > _KEEPALIVE_SECONDS:
+                yield b""
+                spoke_at = monotonic()
+            if ended and not owed:
+                return
+    finally:
+        with transport.lock:
+            endings.append(None)
+            transport.close()
 
 
 @contextlib.contextmanager
@@ -73,7 +122,7 @@ def serve_gateway(identity: Identity, settings: Server, port: int, live: Contain
         # As a stream, so that no thread waits for the message of a caller that has shown no token.
         "Identify": grpc.stream_unary_rpc_method_handler(service.identify),
         "Drive": grpc.stream_stream_rpc_method_handler(service.drive),
-        "DriveLinks": grpc.stream_stream_rpc_method_handler(service.drive_links),
+        "DriveLinks": grpc.stream_stream_rpc_method_handler(functools.partial(service.drive, is_links=True)),
     }
     server = grpc.server(
         ThreadPoolExecutor(MAX_STREAMS, "simd-stream"),

@@ -1,14 +1,7 @@
-"""One stream. A thread passes its requests on to workers, while the handler's own passes their replies back.
+"""The dialect of simd's own client, which sends the link's messages as they are, and what both dialects share."""
 
-Neither waits for the other, so a step costs no hand-over between threads.
-"""
-
-import contextlib
 import struct
-import threading
-from collections.abc import Iterable, Iterator
-from time import monotonic
-from typing import Protocol
+from collections.abc import Iterable
 
 import grpc
 
@@ -17,7 +10,6 @@ from simd_client.transport.local import LocalTransport
 from simd_client.wire.columns import MOST_PARCELS, REQUEST, Parcel, number_of, pack_parcels, unpack_parcels
 from simd_client.wire.decoding import Malformed
 
-_KEEPALIVE_SECONDS = 0.7
 # Copying holds the GIL, so larger messages would stall the REST API. They are no faster either.
 MESSAGE_BYTES = 2_000_000
 
@@ -28,68 +20,7 @@ class StreamFault(Exception):
         self.code = code
 
 
-class Dialect(Protocol):
-    """How a stream writes its requests and replies."""
-
-    @property
-    def unanswered(self) -> int: ...
-
-    def submit(self, message: bytes) -> None: ...
-
-    def answer(self, replies: list[Reply]) -> Iterable[bytes]:
-        """The messages that are due. They are read without the transport's lock."""
-
-
-def relay(requests: Iterator[bytes], dialect: Dialect, transport: LocalTransport) -> Iterator[bytes]:
-    """Ends once `requests` has ended and all are answered. Severing `transport` answers them all."""
-    endings: list[StreamFault | None] = []
-
-    def pass_requests() -> None:
-        fault = None
-        try:
-            with contextlib.suppress(grpc.RpcError):
-                for message in requests:
-                    with transport.lock:
-                        if endings:
-                            return
-                        dialect.submit(message)
-                        if transport.has_replies or not dialect.unanswered:
-                            transport.wake()
-        except StreamFault as raised:
-            fault = raised
-        finally:
-            with transport.lock:
-                endings.append(fault)
-                transport.wake()
-
-    threading.Thread(target=pass_requests, name="simd-requests", daemon=True).start()
-    try:
-        spoke_at = monotonic()
-        while True:
-            replies = transport.collect()
-            with transport.lock:
-                messages, owed, ended = dialect.answer(replies), dialect.unanswered, bool(endings)
-            if ended and endings[0]:
-                raise endings[0]
-            for message in messages:
-                yield message
-                spoke_at = monotonic()
-            if not owed:
-                spoke_at = monotonic()
-            elif monotonic() - spoke_at > _KEEPALIVE_SECONDS:
-                yield b""
-                spoke_at = monotonic()
-            if ended and not owed:
-                return
-    finally:
-        with transport.lock:
-            endings.append(None)
-            transport.close()
-
-
 class Parcels:
-    """The dialect of simd's own client: the link's messages, as they are."""
-
     def __init__(self, transport: LocalTransport) -> None:
         self._transport = transport
         self._owed: set[str] = set()
@@ -120,7 +51,7 @@ class Parcels:
         self._has_frames = False
 
     def answer(self, replies: list[Reply]) -> Iterable[bytes]:
-        """Each message is packed only as it goes, so that frames pass through the same few warm pages."""
+        """The messages that are due. Each is packed only as it goes, so that frames keep to the same warm pages."""
         messages = []
         for worker, generation, head, bulk, loss in replies:
             self._owed.discard(worker)
