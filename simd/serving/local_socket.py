@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from simd.errors import SetupError
 from simd.host.event_loop import ControlSocket
 from simd.serving.identity import Identity
-from simd.serving.unauthenticated import HANDSHAKE_SECONDS, Slot, accepting
+from simd.serving.unauthenticated import HANDSHAKE_SECONDS, FreeSlot, accepting
 from simd.supervision.exits import loss_event
 from simd.supervision.manager import Manager
 from simd.supervision.worker_group import WorkerGroup
@@ -22,9 +22,9 @@ _HANDOVER_SECONDS = 1.0
 
 
 class _Caller(ControlSocket):
-    def __init__(self, sock: socket.socket, slot: Slot, manager: Manager, identity: Identity) -> None:
+    def __init__(self, sock: socket.socket, free_slot: FreeSlot, manager: Manager, identity: Identity) -> None:
         super().__init__(sock, self._hear, self._release, trusted=False)
-        self._slot, self._manager, self._identity = slot, manager, identity
+        self._free_slot, self._manager, self._identity = free_slot, manager, identity
         self.owner, self._link, self._has_token = "", None, False
         self.rows: dict[str, list[int]] = {}
         self._groups: set[WorkerGroup] = set()
@@ -53,7 +53,7 @@ class _Caller(ControlSocket):
             self.owner, self._link = str(message["owner"]), message.get("link")
             self._timer.cancel()
             self._has_token = True
-            self._slot.release()
+            self._free_slot()
         else:
             self.close()
 
@@ -82,7 +82,7 @@ class _Caller(ControlSocket):
 
     def _release(self) -> None:
         self._timer.cancel()
-        self._slot.release()
+        self._free_slot()
         self.ended.set()
         for group in self._groups:
             group.detach(self)
@@ -90,8 +90,8 @@ class _Caller(ControlSocket):
 
 @contextlib.asynccontextmanager
 async def serve_local_socket(manager: Manager, identity: Identity) -> AsyncIterator[None]:
-    async def serve(sock: socket.socket, slot: Slot) -> None:
-        with contextlib.closing(_Caller(sock, slot, manager, identity)) as caller:
+    async def serve(sock: socket.socket, free_slot: FreeSlot) -> None:
+        with contextlib.closing(_Caller(sock, free_slot, manager, identity)) as caller:
             await caller.ended.wait()
 
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import socket
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -17,31 +18,16 @@ STALL_SECONDS = 15.0
 # So that a burst of real clients does not push out its own first members.
 _GRACE_SECONDS = 0.25
 
-
-class Slot:
-    """A connection holds one until it has shown the token, or has ended."""
-
-    def __init__(self, sock: socket.socket, slots: dict["Slot", None]) -> None:
-        self._socket, self._slots = sock, slots
-        self.issued = time.monotonic()
-        slots[self] = None
-
-    def release(self) -> None:
-        self._slots.pop(self, None)
-
-    def evict(self) -> None:
-        self.release()
-        with contextlib.suppress(OSError):  # Whatever reads the socket then finds its end, and closes it.
-            self._socket.shutdown(socket.SHUT_RDWR)
+FreeSlot = Callable[[], object]
+"""A connection calls this once it has shown the token, or has ended."""
+_Serve = Callable[[socket.socket, FreeSlot], Coroutine[Any, Any, None]]
 
 
 @contextlib.asynccontextmanager
-async def accepting(
-    listener: socket.socket, serve: Callable[[socket.socket, Slot], Coroutine[Any, Any, None]]
-) -> AsyncIterator[None]:
+async def accepting(listener: socket.socket, serve: _Serve) -> AsyncIterator[None]:
     """Runs `serve` as a task for each connection. Those that still run at the end are cancelled."""
     tasks = Tasks()
-    tasks.start(_accept(listener, lambda sock, slot: tasks.start(serve(sock, slot))))
+    tasks.start(_accept(listener, serve, tasks))
     try:
         yield
     finally:
@@ -50,9 +36,9 @@ async def accepting(
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _accept(listener: socket.socket, greet: Callable[[socket.socket, Slot], object]) -> None:
+async def _accept(listener: socket.socket, serve: _Serve, tasks: Tasks) -> None:
     """The oldest gives way: turning the newest away would let anyone lock the real clients out."""
-    slots: dict[Slot, None] = {}
+    held_since: dict[socket.socket, float] = {}
     listener.setblocking(False)
     while True:
         try:
@@ -60,11 +46,14 @@ async def _accept(listener: socket.socket, greet: Callable[[socket.socket, Slot]
         except OSError:  # Out of descriptors, for now.
             await asyncio.sleep(0.1)
             continue
-        while len(slots) >= MOST_UNAUTHENTICATED:
-            oldest = next(iter(slots))
-            if time.monotonic() - oldest.issued >= _GRACE_SECONDS:
-                oldest.evict()
-            else:
+        while len(held_since) >= MOST_UNAUTHENTICATED:
+            oldest = next(iter(held_since))
+            if time.monotonic() - held_since[oldest] < _GRACE_SECONDS:
                 await asyncio.sleep(0.01)
-        greet(sock, Slot(sock, slots))
+            else:
+                del held_since[oldest]
+                with contextlib.suppress(OSError):  # Whatever reads the socket then finds its end, and closes it.
+                    oldest.shutdown(socket.SHUT_RDWR)
+        held_since[sock] = time.monotonic()
+        tasks.start(serve(sock, functools.partial(held_since.pop, sock, None)))
         await asyncio.sleep(0)

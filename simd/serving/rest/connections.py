@@ -14,7 +14,7 @@ from uvicorn.server import ServerState
 from simd.errors import Conflict, NotFound
 from simd.serving.identity import Identity
 from simd.serving.rest.problems import error_response
-from simd.serving.unauthenticated import STALL_SECONDS, Slot
+from simd.serving.unauthenticated import STALL_SECONDS, FreeSlot
 from simd.supervision.policy import ENDED
 from simd.supervision.spawn_request import SpawnRequest
 from simd.supervision.worker_group import WorkerGroup
@@ -74,11 +74,11 @@ class GrantedLease:
 class ClientConnection(H11Protocol):
     """Routes find it in `request.state.connection`."""
 
-    def __init__(self, config: uvicorn.Config, state: ServerState, identity: Identity, slot: Slot) -> None:
+    def __init__(self, config: uvicorn.Config, state: ServerState, identity: Identity, free_slot: FreeSlot) -> None:
         super().__init__(config, state, app_state={"connection": self})
         self.lost: asyncio.Future[None] = self.loop.create_future()
         self.lease: GrantedLease | None = None
-        self._slot, self._identity, self._trusted = slot, identity, False
+        self._free_slot, self._identity, self._trusted = free_slot, identity, False
         self._timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: Any) -> None:
@@ -91,7 +91,7 @@ class ClientConnection(H11Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self._identity.connections.discard(self._ends)
-        self._slot.release()
+        self._free_slot()
         self._abort_in(None)
         self.lost.set_result(None)
         if self.lease and self.lease.holder is self:
@@ -145,7 +145,7 @@ class ClientConnection(H11Protocol):
         self._abort_in(None)
         if not self._trusted:
             self._trusted = True
-            self._slot.release()
+            self._free_slot()
             self.watch_peer(_PEER_SECONDS)
 
     def watch_peer(self, timeout: float) -> None:

@@ -19,7 +19,7 @@ from simd.serving.rest import pages, routes
 from simd.serving.rest.connections import ClientConnection
 from simd.serving.rest.guard import Guard
 from simd.serving.rest.problems import HANDLERS
-from simd.serving.unauthenticated import HANDSHAKE_SECONDS, Slot, accepting
+from simd.serving.unauthenticated import HANDSHAKE_SECONDS, FreeSlot, accepting
 from simd.supervision.manager import Manager
 from simd_client import __version__
 
@@ -57,7 +57,7 @@ def _create_app(manager: Manager, identity: Identity) -> ASGIApp:
 
 
 async def _hand_over(
-    config: uvicorn.Config, state: ServerState, identity: Identity, sock: socket.socket, slot: Slot
+    config: uvicorn.Config, state: ServerState, identity: Identity, sock: socket.socket, free_slot: FreeSlot
 ) -> None:
     """The daemon accepts for uvicorn, which would hear of a connection only after its TLS handshake."""
     try:
@@ -66,13 +66,13 @@ async def _hand_over(
             await asyncio.wait_for(until_readable(sock), HANDSHAKE_SECONDS)
             context = identity.tls.context if sock.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE else None
         await asyncio.get_running_loop().connect_accepted_socket(
-            lambda: ClientConnection(config, state, identity, slot),
+            lambda: ClientConnection(config, state, identity, free_slot),
             sock,
             ssl=context,
             ssl_handshake_timeout=HANDSHAKE_SECONDS if context else None,
         )
     except (OSError, asyncio.TimeoutError):  # The handshake failed, or took too long.
-        slot.release()
+        free_slot()
         sock.close()
 
 
