@@ -24,10 +24,6 @@ class NotFound(Refusal):
     status, code = 404, "not_found"
 
 
-class Stalled(Refusal):
-    status = 408
-
-
 class Conflict(Refusal):
     status, code = 409, "conflict"
 

@@ -2,17 +2,16 @@
 
 import asyncio
 import codecs
-import functools
 import math
 from collections import Counter
 from email.utils import formatdate
 
 import pydantic_core
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from simd.errors import Invalid, Refusal, Stalled, TooLarge
+from simd.errors import Invalid, Refusal, TooLarge
 from simd.serving.identity import Identity
 from simd.serving.rest import pages
 from simd.serving.rest.problems import error_response
@@ -35,70 +34,53 @@ class Guard:
         self._app, self._identity, self._refusals = app, identity, refusals
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                own = {"Content-Security-Policy": pages.content_policy(scope["path"]), "Date": formatdate(usegmt=True)}
+                MutableHeaders(scope=message).update(_HEADERS | own)
+            await send(message)
+
         if scope["method"] == "HEAD":
             scope = {**scope, "method": "GET"}  # Uvicorn still knows to leave the body out.
-        send = functools.partial(_send_with_headers, send, scope["path"])
         scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
+        answer = self._app
         if self._identity.tls and scope["scheme"] != "https":
             detail = "this daemon speaks only TLS. Write https://, or upgrade simd-client, which needs no scheme"
-            await error_response(426, "tls_required", detail)(scope, receive, send)
+            answer = error_response(426, "tls_required", detail)
         elif scheme.lower() == "bearer" and tokens.matches(given.strip(), self._identity.token):
             scope["state"]["connection"].trust()
-            await self._serve(scope, receive, send)
-        elif scope["path"] in _PUBLIC_PATHS and scope["method"] == "GET":
-            await self._app(scope, receive, send)
-        else:
+            # Whatever it was labelled: `curl -d` says that it sends a form.
+            MutableHeaders(scope=scope)["Content-Type"] = "application/json"
+            try:
+                receive = await _with_checked_body(scope, receive)
+            except ClientDisconnect:
+                return
+            except asyncio.TimeoutError:
+                answer = error_response(408, "bad_request", "the request's body stopped arriving")
+            except Refusal as refusal:
+                answer = error_response(refusal.status, refusal.code, str(refusal))
+        elif scope["path"] not in _PUBLIC_PATHS or scope["method"] != "GET":
             self._refusals["unauthorized"] += 1
             detail = f"the token is {'wrong' if given else 'missing'}; run `simd token` on the daemon's host to get it"
-            await error_response(401, "unauthorized", detail)(scope, receive, send)
-
-    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
-        try:
-            body = await read_json_body(Headers(scope=scope), receive)
-        except ClientDisconnect:
-            return
-        except Refusal as refusal:
-            await error_response(refusal.status, refusal.code, str(refusal))(scope, receive, send)
-            return
-        # Whatever it was labelled: `curl -d` says that it sends a form.
-        MutableHeaders(scope=scope)["Content-Type"] = "application/json"
-        await self._app(scope, _replay(body, receive), send)
+            answer = error_response(401, "unauthorized", detail)
+        await answer(scope, receive, send_with_headers)
 
 
-async def _send_with_headers(send: Send, path: str, message: Message) -> None:
-    if message["type"] == "http.response.start":
-        own = {"Content-Security-Policy": pages.content_policy(path), "Date": formatdate(usegmt=True)}
-        MutableHeaders(scope=message).update(_HEADERS | own)
-    await send(message)
-
-
-def _replay(body: bytes, receive: Receive) -> Receive:
+async def _with_checked_body(scope: Scope, receive: Receive) -> Receive:
+    """Reads the body, which must be empty or sound JSON. The result gives it again."""
+    request, received = Request(scope, lambda: asyncio.wait_for(receive(), _STALL_SECONDS)), bytearray()
+    _check_size(int(request.headers.get("content-length", 0)))
+    async for chunk in request.stream():
+        received += chunk
+        _check_size(len(received))
+    if body := bytes(received).removeprefix(codecs.BOM_UTF8):
+        _check_json(body)
     unread = [body]
 
     async def replay() -> Message:
         return {"type": "http.request", "body": unread.pop()} if unread else await receive()
 
     return replay
-
-
-async def read_json_body(headers: Headers, receive: Receive) -> bytes:
-    """Empty, or else sound JSON."""
-    received, more = bytearray(), True
-    _check_size(int(headers.get("content-length", 0)))
-    while more:
-        try:
-            message = await asyncio.wait_for(receive(), _STALL_SECONDS)
-        except asyncio.TimeoutError:
-            raise Stalled("the request's body stopped arriving") from None
-        if message["type"] == "http.disconnect":
-            raise ClientDisconnect
-        received += message.get("body", b"")
-        more = message.get("more_body", False)
-        _check_size(len(received))
-    body = bytes(received).removeprefix(codecs.BOM_UTF8)
-    if body:
-        _check_json(body)
-    return body
 
 
 def _check_size(size: int) -> None:
