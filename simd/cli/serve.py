@@ -1,14 +1,12 @@
 """`simd serve` and `simd token`."""
 
 import asyncio
-import contextlib
 import functools
 import os
 import signal
 import ssl
-import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -18,11 +16,7 @@ from simd.worker.bootstrap.startup import importing
 from simd_client.daemons import autostart
 from simd_client.daemons.address import is_unset, list_addresses
 from simd_client.daemons.host import Host
-from simd_client.daemons.private import ADDRESS_FILE
 from simd_client.errors import SimdError
-
-if TYPE_CHECKING:
-    from simd.serving.identity import Identity
 
 StateDirOption = Annotated[Path | None, typer.Option(help="For the token and workers' private folders.")]
 
@@ -70,16 +64,7 @@ def serve(
     given = os.environ.get("SIMD_TOKEN", "").strip()
     if not (given.isascii() and given.isprintable()):
         raise SetupError("SIMD_TOKEN may hold only printable ASCII, since it travels in HTTP headers")
-
-    def on_ready(identity: "Identity") -> None:
-        if private_to and state_dir:
-            address = str(identity.address)
-            (state_dir / "draft").write_text(address)
-            (state_dir / "draft").rename(state_dir / ADDRESS_FILE)
-            with contextlib.suppress(BrokenPipeError):  # The process that started it need not be its owner.
-                os.write(sys.stdout.fileno(), f"{address}\n".encode())
-
-    asyncio.run(daemon.serve(read_config, given, on_ready, private_to, warm_up))
+    asyncio.run(daemon.serve(read_config, given, private_to, warm_up))
     if private_to and state_dir:
         remove_tree(state_dir)
 

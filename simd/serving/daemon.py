@@ -7,8 +7,10 @@ import logging
 import os
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Callable
+from pathlib import Path
 
 from simd.config.models import Config, Server
 from simd.errors import SetupError
@@ -23,6 +25,7 @@ from simd.supervision.manager import Manager, keep_deadlines, monitor
 from simd.worker.bootstrap.startup import importing
 from simd_client.daemons.address import is_loopback, join_host_port
 from simd_client.daemons.challenge import fingerprint
+from simd_client.daemons.private import ADDRESS_FILE
 from simd_client.wire import job_signals, linux
 
 logger = logging.getLogger(__name__)
@@ -30,13 +33,7 @@ logger = logging.getLogger(__name__)
 _OWNER_SECONDS = 0.1
 
 
-async def serve(
-    read_config: Callable[[], Config],
-    token: str,
-    on_ready: Callable[[Identity], None],
-    owner: int | None = None,
-    expects_env: bool = False,
-) -> None:
+async def serve(read_config: Callable[[], Config], token: str, owner: int | None, expects_env: bool) -> None:
     """Calls `read_config` again on each SIGHUP. A private daemon stops once the process `owner` has ended.
 
     With `expects_env` it gets ready for a Gymnasium env while it starts.
@@ -82,7 +79,8 @@ async def serve(
         if signal.SIGHUP in job_signals.blocked():
             threading.Thread(target=_take_hangups, name="simd-hangups", daemon=True).start()
         _announce(identity)
-        on_ready(identity)
+        if owner:
+            _tell_address(str(identity.address), settings.state_dir)
         service.ready()
         stack.callback(asyncio.create_task(service.keep_reporting()).cancel)
         if not expects_env:  # A client that is being imported waits only briefly for the list of ids.
@@ -98,6 +96,14 @@ def _await_end(pid: int, began: int | None, ended: asyncio.Event) -> None:
         if began is None or linux.start_time(pid) != began:
             ended.set()
     asyncio.get_running_loop().call_later(_OWNER_SECONDS, _await_end, pid, began, ended)
+
+
+def _tell_address(address: str, folder: Path) -> None:
+    """To the program that a private daemon belongs to."""
+    (folder / "draft").write_text(address)
+    (folder / "draft").rename(folder / ADDRESS_FILE)
+    with contextlib.suppress(BrokenPipeError):  # The process that started it need not be its owner.
+        os.write(sys.stdout.fileno(), f"{address}\n".encode())
 
 
 def _take_hangups() -> None:

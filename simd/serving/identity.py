@@ -3,7 +3,6 @@
 import contextlib
 import datetime
 import ipaddress
-import os
 import secrets
 import socket
 import ssl
@@ -16,6 +15,7 @@ import psutil
 
 from simd.config.models import Server
 from simd.errors import SetupError
+from simd_client import job_folder
 from simd_client.daemons.address import Address, is_loopback
 from simd_client.daemons.challenge import CERTIFICATE_NAME
 
@@ -42,10 +42,7 @@ def set_up_tls(settings: Server, bound_to: str) -> Tls | None:
     try:
         if not path.exists():
             path.parent.mkdir(0o700, exist_ok=True)
-            draft = path.with_suffix(".draft")
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-                file.write(_self_signed(settings.host))
-            draft.rename(path)
+            job_folder.write(path.parent, path, _self_signed(settings.host), mode=0o600)
         return _load(path, None, first_certificate(path))
     except OSError as error:
         raise SetupError(f"cannot keep the daemon's certificate in {path}: {error.strerror}") from None

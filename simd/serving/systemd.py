@@ -7,7 +7,7 @@ import socket
 import time
 from collections.abc import Callable, Mapping
 
-from simd.config.models import Config, Resources, Server
+from simd.config.models import Config
 from simd.errors import SetupError
 from simd.supervision.manager import Manager
 from simd_client.daemons.address import Address
@@ -86,23 +86,20 @@ def _apply(manager: Manager, new: Config) -> None:
     resources = new.resources.model_copy(update={key: getattr(old.resources, key) for key in _FIXED_RESOURCES})
     manager.config = new.model_copy(update={"server": old.server, "resources": resources})
     manager.budgets.configure(resources)
-    logger.info("reloaded the config: %s", "; ".join(_changes(old, manager.config)) or "nothing to apply")
-    if waiting := _differing("server", old.server, new.server) + _differing("resources", resources, new.resources):
+    before, now = _settings(old), _settings(manager.config)
+    changes = {
+        "added": [key for key in now if key not in before],
+        "changed": [key for key, value in now.items() if before.get(key, value) != value],
+        "removed": [key for key in before if key not in now],
+    }
+    told = "; ".join(f"{verb} {', '.join(keys)}" for verb, keys in changes.items() if keys)
+    logger.info("reloaded the config: %s", told or "nothing to apply")
+    if waiting := [key for key, value in _settings(new).items() if now[key] != value]:
         logger.warning("these changes need a restart: %s", ", ".join(waiting))
 
 
-def _changes(old: Config, new: Config) -> list[str]:
-    changed = [
-        *(["restrict"] if old.restrict != new.restrict else []),
-        *_differing("resources", old.resources, new.resources),
-        *(["defaults"] if old.defaults != new.defaults else []),
-        *(f"envs.{name}" for name, env in new.envs.items() if old.envs.get(name, env) != env),
-    ]
-    added = [f"envs.{name}" for name in new.envs if name not in old.envs]
-    removed = [f"envs.{name}" for name in old.envs if name not in new.envs]
-    groups = {"added": added, "changed": changed, "removed": removed}
-    return [f"{verb} {', '.join(keys)}" for verb, keys in groups.items() if keys]
-
-
-def _differing(section: str, old: Server | Resources, new: Server | Resources) -> list[str]:
-    return [f"{section}.{key}" for key, value in new if getattr(old, key) != value]
+def _settings(config: Config) -> dict[str, object]:
+    """By the names that the log gives them."""
+    tables = {"server": dict(config.server), "resources": dict(config.resources), "envs": config.envs}
+    keys = {f"{name}.{key}": value for name, table in tables.items() for key, value in table.items()}
+    return {"restrict": config.restrict, "defaults": config.defaults, **keys}
