@@ -7,7 +7,7 @@ import os
 import platform
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -71,7 +71,8 @@ class Check:
             subject = Subject(name, {**keywords, "wait": self._env.stop_timeout + 10})
             leftovers = Leftovers(daemon)
             try:
-                for finding in self._run(subject, leftovers.note_processes):
+                for finding in self._run(subject):
+                    leftovers.note_processes()
                     yield self._keep(finding, daemon.token)
             except simd_client.SimdError as error:
                 yield self._keep(Finding(self._doing, "failed", str(error)), daemon.token)
@@ -103,7 +104,7 @@ class Check:
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
         return f"{fence}\n{text}\n{fence}"
 
-    def _run(self, subject: Subject, note_processes: Callable[[], None]) -> Iterator[Finding]:
+    def _run(self, subject: Subject) -> Iterator[Finding]:
         env, why_no_frames = self._start(subject)
         with env:
             yield Finding("start", "ok", f"ready in {self.figures.start_seconds:.1f} s")
@@ -123,14 +124,12 @@ class Check:
                 remedy = "Check the lights and the camera, and that it is enabled a step before it is read."
                 yield Finding("black frames", "warning", f"{path} was all black, every time", remedy)
             yield experiments.first_frame(env, drew)
-            seconds_alone = experiments.step_seconds(lambda: any(env.step(subject.actions[0])[2:4]) and env.reset())
+            seconds_alone = experiments.step_seconds(env, lambda: subject.actions[0])
             replay = experiments.Replay(subject, env)
             time.sleep(max(measured_at - time.monotonic(), 0))
             yield from self._measure(subject.admin, str(env.instance_id))
             self._doing = "recovery"
-            note_processes()
             yield experiments.kill(subject, env)
-            note_processes()
         self._doing = "same as direct"
 
         def run_directly() -> experiments.Record:
@@ -142,7 +141,7 @@ class Check:
         is_deterministic = direct.verdict != "warning"
         yield (replayed := replay.judge(is_deterministic))
         self.figures.replays_exactly = replayed.verdict == "ok"
-        yield from self._side_by_side(subject, seconds_alone, note_processes)
+        yield from self._side_by_side(subject, seconds_alone)
         if self._env.skip_unseen_frames or any(path.startswith("observation") for path in self._brightest):
             self._doing = experiments.SKIPPING
             finding, self.figures.skipping_gain = experiments.judge_skipping(subject, self._env)
@@ -161,7 +160,7 @@ class Check:
             return env, str(error).splitlines()[0]
         return subject.make(), ""
 
-    def _side_by_side(self, subject: Subject, seconds: float, note_processes: Callable[[], None]) -> Iterator[Finding]:
+    def _side_by_side(self, subject: Subject, seconds: float) -> Iterator[Finding]:
         self._doing, count, began = "parallel starts", min(_SIDE_BY_SIDE, self.figures.fit or 1), time.monotonic()
         if count < 2:
             yield Finding(self._doing, "absent", "not tried, nor is envs_per_process: there is room for only one")
@@ -169,8 +168,7 @@ class Check:
         with subject.make_vec(count) as envs:
             detail = f"{count} were ready in {time.monotonic() - began:.1f} s, and stepped side by side"
             shared = experiments.Sharing(subject, envs)
-            note_processes()
-        yield Finding(self._doing, "ok", detail)
+            yield Finding(self._doing, "ok", detail)
         self._doing = experiments.SHARING
         yield shared.judge(seconds)
         self.figures.envs_per_process = shared.setting

@@ -195,8 +195,7 @@ class Replay:
 def kill(subject: Subject, env: RemoteEnv) -> Finding:
     env.reset(seed=SEED)
     before, began = subject.admin.instance(str(env.instance_id)), time.monotonic()
-    worker = psutil.Process(before["pid"])
-    worker.kill()
+    psutil.Process(before["pid"]).kill()
     try:
         with expecting_a_replay():
             env.step(subject.actions[0])
@@ -209,18 +208,20 @@ def kill(subject: Subject, env: RemoteEnv) -> Finding:
 
 SHARING = "envs_per_process"
 _SHARED_STEPS = 20
-_TIMING_SECONDS, _FEWEST_TIMINGS = 0.1, 3
+_TIMING_SECONDS = 0.1
 _WORTHWHILE_GAIN = 1.2
 
 
-def step_seconds(step: Callable[[], object]) -> float:
-    """The median, which leaves out resets and a busy host's hiccups."""
+def step_seconds(env: RemoteEnv | RemoteVectorEnv, choose: Callable[[], Any], at_least: int = 3) -> float:
+    """The median, which leaves out a busy host's hiccups and a vector env's resets. `choose` gives an action."""
     timings: list[float] = []
     give_up = time.monotonic() + _TIMING_SECONDS
-    while len(timings) < _FEWEST_TIMINGS or time.monotonic() < give_up:
-        began = time.perf_counter()
-        step()
+    while len(timings) < at_least or time.monotonic() < give_up:
+        action, began = choose(), time.perf_counter()
+        result = env.step(action)
         timings.append(time.perf_counter() - began)
+        if isinstance(env, RemoteEnv) and any(result[2:4]):
+            env.reset()
     return statistics.median(timings)
 
 
@@ -250,7 +251,7 @@ class Sharing:
         try:
             with self._subject.load(self._saved, envs_per_process=self._count, on_crash="raise") as together:
                 shared = self._play(together)
-                seconds_together = step_seconds(lambda: together.step(self._actions[0]))
+                seconds_together = step_seconds(together, lambda: self._actions[0])
         except simd_client.ReplayFailed:
             shared = [("the reset", {})]
         except simd_client.SimdError as error:
@@ -290,28 +291,18 @@ def skipping_entries(env: EnvConfig) -> dict[str, EnvConfig]:
 
 def judge_skipping(subject: Subject, env: EnvConfig) -> tuple[Finding, float | None]:
     """With the gain, if a frame was skipped. The worker itself compares both ways, and warns if they differ."""
+    seconds = []
     with warnings.catch_warnings(record=True) as heard:
         warnings.simplefilter("always")
-        with dataclasses.replace(subject, name=_WITHOUT_SKIPPING).make() as drawing:
-            seconds_drawing = _median_step_seconds(drawing)
-        with dataclasses.replace(subject, name=_WITH_SKIPPING).make() as skipping:
-            gain = seconds_drawing / _median_step_seconds(skipping)
-            has_skipped = skipping.get_wrapper_attr("has_skipped_a_frame")
+        for name in (_WITHOUT_SKIPPING, _WITH_SKIPPING):
+            with dataclasses.replace(subject, name=name).make() as timed:
+                timed.reset(seed=SEED)
+                seconds.append(step_seconds(timed, timed.action_space.sample, _TIMED_CHUNKS))
+                has_skipped = name == _WITH_SKIPPING and timed.get_wrapper_attr("has_skipped_a_frame")
     refusals = [str(one.message) for one in heard if str(one.message).startswith(SKIPPING)]
     if refusals or not has_skipped:
         why = refusals[0] if refusals else "nothing was skipped: it drew no frame that simd could leave out"
         return Finding(SKIPPING, "warning" if env.skip_unseen_frames else "absent", why), None
-    chunk = skipping_entries(env)[_WITH_SKIPPING].action_chunk
+    chunk, gain = skipping_entries(env)[_WITH_SKIPPING].action_chunk, seconds[0] / seconds[1]
     steps = f"chunks of {chunk}" if chunk else f"repeats of {env.action_repeat}"
     return Finding(SKIPPING, "ok", f"the results are the same, and {steps} run {gain:.1f} times as fast"), gain
-
-
-def _median_step_seconds(env: RemoteEnv) -> float:
-    seconds, is_over = [], True
-    for _ in range(_TIMED_CHUNKS):
-        if is_over:
-            env.reset(seed=SEED)
-        began = time.perf_counter()
-        is_over = any(env.step(env.action_space.sample())[2:4])
-        seconds.append(time.perf_counter() - began)
-    return statistics.median(seconds)

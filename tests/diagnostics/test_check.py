@@ -79,7 +79,7 @@ def test_an_env_that_raises_fails_with_its_own_message_in_a_report_that_holds_no
 
 
 def test_an_env_that_cannot_have_a_render_mode_is_checked_without(patient):
-    findings = Check("CartPole-v1", Config(), {}, 4)._run(patient("Blind"), lambda: None)
+    findings = Check("CartPole-v1", Config(), {}, 4)._run(patient("Blind"))
     found = list(itertools.islice(findings, 3))
     findings.close()
     assert [one.verdict for one in found] == ["ok", "warning", "ok"] and "no display" in found[1].detail
@@ -115,7 +115,7 @@ def test_a_change_that_simd_causes_is_owned_up_to(patient):
 
 def test_black_frames_are_warned_of_but_a_clock_or_a_lock_in_info_is_not(patient):
     subject = patient("DarkAndTimed")
-    findings = Check("CartPole-v1", Config(), {}, 4)._run(subject, lambda: None)
+    findings = Check("CartPole-v1", Config(), {}, 4)._run(subject)
     black = next(finding for finding in findings if finding.subject == "black frames")
     findings.close()
     assert (black.verdict, black.detail) == ("warning", "frame was all black, every time")
