@@ -5,7 +5,7 @@ import functools
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,6 +14,7 @@ from rich.console import Console
 
 from simd.errors import Refusal, SetupError
 from simd_client.errors import SimdError
+from simd_client.making.options import BadKeyword
 from simd_client.text import printable
 
 if TYPE_CHECKING:
@@ -29,7 +30,6 @@ AddressOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
-InstanceArgument = Annotated[str, typer.Argument(metavar="ID", help="An instance's id, or the start of it.")]
 ConfigOption = Annotated[Path | None, typer.Option("--config", "-c", help="A TOML file. By default SIMD_CONFIG.")]
 KwargsOption = Annotated[
     list[str] | None,
@@ -66,14 +66,15 @@ def load_config(path: Path | None, **flags: object) -> "Config":
     return config.model_copy(update={"server": config.server.model_copy(update=settings | paths)})
 
 
-def check_flags(parse: Callable[[str], object], **flags: str | None) -> None:
-    """Ahead of the client, whose error would speak of Python keywords."""
-    for name, value in flags.items():
-        try:
-            if value is not None:
-                parse(value)
-        except ValueError as error:
-            raise SetupError(f"--{name.replace('_', '-')}: {error}") from None
+@contextlib.contextmanager
+def passing_flags() -> Iterator[None]:
+    """Around a call to the client, which checks their values, but whose errors speak of Python keywords."""
+    try:
+        yield
+    except BadKeyword as error:
+        raise SetupError(f"--{error.args[0].replace('_', '-')}: {error.args[1]}") from None
+    except ValueError as error:
+        raise SetupError(str(error)) from None
 
 
 def print_json(value: Any) -> None:

@@ -16,13 +16,12 @@ from rich.text import Text
 
 from simd.cli.common import (
     AddressOption,
-    InstanceArgument,
     JsonOption,
     KwargsOption,
-    check_flags,
     complain,
     console,
     parse_kwargs,
+    passing_flags,
     print_json,
 )
 from simd.cli.tables import ENDED, event_text, host_table, instance_table, instances_by_trainer, status_table
@@ -33,8 +32,9 @@ from simd_client.daemons.address import DEFAULT_HOST, DEFAULT_PORT, is_unset, li
 from simd_client.daemons.rest import TIMEOUT_SECONDS
 from simd_client.daemons.survey import ANSWER_SECONDS, ask_all
 from simd_client.errors import NotFound, SimdError
-from simd_client.text import parse_duration, parse_size, printable
+from simd_client.text import printable
 
+InstanceArgument = Annotated[str, typer.Argument(metavar="ID", help="An instance's id, or the start of it.")]
 _Answer = TypeVar("_Answer")
 _ROWS_FOR_EACH = 16
 
@@ -44,15 +44,13 @@ class Hosts:
 
     def __init__(self, address: str | None, with_private: bool = True) -> None:
         """With no address: the default daemon, and those that this user's programs have started for themselves."""
-        try:
+        with passing_flags():
             tokens: dict[str, str | None] = dict(autostart.running()) if with_private and is_unset(address) else {}
             if not tokens or autostart.listens(DEFAULT_HOST, DEFAULT_PORT):
                 tokens = {**dict.fromkeys(list_addresses(address)), **tokens}
             self.several = len(tokens) > 1
             timeout = ANSWER_SECONDS if self.several else TIMEOUT_SECONDS
             self.admins = [Admin(one, token, timeout=timeout) for one, token in tokens.items()]
-        except ValueError as error:
-            raise SetupError(str(error)) from None
         self.failures: list[Json] = []
         """The hosts that did not answer the latest question, and why."""
         self._known: dict[Admin, list[Json]] = {}
@@ -127,15 +125,11 @@ def spawn(
     as_json: JsonOption = False,
 ) -> None:
     """Start instances that stay until they are killed. Use them with simd_client.attach."""
-    check_flags(parse_duration, wait=wait)
-    check_flags(parse_size, memory=memory, memory_limit=memory_limit)
     limits = {"wait": wait, "memory": memory, "memory_limit": memory_limit, "gpu": gpu}
     hosts, kwargs = Hosts(address, with_private=False), parse_kwargs(kwarg)
     admin = hosts.roomiest()
-    try:
+    with passing_flags():
         instances = admin.spawn(env, count, kwargs=kwargs, **limits)
-    except ValueError as error:
-        raise SetupError(str(error)) from None
     _show([hosts.label(admin, instance) for instance in instances], as_json)
 
 

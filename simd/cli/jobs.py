@@ -14,14 +14,17 @@ from simd.cli.common import (
     AddressOption,
     JsonOption,
     KwargsOption,
-    check_flags,
     complain,
     console,
     parse_kwargs,
+    passing_flags,
     print_json,
 )
 from simd.errors import SetupError
-from simd_client.text import parse_duration, printable
+from simd_client.text import printable
+
+if TYPE_CHECKING:
+    from simd_client.demos import Progress
 
 
 def compare(
@@ -48,10 +51,6 @@ def compare(
         print(printable(f"The page is in {html}"))
 
 
-if TYPE_CHECKING:
-    from simd_client.demos import Progress
-
-
 class Layout(enum.Enum):
     SIMD = "simd"
     RLBENCH = "rlbench"
@@ -74,9 +73,8 @@ def demos(
     """Record RLBench demonstrations in parallel. Run it again to resume."""
     from simd_client.demos import collect
 
-    check_flags(parse_duration, wait=wait)
     try:
-        with _progress_display(env) as show:
+        with passing_flags(), _progress_display(env) as show:
             stored = collect(
                 env,
                 episodes,
@@ -94,8 +92,6 @@ def demos(
     except KeyboardInterrupt:
         complain(f"interrupted. Finished episodes are in {out}, and the same command resumes.")
         raise typer.Exit(130) from None
-    except ValueError as error:
-        raise SetupError(str(error)) from None
     if as_json:
         print_json({"folder": str(stored.folder), "episodes": len(stored), "seed": stored.seed})
     else:

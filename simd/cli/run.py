@@ -21,7 +21,6 @@ _BOOT = "(lambda p: p[0] or p.pop(0))(__import__('sys').path); __import__('simd.
 
 def run(context: typer.Context) -> None:
     """Run an unchanged script, with its subprocess vector envs served by simd."""
-    from simd_client.making.options import BadKeyword
     from simd_client.making.recipe import Recipe
 
     flags, program = _split(context.args)
@@ -33,7 +32,7 @@ def run(context: typer.Context) -> None:
     try:
         Recipe.from_keywords("", keywords)
     except (TypeError, ValueError) as error:
-        raise SetupError(error.problem if isinstance(error, BadKeyword) else str(error)) from None
+        raise SetupError(error.problem if isinstance(error, options.BadKeyword) else str(error)) from None
     if program[0] != "-m":
         os.stat(program[0])
     settings = json.dumps({"keywords": keywords, "sync": sync})
