@@ -24,7 +24,7 @@ from collections.abc import Iterable
 from typing import IO, Any, Callable
 
 from simd.worker import notices
-from simd.worker.building.import_hooks import after_import
+from simd.worker.building.import_hooks import after_import, patch
 
 _open, _replace, _remove = io.open, os.replace, os.remove
 _LARGEST_COPY_BYTES, _PIECE_BYTES = 10**9, 2**20
@@ -109,8 +109,7 @@ class WrittenFiles:
             self._wrap(subprocess.Popen, "__init__", self._start_program)
             after_import("h5py", lambda h5py: self._wrap(h5py.File, "__init__", self._before(_opened_by_h5py)))
             atexit.register(self.finish)
-            for path in filter(self._copy_aside, held_natively):
-                self._unwritten.add(path)
+            self._unwritten.update(filter(self._copy_aside, held_natively))
 
     def stop_watching(self) -> None:
         while self._originals:
@@ -119,15 +118,8 @@ class WrittenFiles:
                 setattr(owner, name, original)
 
     def _wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-        original = getattr(owner, name)
-        self._originals.append((owner, name, original))
-
-        def method(*args: Any, **kwargs: Any) -> Any:
-            return wrapper(original, *args, **kwargs)
-
-        # A class may hold a built-in function, which must not become a method there.
-        watching = method if isinstance(owner, type) else functools.partial(wrapper, original)
-        setattr(owner, name, functools.update_wrapper(watching, original))
+        self._originals.append((owner, name, getattr(owner, name)))
+        patch(owner, name, wrapper)
 
     def _before(self, target_of: Callable[..., tuple[Any, str]]) -> Callable[..., Any]:
         def wrapper(original: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -235,11 +227,8 @@ class WrittenFiles:
         """A text file that the env keeps open, only to write lines, is a log."""
         for path in list(self._old) if self._is_catching_up else ():
             files = self._files_at(path)
-            if (
-                files
-                and all(isinstance(one, io.TextIOBase) and not one.readable() for one in files)
-                and _ends_a_line(path)
-            ):
+            only_write_text = all(isinstance(one, io.TextIOBase) and not one.readable() for one in files)
+            if files and only_write_text and _ends_a_line(path):
                 self._put_back(path, self._open_files[files[0]][0])
 
     def sizes(self, place: int) -> dict[str, int]:

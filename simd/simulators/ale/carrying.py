@@ -10,6 +10,7 @@ import functools
 import sys
 from typing import Any, Callable
 
+from simd.worker.building.import_hooks import patch
 from simd.worker.carrying.native import Native
 
 _FRAMES = 256
@@ -34,15 +35,12 @@ def _note_frames(kind: Any) -> None:
 
     vars(noted_act)["notes_frames"], kind.act = True, noted_act
     for name in ("reset_game", "loadROM", "restoreState", "restoreSystemState"):
-        setattr(kind, name, _starting_afresh(getattr(kind, name)))
+        patch(kind, name, _start_afresh)
 
 
-def _starting_afresh(method: Any) -> Callable[..., Any]:
-    def call(ale: Any, *args: Any, **kwargs: Any) -> Any:
-        _recent.pop(id(ale), None)
-        return method(ale, *args, **kwargs)
-
-    return call
+def _start_afresh(method: Any, ale: Any, *args: Any, **kwargs: Any) -> Any:
+    _recent.pop(id(ale), None)
+    return method(ale, *args, **kwargs)
 
 
 def _watch(ale: Any) -> Callable[[], Any]:

@@ -7,7 +7,6 @@ import os
 import secrets
 import sys
 from collections.abc import Mapping
-from inspect import Parameter
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ import numpy as np
 from simd.worker.batched.batch import Batch
 from simd.worker.batched.playground import PlaygroundEnvs
 from simd.worker.building.compat import gym, parameters_of
-from simd.worker.building.import_hooks import after_import
+from simd.worker.building.import_hooks import after_import, patch
 from simd.worker.faults import Unbuildable
 
 
@@ -49,7 +48,11 @@ def from_factory(make: Any, options: Mapping[str, Any], kwargs: dict[str, Any], 
     if "num_envs" in kwargs:
         raise Unbuildable("a batch's kwargs cannot hold num_envs: make_vec's own says how many envs there are")
     seeds, threads = _BuildSeeds(share), _count_threads()
-    kwargs = {**seeds.arguments(kwargs, parameters), "num_envs": share["size"]}
+    if share["is_rebuilt"] or share["size"] < share["total"]:
+        kwargs = seeds.moved(kwargs, parameters["seed"].default if "seed" in parameters else None)
+        if not seeds.are_own:
+            after_import("envpool.registration", lambda module: patch(module.EnvRegistry, "make", seeds.make_envpool))
+    kwargs = {**kwargs, "num_envs": share["size"]}
     mode, simulator = share["autoreset_mode"] or share["preferred_mode"], None
     if mode and "autoreset_mode" in parameters and "autoreset_mode" not in kwargs:
         try:
@@ -78,19 +81,10 @@ class _BuildSeeds:
         self._rows, self._total = slice(share["first"], share["first"] + share["size"]), share["total"]
         # A process that takes a lost one's place must not repeat its episodes.
         self._fresh = secrets.randbelow(_SEEDS // 2) + self._total if share["is_rebuilt"] else 0
-        self._is_needed = bool(self._fresh) or share["size"] < self._total
         self.are_own = False
         """The simulator was built with seeds that no other process has."""
 
-    def arguments(self, kwargs: dict[str, Any], parameters: Mapping[str, Parameter]) -> dict[str, Any]:
-        """For a factory that has those parameters."""
-        if self._is_needed:
-            kwargs = self._moved(kwargs, parameters["seed"].default if "seed" in parameters else None)
-            if not self.are_own:
-                after_import("envpool.registration", self._reach_into_envpool)
-        return kwargs
-
-    def _moved(self, kwargs: dict[str, Any], default: Any) -> dict[str, Any]:
+    def moved(self, kwargs: dict[str, Any], default: Any) -> dict[str, Any]:
         name = "env_seed" if "env_seed" in kwargs else "seed"
         seed = kwargs.get(name, default)
         if isinstance(seed, (int, np.integer)) and seed >= 0:
@@ -103,12 +97,6 @@ class _BuildSeeds:
         self.are_own = True
         return {**kwargs, name: seed}
 
-    def _reach_into_envpool(self, registration: Any) -> None:
+    def make_envpool(self, make: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Its reset takes no seed, so a factory that names none, or a fixed one, would make every process alike."""
-        make = registration.EnvRegistry.make
-
-        @functools.wraps(make)
-        def make_with_own_seeds(*args: Any, **kwargs: Any) -> Any:
-            return make(*args, **self._moved(kwargs, _ENVPOOL_DEFAULT))
-
-        registration.EnvRegistry.make = make_with_own_seeds
+        return make(*args, **self.moved(kwargs, _ENVPOOL_DEFAULT))

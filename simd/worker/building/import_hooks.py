@@ -1,9 +1,9 @@
-"""Acts on a module once other code has imported it, so that simd imports nothing that is not needed."""
+"""Changes a library once other code has imported it, so that simd imports nothing that is not needed."""
 
 from __future__ import annotations
 
 import contextlib
-import importlib.abc
+import functools
 import importlib.util
 import sys
 from importlib.machinery import ModuleSpec
@@ -20,8 +20,8 @@ def after_import(name: str, act: Callable[[ModuleType], object]) -> None:
     if name in sys.modules:
         act(sys.modules[name])
         return
-    if _FINDER not in sys.meta_path:
-        sys.meta_path.insert(0, _FINDER)
+    if _Finder not in sys.meta_path:
+        sys.meta_path.insert(0, _Finder)
     _waiting.setdefault(name, []).append(act)
 
 
@@ -30,8 +30,21 @@ def around_import(name: str, context: Callable[[], ContextManager[object]]) -> N
     after_import(name, id)
 
 
-class _Finder(importlib.abc.MetaPathFinder):
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+def patch(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """`wrapper` takes the place of that function, and gets it as a first argument."""
+    original = getattr(owner, name)
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    # A class may hold a built-in function, which must not become a method there.
+    patched = method if isinstance(owner, type) else functools.partial(wrapper, original)
+    setattr(owner, name, functools.update_wrapper(patched, original))
+
+
+class _Finder:
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name not in _waiting:
             return None
         acts = _waiting.pop(name)  # So that the other finders are asked.
@@ -62,6 +75,3 @@ class _Loader:
             running.discard(name)
         for act in _waiting.pop(name, ()):
             act(sys.modules.get(name, module))
-
-
-_FINDER = _Finder()
