@@ -99,7 +99,9 @@ def _watch(daemon: int, child: int) -> None:
     poll = select.poll()
     poll.register(signals, select.POLLIN)
     poll.register(daemon, select.POLLIN)
-    while child not in _reap(daemon, child):
+    while (reaped := _reap(daemon, child)) != child:
+        if reaped:
+            continue
         for fd, _ in poll.poll():
             if fd == signals:
                 if set(os.read(signals, 4096)) & set(_ENDING_SIGNALS):
@@ -111,21 +113,12 @@ def _watch(daemon: int, child: int) -> None:
             os.kill(child, order)
 
 
-def _reap(daemon: int, child: int) -> list[int]:
-    """Raises ChildProcessError if no child was left to begin with."""
-    reaped: list[int] = []
-    while True:
-        try:
-            pid, status, usage = os.wait4(-1, os.WNOHANG)
-        except ChildProcessError:
-            if reaped:
-                return reaped
-            raise
-        if pid == 0:
-            return reaped
-        if pid == child:
-            _say(daemon, f"exited {status} {usage.ru_maxrss}")
-        reaped.append(pid)
+def _reap(daemon: int, child: int) -> int:
+    """The pid of one that has ended, or 0. Raises ChildProcessError if no child is left."""
+    pid, status, usage = os.wait4(-1, os.WNOHANG)
+    if pid == child:
+        _say(daemon, f"exited {status} {usage.ru_maxrss}")
+    return pid
 
 
 def _end_descendants(daemon: int, child: int) -> NoReturn:

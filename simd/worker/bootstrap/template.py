@@ -18,13 +18,7 @@ from simd.worker.bootstrap import keeper, probe
 from simd.worker.bootstrap.startup import importing, loaded_files
 from simd_client.wire import control
 
-_LIBRARIES = (
-    "gymnasium",
-    "gymnasium.envs.classic_control",
-    "mujoco",
-    "gymnasium.envs.mujoco",
-    "gymnasium.envs.mujoco.mujoco_rendering",
-)
+_LIBRARIES = ("gymnasium.envs.classic_control", "mujoco", "gymnasium.envs.mujoco.mujoco_rendering")
 
 
 def main(fd: str) -> None:
