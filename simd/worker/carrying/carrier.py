@@ -43,7 +43,6 @@ class Carrier:
         self._seal_key, self._permission, self._has_programs = seal_key, permission, has_programs
         self._unseen = ["what an earlier client changed"] if was_used else []
         self._env, self._core, self._globals = env, env.unwrapped, generators.GlobalGenerators()
-        self._has_np_random = bool(getattr(type(self._core), "np_random", None))
         self._inventory = Inventory(env, self._globals.objects)
         self._freezer = Freezer(self._inventory)
         self._constants = dump_plain(self._inventory.constants) if self._inventory.constants else b""
@@ -71,7 +70,7 @@ class Carrier:
                         yield part, key, value
 
     def save(self) -> dict[str, Any]:
-        if self._has_np_random:
+        if getattr(type(self._core), "np_random", None):
             getattr(self._core, "np_random", None)  # Or an unseeded reset would make one that nothing could repeat.
         hooked, freezer = self._inventory.hooked, self._freezer
         saved: dict[str, Any] = {"hooks": self._ask_hooks()} if hooked else {}

@@ -40,7 +40,6 @@ class _TooLarge(Exception):
 class Freezer:
     def __init__(self, inventory: Inventory) -> None:
         self._inventory, self._paths, self._ownership = inventory, inventory.paths, Ownership()
-        self._memory: list[tuple[int, int, str, str]] | None = None
         self._slot: Any = None
         self.has_run = False
         """The env has been called since it was built."""
@@ -215,17 +214,17 @@ class Freezer:
 
     def _view(self, array: Any) -> tuple[Any, ...] | None:
         """If it looks into an array or a simulator that the env was built with."""
-        if self._memory is None:
-            self._memory = sorted(
-                (_address(host), host.nbytes, part.path, name)
-                for part in self._inventory.parts
-                for name, host in part.memory().items()
-            )
         address = _address(array)
-        start, size, path, name = self._memory[bisect.bisect(self._memory, (address + 1,)) - 1] if self._memory else _NO
+        start, size, path, name = self._memory[bisect.bisect(self._memory, (address + 1,)) - 1]
         if not (start <= address < start + size and array.size):
             return None
         return (VIEW, path, name, address - start, array.shape, array.strides, array.dtype.str)
+
+    @functools.cached_property
+    def _memory(self) -> list[tuple[int, int, str, str]]:
+        """The address, size, path and name of each such array, after an empty one that is below them all."""
+        hosts = ((part.path, name, host) for part in self._inventory.parts for name, host in part.memory().items())
+        return [(0, 0, "", ""), *sorted((_address(host), host.nbytes, path, name) for path, name, host in hosts)]
 
     def _items(self, items: Any, key: Any) -> Any:
         kind, maxlen = KINDS[type(items)], getattr(items, "maxlen", None)
@@ -316,7 +315,6 @@ class Freezer:
         return (kinds.ITERATOR, self._number(iterator), maker.__name__, self._value(tuple(rest), key))
 
 
-_NO = (0, 0, "", "")
 _FREEZERS: dict[int, Callable[[Freezer, Any, Any], Any]] = {
     kinds.TUPLE: Freezer._items,
     kinds.LIST: Freezer._items,

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Callable
 
 import numpy as np
+from numpy.random import SeedSequence
 
 from simd.worker.carrying.native import Native, dump_plain, load_plain, memory_at
 from simd.worker.faults import Unbuildable
@@ -33,10 +34,6 @@ def _read_seeds(seeds: Any) -> tuple[Any, ...]:
     return _as_lists(seeds.entropy), tuple(map(int, seeds.spawn_key)), seeds.pool_size, seeds.n_children_spawned
 
 
-def _make_seeds(state: tuple[Any, ...]) -> Any:
-    return np.random.SeedSequence(state[0], spawn_key=state[1], pool_size=state[2], n_children_spawned=state[3])
-
-
 def _write_seeds(seeds: Any, state: tuple[Any, ...]) -> None:
     seeds.__init__(state[0], spawn_key=state[1], pool_size=state[2], n_children_spawned=state[3])
 
@@ -45,61 +42,51 @@ def _read_bits(bits: Any) -> tuple[Any, ...]:
     """With its seed sequence, from which `spawn` draws."""
     state, seeds = bits.state, bits._seed_seq
     state = state if state["bit_generator"] == "PCG64" else _as_lists(state)
-    return state, _read_seeds(seeds) if type(seeds) is np.random.SeedSequence else None
+    return state, _read_seeds(seeds) if type(seeds) is SeedSequence else None
 
 
-def _write_bits(bits: Any, state: tuple[Any, ...]) -> Any:
+def _write_bits(bits: Any, state: tuple[Any, ...]) -> None:
     bits.state = state[0]
-    if state[1] and type(bits._seed_seq) is np.random.SeedSequence:
+    if state[1] and type(bits._seed_seq) is SeedSequence:
         _write_seeds(bits._seed_seq, state[1])
-    return bits
-
-
-def _make_bits(state: tuple[Any, ...]) -> Any:
-    return _write_bits(new_generator(state[0]).bit_generator, state)
-
-
-def _read_legacy(generator: Any) -> Any:
-    return _as_lists(np.random.RandomState.get_state(generator, legacy=False))
-
-
-def _make_legacy(state: dict[str, Any]) -> Any:
-    generator = np.random.RandomState(new_generator(state).bit_generator)
-    generator.set_state(state)
-    return generator
-
-
-def _make_python(state: Any) -> random.Random:
-    generator = random.Random()
-    generator.setstate(state)
-    return generator
 
 
 def _read_torch(generator: Any) -> tuple[bytes, str]:
     return generator.get_state().numpy().tobytes(), str(generator.device)
 
 
-def _write_torch(generator: Any, state: tuple[bytes, str]) -> Any:
-    return generator.set_state(sys.modules["torch"].from_numpy(np.frombuffer(state[0], np.uint8).copy()))
+def _write_torch(generator: Any, state: tuple[bytes, str]) -> None:
+    generator.set_state(sys.modules["torch"].from_numpy(np.frombuffer(state[0], np.uint8).copy()))
+
+
+def _generator(read: Callable[[Any], Any], write: Callable[[Any, Any], object], new: Callable[[Any], Any]) -> Native:
+    """`new` gives one of the kind that a state is for."""
+
+    def make(state: Any) -> Any:
+        generator = new(state)
+        write(generator, state)
+        return generator
+
+    return Native(read, write, make, always=True)
 
 
 NATIVES = {
-    "numpy.random._generator.Generator": Native(
+    "numpy.random._generator.Generator": _generator(
         lambda generator: _read_bits(generator.bit_generator),
         lambda generator, state: _write_bits(generator.bit_generator, state),
-        lambda state: np.random.Generator(_make_bits(state)),
-        always=True,
+        lambda state: new_generator(state[0]),
     ),
-    "numpy.random.bit_generator.BitGenerator": Native(_read_bits, _write_bits, _make_bits, always=True),
-    "numpy.random.bit_generator.SeedSequence": Native(_read_seeds, _write_seeds, _make_seeds, always=True),
-    "numpy.random.mtrand.RandomState": Native(_read_legacy, np.random.RandomState.set_state, _make_legacy, always=True),
-    "random.Random": Native(random.Random.getstate, random.Random.setstate, _make_python, always=True),
-    "torch._C.Generator": Native(
-        _read_torch,
-        _write_torch,
-        lambda state: _write_torch(sys.modules["torch"].Generator(state[1]), state),
-        always=True,
+    "numpy.random.bit_generator.BitGenerator": _generator(
+        _read_bits, _write_bits, lambda state: new_generator(state[0]).bit_generator
     ),
+    "numpy.random.bit_generator.SeedSequence": _generator(_read_seeds, _write_seeds, lambda _: SeedSequence()),
+    "numpy.random.mtrand.RandomState": _generator(
+        lambda generator: _as_lists(np.random.RandomState.get_state(generator, legacy=False)),
+        np.random.RandomState.set_state,
+        lambda state: np.random.RandomState(new_generator(state).bit_generator),
+    ),
+    "random.Random": _generator(random.Random.getstate, random.Random.setstate, lambda _: random.Random()),
+    "torch._C.Generator": _generator(_read_torch, _write_torch, lambda state: sys.modules["torch"].Generator(state[1])),
 }
 
 

@@ -283,7 +283,7 @@ def _namespaces(code: list[Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
 
 
 def is_variable(name: object, value: Any) -> bool:
-    is_data = kinds.KINDS[type(value)] not in _NOT_DATA and not hasattr(type(value), "__get__")
+    is_data = KINDS[type(value)] not in _NOT_DATA and not hasattr(type(value), "__get__")
     return is_data and not str(name).startswith(("__", "_abc_"))
 
 
@@ -302,4 +302,4 @@ def _defaults(function: types.FunctionType) -> dict[str, Any]:
     """Those that a call may change, as in `def draw(rng=default_rng(0))`."""
     names = function.__code__.co_varnames[: function.__code__.co_argcount]
     given = {**dict(zip(names[::-1], (function.__defaults__ or ())[::-1])), **(function.__kwdefaults__ or {})}
-    return {name: value for name, value in given.items() if type(value) not in kinds.ATOMS}
+    return {name: value for name, value in given.items() if type(value) not in ATOMS}

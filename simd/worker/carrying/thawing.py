@@ -11,12 +11,13 @@ import functools
 import itertools
 import sys
 import types
-from typing import Any, Callable, MutableMapping
+from collections.abc import MutableMapping
+from typing import Any, Callable
 
 import numpy as np
 
 from simd.worker.carrying import kinds
-from simd.worker.carrying.freezing import BUILT, COPY, EMPTIED, FLOAT64, OWN, SCALARS, SEEN, VIEW
+from simd.worker.carrying.freezing import BUILT, EMPTIED, FLOAT64, OWN, SCALARS, SEEN, VIEW
 from simd.worker.carrying.inventory import Inventory
 from simd.worker.carrying.kinds import HANDLE, KINDS, NATIVES, UNKNOWN, fields_of, name_of
 from simd.worker.carrying.native import CannotRestore, new_array
@@ -100,7 +101,7 @@ class Thawer:
         else:
             pairs = self._pairs(frozen[4], part.target)
             part.target.clear()
-            _add_pairs(part.target, pairs)
+            MutableMapping.update(part.target, pairs)  # A Counter's own would count them.
 
     def _thaw(self, frozen: Any, present: Any = ABSENT) -> Any:
         """`present` is what this process has in that place."""
@@ -139,7 +140,7 @@ class Thawer:
 
     def _members(self, frozen: Any, present: Any) -> Any:
         if type(frozen) is tuple:
-            return {COPY: list, SCALARS: lambda state: list(new_array(state))}[frozen[0]](frozen[1])  # type: ignore[operator]
+            return list(new_array(frozen[1]) if frozen[0] == SCALARS else frozen[1])
         held = list(present) if KINDS[type(present)] in (kinds.TUPLE, kinds.LIST) else []
         return [self._thaw(*pair) for pair in zip(frozen, itertools.chain(held, itertools.repeat(ABSENT)))]
 
@@ -162,7 +163,7 @@ class Thawer:
         table = self._keep(number, self._blank(name, kinds.DICT))
         if isinstance(table, collections.defaultdict):
             table.default_factory = self._thaw(factory, getattr(present, "default_factory", ABSENT))
-        _add_pairs(table, self._pairs(frozen, present))
+        MutableMapping.update(table, self._pairs(frozen, present))
         return table
 
     def _object(self, present: Any, number: int, name: str, frozen: dict[str, Any]) -> Any:
@@ -178,7 +179,7 @@ class Thawer:
         return self._keep(number, self._code.function(name))
 
     def _fill(self, target: Any, frozen: dict[str, Any], is_new: bool) -> Any:
-        fields: MutableMapping[str, Any] = fields_of(target)
+        fields = fields_of(target)
         for key in [key for key in fields if key not in frozen]:
             del fields[key]
         for key, value in frozen.items():
@@ -249,11 +250,6 @@ _THAWERS: dict[int, Callable[..., Any]] = {
     SEEN: lambda thawer, present, key: thawer._made[key],
     EMPTIED: lambda thawer, present, empty: thawer._thaw(empty) if present is ABSENT or present is None else present,
 }
-
-
-def _add_pairs(table: Any, pairs: Any) -> None:
-    for key, value in pairs:  # A Counter's `update` would count them.
-        table[key] = value
 
 
 class EnvsCode:
