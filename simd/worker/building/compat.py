@@ -23,7 +23,7 @@ else:
     gym = importlib.import_module("gymnasium" if importlib.util.find_spec("gymnasium") else "gym")
     Env, Wrapper = gym.Env, gym.Wrapper
 
-__all__ = ["Env", "Wrapper", "box", "dict_space", "gym", "has_info", "parameters_of", "space_of", "supply_spaces"]
+__all__ = ["Env", "Wrapper", "gym"]
 
 
 def parameters_of(function: Any) -> Mapping[str, inspect.Parameter]:
@@ -35,6 +35,11 @@ def parameters_of(function: Any) -> Mapping[str, inspect.Parameter]:
 
 def has_info(result: Any) -> bool:
     return isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
+
+
+def legacy_seed(seed: int) -> Any:
+    """NumPy's RandomState takes only 32 bits as one number."""
+    return seed if seed < 2**32 else np.random.SeedSequence(seed).generate_state(4)
 
 
 def box(shape: tuple[int, ...], dtype: Any, low: Any = None, high: Any = None) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import operator
 import os
 import sys
 from typing import Any
@@ -20,10 +21,9 @@ def will_draw(env: Any) -> bool:
 def _model(env: Any) -> Any:
     """The env's MjModel, wherever Gymnasium, dm_control or robosuite keeps it."""
     places = ("model", "physics.model.ptr", "sim.model._model")
-    for found, path in itertools.product(nested_envs(env.unwrapped), places):
+    for layer, path in itertools.product(nested_envs(env.unwrapped), places):
         with contextlib.suppress(Exception):
-            for name in path.split("."):
-                found = getattr(found, name)
+            found = operator.attrgetter(path)(layer)
             if type(found).__name__ == "MjModel" and type(found).__module__.startswith("mujoco."):
                 return found
     return None

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from simd.worker.building.compat import Env, box, dict_space, gym, has_info, parameters_of
+from simd.worker.building.compat import Env, box, dict_space, gym, has_info, legacy_seed, parameters_of
 from simd.worker.faults import Unbuildable
 from simd_client.wire.decoding import decode
 from simd_client.wire.encoding import encode
@@ -20,13 +20,6 @@ class ForeignEnv(Env):
 
     def __init__(self, inner: Any, render_mode: str | None, **own: Any) -> None:
         vars(self).update(foreign_env=inner, render_mode=render_mode, spec=None, **own)
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        super().reset(seed=seed)
-        return self.begin(seed, options)
-
-    def begin(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, dict[str, Any]]:
-        raise NotImplementedError
 
     def render(self) -> Any:
         return self.foreign_env.render() if self.render_mode else None
@@ -81,16 +74,11 @@ class LegacyEnv(ForeignEnv):
         metadata.setdefault("render_modes", metadata.get("render.modes", []))
         if "video.frames_per_second" in metadata:
             metadata.setdefault("render_fps", metadata["video.frames_per_second"])
-        vars(self).update(  # Saved states reach the env by the first two names.
-            legacy_env=old,
-            legacy_core=core,
-            foreign_env=old,
-            observation_space=decode(*encode(old.observation_space)),
-            action_space=decode(*encode(old.action_space)),
-            metadata=metadata,
-            render_mode=getattr(old, "render_mode", None) or render_mode,
-            spec=None,
-        )
+        spaces = {name: decode(*encode(getattr(old, name))) for name in ("observation_space", "action_space")}
+        render_mode = getattr(old, "render_mode", None) or render_mode
+        # Saved states reach the env by these two names, which must therefore come first.
+        vars(self).update(legacy_env=old, legacy_core=core)
+        super().__init__(old, render_mode, metadata=metadata, **spaces)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         accepted = parameters_of(self.legacy_core.reset)
@@ -101,7 +89,8 @@ class LegacyEnv(ForeignEnv):
             self._seed_old_env(seed)
         # gym 0.26's wrappers cannot reset an env of the older style, which is why none is put around one.
         result = self.legacy_env.reset(**(options or {}))
-        return result if has_info(result) and not self._observes_pairs() else (result, {})
+        observes_pairs = isinstance(self.observation_space, gym.spaces.Tuple) and len(self.observation_space) == 2
+        return result if has_info(result) and not observes_pairs else (result, {})
 
     def _seed_old_env(self, seed: int) -> None:
         if callable(getattr(self.legacy_env, "seed", None)):
@@ -110,9 +99,6 @@ class LegacyEnv(ForeignEnv):
             np.random.seed(seed % 2**32)
             if isinstance(generator := getattr(self.legacy_core, "rng", None), np.random.Generator):
                 generator.bit_generator.state = np.random.default_rng(seed).bit_generator.state
-
-    def _observes_pairs(self) -> bool:
-        return isinstance(self.observation_space, gym.spaces.Tuple) and len(self.observation_space) == 2
 
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         result = self.legacy_env.step(action)
@@ -165,12 +151,13 @@ class FromDmEnv(ForeignEnv):
             metadata["render_fps"] = round(1 / inner.control_timestep())
         super().__init__(inner, render_mode, observation_space=observed, action_space=acted, metadata=metadata)
 
-    def begin(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
         # dm_env has no way to seed. These are where dm_control's composer and its suite keep their generators.
         inner = self.foreign_env
         for generator in (getattr(inner, "random_state", None), getattr(getattr(inner, "task", None), "random", None)):
             if seed is not None and isinstance(generator, np.random.RandomState):
-                generator.seed(seed if seed < 2**32 else np.random.SeedSequence(seed).generate_state(4))
+                generator.seed(legacy_seed(seed))
         return inner.reset().observation, {}
 
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
@@ -235,26 +222,21 @@ class FromDreamer(ForeignEnv):
         return not _has(env, "observation_space") and _has(env, "obs_space", "act_space", "step")
 
     def __init__(self, inner: Any, render_mode: str | None) -> None:
-        observed = {key: space for key, space in inner.obs_space.items() if key not in _NOT_OBSERVED}
+        observed = {key: _dreamer_space(space) for key, space in inner.obs_space.items() if key not in _NOT_OBSERVED}
+        logs = {key: space for key, space in observed.items() if key.startswith(_LOGS)}
         acted = {key: space for key, space in inner.act_space.items() if key != "reset"}
         actions = {key: _dreamer_space(space, is_action=True) for key, space in acted.items()}
         super().__init__(
             inner,
             render_mode,
-            observation_space=dict_space(
-                {k: _dreamer_space(s) for k, s in observed.items() if not k.startswith(_LOGS)}
-            ),
+            observation_space=dict_space({key: space for key, space in observed.items() if key not in logs}),
             action_space=actions["action"] if list(actions) == ["action"] else dict_space(actions),
-            metadata={
-                "render_modes": ["rgb_array"] if _has(inner, "render") else [],
-                "dreamer_logs": {
-                    key: _dreamer_space(space) for key, space in observed.items() if key.startswith(_LOGS)
-                },
-            },
+            metadata={"render_modes": ["rgb_array"] if _has(inner, "render") else [], "dreamer_logs": logs},
             foreign_idle={key: np.zeros(space.shape, space.dtype) for key, space in acted.items()},
         )
 
-    def begin(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
         return self._split(self.foreign_env.step({**self.foreign_idle, "reset": True}))
 
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
@@ -314,7 +296,8 @@ class FromPettingZoo(ForeignEnv):
             metadata={**getattr(inner, "metadata", {}), **agents},
         )
 
-    def begin(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
         observations, infos = self.foreign_env.reset(seed=seed, options=options)
         return observations, {"agents": list(self.foreign_env.agents), "infos": infos}
 

@@ -94,29 +94,22 @@ specs_used: list[str] = []
 def register_spec(env_id: str, load_fields: Callable[[], dict[str, Any]]) -> None:
     """It is loaded at its first use, since that may import a simulator, and most ids are never asked for."""
     warnings.filterwarnings("ignore", ".*Overriding environment")  # As the import of its package does.
-    spec = gym.registry[env_id] = _late_spec_type()(env_id)
+    spec = gym.registry[env_id] = _LateSpec(env_id)
     vars(spec)["load_fields"] = load_fields
 
 
-@functools.lru_cache(maxsize=None)
-def _late_spec_type() -> Any:
-    class LateSpec(gym.envs.registration.EnvSpec):
-        def __getattribute__(self, name: str) -> Any:
-            if name not in _NAMING and "load_fields" in vars(self):
-                vars(self).update(vars(self)["load_fields"]())
-                del vars(self)["load_fields"]
-                self.__class__ = gym.envs.registration.EnvSpec  # type: ignore[assignment]
-                gym.registry[self.id] = self  # The trainer's stands, even if an import has registered it anew.
-                specs_used.append(self.id)
-            return object.__getattribute__(self, name)
-
-    return LateSpec
+class _LateSpec(gym.envs.registration.EnvSpec):
+    def __getattribute__(self, name: str) -> Any:
+        if name not in _NAMING and "load_fields" in vars(self):
+            vars(self).update(vars(self)["load_fields"]())
+            del vars(self)["load_fields"]
+            self.__class__ = gym.envs.registration.EnvSpec  # type: ignore[assignment]
+            gym.registry[self.id] = self  # The trainer's stands, even if an import has registered it anew.
+            specs_used.append(self.id)
+        return object.__getattribute__(self, name)
 
 
-_USES = "getattr call bool eq lt gt iter len getitem setitem contains enter float index array add radd mul rmul"
-
-
-def seed_generators(seeds: Sequence[str] = (), row: int = 0) -> None:
+def seed_generators(seeds: Sequence[str], row: int = 0) -> None:
     """The global ones, with a stream for this row alone. Workers that fork from one template would share its."""
     numbers = [int(hashlib.sha256(f"{seed} {row}".encode()).hexdigest()[:16], 16) for seed in seeds]
     numpys, pythons, torchs = [*numbers, *(random.SystemRandom().getrandbits(64) for _ in range(3))][:3]
@@ -194,6 +187,9 @@ def _change_in_place(present: Any, value: Any) -> bool:
     else:
         return False
     return True
+
+
+_USES = "getattr call bool eq lt gt iter len getitem setitem contains enter float index array add radd mul rmul"
 
 
 def _missing(name: str) -> Any:
