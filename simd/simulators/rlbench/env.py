@@ -14,7 +14,7 @@ from simd.simulators.rlbench import installed, observations
 from simd.simulators.rlbench.actions import INVALID_ACTION, Actions
 from simd.simulators.rlbench.settings import Settings, parse_variation
 from simd.simulators.rlbench.simulator import Simulator, exit_on_native_failure
-from simd.worker.building.compat import Env, gym, space_of
+from simd.worker.building.compat import Env, gym, legacy_seed, space_of
 from simd.worker.skipping.blanks import switch
 
 _OPTIONS = ("task", "variation", "reset_to_demo")
@@ -34,7 +34,7 @@ class RLBenchEnv(Env):
         installed.require(settings)
         self._actions = Actions(settings)
         self._simulator = Simulator(settings, self._actions.mode, dataset_root)
-        self._recording: observations.Recording | observations.EpisodeFiles | None = None
+        self._recording: observations.Reader | None = None
         self._in_episode = self._has_blanks = False
         self.action_space = self._actions.space(self._simulator.action_size)
         self._simulator.load(task)
@@ -86,13 +86,14 @@ class RLBenchEnv(Env):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         task, variation, start = self._choose_episode(options or {})
         super().reset(seed=seed)
-        if seed is not None:
-            _seed_global_generators(seed)
+        if seed is not None:  # Tasks draw from the global generators.
+            np.random.seed(legacy_seed(seed))
+            random.seed(seed)
         self._in_episode, self._recording = False, None
         with exit_on_native_failure():
             self._simulator.load(task)
             if isinstance(start, dict):
-                state, attempts = observations.random_state(start), start["num_reset_attempts"]
+                state, attempts = tuple(start["random_seed"]), start["num_reset_attempts"]
                 descriptions, observation = self._simulator.reset_to(int(variation), state, attempts)
             elif start is not None:
                 descriptions, observation = self._simulator.reset_to_stored(variation, int(start))
@@ -171,21 +172,17 @@ class RLBenchEnv(Env):
         with exit_on_native_failure():
             demo, descriptions = self._simulator.demonstrate()
         if layout == "rlbench":
-            self._recording = observations.EpisodeFiles(demo, variation, descriptions)
+            contents, self._recording = observations.as_files(demo, variation, descriptions)
         else:
             fields = [*observations.observed_fields(self._settings), "gripper_matrix", "ignore_collisions"]
-            self._recording = observations.Recording(demo, fields)
-        return {
-            "length": len(demo),
-            "descriptions": descriptions,
-            "start": observations.describe_start(demo, self._simulator.task_name or self._task, variation),
-            **self._recording.contents(),
-        }
+            contents, self._recording = observations.as_fields(demo, fields)
+        start = observations.describe_start(demo, self._simulator.task_name or self._task, variation)
+        return {"length": len(demo), "descriptions": descriptions, "start": start, **contents}
 
     def read_demo(self, field: str, start: int, stop: int) -> Any:
         if self._recording is None:
             raise RuntimeError("this process holds no demo; call record_demo() first")
-        return self._recording.read(field, start, stop)
+        return self._recording(field, start, stop)
 
     def _require_episode(self, call: str) -> None:
         if not self._in_episode:
@@ -193,9 +190,3 @@ class RLBenchEnv(Env):
 
     def close(self) -> None:
         self._simulator.close()
-
-
-def _seed_global_generators(seed: int) -> None:
-    """Tasks draw from these. NumPy's takes only 32 bits as one number."""
-    np.random.seed(seed if seed < 2**32 else np.random.SeedSequence(seed).generate_state(4))
-    random.seed(seed)

@@ -7,10 +7,8 @@ from __future__ import annotations
 
 import difflib
 import importlib
-import inspect
 import pkgutil
 import sys
-from types import SimpleNamespace
 from typing import Any
 
 from rlbench.action_modes import arm_action_modes, gripper_action_modes
@@ -20,11 +18,8 @@ from rlbench.environment import Environment
 from rlbench.utils import InvalidTaskName, name_to_task_class
 
 from simd.simulators.rlbench.settings import Settings, parse_task
+from simd.worker.building.compat import parameters_of
 from simd.worker.faults import Unbuildable
-
-
-def _takes(function: Any, argument: str) -> bool:
-    return argument in inspect.signature(function).parameters
 
 
 def _found(module: Any, **classes: str) -> dict[str, Any]:
@@ -41,7 +36,7 @@ ARMS = _found(
     er_joint_ik="ERJointViaIK",
 )
 GRIPPERS = _found(gripper_action_modes, discrete="Discrete", joint_position="GripperJointPosition")
-PLANS_TAKE_IGNORE_COLLISIONS = _takes(ARMS["ee_pose_planning"].action, "ignore_collisions")
+PLANS_TAKE_IGNORE_COLLISIONS = "ignore_collisions" in parameters_of(ARMS["ee_pose_planning"].action)
 FORK = hasattr(Demo([]), "variation_number")
 """Its reader knows `all_variations`, and tells a demo which variation it is of."""
 
@@ -53,7 +48,7 @@ def require(settings: Settings) -> None:
         "gripper_action_mode": (settings.gripper_action_mode, GRIPPERS),
     }
     lacking = [f"{key} {mode['name']}" for key, (mode, known) in modes.items() if mode and mode["name"] not in known]
-    lacking += [key for key in settings.scene if not _takes(Environment, key)]
+    lacking += [key for key in settings.scene if key not in parameters_of(Environment)]
     if "ignore_collisions" in settings.state and not PLANS_TAKE_IGNORE_COLLISIONS:
         lacking.append("state ignore_collisions")
     if lacking:
@@ -65,13 +60,6 @@ def frame(name: str) -> Any:
     if hasattr(arm_action_modes, "RelativeFrame"):
         return arm_action_modes.RelativeFrame[name.upper()]
     return "end effector" if name == "ee" else name
-
-
-def demo_to_start_from(variation: int, random_state: tuple[Any, ...], attempts: int | None) -> Any:
-    """With what either version's reset_to_demo reads."""
-    demo = Demo([SimpleNamespace(misc={"variation_index": variation})], random_state)
-    demo.num_reset_attempts = attempts
-    return demo
 
 
 def find_task(name: Any, may_import: bool = True) -> Any:

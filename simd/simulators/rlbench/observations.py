@@ -6,13 +6,16 @@ import contextlib
 import io
 import pickle
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 from pyrep.const import RenderMode
 from rlbench.observation_config import CameraConfig, ObservationConfig
 
 from simd.simulators.rlbench.settings import CAMERAS, CHANNELS, DATASET_CHANNELS, STATE, Settings
+
+Reader = Callable[[str, int, int], Any]
+"""Gives a piece of a demo, by a field's name, a start and a stop. With every camera on, a short one is over 100 MB."""
 
 
 def observation_config(settings: Settings) -> Any:
@@ -78,31 +81,21 @@ class DemoFailed(RuntimeError):
     """This try gave no demo. Another, from another placement, may."""
 
 
-class Recording:
-    """A Demo as plain arrays, handed out in pieces: with every camera on, a short one is over 100 MB."""
-
-    def __init__(self, demo: Any, fields: list[str]) -> None:
-        self._rows: dict[str, list[Any]] = {}
-        for index in range(len(demo)):
-            frame = demo[index]
-            # joint_position_action is missing from frame 0, so its row t leads from frame t to the next.
-            for name, value in {**{name: getattr(frame, name, None) for name in fields}, **frame.misc}.items():
-                if value is not None:
-                    self._rows.setdefault(name, []).append(np.asarray(value))
-        for name, rows in self._rows.items():
-            if any(row.dtype == object or row.shape != rows[0].shape for row in rows):
-                raise DemoFailed(f"its {name} is not an array of one shape throughout")
-
-    def contents(self) -> dict[str, Any]:
-        fields = {
-            name: {"dtype": rows[0].dtype.str, "shape": [len(rows), *rows[0].shape]}
-            for name, rows in self._rows.items()
-        }
-        return {"fields": fields}
-
-    def read(self, name: str, start: int, stop: int) -> Any:
-        rows = self._rows[name]
-        return np.array(rows[start:stop], rows[0].dtype)
+def as_fields(demo: Any, names: list[str]) -> tuple[dict[str, Any], Reader]:
+    """A Demo as plain arrays, and the dtype and shape of each."""
+    fields: dict[str, list[Any]] = {}
+    for index in range(len(demo)):
+        frame = demo[index]
+        # joint_position_action is missing from frame 0, so its row t leads from frame t to the next.
+        for name, value in {**{name: getattr(frame, name, None) for name in names}, **frame.misc}.items():
+            if value is not None:
+                fields.setdefault(name, []).append(np.asarray(value))
+    forms = {}
+    for name, rows in fields.items():
+        if any(row.dtype == object or row.shape != rows[0].shape for row in rows):
+            raise DemoFailed(f"its {name} is not an array of one shape throughout")
+        forms[name] = {"dtype": rows[0].dtype.str, "shape": [len(rows), *rows[0].shape]}
+    return {"fields": forms}, lambda name, start, stop: np.array(fields[name][start:stop], fields[name][0].dtype)
 
 
 def describe_start(demo: Any, task: str, variation: int) -> dict[str, Any]:
@@ -116,43 +109,26 @@ def describe_start(demo: Any, task: str, variation: int) -> dict[str, Any]:
     }
 
 
-def random_state(start: dict[str, Any]) -> tuple[Any, ...]:
-    algorithm, key, *rest = start["random_seed"]
-    return (algorithm, np.array(key, np.uint32), *rest)
-
-
 _DEPTH_STEPS = 2**24 - 1
 
 
-class EpisodeFiles:
+def as_files(demo: Any, variation: int, descriptions: list[str]) -> tuple[dict[str, Any], Reader]:
     """A Demo as the files of RLBench's own layout. Only a worker has the classes that their pickles name.
 
     Takes the images out of `demo`. The files are handed out as one run of bytes, in the order of their names.
     """
-
-    def __init__(self, demo: Any, variation: int, descriptions: list[str]) -> None:
-        self._sizes: dict[str, int] = {}
-        self._bytes = bytearray()
-        for index in range(len(demo)):
-            for field in (f"{camera}_{channel}" for camera in CAMERAS for channel in DATASET_CHANNELS):
-                self._add(f"{field}/{index}.png", _png(_as_rgb(field, getattr(demo[index], field))))
-                setattr(demo[index], field, None)
-        demo.variation_number = variation
-        pickles = {"low_dim_obs": demo, "variation_number": variation, "variation_descriptions": descriptions}
-        for name, value in pickles.items():
-            file = io.BytesIO()
-            _PortablePickler(file, protocol=4).dump(value)
-            self._add(f"{name}.pkl", file.getvalue())
-
-    def _add(self, name: str, content: bytes) -> None:
-        self._sizes[name] = len(content)
-        self._bytes += content
-
-    def contents(self) -> dict[str, Any]:
-        return {"files": self._sizes}
-
-    def read(self, name: str, start: int, stop: int) -> Any:
-        return np.frombuffer(self._bytes[start:stop], np.uint8)
+    sizes, run = {}, io.BytesIO()
+    for index in range(len(demo)):
+        for field in (f"{camera}_{channel}" for camera in CAMERAS for channel in DATASET_CHANNELS):
+            sizes[f"{field}/{index}.png"] = run.write(_png(_as_rgb(field, getattr(demo[index], field))))
+            setattr(demo[index], field, None)
+    demo.variation_number = variation
+    pickles = {"low_dim_obs": demo, "variation_number": variation, "variation_descriptions": descriptions}
+    for name, value in pickles.items():
+        file = io.BytesIO()
+        _PortablePickler(file, protocol=4).dump(value)
+        sizes[f"{name}.pkl"] = run.write(file.getvalue())
+    return {"files": sizes}, lambda _, start, stop: np.array(run.getbuffer()[start:stop], np.uint8)
 
 
 def _as_rgb(field: str, image: Any) -> Any:

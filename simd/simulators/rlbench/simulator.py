@@ -9,17 +9,20 @@ import sys
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from pyrep.const import RenderMode
 from pyrep.objects.dummy import Dummy
 from pyrep.objects.vision_sensor import VisionSensor
+from rlbench.demo import Demo
 from rlbench.environment import Environment
 
 from simd.simulators.rlbench import installed
 from simd.simulators.rlbench.observations import DemoFailed, observation_config
 from simd.simulators.rlbench.settings import Settings
+from simd.worker.building.import_hooks import patch
 
 _NATIVE_FAILURE = "V-REP"
 
@@ -53,6 +56,7 @@ class Simulator:
         self.task_name: str | None = None
         self.task: Any = None
         self.variation, self.succeeded = 0, False
+        self._descriptions: list[str] = []
         self._camera: Any = None
 
     def load(self, name: str) -> None:
@@ -60,27 +64,32 @@ class Simulator:
             task_class = installed.find_task(name)
             self.task_name = None  # The old one is gone even if the new one fails to load.
             self.task, self.task_name = self._environment.get_task(task_class), name
-            self._keep_verdicts(self.task._task)
+            patch(self.task._task, "success", self._keep_verdict)
+            patch(self.task, "reset", self._keep_descriptions)
 
-    def _keep_verdicts(self, task: Any) -> None:
+    def _keep_verdict(self, success: Any) -> Any:
         """A step does not say whether it succeeded, and to ask again would move the task's conditions on."""
-        judge = task.success
+        verdict = success()
+        self.succeeded = bool(verdict[0])
+        return verdict
 
-        def success() -> Any:
-            verdict = judge()
-            self.succeeded = bool(verdict[0])
-            return verdict
-
-        task.success = success
+    def _keep_descriptions(self, reset: Any, *args: Any, **kwargs: Any) -> Any:
+        """get_demos resets, and drops them."""
+        result = reset(*args, **kwargs)
+        self._descriptions = list(result[0])
+        return result
 
     def reset(self, variation: int | str) -> Any:
         """Each kind of reset gives the descriptions and the observation."""
         self._set_variation(self.task.sample_variation() if variation == "random" else variation)
         return self.task.reset()
 
-    def reset_to(self, variation: int, random_state: tuple[Any, ...], attempts: int | None) -> Any:
+    def reset_to(self, variation: int, random_seed: tuple[Any, ...], attempts: int | None) -> Any:
+        """The demo has only what either version's reset_to_demo reads."""
         self._set_variation(variation)
-        return self.task.reset_to_demo(installed.demo_to_start_from(variation, random_state, attempts))
+        demo = Demo([SimpleNamespace(misc={"variation_index": variation})], random_seed)
+        demo.num_reset_attempts = attempts
+        return self.task.reset_to_demo(demo)
 
     def _set_variation(self, variation: int | str) -> None:
         self.task.set_variation(variation)
@@ -111,24 +120,14 @@ class Simulator:
 
     def demonstrate(self) -> tuple[Any, list[str]]:
         """One try at a live demo, and the descriptions of its episode."""
-        reset = self.task.reset
-        descriptions: list[str] = []
-
-        def reset_and_keep_descriptions(*args: Any, **kwargs: Any) -> Any:
-            result = reset(*args, **kwargs)
-            descriptions[:] = result[0]
-            return result
-
-        self.task.reset = reset_and_keep_descriptions  # get_demos resets, and drops them.
         try:
             with _bad_demo_reasons() as reasons:
-                return self.task.get_demos(1, live_demos=True, max_attempts=1)[0], descriptions
+                return self.task.get_demos(1, live_demos=True, max_attempts=1)[0], self._descriptions
         except RuntimeError:
             if not reasons:
                 raise
             raise DemoFailed(reasons[-1]) from None
         finally:
-            del self.task.reset
             # A demo turns position control on, and a failed one leaves it so.
             self._action_mode.arm_action_mode.set_control_mode(self.task._robot)
 
