@@ -74,12 +74,10 @@ class Console(Log):
         if line.startswith("ipc://"):
             self._urls.add(line)
             if len(self._urls) > self._extern_robots:  # One that a PROTO made, which the world file does not show.
-                self._warn_once(f"Webots waits for each synchronous extern robot, and has several: {self._names()}.")
+                names = ", ".join(sorted(url.rpartition("/")[2] for url in self._urls)[:_MOST_LINES])
+                self._warn_once(f"Webots waits for each synchronous extern robot, and has several: {names}.")
         elif line.startswith("ERROR: ") or "Cannot download" in line:
             self._warn_once(f"Webots reports: {message}")
-
-    def _names(self) -> str:
-        return ", ".join(sorted(url.rpartition("/")[2] for url in self._urls)[:_MOST_LINES])
 
     def _warn_once(self, text: str) -> None:
         if text not in self._warned and len(self._warned) < _MOST_LINES:

@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from simd.launchers.base import Health
@@ -18,33 +17,16 @@ _ADVICE = (
 )
 
 
-@dataclass(frozen=True)
 class Install:
-    home: Path
-    release: str
-    """Such as "R2023b". These sort by age."""
-
-    @property
-    def program(self) -> Path:
-        return self.home / "webots"
-
-    @property
-    def can_skip_main_view(self) -> bool:
-        return self.release >= "R2021a"
-
-    @property
-    def has_port(self) -> bool:
+    def __init__(self, home: Path, release: str) -> None:
+        """A release is such as "R2023b". These sort by age."""
+        self.home, self.release, self.program = home, release, home / "webots"
+        self.can_skip_main_view = release >= "R2021a"
+        self.has_port = release >= "R2022b"
         """Controllers name an instance by its port, and no longer by its pid."""
-        return self.release >= "R2022b"
-
-    @property
-    def library_ignores_tmpdir(self) -> bool:
-        return self.release >= "R2023b"
-
-    @property
-    def logs_only_through_console(self) -> bool:
+        self.library_ignores_tmpdir = release >= "R2023b"
+        self.logs_only_through_console = "R2020b" <= release < "R2022b"
         """Its output is what the consoles in its window show, which may be nothing."""
-        return "R2020b" <= self.release < "R2022b"
 
     def missing_libraries(self, environ: Mapping[str, str]) -> list[str]:
         """Of the simulator, and of the Qt plugins without which it cannot open a display."""
