@@ -148,25 +148,18 @@ def serialize(error: Exception, spec: WorkerSpec) -> bytes:
 
 def describe_start_failure(error: Exception, spec: WorkerSpec) -> dict[str, Any]:
     programs.wait_if_one_has_died(spec.get("programs", ()))
-    found: dict[str, Any] = {
-        "message": summarize(error, spec),
-        "types": type_names(error),
-        "traceback": _traceback(error),
-    }
     if isinstance(error, Unbuildable):
-        found = {"message": _message(error, spec), "types": type_names(error.__cause__ or error), "traceback": ""}
-    public = {**found, **{key: _without_kwargs(found[key], spec) for key in ("message", "traceback")}}
-    is_censored = public != found
-    found["message"] += f"\n\nIn the worker:\n{found['traceback']}" if found["traceback"] else ""
+        message, types, stack = _message(error, spec), type_names(error.__cause__ or error), ""
+    else:
+        message, types, stack = summarize(error, spec), type_names(error), _traceback(error)
+    in_the_worker = f"\n\nIn the worker:\n{stack}" if stack else ""
+    private = {"message": message + in_the_worker, "types": types, "traceback": stack}
     if isinstance(error, Unbuildable) or not spec["code"]:
-        return {**public, "for_the_trainer": found} if is_censored else public
+        public = {"message": _without_kwargs(message, spec), "types": types, "traceback": _without_kwargs(stack, spec)}
+        is_censored = (public["message"], public["traceback"]) != (message, stack)
+        return {**public, "for_the_trainer": private} if is_censored else public
     # A traceback quotes the callable, and a message may quote its arguments.
     if isinstance(arguments := _arguments(error, permission := objects.permission_in(spec)), dict):
         with contextlib.suppress(ValueError):
-            found["pickled"] = to_base64(arguments, True, permission)
-    return {
-        "message": for_operators(error, spec),
-        "types": type_names(error),
-        "traceback": "",
-        "for_the_trainer": found,
-    }
+            private["pickled"] = to_base64(arguments, True, permission)
+    return {"message": for_operators(error, spec), "types": types, "traceback": "", "for_the_trainer": private}

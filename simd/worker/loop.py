@@ -113,14 +113,13 @@ class Worker:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         self._terminal.hang_up()
         self.report()
-        control.send(self._daemon, {"op": "ready", **built, "code": self._code.as_data()})
+        control.send(self._daemon, {"op": "ready", **built, "code": self._code.record})
         del built
         self._serve()
 
     def _build(self) -> control.Message:
         """Gives what the daemon is told of the envs."""
         spec, envs, contexts = self._spec, [], gl.GlContexts()
-        contexts.hide_from_finalizers()
         if spec["earlier_files"] == "leave":
             sandbox.deny_writes(os.environ["SIMD_INSTANCE_FOLDER"])
         self.files.watch(spec["held_natively"])
@@ -134,7 +133,7 @@ class Worker:
         self.runner = (BatchRunner if spec["batch"] else EnvRunner)(envs, spec, self)
         self._run = self._run_once_admitted if spec["asks_before_first_reset"] else self.runner.run
         self._code.update(envs)
-        code, permission = self._code.as_data(), objects.permission_in(spec)
+        code, permission = self._code.record, objects.permission_in(spec)
         descriptions = [to_base64({**describe(env, spec), "code": code}, True, permission) for env in envs]
         names = [layers.name_of(env.simulator if spec["batch"] else env) for env in envs if spec["factories"]]
         if spec["recycles"]:
@@ -242,8 +241,8 @@ class Worker:
         if not self._reports & (self._reports - 1) and (paths := self.files.held_natively()):
             control.send(self._daemon, {"op": "files", "paths": paths[:100]})
         if self._code.update():
-            control.send(self._daemon, {"op": "code", "code": self._code.as_data()})
-            notices.pending.append(("code", self._code.as_data()))
+            control.send(self._daemon, {"op": "code", "code": self._code.record})
+            notices.pending.append(("code", self._code.record))
         if not self._renderer_known:
             with contextlib.suppress(Exception):  # A status field is no reason to fail a call.
                 if renderer := gl.current_renderer():
@@ -282,7 +281,7 @@ class Worker:
             self._link = link.Link(fds[0], self._memory)
             self.runner.name_rows(message["rows"])
             self._terminal.rows = message["rows"]
-            notices.pending.append(("code", self._code.as_data()))
+            notices.pending.append(("code", self._code.record))
         elif op == "unlink":
             self._drop_link()
             altered = any(hosted.attributes.altered for hosted in self.runner.envs)

@@ -25,10 +25,6 @@ from simd_client.wire.encoding import to_base64
 _PURE_RENDERERS = "gymnasium.envs.classic_control."
 
 
-class NoFrame(Exception):
-    pass
-
-
 class Frames:
     def __init__(self, env: Any, spec: WorkerSpec) -> None:
         self._env, self._spec = env, spec
@@ -54,13 +50,14 @@ class Frames:
         send(self._report(picture))
 
     def _report(self, outcome: Any) -> Message:
-        if isinstance(outcome, NoFrame):
-            return {"problem": str(outcome)}
+        if isinstance(outcome, str):
+            return {"problem": outcome}
         if isinstance(outcome, Exception):
             return {"problem": f"rendering failed: {faults.for_operators(outcome, self._spec)}"}
         return {"frame": to_base64(outcome)}
 
     def _look(self, in_use: bool, spare_memory: bool, spare_time: bool) -> Any:
+        """A picture, the Future of one, or a text that says why there is none."""
         picture = _picture_in(self.observation)
         if picture is not None:
             return picture
@@ -77,7 +74,7 @@ class Frames:
         if picture is None:
             picture = _picture_in(self._rendered)
         if picture is None:
-            raise NoFrame(f"{lack}, and its client has rendered none" if in_use else lack)
+            return f"{lack}, and its client has rendered none" if in_use else lack
         return picture
 
     def _draw(self, core: Any) -> Any:

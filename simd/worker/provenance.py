@@ -29,10 +29,8 @@ class Provenance:
         self.packages: dict[str, str] = {"python": platform.python_version()}
         self.files: dict[str, dict[str, str]] = {}
         """By module: the path and SHA-256 of each that no package installed, and of the envs' own classes."""
+        self.record = {"packages": self.packages, "files": self.files}
         self._modules_seen = len(sys.modules)
-
-    def as_data(self) -> dict[str, Any]:
-        return {"packages": self.packages, "files": self.files}
 
     def update(self, envs: Sequence[Any] = ()) -> bool:
         """Says whether there is anything new."""

@@ -81,13 +81,13 @@ def isolate(kept: int) -> int:
     try:
         linux.call("prctl", _SET_SECCOMP, _FILTER_MODE, described, 0, 0)
     except OSError:
-        raise NotImplementedError("this kernel has no seccomp") from None
+        raise Unbuildable("this kernel has no seccomp") from None
     return written
 
 
 def _filter() -> bytes:
     if platform.machine() not in _ALLOWED_IOCTL_OPENAT:
-        raise NotImplementedError(f"simd has no seccomp filter for {platform.machine()}")
+        raise Unbuildable(f"simd has no seccomp filter for {platform.machine()}")
     allowed, ioctl, openat = _ALLOWED_IOCTL_OPENAT[platform.machine()]
     lines = [(_LOAD, 0, 0, 0)]
     for number, verdict in (*((int(number), _ALLOW) for number in allowed.split()), (ioctl, _NOT_A_TERMINAL)):

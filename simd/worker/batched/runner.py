@@ -85,9 +85,5 @@ class _BatchAttributes(Attributes):
 
 class _FirstEnvsFrames(Frames):
     def _look(self, in_use: bool, spare_memory: bool, spare_time: bool) -> Any:
-        self.observation = trees.map_leaves(_first, self._env.observations)
+        self.observation = [leaf[0] for leaf in trees.leaves(self._env.observations) if isinstance(leaf, np.ndarray)]
         return super()._look(True, spare_memory, spare_time)
-
-
-def _first(leaf: Any) -> Any:
-    return leaf[0] if isinstance(leaf, np.ndarray) else None

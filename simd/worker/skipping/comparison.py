@@ -23,6 +23,7 @@ import numpy as np
 
 from simd.worker import sandbox
 from simd.worker.counters import restart_deadline
+from simd.worker.faults import Unbuildable
 from simd.worker.provenance import origin
 
 _NUMBERS_AND_TEXT = frozenset({bool, int, float, str, bytes})
@@ -34,9 +35,9 @@ class Failed(Exception):
 
 
 class Copy:
-    """`work` gets a descriptor that holds all that the copy writes to the files and pipes that were open."""
+    """`play` also gets a descriptor that holds all that the copy writes to the files and pipes that were open."""
 
-    def __init__(self, work: Callable[[int], Any]) -> None:
+    def __init__(self, play: Callable[[bool, int], Any], skips: bool) -> None:
         self._answer, to_parent = os.pipe()
         generator = random.getstate()  # A fork seeds it anew.
         with warnings.catch_warnings():
@@ -46,7 +47,9 @@ class Copy:
             try:
                 random.setstate(generator)
                 try:
-                    outcome = work(_isolate(to_parent))
+                    outcome = play(skips, sandbox.isolate(to_parent))
+                except Unbuildable as why:
+                    outcome = Failed(f"cannot be compared safely, since {why}")
                 except BaseException as error:
                     outcome = error if isinstance(error, Failed) else Failed(f"raised {error!r:.200} in the comparison")
                 with open(to_parent, "wb") as pipe:
@@ -79,13 +82,6 @@ class Copy:
                 os.waitpid(self._pid, 0)
 
 
-def _isolate(kept: int) -> int:
-    try:
-        return sandbox.isolate(kept)
-    except NotImplementedError as why:
-        raise Failed(f"cannot be compared safely, since {why}") from None
-
-
 class Outcome(NamedTuple):
     """Each part counts digests of values."""
 
@@ -100,16 +96,13 @@ def compare(play: Callable[[bool, int], Outcome | None], seconds: float) -> bool
 
     Raises Failed if skipping changes anything. `play` takes whether to skip, and the descriptor for `held_by`.
     """
-    with contextlib.ExitStack() as copies:
-
-        def start(skips: bool) -> Copy:
-            return copies.enter_context(contextlib.closing(Copy(lambda written: play(skips, written))))
-
-        deadline = time.monotonic() + seconds
-        drawn, skipped = [copy.result(deadline) for copy in (start(False), start(True))]
-        if drawn == skipped:
-            return drawn and True
-        again = start(False).result(deadline + seconds)  # What differs here too is noise, as a clock is.
+    deadline = time.monotonic() + seconds
+    with contextlib.closing(Copy(play, False)) as drawing, contextlib.closing(Copy(play, True)) as skipping:
+        drawn, skipped = drawing.result(deadline), skipping.result(deadline)
+    if drawn == skipped:
+        return drawn and True
+    with contextlib.closing(Copy(play, False)) as drawing:
+        again = drawing.result(deadline + seconds)  # What differs here too is noise, as a clock is.
     if not (drawn and again):
         return None
     differs = [_distance(*pair) > _distance(pair[0], own) for *pair, own in zip(drawn, skipped or drawn, again)]
