@@ -79,6 +79,23 @@ def test_a_gym_021_env_is_adapted(daemon):
         assert env.render().shape == (8, 8, 3) and env.metadata["render_fps"] == 5
 
 
+def test_an_old_id_that_declares_no_spaces_takes_those_of_its_table(daemon, tmp_path):
+    (tmp_path / "spaceless.py").write_text(
+        """
+import gym
+
+class Spaceless(gym.Env):
+    def reset(self): return 1
+    def step(self, action): return action, 0.0, False, {}
+
+gym.register("Spaceless-v0", entry_point=Spaceless)
+"""
+    )
+    spaces = {"observation_space": {"n": 4}, "action_space": {"n": 3}}
+    with daemon.make({"python": GYM, "id": "spaceless:Spaceless-v0", "path": str(tmp_path), **spaces}) as env:
+        assert (env.observation_space.n, env.action_space.n, env.reset()[0], env.step(2)[0]) == (4, 3, 1, 2)
+
+
 def test_old_envs_can_have_pixel_observations(daemon):
     with daemon.make("style-21-pixels") as env:
         assert env.observation_space.contains(env.reset(seed=0)[0]) and env.step(0)[0].mean() == 7

@@ -49,7 +49,7 @@ def test_a_handle_is_in_the_module_by_which_it_is_known():
 
 def test_a_spec_of_gym_021_gives_its_arguments():
     spec = types.SimpleNamespace(entry_point="probes:Counter", max_episode_steps=None, _kwargs={"length": 7})
-    assert adapter._make_old(spec, {}).length == 7
+    assert adapter._make_old(spec, {}, {}).length == 7
 
 
 def test_those_of_gymnasium():

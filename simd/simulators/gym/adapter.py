@@ -40,7 +40,7 @@ def make(options: dict[str, Any], kwargs: dict[str, Any]) -> Any:
     old_spec = _old_spec(env_id)
     if old_spec is None or options.get("batch"):
         raise Unbuildable(_unknown(env_id, options["known_names"])) from unknown
-    return _make_old(old_spec, kwargs)
+    return _make_old(old_spec, kwargs, options["spaces"])
 
 
 def _import_spec(folder: str, **fields: Any) -> dict[str, Any]:
@@ -65,7 +65,7 @@ def _old_spec(env_id: str) -> Any:
     return None
 
 
-def _make_old(spec: Any, kwargs: dict[str, Any]) -> Any:
+def _make_old(spec: Any, kwargs: dict[str, Any], spaces: dict[str, Any]) -> Any:
     """Without gym's own wrappers, which each suit only the style of their own release."""
     entry_point = spec.entry_point if callable(spec.entry_point) else load(spec.entry_point)
     defaults = spec.kwargs if hasattr(spec, "kwargs") else spec._kwargs  # As it is named up to gym 0.21.
@@ -76,7 +76,7 @@ def _make_old(spec: Any, kwargs: dict[str, Any]) -> Any:
         env.unwrapped.spec = spec
         return env
 
-    return construct(factory, {"max_episode_steps": spec.max_episode_steps, **defaults, **kwargs})
+    return construct(factory, {"max_episode_steps": spec.max_episode_steps, **defaults, **kwargs}, spaces)
 
 
 def _unknown(env_id: str, configured: list[str]) -> str:
