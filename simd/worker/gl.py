@@ -15,7 +15,7 @@ import os
 import sys
 import uuid
 from collections.abc import Iterator
-from ctypes import byref, c_char_p, c_int, c_void_p, pointer
+from ctypes import byref, c_char_p, c_int, c_void_p
 from typing import Any
 
 from simd.worker.building.import_hooks import after_import, around_import
@@ -30,16 +30,16 @@ _NVIDIA_PCI_VENDOR = "0x10de"
 
 def describe_devices() -> list[dict[str, Any]]:
     egl, devices, count = ctypes.CDLL("libEGL.so.1"), (c_void_p * _MOST_DEVICES)(), c_int()
-    _call(egl, "eglQueryDevicesEXT", c_int, c_int(_MOST_DEVICES), pointer(devices), pointer(count))
+    _call(egl, "eglQueryDevicesEXT", c_int, c_int(_MOST_DEVICES), _out(devices), _out(count))
     return [_describe(egl, c_void_p(device)) for device in devices[: count.value]]
 
 
 def _current_card(egl: ctypes.CDLL) -> dict[str, Any]:
-    device, display = c_void_p(), c_void_p(_function(egl, "eglGetCurrentDisplay", c_void_p)())
-    known = _call(egl, "eglQueryDisplayAttribEXT", c_int, display, c_int(_DEVICE), pointer(device))
+    device, display = c_void_p(), c_void_p(ctypes.CFUNCTYPE(c_void_p)(("eglGetCurrentDisplay", egl))())
+    known = _call(egl, "eglQueryDisplayAttribEXT", c_int, display, c_int(_DEVICE), _out(device))
     card = _describe(egl, device) if known else {}
     # A query that this driver lacks leaves an error behind, which PyOpenGL would blame on the env's next call.
-    _function(egl, "eglGetError", c_int)()
+    ctypes.CFUNCTYPE(c_int)(("eglGetError", egl))()
     return card
 
 
@@ -47,9 +47,7 @@ def _describe(egl: ctypes.CDLL, device: c_void_p) -> dict[str, Any]:
     extensions = _call(egl, "eglQueryDeviceStringEXT", c_char_p, device, c_int(_EXTENSIONS)) or b""
     card: dict[str, Any] = {"software": b"_device_software" in extensions, "nvidia": b"EGL_NV_" in extensions}
     raw, size = ctypes.create_string_buffer(16), c_int()
-    if _call(
-        egl, "eglQueryDeviceBinaryEXT", c_int, device, c_int(_DEVICE_UUID), c_int(16), pointer(raw), pointer(size)
-    ):
+    if _call(egl, "eglQueryDeviceBinaryEXT", c_int, device, c_int(_DEVICE_UUID), c_int(16), _out(raw), _out(size)):
         card["uuid"] = f"GPU-{uuid.UUID(bytes=raw.raw)}"
     node = _call(egl, "eglQueryDeviceStringEXT", c_char_p, device, c_int(_DRM_DEVICE_FILE))
     link = f"/sys/class/drm/{os.path.basename(node.decode())}/device" if node else ""
@@ -60,13 +58,13 @@ def _describe(egl: ctypes.CDLL, device: c_void_p) -> dict[str, Any]:
     return card
 
 
-def _function(library: Any, name: str, result: Any, *arguments: Any) -> Any:
-    return ctypes.PYFUNCTYPE(result, *arguments)((name, library))
-
-
 def _call(egl: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> Any:
-    address = _function(egl, "eglGetProcAddress", c_void_p, c_char_p)(name.encode())
+    address = ctypes.CFUNCTYPE(c_void_p, c_char_p)(("eglGetProcAddress", egl))(name.encode())
     return ctypes.CFUNCTYPE(result, *map(type, arguments))(address)(*arguments) if address else None
+
+
+def _out(target: Any) -> c_void_p:
+    return c_void_p(ctypes.addressof(target))
 
 
 def _offer_one_device(module: Any) -> None:
@@ -100,7 +98,7 @@ def current_renderer() -> dict[str, str | None] | None:
     platform = sys.modules["OpenGL.platform"].PLATFORM
     if not platform.GetCurrentContext():
         return None
-    name = _function(platform.GL, "glGetString", c_char_p, ctypes.c_uint)(_GL_RENDERER)
+    name = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_uint)(("glGetString", platform.GL))(_GL_RENDERER)
     card = _current_card(platform.EGL) if backend == "egl" else {}
     return {"renderer": name.decode(), "uuid": None, "pci": None, **card} if name else None
 
@@ -108,6 +106,10 @@ def current_renderer() -> dict[str, str | None] | None:
 _EGL_DRAW, _EGL_READ = 0x3059, 0x305A
 _GL_FLOAT = 0x1406  # How MuJoCo and dm_control both lay out OSMesa's buffer.
 _OSMESA = ("OpenGL.osmesa", "OSMesaDestroyContext")
+
+
+def _function(library: Any, name: str, result: Any, *arguments: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, *arguments)((name, library))
 
 
 class _Egl:
