@@ -35,7 +35,10 @@ def send(sock: socket.socket, message: Message, fds: Sequence[int] = ()) -> None
 def receive(sock: socket.socket, trusted: bool = True) -> tuple[Message, list[int]]:
     """The next message and its descriptors. A sender that is not `trusted` may pass none."""
     room = socket.CMSG_SPACE(4 * _MAX_FDS) if trusted else 0
-    body, rights, flags, _ = sock.recvmsg(_INLINE_BYTES, room, socket.MSG_CMSG_CLOEXEC)
+    try:
+        body, rights, flags, _ = sock.recvmsg(_INLINE_BYTES, room, socket.MSG_CMSG_CLOEXEC)
+    except ConnectionResetError:  # The other end left a message unread. Linux says so once, ahead of its last ones.
+        body, rights, flags, _ = sock.recvmsg(_INLINE_BYTES, room, socket.MSG_CMSG_CLOEXEC)
     fds = [fd for _, _, raw in rights for fd in array.array("i", raw)]
     if flags & socket.MSG_CTRUNC:
         close_all(fds)
