@@ -8,7 +8,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
 
-from simd.host.event_loop import Tasks
+from simd.host.event_loop import Tasks, until_readable
 
 MOST_UNAUTHENTICATED = 256
 HANDSHAKE_SECONDS = 10.0
@@ -41,11 +41,13 @@ async def _accept(listener: socket.socket, serve: _Serve, tasks: Tasks) -> None:
     held_since: dict[socket.socket, float] = {}
     listener.setblocking(False)
     while True:
+        await until_readable(listener)  # asyncio's own `sock_accept` fails if it is cancelled as a connection comes.
         try:
-            sock, _ = await asyncio.get_running_loop().sock_accept(listener)
+            sock, _ = listener.accept()
         except OSError:  # Out of descriptors, for now.
             await asyncio.sleep(0.1)
             continue
+        sock.setblocking(False)
         while len(held_since) >= MOST_UNAUTHENTICATED:
             oldest = next(iter(held_since))
             if time.monotonic() - held_since[oldest] < _GRACE_SECONDS:
@@ -56,4 +58,3 @@ async def _accept(listener: socket.socket, serve: _Serve, tasks: Tasks) -> None:
                     oldest.shutdown(socket.SHUT_RDWR)
         held_since[sock] = time.monotonic()
         tasks.start(serve(sock, functools.partial(held_since.pop, sock, None)))
-        await asyncio.sleep(0)

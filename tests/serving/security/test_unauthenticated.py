@@ -1,5 +1,6 @@
 """Unauthenticated and stalled connections cannot use up the daemon."""
 
+import asyncio
 import contextlib
 import socket
 import ssl
@@ -7,7 +8,7 @@ import sys
 
 import pytest
 
-from simd.serving.unauthenticated import MOST_UNAUTHENTICATED
+from simd.serving.unauthenticated import MOST_UNAUTHENTICATED, accepting
 from simd_client.wire import control
 from tests.serving.rest import wire
 from tests.support.daemon import Daemon
@@ -80,3 +81,15 @@ def test_stalled_connections_are_ended_on_every_port_but_an_idle_lease_is_not(st
         stalled[:2] = [stack.enter_context(socket.socket(fileno=sock.detach())) for sock in stalled[:2]]
         wait_until(lambda: not still_open(stalled), 60, lambda: list(map(wire.is_hung_up, stalled)))
         assert idle.step(1)[1] == 1.0
+
+
+def test_a_connection_that_comes_just_as_the_daemon_stops_is_no_fault(caplog):
+    async def stop_as_one_comes():
+        with socket.create_server(("127.0.0.1", 0)) as listener, socket.socket() as client:
+            async with accepting(listener, serve=None):
+                await asyncio.sleep(0)
+                client.connect(listener.getsockname())
+                await asyncio.sleep(0)  # The loop sees it in the round in which this block ends.
+
+    asyncio.run(stop_as_one_comes())
+    assert caplog.text == ""
