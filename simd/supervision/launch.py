@@ -206,9 +206,7 @@ class Launch:
             "message_limit": self._services.message_limit,
             "seal_key": self._services.folders.seal_key if spec.restricted else None,
         }
-        self.channel.send_spec(dict(spec.worker_spec(launch, programs.fill)))
-        if env.private_network:
-            self.channel.send_debugger_socket()
+        self.channel.send_spec(dict(spec.worker_spec(launch, programs.fill)), env.private_network)
         built = await asyncio.shield(self._built)
         spec.note_built(built["names"])
         self.descriptions = [sys.intern(description) for description in built.pop("descriptions")]
@@ -287,8 +285,6 @@ class Launch:
             remember(self._services.held_natively, self._spec.kind, message["paths"])
         elif op == "debugging":
             self._debugged_until = math.inf if message["paused"] else self._loop.time()
-            if self.context.namespaces and not message["paused"]:
-                self.channel.send_debugger_socket()
         elif op == "replayed":
             self.has_replayed = True
             self._on_replay()

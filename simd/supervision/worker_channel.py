@@ -31,6 +31,7 @@ class WorkerChannel:
         self._control: ControlSocket | None = None
         self._memory: int | None = None
         self._clients_end: socket.socket | None = None
+        self._socket_supply: ControlSocket | None = None
         self._answers: dict[int, asyncio.Future[Message | None]] = {}
         self._numbers = itertools.count()
         self._early: list[Message] | None = []
@@ -47,9 +48,15 @@ class WorkerChannel:
         self._control = ControlSocket(ours, self._on_message, self._on_close)
         return theirs
 
-    def send_spec(self, spec: Message) -> None:
+    def send_spec(self, spec: Message, has_private_network: bool) -> None:
         assert self._control and self._memory is not None
-        self._control.send(spec, [os.dup(self._memory)])
+        if has_private_network:
+            ours, theirs = socket_pair()
+            self._socket_supply = ControlSocket(ours, self._supply_a_socket)
+            with theirs:
+                self._control.send(spec, [os.dup(self._memory), theirs.detach()])
+        else:
+            self._control.send(spec, [os.dup(self._memory)])
         for message in self._early or ():
             self._control.send(message)
         self._early = None
@@ -90,10 +97,13 @@ class WorkerChannel:
         if self._clients_end:
             link.wake_worker(self._clients_end)
 
-    def send_debugger_socket(self) -> None:
-        """A socket stays in the network in which it was made, so this one reaches the trainer from a private one."""
-        with contextlib.suppress(OSError):
-            self.tell({"op": "debugger_socket"}, [socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET).detach()])
+    def _supply_a_socket(self, _: Message) -> None:
+        """A socket stays in the network in which it was made, so with this one a debugger reaches the trainer."""
+        assert self._socket_supply
+        try:
+            self._socket_supply.send({}, [socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET).detach()])
+        except OSError:
+            self._socket_supply.close()
 
     def warn_trainer(self, text: str) -> None:
         (self.tell if self._early is None else self._early.append)({"op": "warn", "text": text})
@@ -196,8 +206,8 @@ class WorkerChannel:
 
     def close(self) -> None:
         self._close_clients_end()
-        if self._control:
-            self._control.close()
+        for one in filter(None, (self._control, self._socket_supply)):
+            one.close()
         if self._memory is not None:
             os.close(self._memory)
             self._memory = None

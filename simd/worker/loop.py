@@ -39,10 +39,10 @@ from simd_client.wire.reply_writer import ReplyWriter
 def main(fd: str) -> None:
     daemon = socket.socket(fileno=int(fd))
     daemon.set_inheritable(False)
-    told, (memory_fd,) = control.receive(daemon)
+    told, fds = control.receive(daemon)
     spec = cast(WorkerSpec, told)
     try:
-        Worker(daemon, spec, memory_fd).run()
+        Worker(daemon, spec, *fds).run()
     except _Closed as closed:
         # The loop's objects refer to each other. Collected along with them, an env's open files would not be flushed.
         closed.__traceback__ = None
@@ -70,13 +70,14 @@ def _pause_deadlines(daemon: socket.socket, paused: bool) -> None:
 class Worker:
     turn_to: Callable[[int], None] | None = None
 
-    def __init__(self, daemon: socket.socket, spec: WorkerSpec, memory_fd: int) -> None:
+    def __init__(self, daemon: socket.socket, spec: WorkerSpec, memory_fd: int, supply_fd: int | None = None) -> None:
         self._daemon, self._spec, self._pid, self._code = daemon, spec, os.getpid(), Provenance()
         self._memory, self._region = memory.Memory(memory_fd), 1
         self.cells = counters.board = cells = memory.map_cells(memory_fd)
         os.close(memory_fd)
         # These two last until the exit, so they must not hold the worker, and with it the envs.
-        self._terminal = Terminal(spec["terminal"], lambda: cells[PLACE], functools.partial(_pause_deadlines, daemon))
+        pause_deadlines = functools.partial(_pause_deadlines, daemon)
+        self._terminal = Terminal(spec["terminal"], lambda: cells[PLACE], pause_deadlines, supply_fd)
         self.files = WrittenFiles(spec["earlier_files"], lambda: cells[PLACE])
         self.reply = ReplyWriter(
             lambda: self._memory.region(self._region), spec["message_limit"], objects.permission_in(spec)
@@ -286,8 +287,6 @@ class Worker:
             self._drop_link()
             altered = any(hosted.attributes.altered for hosted in self.runner.envs)
             control.send(self._daemon, {**answer, "altered": altered})
-        elif op == "debugger_socket":
-            self._terminal.spare = socket.socket(fileno=fds[0])
         elif op == "warn":
             notices.warn_trainer(message["text"])
         elif op == "frame":

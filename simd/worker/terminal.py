@@ -26,7 +26,9 @@ _ELSEWHERE = (
 
 
 class Terminal:
-    def __init__(self, secret: str, place: Callable[[], int], pause_deadlines: Callable[[bool], None]) -> None:
+    def __init__(
+        self, secret: str, place: Callable[[], int], pause_deadlines: Callable[[bool], None], supply_fd: int | None
+    ) -> None:
         self._secret, self._place, self._pause_deadlines = secret, place, pause_deadlines
         self.rows: Sequence[int] = ()
         self.has_news = False
@@ -34,8 +36,8 @@ class Terminal:
         self._allowance, self._allowed_at = CHARACTERS_A_SECOND, time.monotonic()
         self._trainer: socket.socket | None = None
         self._pid = os.getpid()
-        self.spare: socket.socket | None = None
-        """From a private network, only a socket that the daemon made can reach the trainer."""
+        self._socket_supply = None if supply_fd is None else socket.socket(fileno=supply_fd)
+        """From a private network, only a socket that the daemon made can reach the trainer. It gives one here."""
 
     def take_over_streams(self) -> None:
         sys.stdin, sys.stdout, sys.stderr = _Input("stdin", self), _Output("stdout", self), _Output("stderr", self)
@@ -75,8 +77,7 @@ class Terminal:
 
     def _call_trainer(self) -> socket.socket:
         with contextlib.ExitStack() as unless_connected:
-            trainer, self.spare = self.spare or socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET), None
-            unless_connected.enter_context(trainer)
+            trainer = unless_connected.enter_context(self._new_socket())
             if not self._secret:
                 raise ConnectionRefusedError
             trainer.connect(socket_address(self._secret))
@@ -87,6 +88,12 @@ class Terminal:
         # After a flood the debugger's own first lines were dropped too.
         self._tell("".join(part for _, _, parts in written for part in parts) + "(Pdb) " * (self._allowance < 0))
         return trainer
+
+    def _new_socket(self) -> socket.socket:
+        if self._socket_supply is None:
+            return socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        control.send(self._socket_supply, {})
+        return socket.socket(fileno=control.receive(self._socket_supply)[1][0])
 
     def _tell(self, text: str, asks: bool = False) -> None:
         assert self._trainer

@@ -56,3 +56,8 @@ class Reporter(Counter):
 
     def debug(self):
         breakpoint()
+
+
+def stopping_first():
+    breakpoint()
+    return Reporter()

@@ -65,7 +65,7 @@ def test_a_display_works_inside(daemon):
 
 
 def test_a_debugger_reaches_the_trainer_from_inside_again_and_again(daemon, monkeypatch):
-    monkeypatch.setattr(sys, "stdin", io.StringIO("c\nc\n"))
-    with daemon.make(PRIVATE) as env:
+    monkeypatch.setattr(sys, "stdin", io.StringIO("c\nc\nc\n"))
+    with daemon.make({**PRIVATE, "factory": "networked:stopping_first"}) as env:
         assert [env.debug(), env.debug()] == [None, None]
     assert sys.stdin.read() == ""
