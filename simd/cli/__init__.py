@@ -11,12 +11,17 @@ from simd_client import __version__
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
-@app.callback(invoke_without_command=True)
-def _main(version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False) -> None:
-    """Runs robot simulators, and serves each as a Gymnasium env."""
-    if version:
+def _show_version(asked: bool) -> None:
+    if asked:
         print(f"simd {__version__}")
         raise typer.Exit
+
+
+@app.callback()
+def _main(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Runs robot simulators, and serves each as a Gymnasium env."""
 
 
 for _command in (
