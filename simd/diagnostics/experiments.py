@@ -284,7 +284,7 @@ def skipping_entries(env: EnvConfig) -> dict[str, EnvConfig]:
     """The env with skipping off and on, for the private daemon's config."""
     chunk = env.action_chunk or (None if env.skip_unseen_frames and env.action_repeat > 1 else _USUAL_CHUNK)
     drawing = env.model_copy(update={"action_chunk": chunk, "skip_unseen_frames": False})
-    wrappers = [*env.wrappers, WrapperConfig(name="simd.diagnostics.witness:SkipWitness")]
+    wrappers = [*env.wrappers, WrapperConfig(name="simd.worker.rehearsal:SkipWitness")]
     skipping = drawing.model_copy(update={"skip_unseen_frames": True, "wrappers": wrappers})
     return {_WITHOUT_SKIPPING: drawing, _WITH_SKIPPING: skipping}
 

@@ -8,6 +8,7 @@ from typing import Any, Callable
 import numpy as np
 
 from simd.worker.building.compat import Wrapper
+from simd.worker.skipping.blanks import switch
 from simd_client.wire import digests
 from simd_client.wire.digests import STEP_PARTS as STEP_PARTS
 from simd_client.wire.digests import Fingerprint as Fingerprint
@@ -42,3 +43,17 @@ class Rehearsal(Wrapper):
     def rehearse(self, seed: int, actions: Sequence[Any], render: bool) -> list[tuple[str, Fingerprint]]:
         record = play(self.env, seed, actions)
         return [*record, ("render", fingerprint({"frame": self.env.render()}))] if render else record
+
+
+class SkipWitness(Wrapper):
+    """Tells `simd check` whether any frame was left out."""
+
+    has_skipped_a_frame = False
+
+    def step(self, action: Any) -> Any:
+        switch.until_cleared.callback(self._look)  # A repeated action is over before this wrapper's step is.
+        return self.env.step(action)
+
+    def _look(self) -> None:
+        if switch.blank_sizes and not switch.is_pretending:  # The copies that are compared must hold the same.
+            self.has_skipped_a_frame = True
