@@ -19,11 +19,26 @@ from tests.support.daemon import ENVS, ROOT, venv_python
 from tests.worker.carrying.handing_over import Hosted, hand_over, names_in, successor
 
 
+@pytest.fixture(autouse=True)
+def alone_in_its_process_group(monkeypatch):
+    """As a worker is. Here the group has the processes and threads of all tests, whose ids a count may meet."""
+    monkeypatch.setattr(kinds, "_PIDS", [os.getpid()])
+
+
 @pytest.mark.parametrize(
     "name", ["Scenes", "Generators", "Indirect", "Torch", "Containers", "closure", "Hooked", "Remade", "Misnamed"]
 )
 def test_a_home_made_wrapper_is_carried_whole(name):
     assert hand_over(getattr(homemade, name), episodes=8) == []
+
+
+def test_a_count_that_met_the_old_processs_ids_is_named_by_the_new_one(monkeypatch):
+    with monkeypatch.context() as old_process:
+        old_process.setattr(kinds, "_is_own", lambda _, number: number in (5001, 5002))
+        hosted = Hosted(homemade.Misnamed)
+        hosted.play(0), hosted.play(1)
+        saved = hosted.save()
+    assert successor(homemade.Misnamed, saved)[1] == ["Misnamed.address"]
 
 
 @pytest.mark.parametrize(
