@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from simd.worker.env_runner import EnvRunner
 from simd.worker.inbox import IncomingRequest
+from simd.worker.programs import Children
 from simd.worker.written_files import WrittenFiles
 from simd_client.core import results
 from simd_client.core.even_steps import EvenSteps
@@ -37,6 +38,14 @@ turns = st.tuples(
     st.sampled_from([0, 1.5, np.float32(2), True]), st.booleans(), infos, infos, st.sampled_from(["f4", "f8"])
 )
 scripts = st.lists(st.lists(turns, min_size=2, max_size=2), min_size=1, max_size=4)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def with_no_children():
+    """Each runner would search this process's whole heap for the daemon that other files have started."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Children, "look", lambda _: None)
+        yield
 
 
 class Actor(gymnasium.Env):
