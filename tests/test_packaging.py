@@ -13,7 +13,7 @@ from tests.support.daemon import ROOT
 
 UV = [sys.executable, "-m", "uv"]
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+pytestmark = pytest.mark.timeout(600)
 
 
 def run(*command, **options):

@@ -5,7 +5,6 @@ from benchmarks import soak
 pytestmark = pytest.mark.filterwarnings("ignore::simd_client.SimdWarning")
 
 
-@pytest.mark.slow
 def test_no_transition_is_lost_or_wrong_through_faults_of_every_kind(tmp_path):
     tally = soak.soak(faults=36, seed=1, folder=tmp_path)
     assert tally.pop("transitions") > 360 and set(tally) == set(soak.SHARES) and sum(tally.values()) == 36

@@ -18,8 +18,6 @@ for module in (os, fcntl, signal):
 """
 CONDA = ROOT / ".venvs/conda/bin/python"
 
-pytestmark = pytest.mark.slow
-
 
 def run(node, python, *arguments, **environ):
     environ = {**node.environ, "PYTHONPATH": f"{node.environ['PYTHONPATH']}:{SOURCE}", **environ}

@@ -123,7 +123,7 @@ def test_a_seeded_trainer_repeats_and_each_env_has_a_stream_of_its_own(daemon):
     assert draws(0) == first == draws(0, envs_per_process=3) != draws(1)
 
 
-@pytest.mark.parametrize("name", ["numpy", "random", pytest.param("torch", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["numpy", "random", "torch"])
 @pytest.mark.parametrize("draws", [0, 1, 700])
 def test_seeding_any_one_generator_repeats_its_seeds_and_making_envs_changes_no_draw(name, draws):
     if name == "torch":
@@ -285,7 +285,6 @@ def test_a_setting_that_cannot_travel_is_an_error_where_the_env_uses_it(run):
     assert run(SETTINGS + textwrap.dedent(more) + VECTOR)[0] == SET
 
 
-@pytest.mark.slow
 def test_torchs_default_dtype_follows_once_the_env_imports_torch(daemon):
     import torch
 

@@ -312,7 +312,6 @@ def test_after_the_daemon_restarts_a_reset_spawns_anew(start_daemon, ending):
             assert list(envs.step([FINE, FINE])[0][:, 0]) == [1, 1]
 
 
-@pytest.mark.slow
 def test_a_frozen_daemon_hangs_neither_a_step_nor_close(start_daemon, monkeypatch):
     def step_and_close(env):
         with pytest.raises(simd_client.DaemonLost):
