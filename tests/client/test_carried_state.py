@@ -54,7 +54,11 @@ class Run:
 
 @pytest.mark.parametrize(
     ("factory", "steps", "transport"),
-    [(stacks.cleanrl, 150, "local"), (stacks.control, 30, "grpc"), (stacks.reacher, 20, "local")],
+    [
+        (stacks.cleanrl, 150, "local"),
+        pytest.param(stacks.control, 30, "grpc", marks=pytest.mark.proof),
+        (stacks.reacher, 20, "local"),
+    ],
 )
 def test_a_real_stack_outlives_a_kill_a_load_and_recycles(daemon, factory, steps, transport):
     env = daemon.make(factory, on_crash="replay", recycle_after_episodes=2, transport=transport)

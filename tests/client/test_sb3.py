@@ -118,6 +118,7 @@ def test_the_first_ready_example_collects(run_example):
     assert "400 transitions" in run_example("first_ready.py", "--steps=400")
 
 
+@pytest.mark.proof
 def test_a_killed_run_resumes_from_its_checkpoint_with_the_same_transitions(daemon, tmp_path, capsys, one_thread):
     def run(name):
         train = runpy.run_path(str(ROOT / "examples/sb3_resume.py"))["train"]

@@ -38,7 +38,7 @@ class NodeDaemon(Daemon):
         return []  # Another node's are none of its business.
 
 
-@pytest.mark.parametrize("locks", LOCKS)
+@pytest.mark.parametrize("locks", ["failing", "on one node", pytest.param("working", marks=pytest.mark.proof)])
 def test_nodes_start_side_by_side_and_never_sweep_each_other(tmp_path, locks):
     with NodeDaemon(tmp_path, "a", locks) as first, first.make("CartPole-v1") as env:
         (scratch,) = tmp_path.glob("home/scratch/*")

@@ -21,6 +21,7 @@ def judge(daemon, reconfigure):
     return judge
 
 
+@pytest.mark.proof
 def test_the_whole_check_passes_an_env_with_chunks_and_gives_the_gain():
     keys = {"action_chunk": 3, "skip_unseen_frames": True, "render_quality": "fast"}
     env = GymConfig(factory="chunked:Rolling", path=[ENVS], **keys)

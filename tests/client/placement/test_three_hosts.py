@@ -15,6 +15,8 @@ from tests.client.placement.conftest import TOKEN, Fleet
 from tests.support.daemon import wait_until_gone
 from tests.support.netns import Machine, isolated
 
+pytestmark = pytest.mark.proof
+
 BUDGETS = ("1200MB", "2400MB", "3600MB")
 
 

@@ -8,6 +8,8 @@ import simd_client
 from tests.serving.rest.browser import row
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.proof
+
 CONFIG = {"resources": {"max_instances": 300}, "envs": {"talker": {"id": "exhibits:Talker-v0"}}}
 
 

@@ -45,11 +45,11 @@ def run(env, between=lambda: None, seed=5):
 @pytest.mark.parametrize(
     ("name", "keywords"),
     [
-        ("Ant-v5", SMALL),
+        pytest.param("Ant-v5", SMALL, marks=pytest.mark.proof),
         ("Ant-v5", {**SMALL, "render_mode": "rgb_array"}),
         ("Reacher-v5", {**SMALL, "render_mode": "depth_array"}),
         ("osmesa", {**SMALL, "render_mode": "rgb_array"}),
-        ("fetch", {**SMALL, "render_mode": "rgb_array"}),
+        pytest.param("fetch", {**SMALL, "render_mode": "rgb_array"}, marks=pytest.mark.proof),
     ],
 )
 def test_a_watched_mujoco_run_equals_an_unwatched_one(daemon, name, keywords):

@@ -2,6 +2,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 # Restricted and small, so that generated requests can import nothing and start little.
 CONFIG = {
     "restrict": True,
@@ -26,6 +28,7 @@ def before_call(context, case, kwargs):
 """
 
 
+@pytest.mark.proof
 def test_generated_requests_get_no_500_and_only_answers_that_the_spec_describes(daemon, tmp_path):
     (instance,) = daemon.admin.spawn("counter")
     (tmp_path / "hooks.py").write_text(HOOKS)
