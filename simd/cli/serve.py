@@ -54,7 +54,6 @@ def serve(
         print(f"The config is good. Envs: {', '.join(read_config().envs) or 'none'}.")
         return
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Until the daemon takes it over, with something to clean up.
-    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     with importing():
         from simd.host.folders import remove_tree
         from simd.host.logs import start_logging

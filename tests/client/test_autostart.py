@@ -37,6 +37,17 @@ if __name__ == "__main__":
     assert node.run(code, SIMD_TOKEN="meant-for-another-daemon") == 1
 
 
+def test_the_first_env_comes_from_the_template_that_the_daemon_began_as_it_started(node):
+    code = """
+import psutil, simd_client
+with simd_client.make("CartPole-v1"):
+    (daemon,) = psutil.Process().children()
+    (template,) = daemon.children()
+    assert "simd.worker.bootstrap.template" in template.cmdline() and template.children()
+"""
+    assert node.run(code) == 1
+
+
 def test_each_job_has_its_own_which_the_cli_finds_and_which_ends_after_sigkill(node):
     code = "import simd_client; env = simd_client.make('CartPole-v1'); print(env.instance_id, flush=True); input()"
     jobs = [node.start(code) for _ in range(2)]

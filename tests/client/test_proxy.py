@@ -202,6 +202,13 @@ def test_workers_have_one_maths_thread_unless_the_config_says_otherwise(daemon):
         assert env.blas_threads() == min(2, daemon.admin.status()["cpus"])
 
 
+@pytest.mark.parametrize("variable", ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"])
+def test_workers_get_the_operators_variables_and_none_that_the_daemon_set_for_itself(start_daemon, variable):
+    with start_daemon(environ={variable: "2"}).make("probes:Counter-v0") as env:
+        assert env.environ()["OPENBLAS_NUM_THREADS"] == "2"
+        assert env.environ().get("GRPC_VERBOSITY") == os.environ.get("GRPC_VERBOSITY")
+
+
 def test_a_worker_has_the_real_home_unless_it_asks_for_its_own(daemon):
     with daemon.make("counter") as env, daemon.make_vec({"id": "counter", "private_home": True}, 2) as envs:
         assert [env.environ().get(name) for name in ("TMPDIR", "HOME")] == [os.getenv("TMPDIR"), os.getenv("HOME")]
