@@ -35,11 +35,12 @@ class Forwarder(_Server):
     def __init__(self, target_port, port=0, host=FAR_HOST, target_host="127.0.0.1", tls=None, strips_tls=False):
         """With `tls`, a server's context, it reads what it passes on."""
         self.target, self.tls, self.strips_tls = (target_host, target_port), tls, strips_tls
-        self.flowing = threading.Event()
+        self.flowing, self.is_closed = threading.Event(), False
         self.flowing.set()
         super().__init__((host, port), _Forward)
 
     def server_close(self):
+        self.is_closed = True  # The client keeps its gRPC channels, so a later test could use this one's connection.
         self.flowing.set()
         super().server_close()
 
@@ -59,7 +60,7 @@ class _Forward(socketserver.BaseRequestHandler):
             while True:
                 source = select.select(list(other), [], [])[0][0]
                 self.server.flowing.wait()
-                if not (data := source.recv(65536)):
+                if self.server.is_closed or not (data := source.recv(65536)):
                     return
                 if source is self.request:
                     self.server.heard += data

@@ -53,6 +53,7 @@ def test_a_tunnel_that_stops_forwarding_frees_its_instances_and_one_that_idles_d
         idle = daemon.make(COUNTER, address=sound.address, transport="grpc")
         with daemon.make(COUNTER, address=broken[0].address, transport="grpc") as cut_off:
             cut_off.reset()
+            assert b"Drive" in broken[1].heard
             for forwarder in broken:
                 forwarder.flowing.clear()
             wait_until(lambda: [instance["id"] for instance in daemon.admin.instances()] == [idle.instance_id])
