@@ -48,16 +48,19 @@ class _Service:
             transport = LocalTransport(str(identity.socket), identity.id, identity.token, owner)
         except DaemonUnavailable as error:
             context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
-        for instance in list(self._driven):
-            if instance not in self._live:
-                self._driven.pop(instance, None)
         if not context.add_callback(transport.sever):
             transport.sever()
         try:
-            dialect = Parcels(transport) if is_links else Calls(transport, owner, self._driven, self._message_limit)
+            dialect = Parcels(transport) if is_links else self._calls(transport, owner)
             yield from _relay(requests, dialect, transport)
         except StreamFault as fault:
             context.abort(fault.code, str(fault))
+
+    def _calls(self, transport: LocalTransport, owner: str) -> Calls:
+        for instance in list(self._driven):
+            if instance not in self._live:
+                self._driven.pop(instance, None)
+        return Calls(transport, owner, self._driven, self._message_limit)
 
 
 def _relay(requests: Iterator[bytes], dialect: Parcels | Calls, transport: LocalTransport) -> Iterator[bytes]:
